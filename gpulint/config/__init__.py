@@ -1,0 +1,1 @@
+"""What the user has asked for, in configuration files and flags."""

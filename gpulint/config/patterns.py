@@ -1,0 +1,55 @@
+"""File patterns: .gitignore's syntax, plus the `./` and `{a,b}` that ruff's users write."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+
+def to_gitignore(pattern: str) -> list[str]:
+    """The lines of a .gitignore that mean the same."""
+    if braces := _BRACES.search(pattern):
+        before, after = pattern[: braces.start()], pattern[braces.end() :]
+        return [line for choice in braces[1].split(",") for line in to_gitignore(before + choice + after)]
+    return [re.sub(r"^(!?)\./", r"\1/", pattern)]
+
+
+def rebased(pattern: str, base: str) -> str:
+    """A pattern typed in the working directory, as seen from the folder `base`."""
+    body = pattern.removeprefix("!").replace(os.sep, "/")
+    if "/" not in body.rstrip("/") or body.startswith("**/"):
+        return pattern
+    negation = "!" if pattern.startswith("!") else ""
+    return f"{negation}/{relative(os.path.abspath(body), base)}{'/' if body.endswith('/') else ''}"
+
+
+def relative(path: str, base: str) -> str:
+    try:
+        return os.path.relpath(path, base).replace(os.sep, "/")
+    except ValueError:  # on another Windows drive
+        return path.replace(os.sep, "/")
+
+
+def matches(pattern: str, relative_path: str) -> bool:
+    """Whether the pattern names the file or a folder above it. A leading `!` turns the answer round."""
+    matcher = _matcher(pattern.removeprefix("!"))
+    parts = relative_path.split("/")
+    folders = ("/".join(parts[:depth]) + "/" for depth in range(1, len(parts)))
+    return (matcher(relative_path) or any(map(matcher, folders))) != pattern.startswith("!")
+
+
+def is_valid(pattern: str) -> bool:
+    try:
+        _matcher(pattern.removeprefix("!"))
+    except (ValueError, re.error):
+        return False
+    return bool(pattern.removeprefix("!").strip())
+
+
+@cache
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(to_gitignore(pattern)).match_file

@@ -1,0 +1,44 @@
+"""Workflow commands that GitHub Actions shows as annotations."""
+
+import os
+
+from gpulint import catalog
+from gpulint.config.patterns import relative
+from gpulint.diagnostics import Severity
+from gpulint.findings import Finding
+from gpulint.linting import Report
+from gpulint.report.text import place, printable
+
+_COMMANDS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.NOTE: "notice"}
+
+
+def render(report: Report) -> str:
+    return "".join(f"{_annotation(finding)}\n" for finding in report.findings)
+
+
+def _annotation(finding: Finding) -> str:
+    at = finding.location
+    properties: dict[str, object] = {
+        "title": f"{finding.code} ({catalog.rules()[finding.code].name})",
+        # From the repository's root, even when the step has a working directory of its own.
+        "file": printable(relative(at.path, os.environ.get("GITHUB_WORKSPACE") or os.getcwd())),
+    }
+    if at.cell is None:  # a cell's lines are not the lines of the notebook's file
+        properties |= {"line": at.line, "endLine": at.end_line}
+        if at.line == at.end_line:  # GitHub takes columns only within one line
+            properties |= {"col": at.column, "endColumn": at.end_column}
+    # The log shows the message alone, so it repeats the place.
+    lines = [f"{place(at)}: {finding.code} {printable(finding.message)}"]
+    lines += [f"{place(related.location)}: {printable(related.message)}" for related in finding.related]
+    if finding.help:
+        lines.append(f"help: {printable(finding.help)}")
+    settings = ",".join(f"{name}={_escape_property(str(value))}" for name, value in properties.items())
+    return f"::{_COMMANDS[finding.severity]} {settings}::{'%0A'.join(map(_escape, lines))}"
+
+
+def _escape(line: str) -> str:
+    return line.replace("%", "%25")
+
+
+def _escape_property(value: str) -> str:
+    return _escape(value).replace(":", "%3A").replace(",", "%2C")

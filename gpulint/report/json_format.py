@@ -1,0 +1,41 @@
+"""The JSON format. Its fields may be added to, never changed."""
+
+from gpulint import catalog
+from gpulint.findings import Finding, LocatedFix, Location
+from gpulint.linting import Report
+from gpulint.report.text import display_path, dump_json
+
+VERSION = 1
+
+
+def render(report: Report) -> str:
+    return dump_json({"version": VERSION, "findings": [_finding(finding) for finding in report.findings]})
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    return {
+        "code": finding.code,
+        "name": catalog.rules()[finding.code].name,
+        "severity": finding.severity.value,
+        **_location(finding.location),
+        "message": finding.message,
+        "help": finding.help,
+        "related": [{**_location(related.location), "message": related.message} for related in finding.related],
+        "fix": finding.fix and _fix(finding.fix),
+    }
+
+
+def _fix(fix: LocatedFix) -> dict[str, object]:
+    edits = [{**_location(edit.location), "text": edit.text} for edit in fix.edits]
+    return {"safety": fix.safety.value, "title": fix.title, "edits": edits}
+
+
+def _location(at: Location) -> dict[str, object]:
+    return {
+        "path": display_path(at.path),
+        "cell": at.cell,
+        "line": at.line,
+        "column": at.column,
+        "end_line": at.end_line,
+        "end_column": at.end_column,
+    }

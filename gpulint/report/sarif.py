@@ -1,0 +1,96 @@
+"""SARIF 2.1.0, for code scanning services."""
+
+import os
+import re
+from urllib.parse import quote
+
+from gpulint import __version__, catalog
+from gpulint.diagnostics import Safety
+from gpulint.findings import Finding, LocatedFix, Location
+from gpulint.linting import Report
+from gpulint.report.text import display_path, dump_json, printable
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+Json = dict[str, object]
+
+
+def render(report: Report) -> str:
+    rules = [_rule(rule) for rule in catalog.rules().values()]
+    run = {
+        "tool": {"driver": {"name": "gpulint", "version": __version__, "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "newlineSequences": ["\r\n", "\n", "\r"],
+        "results": [_result(finding, report) for finding in report.findings],
+    }
+    return dump_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _rule(rule: catalog.Rule) -> Json:
+    page, summary = rule.page, {"text": rule.summary}
+    return {
+        "id": rule.code,
+        "name": rule.name,
+        "shortDescription": summary,
+        "fullDescription": summary,
+        "help": {"text": page, "markdown": page},
+        "defaultConfiguration": {"level": rule.severity.value},
+    }
+
+
+def _result(finding: Finding, report: Report) -> Json:
+    at = finding.location
+    result: Json = {
+        "ruleId": finding.code,
+        "ruleIndex": list(catalog.rules()).index(finding.code),
+        "level": finding.severity.value,
+        "message": _message(_in_cell(at) + finding.message, finding.help),
+        "locations": [_location(at)],
+    }
+    if finding.related:
+        result["relatedLocations"] = [
+            {"id": number, **_location(cause.location), "message": _message(_in_cell(cause.location) + cause.message)}
+            for number, cause in enumerate(finding.related, 1)
+        ]
+    if finding.fix and at.cell is None:
+        document = report.document(at.path)
+        line_end = re.search(rb"\r\n?|\n", document.data) if document else None
+        result["fixes"] = [_fix(finding.fix, at.path, line_end[0].decode() if line_end else "\n")]
+    return result
+
+
+def _fix(fix: LocatedFix, path: str, line_end: str) -> Json:
+    replacements = [
+        {"deletedRegion": _region(edit.location), "insertedContent": {"text": edit.text.replace("\n", line_end)}}
+        for edit in fix.edits
+    ]
+    return {
+        "description": _message(fix.title if fix.safety is Safety.SAFE else f"Unsafe: {fix.title}"),
+        "artifactChanges": [{"artifactLocation": _artifact(path), "replacements": replacements}],
+        "properties": {"safety": fix.safety.value},
+    }
+
+
+def _location(at: Location) -> Json:
+    # SARIF knows no cells: a notebook's finding stands at the top of the file, and its message names the cell.
+    region = _region(at) if at.cell is None else {"startLine": 1}
+    return {"physicalLocation": {"artifactLocation": _artifact(at.path), "region": region}}
+
+
+def _in_cell(at: Location) -> str:
+    return "" if at.cell is None else f"Cell {at.cell}, line {at.line}: "
+
+
+def _artifact(path: str) -> Json:
+    return {"uri": quote(os.fsencode(display_path(path)))}
+
+
+def _region(at: Location) -> Json:
+    return {"startLine": at.line, "startColumn": at.column, "endLine": at.end_line, "endColumn": at.end_column}
+
+
+def _message(*paragraphs: str) -> Json:
+    text = "\n".join(printable(paragraph) for paragraph in paragraphs if paragraph)
+    # Even in plain text, `{0}` is a placeholder and `layers[0](x)` a link.
+    if "](" in text:
+        text = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
+    return {"text": text.replace("{", "{{").replace("}", "}}")}

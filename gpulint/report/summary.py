@@ -1,0 +1,62 @@
+"""The closing lines for people: what was found or fixed, and what to run next."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from gpulint.diagnostics import Safety, Severity
+from gpulint.linting import Report
+from gpulint.report.style import Style
+from gpulint.report.text import count, display_path, printable
+
+_MOST_PATH_CHARACTERS = 60
+
+
+def of_check(report: Report, paths: Sequence[str], style: Style, *, after_fix: bool = False) -> str:
+    """`paths` are as the user typed them, for the commands that are suggested."""
+    lines = [_totals(report, style, after_fix)]
+    if report.baselined:
+        lines.append(style.dim(f"The baseline hides {count(report.baselined, 'older finding')} (see --no-baseline)."))
+    steps = _next_steps(report, paths, after_fix)
+    width = max((len(command) for command, _ in steps), default=0)
+    lines += [f"  {style.cyan(command.ljust(width))}  {purpose}" for command, purpose in steps]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def of_fixes(codes_by_path: Mapping[str, Sequence[str]], style: Style, verb: str = "Fixed") -> str:
+    total = sum(map(len, codes_by_path.values()))
+    if not total:
+        return "Nothing to fix.\n"
+    lines = [style.bold(style.green(f"{verb} {count(total, 'finding')} in {count(len(codes_by_path), 'file')}:"))]
+    for path, codes in codes_by_path.items():
+        tally = ", ".join(f"{number} {code}" for code, number in sorted(Counter(codes).items()))
+        lines.append(f"  - {printable(display_path(path))}: {tally}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _totals(report: Report, style: Style, after_fix: bool) -> str:
+    checked = count(len(report.files), "file")
+    if not report.findings:
+        return style.bold(style.green(f"No {'new ' if report.baselined else ''}findings in {checked}."))
+    totals = Counter(finding.severity for finding in report.findings)
+    *others, last = [style.severity(level, count(totals[level], level.value)) for level in Severity if totals[level]]
+    listed = f"{', '.join(others)} and {last}" if others else last
+    affected = len({finding.location.path for finding in report.findings})
+    where = checked if affected == len(report.files) else f"{affected:,} of {checked}"
+    return f"{'Left:' if after_fix else 'Found'} {listed} in {where}."
+
+
+def _next_steps(report: Report, paths: Sequence[str], after_fix: bool) -> list[tuple[str, str]]:
+    if not report.findings:
+        return []
+    import shlex
+
+    typed = "" if list(paths) == ["."] else printable(f" {shlex.join(paths)}")
+    fix = f"gpulint fix{typed if len(typed) <= _MOST_PATH_CHARACTERS else ''}"
+    fixes = Counter(finding.fix.safety for finding in report.findings if finding.fix)
+    steps = []
+    if fixes[Safety.SAFE] and not after_fix:
+        steps.append((fix, f"applies {count(fixes[Safety.SAFE], 'safe fix')}"))
+    if fixes[Safety.UNSAFE]:
+        steps.append((f"{fix} --unsafe-fixes --diff", f"previews {count(fixes[Safety.UNSAFE], 'unsafe fix')}"))
+    worst = min(report.findings, key=lambda finding: list(Severity).index(finding.severity))
+    return [*steps, (f"gpulint explain {worst.code}", "says why, with an example")]

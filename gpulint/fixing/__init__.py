@@ -1,0 +1,1 @@
+"""Applies the findings' fixes: planned in memory first, written afterwards."""

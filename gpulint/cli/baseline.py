@@ -1,0 +1,27 @@
+"""`gpulint baseline`."""
+
+import argparse
+
+from gpulint.baseline import store
+from gpulint.baseline.recording import record
+from gpulint.cli import console, options, printing
+from gpulint.fixing.writing import write
+from gpulint.report.text import count, display_path, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] [PATH ...]"
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="the files and folders to record (default: .)")
+    options.add_settings(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    linter = options.linter_for(args, use_baseline=False)
+    paths = args.paths or ["."]
+    report = linter.check(paths)
+    printing.print_warnings(report, paths)
+    for path, entries in record(paths, report, linter.configuration).items():
+        write(path, store.encode(entries))
+        recorded = f"Recorded {count(len(entries), 'finding')} in {printable(display_path(path))}."
+        console.out(f"{recorded} Commit it: checks now report only new findings.\n")
+    return 0

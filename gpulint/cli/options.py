@@ -1,0 +1,112 @@
+"""The flags that `check`, `fix` and `baseline` share, and the linter that they describe."""
+
+import argparse
+import os
+import re
+import sys
+
+from gpulint import engine
+from gpulint.cli import console
+from gpulint.config.layer import EXPECTED, read_layer
+from gpulint.config.settings import Configuration
+from gpulint.diagnostics import Severity
+from gpulint.errors import UserError
+from gpulint.linting import Linter
+
+STDIN = "-"
+_LIST_ITEM = re.compile(r"(?:\{[^{}]*\}|[^,])+")  # the commas of `{a,b}` belong to the pattern
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="files and folders, or - for stdin (default: .)")
+    parser.add_argument("--stdin-filename", metavar="PATH", help="read standard input as this file's content")
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    def add_list(group: argparse._ArgumentGroup, flag: str, metavar: str, purpose: str) -> None:
+        group.add_argument(flag, metavar=metavar, help=purpose, action="extend", type=_split)
+
+    rules = parser.add_argument_group("rules", "RULES are codes, prefixes or names: GPU101,GPU2,device-ids")
+    add_list(rules, "--select", "RULES", "report only these")
+    add_list(rules, "--extend-select", "RULES", "report these too")
+    add_list(rules, "--ignore", "RULES", "do not report these")
+    add_list(rules, "--per-file-ignores", "PATTERN:RULES", "do not report these in matching files")
+    add_list(rules, "--wrapper-classes", "NAMES", "your own classes that wrap a model as DDP does")
+    add_list(rules, "--main-process-tests", "NAMES", "your own tests that hold on the main process alone")
+
+    files = parser.add_argument_group("files")
+    add_list(files, "--exclude", "PATTERNS", "skip these, in place of the configured `exclude`")
+    add_list(files, "--extend-exclude", "PATTERNS", "skip these too")
+    files.add_argument("--respect-gitignore", action=argparse.BooleanOptionalAction, help="skip what git ignores")
+    files.add_argument("--baseline", metavar="FILE", help="the baseline (default: the nearest gpulint-baseline.json)")
+
+    running = parser.add_argument_group("running")
+    source = running.add_mutually_exclusive_group()
+    source.add_argument("--config", metavar="FILE", help="use this configuration for all files")
+    source.add_argument("--isolated", action="store_true", help="use no configuration file")
+    running.add_argument("-n", "--no-cache", action="store_true", help="neither read nor write the cache")
+    running.add_argument("--cache-dir", metavar="FOLDER", help="the cache (default: .gpulint_cache in the project)")
+    running.add_argument("-j", "--jobs", metavar="N", type=_positive, help="the most processes (default: all cores)")
+
+
+def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("output")
+    formats = ["full", "concise", "json", "sarif", "github"]
+    group.add_argument("--output-format", choices=formats, default="full", help="(default: full)")
+    levels = [severity.value for severity in Severity]
+    group.add_argument("--fail-on", choices=levels, help="the lowest severity that fails the run (default: warning)")
+    group.add_argument("-e", "--exit-zero", action="store_true", help="exit with 0 even if there are findings")
+    group.add_argument("--no-baseline", action="store_true", help="include the findings that the baseline holds")
+    return group
+
+
+def linter_for(args: argparse.Namespace, *, use_baseline: bool) -> Linter:
+    given = {key: getattr(args, key.replace("-", "_"), None) for key in EXPECTED}
+    table = {key: value for key, value in given.items() if value is not None}
+    if args.per_file_ignores is not None:
+        table["per-file-ignores"] = _by_pattern(args.per_file_ignores)
+    configuration = Configuration(read_layer(table, None), file=args.config, isolated=args.isolated)
+    progress = console.progress.show if console.progress.is_wanted else None
+    options = engine.Options(cache=not args.no_cache, jobs=args.jobs, progress=progress)
+    return Linter(configuration, options, use_baseline=use_baseline)
+
+
+def uses_stdin(args: argparse.Namespace) -> bool:
+    return STDIN in args.paths or args.stdin_filename is not None
+
+
+def read_input(args: argparse.Namespace) -> tuple[list[str], dict[str, bytes]]:
+    """The paths to check, and the content of the one that comes from standard input."""
+    if not uses_stdin(args):
+        return args.paths or ["."], {}
+    name = args.stdin_filename or STDIN
+    if others := [path for path in args.paths if path not in (STDIN, name)]:
+        raise UserError(f"cannot read both standard input and `{others[0]}`")
+    if os.path.isdir(name):
+        raise UserError(f"--stdin-filename must name a file, and `{name}` is a folder")
+    if sys.stdin is None:
+        raise UserError("standard input is closed")
+    return [name], {os.path.abspath(name): sys.stdin.buffer.read()}
+
+
+def _split(text: str) -> list[str]:
+    return [item.strip() for item in _LIST_ITEM.findall(text) if item.strip()]
+
+
+def _by_pattern(items: list[str]) -> dict[str, list[str]]:
+    """Takes ruff's `a.py:GPU101,b.py:GPU102`, and flake8's `a.py:GPU101,GPU102` as well."""
+    table: dict[str, list[str]] = {}
+    pattern = None
+    for item in items:
+        named, _, rule = item.rpartition(":")
+        pattern = named or pattern
+        if pattern is None:
+            raise UserError(f"--per-file-ignores takes PATTERN:RULES, such as `tests/*:GPU101`, not `{item}`")
+        table.setdefault(pattern, []).append(rule.strip())
+    return table
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a number from 1 up")
+    return int(text)

@@ -92,11 +92,11 @@ def _check_rules(selectors: Iterable[str], where: str) -> None:
 
 
 def _check_patterns(patterns: Iterable[str], where: str) -> None:
-    from gpulint.config.patterns import is_valid
-
     for pattern in patterns:
-        if not is_valid(pattern):
-            raise UserError(f"{where}: `{pattern}` is not a valid pattern")
+        if not pattern.strip("! "):
+            raise UserError(f"{where}: a pattern is empty")
+        if pattern.startswith("^") or pattern.endswith("$"):  # as black and pre-commit write theirs
+            raise UserError(f"{where}: `{pattern}` is a regular expression, and patterns are written as in .gitignore")
 
 
 def _key_advice(key: str) -> str:

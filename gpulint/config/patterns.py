@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import cache
+
+from gpulint.source.patterns import Patterns
 
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
@@ -34,22 +35,9 @@ def relative(path: str, base: str) -> str:
 
 def matches(pattern: str, relative_path: str) -> bool:
     """Whether the pattern names the file or a folder above it. A leading `!` turns the answer round."""
-    matcher = _matcher(pattern.removeprefix("!"))
-    parts = relative_path.split("/")
-    folders = ("/".join(parts[:depth]) + "/" for depth in range(1, len(parts)))
-    return (matcher(relative_path) or any(map(matcher, folders))) != pattern.startswith("!")
-
-
-def is_valid(pattern: str) -> bool:
-    try:
-        _matcher(pattern.removeprefix("!"))
-    except (ValueError, re.error):
-        return False
-    return bool(pattern.removeprefix("!").strip())
+    return _compiled(pattern.removeprefix("!")).covers(relative_path) != pattern.startswith("!")
 
 
 @cache
-def _matcher(pattern: str) -> Callable[[str], bool]:
-    from pathspec import GitIgnoreSpec
-
-    return GitIgnoreSpec.from_lines(to_gitignore(pattern)).match_file
+def _compiled(pattern: str) -> Patterns:
+    return Patterns(to_gitignore(pattern))

@@ -1,0 +1,1 @@
+"""Reads Python text into compact, cacheable facts."""

@@ -1,0 +1,92 @@
+"""What a walk leaves out."""
+
+import os
+from collections.abc import Collection, Iterable
+
+from gpulint.source.patterns import Patterns
+
+INSTALLED_PACKAGES = frozenset({"site-packages", "dist-packages"})
+SKIPPED_FOLDERS = INSTALLED_PACKAGES | {
+    *(".git", ".hg", ".svn", ".bzr", ".venv", "venv", ".tox", ".nox", ".eggs", ".pixi", ".direnv", ".pyenv"),
+    *("__pypackages__", "node_modules", "__pycache__", "__MACOSX", ".ipynb_checkpoints"),
+    *(".gpulint_cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"),
+}
+
+
+def is_environment(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is a virtual or conda environment."""
+    return "pyvenv.cfg" in names or "conda-meta" in names
+
+
+def relative(path: str, folder: str) -> str | None:
+    """The posix path of `path` within `folder`, both absolute: empty for the folder itself, None outside it."""
+    if path == folder:
+        return ""
+    prefix = folder if folder.endswith(os.sep) else folder + os.sep
+    return path[len(prefix) :].replace(os.sep, "/") if path.startswith(prefix) else None
+
+
+class Excludes:
+    """The user's patterns. Outside their base folder, only those for a bare name hold."""
+
+    def __init__(self, patterns: Iterable[str], base: str) -> None:
+        lines = [_anchored(pattern, base) for pattern in patterns]
+        self._patterns = Patterns(lines) if lines else None
+        self._base = base
+
+    def hides(self, path: str, is_folder: bool) -> bool:
+        if self._patterns is None or path == self._base:
+            return False
+        inside = relative(path, self._base)
+        return self._patterns.covers(inside or f"../{os.path.basename(path)}", is_folder)
+
+
+def _anchored(pattern: str, base: str) -> str:
+    """Accepts a path as a shell completes it, `./old` or absolute."""
+    pattern = (relative(pattern, base) and f"/{relative(pattern, base)}") or pattern.replace(os.sep, "/")
+    return pattern[1:] if pattern.startswith("./") else pattern
+
+
+class Gitignores:
+    """The ignore files that hold in one folder, the nearest first."""
+
+    def __init__(self, layers: tuple[tuple[str, Patterns], ...] = ()) -> None:
+        self._layers = layers
+
+    def entering(self, folder: str, names: Collection[str]) -> "Gitignores":
+        layers = self._layers
+        if ".git" in names:  # a repository of its own is deaf to the rules around it
+            layers = _layer(folder, os.path.join(".git", "info", "exclude"))
+        if ".gitignore" in names:
+            layers = _layer(folder, ".gitignore") + layers
+        return self if layers is self._layers else Gitignores(layers)
+
+    def hides(self, path: str, is_folder: bool) -> bool:
+        for prefix, patterns in self._layers:
+            verdict = patterns.verdict(path[len(prefix) :].replace(os.sep, "/"), is_folder)
+            if verdict is not None:
+                return verdict
+        return False
+
+
+def inherited_gitignores(folder: str, top: str) -> Gitignores:
+    """The rules that reach `folder` from the folders between `top` and it, less any that hide the folder itself."""
+    rules, current = Gitignores(), top
+    for name in filter(None, (relative(folder, top) or "").split("/")):
+        present = [entry for entry in (".git", ".gitignore") if os.path.exists(os.path.join(current, entry))]
+        rules = rules.entering(current, present)
+        current = os.path.join(current, name)
+        if rules.hides(current, True):
+            rules = Gitignores()
+    return rules
+
+
+def _layer(folder: str, name: str) -> tuple[tuple[str, Patterns], ...]:
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path):
+        return ()
+    try:
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            return ((os.path.join(folder, ""), Patterns(file)),)
+    except OSError:
+        return ()

@@ -1,0 +1,40 @@
+"""What a file is to gpulint, by its name."""
+
+import re
+
+MODULE_SUFFIXES = (".py", ".pyw")
+NOTEBOOK_SUFFIX = ".ipynb"
+LAUNCH_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
+_REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py")
+_REQUIREMENTS = re.compile(
+    r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:env|conda)[^/]*\.ya?ml"
+    r"|[^/]*(?:requirements|constraints)[^/]*(?:/[^/]+)?\.(?:txt|in))$"
+)
+
+
+def is_notebook(path: str) -> bool:
+    return path.endswith(NOTEBOOK_SUFFIX)
+
+
+def is_code(path: str) -> bool:
+    return path.endswith(MODULE_SUFFIXES) or is_notebook(path)
+
+
+def is_launch_script(path: str) -> bool:
+    return path.endswith(LAUNCH_SUFFIXES)
+
+
+def declares_requirements(path: str) -> bool:
+    return path.endswith(_REQUIREMENT_SUFFIXES) and _REQUIREMENTS.search(path) is not None
+
+
+def is_python_script(path: str) -> bool:
+    """Whether a file that was named, but not as Python files are, holds Python all the same."""
+    if path.endswith(".pyi"):
+        return True
+    try:
+        with open(path, "rb") as file:
+            first_line = file.readline(200)
+    except OSError:
+        return False
+    return first_line.startswith(b"#!") and (b"python" in first_line or b"uv run" in first_line)

@@ -1,0 +1,83 @@
+"""Turns a notebook cell into plain Python of the same length, so that every offset holds for both."""
+
+import re
+from typing import NamedTuple
+
+from gpulint.source.lexing import logical_line_end
+
+_CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*%%(\S+)([^\n]*)\n?")
+_RUNS_PYTHON = frozenset({"time", "timeit", "capture", "prun", "debug", "px", "wandb", "memit"})
+_RUNS_SHELL = frozenset({"bash", "sh", "shell", "system", "sx", "!"})
+_WRITES_FILE = frozenset({"writefile", "file"})
+_REST = r"(?:[^\n\\]|\\[\s\S]?)*"
+_AUTOMAGICS = "pip|conda|mamba|cd|ls|ll|cat|cp|mv|rm|rmdir|mkdir|env|set_env|run|matplotlib|load_ext|autoreload|time"
+_MAGIC_LINE = re.compile(
+    rf"[ \t]*(?:(?P<target>[\w.,()\[\]*][\w.,()\[\]* \t]*=[ \t]*)(?P<value>(?:!|%[A-Za-z]){_REST})"
+    rf"|(?P<line>[%!?]{_REST}|[\w.*\[\]]+\?\??[ \t]*(?=\n|\Z)"
+    rf"|(?:{_AUTOMAGICS})[ \t]+(?!(?:if|in|is|and|or|not)\b)(?:[\w~$\"']|[-/.]+[\w/.]|\.\.){_REST}))"
+)
+_TIMED_STATEMENT = re.compile(r"%?time[ \t]+(?![-%!]|(?:for|while|with|if)\b)(?=\S)")
+
+
+class Command(NamedTuple):
+    """A magic or shell command, without its `%` or `!`."""
+
+    start: int
+    text: str
+    is_shell: bool
+
+
+class WrittenFile(NamedTuple):
+    name: str
+    appends: bool
+    start: int
+
+
+class Cell(NamedTuple):
+    python: str
+    commands: list[Command]
+    written: WrittenFile | None = None
+
+
+def translate(source: str) -> Cell:
+    magic = _CELL_MAGIC.match(source)
+    if not magic:
+        return _translate_lines(source)
+    name, arguments, body = magic[1], magic[2].split(), magic.end()
+    if name in _RUNS_PYTHON:
+        return translate(_blank(source[:body]) + source[body:])
+    if name in _RUNS_SHELL or (name == "script" and arguments[-1:] in (["bash"], ["sh"])):
+        return Cell(_blank(source), [Command(body, source[body:], is_shell=True)])
+    if name in _WRITES_FILE:
+        target = " ".join(word for word in arguments if not word.startswith("-")).strip("\"'")
+        return Cell(_blank(source), [], WrittenFile(target, "-a" in arguments or "--append" in arguments, body))
+    return Cell(_blank(source), [])
+
+
+def _blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
+
+
+def _translate_lines(source: str) -> Cell:
+    pieces: list[str] = []
+    commands = []
+    position = 0
+    while position < len(source):
+        magic = _MAGIC_LINE.match(source, position)
+        if magic is None:
+            end = logical_line_end(source, position) + 1
+            pieces.append(source[position:end])
+        else:
+            start = magic.start("value" if magic["value"] else "line")
+            pieces.append(source[position:start])
+            if magic["line"] and (timed := _TIMED_STATEMENT.match(source, start)):
+                end = timed.end()
+                pieces.append("0;".ljust(end - start))
+            else:
+                end = magic.end()
+                # A statement must remain, for the magic may be all that a block holds.
+                pieces.append(("_" if magic["value"] else "0") + _blank(source[start + 1 : end]))
+                text = source[start:end].lstrip("%!")
+                commands.append(Command(end - len(text), text, is_shell=source[start] == "!"))
+        position = end
+    return Cell("".join(pieces), commands)

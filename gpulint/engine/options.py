@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 Progress = Callable[[str, int, int], None]
-"""Called with the stage (`Reading`, `Checking`), the files done and their total. Not called on a cached run."""
+"""Called with the stage (such as `Reading`), the files done and their total. Not called on a cached run."""
 
 
 class Options(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,11 @@
 """The last test before a fixed file is written."""
 
+from gpulint.source.document import Document
+
 
 def still_parses(path: str, data: bytes) -> bool:
     """Whether `data`, as the content of the Python file or notebook at `path`, decodes and parses."""
-    raise NotImplementedError
+    from gpulint.engine.deep import on_deep_stack
+    from gpulint.engine.parsing import parses
+
+    return on_deep_stack(lambda: parses(Document(path, data)))

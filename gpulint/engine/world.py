@@ -1,0 +1,82 @@
+"""Everything a project can answer without parsing. A cached outcome holds while its questions get the same answers."""
+
+import hashlib
+import os
+from enum import IntEnum
+from functools import cached_property
+
+from msgspec import Struct
+
+from gpulint.analysis.project import LaunchMask
+from gpulint.engine.cache import FACTS_SUFFIX
+from gpulint.engine.imports import Resolver
+from gpulint.source.requirements import canonical
+
+
+class Topic(IntEnum):
+    MODULE = 0
+    IMPORT = 1
+    LAUNCH_MASKS = 2
+    REQUIREMENTS = 3
+    SETTINGS = 4
+
+
+Exchange = tuple[Topic, str, str, str]
+"""A question (its topic and two arguments) and the answer it got."""
+UNSETTLED = "?"
+"""The answer about a module that changed during the run. It is never given again."""
+
+
+class Origin(Struct, frozen=True, array_like=True):
+    """Where a module's text comes from."""
+
+    file: str
+    digest: str
+    place: str
+    """Where imports find it."""
+
+
+class World(Struct, dict=True):
+    root: bytes
+    """As the file system spells it, which need not be UTF-8."""
+    overlay: dict[str, bytes]
+    facts_folder: bytes | None
+    wrapper_classes: tuple[str, ...] = ()
+    main_process_tests: tuple[str, ...] = ()
+    root_package: tuple[str, ...] = ()
+    modules: dict[str, Origin] = {}
+    masks: dict[str, list[LaunchMask]] = {}
+    requirements: dict[str, list[str]] = {}
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        places = {path: origin.place for path, origin in self.modules.items()}
+        return Resolver(places, self.root_package, self.requirements)
+
+    def specifiers(self, package: str) -> list[str]:
+        return self.requirements.get(canonical(package), [])
+
+    def answer(self, topic: Topic, subject: str, importer: str = "") -> str:
+        if topic is Topic.IMPORT:
+            return self.resolver.resolve(subject, importer) or ""
+        if topic is Topic.MODULE:
+            return self.modules[subject].digest if subject in self.modules else ""
+        if topic is Topic.LAUNCH_MASKS:
+            return repr(self.masks.get(subject, []))
+        if topic is Topic.REQUIREMENTS:
+            return repr(self.specifiers(subject))
+        return repr((self.wrapper_classes, self.main_process_tests))
+
+
+def facts_name(path: str, digest: str) -> str:
+    return hashlib.sha256(f"{path}\0{digest}".encode()).hexdigest()[:32] + FACTS_SUFFIX
+
+
+def root_package(root: str) -> tuple[str, ...]:
+    """The dotted name by which code might import the root: its own, after those of any packages around it."""
+    folder, name = os.path.split(root)
+    parts = [name]
+    while name and all(os.path.isfile(os.path.join(place, "__init__.py")) for place in (root, folder)):
+        folder, name = os.path.split(folder)
+        parts.insert(0, name)
+    return tuple(parts) if all(part.isidentifier() for part in parts) else ()

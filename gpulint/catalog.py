@@ -65,7 +65,7 @@ def nearest(selector: str) -> str | None:
     if selector.upper().startswith("GPU") and selector[3:].isdecimal() and len(selector) == len("GPU101"):
         # Every code looks alike to difflib, so the numerically closest is the better guess.
         return min(rules(), key=lambda code: abs(int(code[3:]) - int(selector[3:])), default=None)
-    matches = difflib.get_close_matches(selector.lower().replace("_", "-"), spellings, n=1)
+    matches = difflib.get_close_matches(selector.lower().replace("_", "-"), spellings, n=1, cutoff=0.7)
     return spellings[matches[0]] if matches else None
 
 

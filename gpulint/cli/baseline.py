@@ -23,5 +23,6 @@ def run(args: argparse.Namespace) -> int:
     for path, entries in record(paths, report, linter.configuration).items():
         write(path, store.encode(entries))
         recorded = f"Recorded {count(len(entries), 'finding')} in {printable(display_path(path))}."
-        console.out(f"{recorded} Commit it: checks now report only new findings.\n")
+        checks = "checks with the same --baseline" if args.baseline else "checks now"
+        console.out(f"{recorded} Commit it: {checks} report only new findings.\n")
     return 0

@@ -73,7 +73,7 @@ class _ProgressLine:
         if time.monotonic() >= self._next_draw:
             self._next_draw = time.monotonic() + _REDRAW_SECONDS
             self._drawn = False
-            err(f"{_CLEAR_LINE}{stage} {done:,} of {total:,} files")
+            err(f"{_CLEAR_LINE}{stage}: {done:,} of {total:,}")
             self._drawn = True
 
     def clear(self) -> None:

@@ -3,6 +3,8 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from tempfile import TemporaryDirectory
 
 from gpulint.cli import console, options, printing
 from gpulint.diagnostics import Safety
@@ -29,6 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
+    with ExitStack() as cleanup:
+        if args.no_cache:  # every round would start cold, so the run gets a cache that ends with it
+            with suppress(OSError):
+                args.cache_dir = cleanup.enter_context(TemporaryDirectory(prefix="gpulint-"))
+                args.no_cache = False
+        return _fix(args)
+
+
+def _fix(args: argparse.Namespace) -> int:
     linter = options.linter_for(args, use_baseline=not args.no_baseline)
     paths, overlay = options.read_input(args)
     planner = Planner(linter, paths, unsafe=args.unsafe_fixes, overlay=overlay)

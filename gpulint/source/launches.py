@@ -19,7 +19,8 @@ _ENV_MAGIC = re.compile(rf"(?:set_)?env[ \t]+({MASK})(?:[ \t]*=[ \t]*|[ \t]+)(.*
 _LAUNCHER = re.compile(r"i?python[\d.]*|torchrun|accelerate")
 _PASS_ENVIRONMENT_ON = frozenset({"env", "nohup", "time", "exec", "command", "nice", "setsid", "!"})
 _RUN_NOTHING = frozenset({"echo", "printf", "cp", "mv", "rm", "cat", "ls", "chmod", "git", "sed", "grep", "[", "[["})
-_OPENERS = frozenset({"if", "for", "while", "until", "select", "case", "{"})
+_LOOPS = frozenset({"for", "while", "until", "select"})
+_OPENERS = _LOOPS | {"if", "case", "{"}
 _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 
@@ -68,6 +69,15 @@ def _is_literal(value: str) -> bool:
     return not any(sign in value for sign in f"${{{UNKNOWN}")  # IPython fills in `$name` and `{name}`
 
 
+class _Block(Struct):
+    keyword: str
+    folder: str
+    first_launch: int
+    known: set[str]
+    """The variables that had a value when the block began."""
+    assigned: set[str]
+
+
 class _Script:
     def __init__(self, mask: Mask | None = None, folder: str = "") -> None:
         self.launches: list[Launch] = []
@@ -75,42 +85,53 @@ class _Script:
         self._variables = {MASK: mask.value} if mask else {}
         self._mask = mask
         self._is_exported = mask is not None
-        self._assigned_in_blocks: list[set[str]] = []
+        self._blocks: list[_Block] = []
 
     def run(self, text: str, offset: int) -> None:
         previous = "\n"
         for words, operator in shell.commands(text, offset):
             self._run_command(self._after_keywords(words), is_conditional=previous in ("&&", "||"))
             if operator == "(":
-                self._assigned_in_blocks.append(set())
-            elif operator in (")", ";;"):
-                # The `)` of a `case` pattern closes no block, but forgetting too much is harmless.
-                self._leave_branch(closes=operator == ")" and previous != ";;")
+                self._open("(")
+            elif operator == ";;":
+                self._forget_branch()
+            elif operator == ")" and self._blocks and self._blocks[-1].keyword == "(":  # else a `case` pattern
+                self._close()
             previous = operator
 
     def _after_keywords(self, words: list[Word]) -> list[Word]:
         for index, (text, _) in enumerate(words):
             if text in _OPENERS:
-                self._assigned_in_blocks.append(set())
-                if text == "{" or text == "for":
-                    self._enter_repeated(text, words[index + 1 :])
-            elif text in _CLOSERS or text in ("else", "elif"):
-                self._leave_branch(closes=text in _CLOSERS)
+                self._open(text)
+                if text == "{":  # a function runs with whatever its caller has set
+                    self._variables.clear()
+                elif text == "for" and words[index + 1 :]:
+                    self._variables.pop(words[index + 1].text, None)
+            elif text in _CLOSERS:
+                self._close()
+            elif text in ("else", "elif"):
+                self._forget_branch()
             elif text not in ("then", "do", "function") and (index == 0 or words[index - 1].text != "function"):
                 return words[index:]
         return []
 
-    def _enter_repeated(self, keyword: str, rest: list[Word]) -> None:
-        if keyword == "{":  # a function runs with whatever its caller has set
-            self._variables.clear()
-        elif rest:
-            self._variables.pop(rest[0].text, None)
+    def _open(self, keyword: str) -> None:
+        self._blocks.append(_Block(keyword, self._folder, len(self.launches), set(self._variables), set()))
 
-    def _leave_branch(self, closes: bool) -> None:
-        for name in self._assigned_in_blocks[-1] if self._assigned_in_blocks else ():
+    def _forget_branch(self) -> None:
+        for name in self._blocks[-1].assigned if self._blocks else ():
             self._variables.pop(name, None)
-        if closes and self._assigned_in_blocks:
-            self._assigned_in_blocks.pop()
+
+    def _close(self) -> None:
+        self._forget_branch()
+        if not self._blocks:
+            return
+        block = self._blocks.pop()
+        if block.keyword == "(":
+            self._folder = block.folder
+        elif block.keyword in _LOOPS and block.assigned & block.known:  # later rounds see other values
+            inside = self.launches[block.first_launch :]
+            self.launches[block.first_launch :] = [Launch(launch.program, launch.folder, None) for launch in inside]
 
     def _run_command(self, words: list[Word], is_conditional: bool) -> None:
         assignments = []
@@ -138,8 +159,8 @@ class _Script:
         if match:
             value = word.expanded(self._variables).partition("=")[2]
             self._variables[name] = UNKNOWN if match[2] or is_conditional else value
-            for assigned in self._assigned_in_blocks:
-                assigned.add(name)
+            for block in self._blocks:
+                block.assigned.add(name)
             if name == MASK:
                 self._mask = Mask(value, word.start, word.start + len(word.text))
 

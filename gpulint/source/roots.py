@@ -81,7 +81,8 @@ def _guessed_scopes(paths: Sequence[str]) -> list[Scope]:
         for surrounding in {scope.root for scope in group} - folders:
             if not _is_shared(surrounding) and _holds_little_besides(surrounding, folders):
                 folders.add(surrounding)
-        scopes.append(Scope(root, tuple(sorted(folders)), tuple(scope.asked[0] for scope in group)))
+        outer = [folder for folder in folders if not any(relative(folder, other) for other in folders)]
+        scopes.append(Scope(root, tuple(sorted(outer)), tuple(scope.asked[0] for scope in group)))
     return scopes
 
 

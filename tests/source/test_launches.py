@@ -1,0 +1,89 @@
+import pytest
+
+from gpulint.source.launches import notebook_launches, script_launches
+from gpulint.source.magics import translate
+
+
+def masks(script):
+    launches = script_launches(script.replace("MASK", "CUDA_VISIBLE_DEVICES"))
+    return [launch.mask and launch.mask.value for launch in launches if launch.program.endswith("train.py")]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "MASK=7,8 python train.py --config other.py",
+        'MASK="7,8" OMP_NUM_THREADS=1 \\\n  python3.10 -u \\\n  train.py > log.txt 2>&1 &',
+        "export MASK='7,8'  # it's ours\npython train.py",
+        "MASK=7,8\nexport MASK\n./train.py",
+        'GPUS=7,8\nMASK="${GPUS}" $PYTHON train.py',
+        "nohup env MASK=7,8 /opt/bin/python -m train",
+        "MASK=7,8 python -m torch.distributed.launch --nproc_per_node=2 train.py",
+        "MASK=7,8 torchrun --nproc-per-node $(nproc) train.py | tee log",
+        "export MASK=7,8\nfor lr in 1 2; do\n  python train.py --lr $lr\ndone",
+        "export MASK=0\ncp train.py backup/\nMASK=7,8 accelerate launch train.py",
+        "if true; then\n  export MASK=7,8\n  python train.py\nfi",
+        "# python train.py\ncat <<EOF\npython train.py\nEOF\nMASK=7,8 python train.py",
+        "source activate ml\nexport MASK=7,8\ncd src && python train.py",
+    ],
+)
+def test_finds_the_mask(script):
+    assert masks(script) == ["7,8"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python train.py",
+        "MASK=7,8\npython train.py",
+        "MASK=7,8 python other.py\npython train.py",
+        "MASK=$1 python train.py",
+        "MASK=${GPUS:-7,8} python train.py",
+        "export MASK=7,8\nMASK=$(pick) python train.py",
+        "export MASK=7,8\nunset MASK\npython train.py",
+        "export MASK=7,8\nsource gpus.sh\npython train.py",
+        "export MASK=7,8\nif [ $A ]; then export MASK=0; fi\npython train.py",
+        "if [ $A ]; then export MASK=7,8; else python train.py; fi",
+        "case $1 in\n a) export MASK=7,8;;\n b) export MASK=0;;\nesac\npython train.py",
+        "[ -z $A ] && export MASK=7,8\npython train.py",
+        "(export MASK=7,8)\npython train.py",
+        "export MASK=7,8\nrun() {\n python train.py\n}\nMASK=0 run",
+        "g=7,8\nfor g in 0 1; do MASK=$g python train.py; done",
+        "g=7,8\nwhile true; do MASK=$g python train.py; g=0; done",
+        "g=7,8\nwhile getopts g: o; do g=$OPTARG; done\nMASK=$g python train.py",
+        "MASK=7,8 srun python train.py",
+        "MASK=7,8 deepspeed --include localhost:0 train.py",
+        "MASK=7,8 accelerate launch --gpu_ids 0,1,2 train.py",
+        "export MASK=7,8\nenv -i python train.py",
+    ],
+)
+def test_a_launch_in_doubt_has_no_mask(script):
+    assert masks(script) == [None]
+
+
+def test_the_mask_points_at_its_assignment():
+    script = "cd src\nA=1 CUDA_VISIBLE_DEVICES=7,8 python train.py"
+    (launch,) = script_launches(script)
+    assert (launch.folder, script[launch.mask.start : launch.mask.end]) == ("src", "CUDA_VISIBLE_DEVICES=7,8")
+
+
+@pytest.mark.parametrize("junk", ['"', "'", "$(", "${", "`", "<<A\n", ")", "fi ", '"$(a)', "\\"])
+def test_survives_broken_scripts(junk):
+    assert script_launches(junk * 2000) == []
+
+
+@pytest.mark.parametrize(
+    ("cell", "own", "launched"),
+    [
+        ("%env CUDA_VISIBLE_DEVICES=7,8\n!python train.py", "7,8", ["7,8"]),
+        ("!python train.py\n%set_env CUDA_VISIBLE_DEVICES 7", "7", [None]),
+        ("!export CUDA_VISIBLE_DEVICES=7,8\n!python train.py", None, [None]),
+        ("!CUDA_VISIBLE_DEVICES={gpus} python train.py", None, [None]),
+        ("%%bash\nexport CUDA_VISIBLE_DEVICES=7,8\npython train.py", None, ["7,8"]),
+        ("%env CUDA_VISIBLE_DEVICES=$gpus", None, []),
+        ("%env CUDA_VISIBLE_DEVICES=0\n%env CUDA_VISIBLE_DEVICES=0,1", None, []),
+    ],
+)
+def test_notebooks_set_masks_too(cell, own, launched):
+    mask, launches = notebook_launches(translate(cell).commands)
+    assert (mask and mask.value, [launch.mask and launch.mask.value for launch in launches]) == (own, launched)

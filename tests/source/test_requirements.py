@@ -1,0 +1,35 @@
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from gpulint.source.requirements import declared
+
+POETRY = "[tool.poetry.dependencies]\npytorch-lightning = "
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "specifier"),
+    [
+        ("requirements.txt", "-r a.txt\nPyTorch_Lightning[extra] >= 1.4, <2 ; os_name == 'nt' # old", ">=1.4,<2"),
+        ("requirements.txt", "# pytorch-lightning==1.0\npytorch-lightning\n", ""),
+        ("pyproject.toml", '[project]\ndependencies = ["pytorch-lightning~=1.5"]', "~=1.5"),
+        ("pyproject.toml", '[project.optional-dependencies]\ntrain = ["pytorch-lightning (<2)"]', "<2"),
+        ("pyproject.toml", '[dependency-groups]\ndev = [{include-group = "a"}, "pytorch-lightning<2"]', "<2"),
+        ("pyproject.toml", POETRY + '"^1.5.2"', ">=1.5.2,<2"),
+        ("pyproject.toml", POETRY + '"^0.9"', ">=0.9,<0.10"),
+        ("pyproject.toml", POETRY + '{version = "~1.5.2", extras = ["a"]}', ">=1.5.2,<1.6"),
+        ("pyproject.toml", POETRY + '"1.5.2"', "==1.5.2"),
+        ("Pipfile", '[packages]\npytorch-lightning = "==1.5"', "==1.5"),
+        ("setup.cfg", "[options]\ninstall_requires =\n  torch\n  pytorch-lightning<1.7", "<1.7"),
+        ("setup.py", "# 'pytorch-lightning<1'\nsetup(install_requires=['a>1', 'pytorch-lightning>=1,<2'])", ">=1,<2"),
+        ("environment.yml", "dependencies:\n  - conda-forge::pytorch-lightning=1.5.0=pyhd8_0", "==1.5.0.*"),
+        ("environment.yml", "dependencies:\n  - pip:\n    - pytorch-lightning==1.4.2", "==1.4.2"),
+    ],
+)
+def test_reads_each_format(name, text, specifier):
+    assert [found for package, found in declared(name, text) if package == "pytorch-lightning"] == [specifier]
+    assert SpecifierSet(specifier) is not None
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "setup.cfg"])
+def test_a_broken_file_declares_nothing(name):
+    assert declared(name, "= [") == []

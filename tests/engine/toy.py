@@ -1,0 +1,66 @@
+"""A stand-in for the rules, so that the engine is tested apart from them.
+
+It reports each `BAD` (GPU101, fixed to `GOOD`), each import of a module that holds `TAINTED` (GPU201), each
+launch mask (GPU301) and each pin of the package after `NEEDS_` (GPU502). Other words make it fail.
+"""
+
+import os
+import re
+import signal
+
+from msgspec import Struct
+
+from gpulint.diagnostics import Diagnostic, Edit, Fix, Related, Safety, Severity, Span
+from gpulint.engine import jobs
+
+
+class Outcome(Struct):
+    diagnostics: list[Diagnostic]
+    faults: list[str]
+
+
+def conclude(outcomes):
+    return [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
+
+
+def could_matter(text):
+    return "IRRELEVANT" not in text
+
+
+def inspect_module(path, project):
+    module = project.module(path)
+    text = module.text
+    if "KILL" in text:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if "RAISE" in text:
+        raise KeyError("surprise")
+    return Outcome(list(_diagnostics(module, project)), ["GPU999: ValueError"] if "FAULT" in text else [])
+
+
+def _diagnostics(module, project):
+    path, text = module.path, module.text
+
+    def report(code, start, end, message="", related=(), fix=None):
+        statement = next(((each.start, each.end) for each in module.body if each.start <= start < each.end), (0, 0))
+        return Diagnostic(code, Severity.ERROR, Span(path, start, end), statement, message, "", related, fix)
+
+    for match in re.finditer("BAD", text):
+        yield report("GPU101", *match.span(), fix=Fix(Safety.SAFE, "", (Edit(*match.span(), "GOOD"),)))
+    for match in re.finditer(r"(?m)^import (\S+)", text):
+        target = project.resolve(match[1], path)
+        imported = target and project.module(target)
+        if imported and (start := imported.text.find("TAINTED")) >= 0:
+            yield report("GPU201", *match.span(), related=(Related(Span(target, start, start + 7), ""),))
+    for mask in project.launch_masks(path):
+        yield report("GPU301", 0, 1, mask.value, (Related(mask.span, ""),))
+    for match in re.finditer(r"NEEDS_(\w+)", text):
+        for specifier in project.requirements(match[1]):
+            yield report("GPU502", *match.span(), specifier)
+    if "WRAPPERS" in text:
+        yield report("GPU202", 0, 1, " ".join(project.wrapper_classes))
+
+
+class Jobs(jobs.Jobs):
+    def __init__(self):
+        super().__init__()
+        jobs.inspect_module, jobs.could_matter = inspect_module, could_matter

@@ -5,22 +5,26 @@ A loose scan, not a parse: it reads any version's syntax and notebook magics ali
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-_TOKEN = re.compile(
-    r"""
-      (?P<comment>\#[^\n]*)
-    | (?P<string>[rRbBuUfFtT]{0,2}(?:
-          '''(?:\\.|[^\\])*?''' | \"\"\"(?:\\.|[^\\])*?\"\"\" | '(?:\\.|[^\\'\n])*' | "(?:\\.|[^\\"\n])*"))
-    | (?P<number>(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][+-]?\d+)?(?!\w))
-    | (?P<space>\\\n|[^\S\n]+)
-    | \w+ | :=? | .
-    """,
-    re.VERBOSE | re.DOTALL,
+_STRING = (
+    r"""'''[^\\']*(?:(?:\\.|'(?!''))[^\\']*)*'''"""
+    r'|"""[^\\"]*(?:(?:\\.|"(?!""))[^\\"]*)*"""'
+    r"""|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*\""""
 )
-_HEADERS = {"if", "elif", "else", "for", "while", "try", "except", "finally", "with", "def", "class", "async"}
+_TOKEN = re.compile(
+    rf"(?P<comment>#[^\n]*)|(?P<string>[rRbBuUfFtT]{{0,2}}(?:{_STRING}))|(?P<space>\\\n|[^\S\n]+)"
+    r"|(?P<number>(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][+-]?\d+)?(?!\w))|\w+|.",
+    re.DOTALL,
+)
+# Only what decides where a statement ends, since whole files are scanned.
+_MARK = re.compile(rf"#[^\n]*|{_STRING}|\\\n|:=|[][(){{}};:\n]", re.DOTALL)
+_BLANK = re.compile(r"(?:\s|#[^\n]*)*")
+_HEADER = re.compile(r"(?:async|class|def|elif|else|except|finally|for|if|try|while|with)\b")
+_DEFINITION = re.compile(r"(?:async\s+)?(?:def|class)\s+(\w+)")
+_NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
 class Statement(NamedTuple):
@@ -51,27 +55,35 @@ class Outline:
 
     def _scan(self) -> None:
         blocks: list[tuple[int, str]] = []
-        words: list[str] = []
-        start = depth = 0
-        for token in _TOKEN.finditer(self._text):
-            word = token[0]
-            if token.lastgroup in ("comment", "space") or (word == "\n" and (depth or not words)):
-                continue
-            if not words:
-                start = token.start()
-            words.append(word)
-            depth = max(0, depth + (word in ("(", "[", "{")) - (word in (")", "]", "}")))
-            # Formatters split `a; b` and `if a: b` into lines, so each part is a statement here too.
-            if depth == 0 and (word in ("\n", ";") or (word == ":" and words[0] in _HEADERS)):
-                indent = start - self._line_starts[bisect_right(self._line_starts, start) - 1]
-                blocks = [block for block in blocks if block[0] < indent]
-                keyword, name, *_ = [*words[words[0] == "async" :], "", ""]
-                if keyword in ("def", "class"):
-                    blocks.append((indent, name))
-                self._starts.append(start)
-                scope = ".".join(name for _, name in blocks)
-                self._statements.append(Statement(scope, self._text[start : token.start()]))
-                words = []
+        for start, end in _statements(self._text):
+            indent = start - self._text.rfind("\n", 0, start)
+            while blocks and blocks[-1][0] >= indent:
+                blocks.pop()
+            scope = blocks[-1][1] if blocks else ""
+            if definition := _DEFINITION.match(self._text, start):
+                scope = f"{scope}.{definition[1]}" if scope else definition[1]
+                blocks.append((indent, scope))
+            self._starts.append(start)
+            self._statements.append(Statement(scope, self._text[start:end]))
+
+
+def _statements(text: str) -> Iterator[tuple[int, int]]:
+    """Formatters split `a; b` and `if a: b` into lines, so each part is a statement here too."""
+    start, depth = _past_blanks(text, 0), 0
+    for mark in _MARK.finditer(text):
+        sign = mark[0]
+        if sign in _NESTING:
+            depth = max(0, depth + _NESTING[sign])
+        elif depth or mark.start() < start:
+            continue
+        elif sign in ("\n", ";") or (sign == ":" and _HEADER.match(text, start)):
+            yield start, mark.start()
+            start = _past_blanks(text, mark.end())
+
+
+def _past_blanks(text: str, offset: int) -> int:
+    blank = _BLANK.match(text, offset)
+    return blank.end() if blank else offset
 
 
 def one_line(source: str) -> str:

@@ -5,6 +5,7 @@ import ast
 import io
 import os
 import sys
+import time
 import tokenize
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -48,6 +49,7 @@ class _Run:
         self._stdin_name = options.stdin_display_name if "-" in given else None
         paths = [path for path in given if path != "-" and os.path.exists(path)]  # flake8 reports the missing ones
         self._covered = tuple(os.path.join(os.path.abspath(path), "") for path in paths)
+        self._started = time.time()
         self._problems: dict[str, list[Problem]] = {}
         self._failure: Problem | None = None
         try:
@@ -60,7 +62,8 @@ class _Run:
         try:
             if filename == self._stdin_name:
                 return self._check([path], {path: _encode(lines)}).get(path, [])
-            if not os.path.join(path, "").startswith(self._covered):  # named later, through flake8's Python API
+            # Through flake8's Python API, a file can be named or saved after the options were read.
+            if not os.path.join(path, "").startswith(self._covered) or os.path.getctime(path) > self._started:
                 return self._check([path], {}).get(path, [])
         except Exception as error:
             return [_failure(error)]

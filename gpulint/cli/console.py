@@ -50,11 +50,12 @@ def _write(stream: TextIO | None, content: str | bytes) -> None:
     if stream is None:  # started with the descriptor closed
         return
     progress.clear()
-    if isinstance(content, bytes):
-        stream.flush()
-        stream.buffer.write(content)
-    else:
-        stream.write(content.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+    stream.flush()
+    unwritten = memoryview(
+        content if isinstance(content, bytes) else content.encode(stream.encoding, "backslashreplace")
+    )
+    while unwritten:  # under PYTHONUNBUFFERED a write may stop short without an error
+        unwritten = unwritten[stream.buffer.write(unwritten) :]
     stream.flush()
 
 

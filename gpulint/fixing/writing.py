@@ -44,10 +44,8 @@ def write(path: str, data: bytes, *, expected: bytes | None = None) -> None:
     temporary = os.path.join(os.path.dirname(target), f".gpulint-{os.urandom(6).hex()}.tmp")
     try:
         status = os.stat(target) if expected is not None or os.path.exists(target) else None
-        if status and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
-            raise OSError(errno.EACCES, "the file is read-only")
-        if status and not stat.S_ISREG(status.st_mode):
-            raise OSError(errno.EINVAL, "it is not a regular file")
+        if status:
+            _require_replaceable(target, status)
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)) as file:
             file.write(data)
             file.flush()
@@ -63,6 +61,16 @@ def write(path: str, data: bytes, *, expected: bytes | None = None) -> None:
     finally:
         with suppress(OSError):
             os.unlink(temporary)
+
+
+def _require_replaceable(path: str, status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    # A rename would get past the file's own mode, and so would root.
+    if not (status.st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise OSError(errno.EACCES, "the file is read-only")
+    if not os.access(os.path.dirname(path), os.W_OK):
+        raise OSError(errno.EACCES, "its folder is read-only")
 
 
 def _copy_attributes(source: str, status: os.stat_result, copy: str) -> None:

@@ -6,6 +6,7 @@ from typing import TextIO
 
 from gpulint.diagnostics import Severity
 
+_USUAL_COLUMNS = 80
 _WIDEST_PROSE = 120
 _SEVERITY_COLOURS = {Severity.ERROR: "1;31", Severity.WARNING: "1;33", Severity.NOTE: "1;36"}
 
@@ -21,8 +22,7 @@ class Style:
         terminal = stream is not None and stream.isatty()
         forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
         colour = not os.environ.get("NO_COLOR") and (forced or (terminal and os.environ.get("TERM") != "dumb"))
-        width = os.get_terminal_size(stream.fileno()).columns if stream and terminal else None
-        return cls(colour=colour, width=None if width is None else min(width or 80, _WIDEST_PROSE))
+        return cls(colour=colour, width=min(_columns(stream), _WIDEST_PROSE) if stream and terminal else None)
 
     def bold(self, text: str) -> str:
         return self._paint("1", text)
@@ -67,3 +67,10 @@ class Style:
 
     def _paint(self, code: str, text: str) -> str:
         return f"\x1b[{code}m{text}\x1b[0m" if self.colour and text else text
+
+
+def _columns(terminal: TextIO) -> int:
+    try:
+        return os.get_terminal_size(terminal.fileno()).columns or _USUAL_COLUMNS
+    except OSError:
+        return _USUAL_COLUMNS

@@ -19,6 +19,7 @@ MOST_LINKS = 2_000
 _HELP = "Split it up, or exclude the file if it is generated."
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"()[]{}"))
 _NOT_LINKS = bytes(set(range(256)) - set(b"()[]{},;\n.+-*/%@&|^~<>\0"))
+_AS_PARENTHESES = bytes.maketrans(b"[]{}", b"()()")
 _STEP = [(byte in b"([{") - (byte in b")]}") for byte in range(256)]
 _LINK_WORDS = rb"\b(?:or|and|not|if|lambda|await)\b"
 
@@ -64,7 +65,19 @@ def _statement_lines(code: bytes) -> list[bytes]:
 
 
 def _may_chain_far(code: bytes) -> bool:
-    return len(code) > MOST_LINKS and max(map(len, _statement_lines(code))) > MOST_LINKS
+    """Whether some statement is longer than the limit. Every file pays for this, so it strides from end to end."""
+    code = code.translate(_AS_PARENTHESES)
+    start = 0
+    while len(code) - start > MOST_LINKS:
+        end = code.rfind(b"\n", start, start + MOST_LINKS)
+        while end >= 0 and (
+            code[end - 1 : end] == b"\\" or code.count(b"(", start, end) > code.count(b")", start, end)
+        ):
+            end = code.rfind(b"\n", start, end)
+        if end < 0:
+            return True
+        start = end + 1
+    return False
 
 
 def _longest_chain(code: bytes) -> int:

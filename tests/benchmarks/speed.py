@@ -6,6 +6,7 @@ The exit status is 1 if a target is missed.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import shutil
@@ -18,6 +19,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import gpulint
 from tests.benchmarks.timing import in_turns, timed, tool
 from tests.corpus.packages import DOWNLOADS, copy_of
 
@@ -168,6 +170,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=1, help="of each cold run; the median counts (default: 1)")
     parser.add_argument("--downloads", type=Path, default=DOWNLOADS, help="default: %(default)s")
     arguments = parser.parse_args()
+    # pip compiles what it installs, but an editable install may have no bytecode yet.
+    compileall.compile_dir(Path(gpulint.__file__).parent, quiet=1)
     cores = os.cpu_count()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])

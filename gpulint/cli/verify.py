@@ -1,0 +1,166 @@
+"""`gpulint verify`, and the `--verify` of `gpulint fix`. Every `fix` imports this file, so the rest comes late."""
+
+import argparse
+import itertools
+import math
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from gpulint.cli import console
+from gpulint.errors import UserError
+from gpulint.report.style import Style
+from gpulint.report.text import dump_json, printable
+
+if TYPE_CHECKING:
+    from gpulint.fixing.planner import Planner
+    from gpulint.linting import Linter
+    from gpulint.verify.subjects import Subject
+    from gpulint.verify.supervisor import Launch
+
+_STATUSES = {"passed": 0, "failed": 1, "not-run": 2}
+_DEFAULT_GPUS, _MOST_GPUS, _DEFAULT_TIMEOUT = 2, 64, 600.0
+_RUN_FLAGS = ("backend", "gpus", "steps", "timeout")
+_MODEL_FLAGS = ("init", "input", "input_from")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND ...\n       %(prog)s [OPTIONS] TARGET ..."
+    parser.epilog = "Unlike `gpulint check`, this runs your code."
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help="models to run: FILE:NAME, a file or a folder")
+    parser.add_argument("--output-format", choices=("full", "concise", "json"), default="full", help="default: full")
+    _add_run_options(parser)
+
+
+def add_fix_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--verify", action="store_true", help="run the models, or the command after --, with and without each fix"
+    )
+    _add_run_options(parser)
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    run = parser.add_argument_group("running").add_argument
+    run("--backend", choices=("auto", "multi-gpu", "one-gpu", "cpu"), help="default: auto, the best that is here")
+    run("--gpus", type=_count, metavar="N", help=f"how many GPUs the code sees (default: {_DEFAULT_GPUS})")
+    run("--steps", type=_count, metavar="N", help="stop the command after N optimizer steps")
+    run("--timeout", type=_seconds, metavar="SECONDS", help=f"limit for each run (default: {_DEFAULT_TIMEOUT:g})")
+    model = parser.add_argument_group("building models").add_argument
+    model("--init", metavar="ARGUMENTS", help='constructor arguments in Python: "64, depth=2"')
+    model("--input", action="append", help="one for each argument: 4x3x32x32, 4x16:long, or [NAME=]EXPRESSION")
+    model("--input-from", metavar="[FILE:]FUNCTION", help="a function that returns a tensor, a tuple or a dict")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a number of seconds above 0")
+    return seconds
+
+
+def run(args: argparse.Namespace) -> int:
+    from gpulint.linting import Linter
+    from gpulint.verify import json_report, subjects
+    from gpulint.verify.text_report import TextReport
+
+    if bool(args.command) == bool(args.targets):
+        raise UserError(
+            "give either a command, as in `gpulint verify -- python train.py`, "
+            "or models, as in `gpulint verify models.py:Net`"
+        )
+    linter = Linter(use_baseline=False)
+    subject = _subject(args, args.targets, linter)
+    launch = _launch(args, show_output=bool(args.command))
+    on_start = (lambda name: None) if args.command else lambda name: console.err(f"Running {printable(name)}\n")
+    result, flagged = subjects.verify_with_flags(subject, subjects.flagged_findings(subject, linter), launch, on_start)
+    if args.output_format == "json":
+        console.out(dump_json(json_report.of_run(result, flagged)))
+    else:
+        console.out(TextReport(Style.of(sys.stdout), concise=args.output_format == "concise").of_run(result, flagged))
+    return _STATUSES[result.status]
+
+
+def refuse_stray_flags(args: argparse.Namespace) -> None:
+    for name in (*_RUN_FLAGS, *_MODEL_FLAGS):
+        if getattr(args, name) is not None and not args.verify:
+            raise UserError(f"--{name.replace('_', '-')} has no effect without --verify")
+
+
+def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
+    from gpulint.cli.fix import print_diff
+    from gpulint.fixing.writing import write_changes
+    from gpulint.verify import json_report
+    from gpulint.verify.fixes import judge_fixes
+    from gpulint.verify.results import Result
+    from gpulint.verify.text_report import TextReport
+
+    launch, complete = _launch(args, show_output=False), planner.plan()
+    if not complete.fixes:
+        nothing = dump_json(json_report.of_fixes(Result(), [], set()))
+        console.out(nothing if args.output_format == "json" else "There is nothing to fix, so nothing was run.\n")
+        return _fix_status(args, list(complete.problems), complete.remaining.failed)
+    subject, runs = _subject(args, list(planner.paths), planner.linter), itertools.count(1)
+
+    def announce(name: str) -> None:
+        console.err(f"Run {next(runs)}: {printable(name)}\n")
+
+    judged = judge_fixes(planner, complete, lambda trial: subject.verify(trial, announce), launch)
+    plan, result = judged.plan, judged.result
+    changes = [] if args.diff or result.status == "not-run" else plan.changes
+    failures = write_changes(changes)
+    written = {change.path for change in changes} - failures.keys()
+    if args.output_format == "json":
+        console.out(dump_json(json_report.of_fixes(result, judged.verdicts, written)))
+    else:
+        overlay = {os.path.realpath(path): content for path, content in plan.overlay.items()}
+        stream, show = (sys.stderr, console.err) if args.diff else (sys.stdout, console.out)
+        report = TextReport(Style.of(stream), concise=args.output_format == "concise", overlay=overlay)
+        number = sum(len(change.fixes) for change in changes if change.path in written)
+        print_diff(plan.changes if args.diff else [])
+        show(report.of_fixes(result, judged.verdicts, f"Wrote {number}." if number else "Nothing was written."))
+    rejected = any(verdict.judgement == "rejected" for _, verdict in judged.verdicts)
+    status = _fix_status(
+        args, [*plan.problems, *failures.values()], rejected or result.status == "failed" or plan.remaining.failed
+    )
+    return 2 if result.status == "not-run" else status
+
+
+def _fix_status(args: argparse.Namespace, problems: list[str], failed: bool) -> int:
+    for problem in problems:
+        console.error(problem)
+    return 2 if problems else int(failed and not args.exit_zero)
+
+
+def _subject(args: argparse.Namespace, targets: list[str], linter: "Linter") -> "Subject":
+    from gpulint.verify.harness.request import Request
+    from gpulint.verify.subjects import Subject, find_models
+
+    if args.command:
+        if name := next((name for name in _MODEL_FLAGS if getattr(args, name) is not None), None):
+            raise UserError(f"--{name.replace('_', '-')} is for models, and has no effect on a command")
+        return Subject(args.command, [])
+    if args.input and args.input_from:
+        raise UserError("give either --input or --input-from")
+    if args.steps:
+        raise UserError("--steps is for a command, and has no effect on models")
+    template = Request("", init=args.init, inputs=args.input or [], input_from=args.input_from)
+    return Subject([], find_models(targets, template, linter))
+
+
+def _launch(args: argparse.Namespace, *, show_output: bool) -> "Launch":
+    from gpulint.verify.runtime.settings import AUTO, Settings
+    from gpulint.verify.supervisor import Launch
+
+    if (args.gpus or 0) > _MOST_GPUS:
+        raise UserError(f"--gpus can be at most {_MOST_GPUS}")
+    settings = Settings(backend=args.backend or AUTO, gpus=args.gpus or _DEFAULT_GPUS, steps=args.steps)
+    return Launch(settings, args.timeout or _DEFAULT_TIMEOUT, show_output)

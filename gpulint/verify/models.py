@@ -1,0 +1,51 @@
+"""Verifies the models of some files, one process for each file: `gpulint verify models.py:Net`."""
+
+import dataclasses
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+
+from gpulint.report.text import display_path
+from gpulint.verify.command import judge, require_torch
+from gpulint.verify.harness.request import Request
+from gpulint.verify.results import Check, Result
+from gpulint.verify.supervisor import Launch, supervise
+
+_DEFINES_MODEL = re.compile(rb"^\s*(def\s+forward\b|class\s+\w+\s*\([^)]*\b(\w*Module|Sequential)\b)", re.MULTILINE)
+
+
+def defines_models(path: str) -> bool:
+    """Importing a file runs it, so files without a model are left alone."""
+    if not path.endswith(".py") or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return bool(_DEFINES_MODEL.search(file.read()))
+
+
+def verify_models(requests: Sequence[Request], launch: Launch, on_file: Callable[[str], None]) -> Result:
+    result = Result()
+    for request in requests:
+        path = display_path(request.path)
+        on_file(path)
+        command = [sys.executable, "-m", "gpulint.verify.harness", json.dumps(dataclasses.asdict(request))]
+        record = supervise(command, launch.but(user_files=[os.path.realpath(request.path)]))
+        require_torch(record)
+        checks = [
+            Check(
+                f"{path}:{check.model} {check.setting}".rstrip() if check.model else f"importing {path}",
+                check.status,
+                check.findings,
+                check.reason,
+                check.site,
+                {"outputs": [check.values]} if check.model else record.values,
+                set(check.lines),
+            )
+            for check in record.checks
+        ]
+        if (whole := judge(path, record, launch)).status != "passed":
+            checks.append(whole)
+        result.checks += checks
+        result.absorb(record, launch.settings.gpus)
+    return result

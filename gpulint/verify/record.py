@@ -1,0 +1,93 @@
+"""Gathers the events of one run."""
+
+import time
+from collections import defaultdict
+
+from gpulint.verify import events
+from gpulint.verify.events import Crash, Failure, Fingerprint, ModelChecked, Site
+from gpulint.verify.ranks import Ranks
+
+_DEADLOCK_SECONDS = 5.0
+_WIND_DOWN_SECONDS = 30.0
+
+
+class Record:
+    def __init__(self) -> None:
+        self.ranks = Ranks()
+        self.pids: set[int] = set()
+        self.torch: events.TorchImported | None = None
+        self.unavailable: str | None = None
+        self.failures: list[Failure] = []
+        self.crashes: list[Crash] = []
+        self.handled_crashes: list[Crash] = []
+        """Exceptions that the program caught before it exited with a bad status."""
+        self.rank_crashed = False
+        self.notes: list[str] = []
+        self.lines: set[Site] = set()
+        self.steps = 0
+        self.stopped: set[int] = set()
+        """The processes that `--steps` has stopped."""
+        self.usage: dict[int, events.Usage] = {}
+        self.values: defaultdict[str, list[list[Fingerprint]]] = defaultdict(list)
+        self.checks: list[ModelChecked] = []
+        self.status: int | None = None
+        """The command's exit status. None if it was cut short."""
+        self.timed_out = False
+        self.output = ""
+        """The end of what the command printed, unless that was shown."""
+        self._last_event = time.monotonic()
+
+    def add(self, event: events.Event) -> None:
+        self._last_event = time.monotonic()
+        match event:
+            case events.ProcessStarted():
+                self.pids.add(event.pid)
+            case events.ProcessEnded():
+                self.ranks.depart(event.pid)
+            case events.TorchImported():
+                self.torch = event
+            case events.Unavailable():
+                self.unavailable = event.reason
+            case events.Failed():
+                self.failures.append(event.finding)
+            case events.Crashed() | events.GivingUp():
+                self._add_crash(event)
+            case events.Note():
+                self.notes.append(event.text)
+            case events.LineRan():
+                self.lines.add(event.site)
+            case events.Step():
+                self._add_step(event)
+            case events.Usage():
+                self.usage[event.pid] = event
+            case events.Values():
+                self.values[event.series].append(event.values)
+            case events.Collective():
+                self.ranks.add(event)
+            case events.LeftJob() if event.well:
+                self.ranks.depart(event.pid, event.site)
+            case events.LeftJob():
+                self.ranks.excuse(event.pid)
+            case events.Gradients():
+                self.ranks.add_gradients(event)
+            case events.ModelChecked():
+                self.checks.append(event)
+
+    def is_settled(self) -> bool:
+        """Whether waiting any longer for the command would teach nothing."""
+        quiet = time.monotonic() - self._last_event
+        if quiet > _DEADLOCK_SECONDS:
+            self.ranks.declare_deadlock()
+        return self.ranks.is_doomed or bool(self.unavailable) or (bool(self.stopped) and quiet > _WIND_DOWN_SECONDS)
+
+    def _add_crash(self, event: events.Crashed | events.GivingUp) -> None:
+        self.ranks.excuse(event.pid)
+        if event.crash and event.pid not in self.stopped and not self.ranks.is_doomed:
+            (self.crashes if isinstance(event, events.Crashed) else self.handled_crashes).append(event.crash)
+            self.rank_crashed |= event.pid in self.ranks.rank_of
+
+    def _add_step(self, step: events.Step) -> None:
+        self.steps = max(self.steps, step.number)
+        if step.last:
+            self.stopped.add(step.pid)
+            self.ranks.excuse(step.pid)

@@ -1,0 +1,94 @@
+"""Describes an exception: where the user's code was, and whether devices are to blame."""
+
+import re
+import sys
+import traceback
+from dataclasses import dataclass
+from types import FrameType
+from typing import TypedDict
+
+from gpulint.verify.runtime.events import Finding
+from gpulint.verify.runtime.sites import Site, is_ours, owner_of, site_of
+
+DESCRIPTION = "_gpulint_description"
+"""The attribute of a re-raised exception that holds the description of the original."""
+
+_ABOUT_ANOTHER_PROCESS = {"ProcessRaisedException", "ProcessExitedException", "ChildFailedError"}
+_LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exited")
+_NEEDS_REAL_CUDA = re.compile(
+    "not compiled with CUDA|no NVIDIA driver|dummy base class|ATen_cuda|_cuda_[a-z]|the 'CUDA' backend|libcuda"
+    "|[Tt]riton|must be a CUDA tensor|not implemented for '(Half|BFloat16)'|ProcessGroupGloo|[Gg]loo does not|CUDA graph"
+)
+
+
+class Crash(TypedDict):
+    summary: str
+    site: Site | None
+    finding: Finding | None
+    """Set when the exception itself shows that devices are to blame."""
+    suspect: Finding | None
+    """What to report if the crash goes away without DataParallel's replicas."""
+    cause: str
+    """`no-torch`, `echo` (of another process's crash), `limit` (of logical GPUs), or empty."""
+
+
+@dataclass
+class Scene:
+    error: BaseException
+    frames: list[tuple[FrameType, int]]
+    """Outermost first, without our own."""
+
+    @property
+    def summary(self) -> str:
+        text = next(iter(str(self.error).strip().splitlines()), "")
+        return f"{type(self.error).__name__}: {text}".rstrip(": ")[:400]
+
+    @property
+    def sites(self) -> list[Site]:
+        return [site for frame, line in self.frames if (site := site_of(frame, line))]
+
+    @property
+    def site(self) -> Site | None:
+        return self.sites[-1] if self.sites else None
+
+    @property
+    def raised_in(self) -> str:
+        return str(self.frames[-1][0].f_globals.get("__name__")) if self.frames else ""
+
+    @property
+    def in_replica(self) -> bool:
+        return self.passes_through("torch.nn.parallel.parallel_apply")
+
+    def passes_through(self, module: str) -> bool:
+        return any(frame.f_globals.get("__name__") == module for frame, _ in self.frames)
+
+    def owners(self) -> list[object]:
+        return [owner for frame, _ in self.frames if (owner := owner_of(frame)) is not None]
+
+
+def describe(error: BaseException) -> Crash:
+    known: Crash | None = getattr(error, DESCRIPTION, None)
+    scene = Scene(error, [step for step in traceback.walk_tb(error.__traceback__) if not is_ours(step[0])])
+    if known:
+        for part in (known, known["finding"], known["suspect"]):
+            if part and not part["site"]:  # the replica ran library code only
+                part["site"] = scene.site
+        return known
+    crash = Crash(summary=scene.summary, site=scene.site, finding=None, suspect=None, cause=_cause(error))
+    if "gpulint.verify.runtime.mode" in sys.modules and not crash["cause"]:
+        from gpulint.verify.runtime import diagnosis
+
+        crash["finding"] = diagnosis.explain(scene)
+        crash["suspect"] = None if crash["finding"] else diagnosis.suspect_replication(scene)
+    if error.__cause__ not in (None, error) and error.__cause__ and not crash["finding"]:
+        crash["finding"] = describe(error.__cause__)["finding"]
+    return crash
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+        return "no-torch"
+    if type(error).__name__ in _ABOUT_ANOTHER_PROCESS or _LOST_PEER.search(str(error)):
+        return "echo"
+    machine = sys.modules.get("gpulint.verify.runtime.machine")
+    return "limit" if machine and machine.IS_LOGICAL and _NEEDS_REAL_CUDA.search(str(error)) else ""

@@ -1,0 +1,1 @@
+"""Makes one card, or the CPU, look like several GPUs."""

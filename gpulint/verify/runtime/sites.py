@@ -1,0 +1,71 @@
+"""Finds the user's own lines in a stack."""
+
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache
+from types import FrameType
+
+from gpulint.verify.runtime.settings import settings
+
+Site = tuple[str, int]
+
+_STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+_INSTALLED = {"site-packages", "dist-packages"}
+_MODEL_ENTRIES = {"forward", "training_step", "validation_step", "test_step", "predict_step"}
+_SCRIPTS = os.path.realpath(os.path.dirname(sys.executable))
+
+
+@cache
+def user_path(filename: str) -> str | None:
+    """The real path of a file of the user's; None for libraries, launchers and generated code."""
+    if filename.startswith("<"):
+        return None
+    path = os.path.realpath(filename)
+    if path in settings().user_files:
+        return path
+    foreign = path.startswith((_STANDARD_LIBRARY, _OURS)) or os.path.dirname(path) == _SCRIPTS
+    return None if foreign or _INSTALLED.intersection(path.split(os.sep)) else path
+
+
+def is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("gpulint.verify.")
+
+
+def stack() -> Iterator[FrameType]:
+    """The calling frames, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def site_of(frame: FrameType, line: int | None = None) -> Site | None:
+    path = user_path(frame.f_code.co_filename)
+    return (path, line or frame.f_lineno or 0) if path else None
+
+
+def user_site() -> Site | None:
+    """The innermost line of the user's that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if path := user_path(frame.f_code.co_filename):
+            return path, frame.f_lineno or 0
+        frame = frame.f_back
+    return None
+
+
+def in_model() -> bool:
+    return any(frame.f_code.co_name in _MODEL_ENTRIES for frame in stack())
+
+
+def owner_of(frame: FrameType) -> object:
+    """The `self` of a method's frame."""
+    code = frame.f_code
+    return frame.f_locals.get("self") if code.co_argcount and code.co_varnames[0] == "self" else None
+
+
+def source_at(site: Site | None) -> str:
+    return linecache.getline(*site).strip() if site else ""

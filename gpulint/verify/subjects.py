@@ -1,0 +1,70 @@
+"""What is verified: a command, or the models of some files."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from gpulint.errors import UserError
+from gpulint.findings import Finding
+from gpulint.linting import Linter
+from gpulint.verify.command import verify_command
+from gpulint.verify.fixes import lines_of, watching
+from gpulint.verify.harness.request import Request
+from gpulint.verify.models import defines_models, verify_models
+from gpulint.verify.results import Result
+from gpulint.verify.supervisor import Launch
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A command, or else some models."""
+
+    command: Sequence[str]
+    models: Sequence[Request]
+
+    def verify(self, launch: Launch, on_start: Callable[[str], None]) -> Result:
+        if self.command:
+            on_start(self.command[0])
+            return verify_command(self.command, launch)
+        return verify_models(self.models, launch, on_start)
+
+
+def find_models(targets: Sequence[str], template: Request, linter: Linter) -> list[Request]:
+    """A target is `FILE:NAME`, a file or a folder."""
+    requests = []
+    for target in targets:
+        path, _, name = (target, "", "") if os.path.exists(target) or ":" not in target else target.rpartition(":")
+        if not os.path.exists(path):
+            advice = " To run a command, put `--` before it." if target in ("python", "torchrun", "pytest") else ""
+            raise UserError(f"{path} does not exist.{advice}")
+        if os.path.isdir(path) and not name:
+            requests += [replace(template, path=file) for file in linter.check([path]).files if defines_models(file)]
+        elif not path.endswith(".py"):
+            raise UserError(f"{path} is not a Python file")
+        elif name or defines_models(path):
+            requests.append(replace(template, path=os.path.abspath(path), name=name or None))
+    if not requests:
+        raise UserError(
+            f"found no `nn.Module` class in {', '.join(targets)}. "
+            "Name a function that builds one, as in `models.py:build`, or give a command after `--`."
+        )
+    return requests
+
+
+def flagged_findings(subject: Subject, linter: Linter) -> list[Finding]:
+    """What `gpulint check` says about the files that are likely to run."""
+    if subject.models:
+        return linter.check([request.path for request in subject.models]).findings
+    scripts = [word for word in subject.command if word.endswith(".py") and os.path.isfile(word)]
+    folders = {os.path.dirname(script) or "." for script in scripts} or {"."}
+    return linter.check(sorted(folders)).findings
+
+
+def verify_with_flags(
+    subject: Subject, findings: Sequence[Finding], launch: Launch, on_start: Callable[[str], None]
+) -> tuple[Result, list[tuple[Finding, bool]]]:
+    """Also tells, for each finding, whether its line ran."""
+    lines = {finding: lines_of(finding.location) for finding in findings if not finding.code.startswith("GPU0")}
+    result = subject.verify(watching(launch, set().union(*lines.values())), on_start)
+    ran = result.lines
+    return result, [(finding, bool(own & ran)) for finding, own in lines.items() if own]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from gpulint.source.ignoring import INSTALLED_PACKAGES, SKIPPED_FOLDERS, relative
@@ -50,15 +51,22 @@ def scopes_of(paths: Sequence[str], configured: str | None) -> list[Scope]:
 def _is_shared(folder: str) -> bool:
     """Whether unrelated things lie side by side in the folder."""
     parent, name = os.path.split(folder)
-    home = os.path.normpath(os.path.expanduser("~"))
-    temporary = ("/tmp", "/var/tmp", "/private/tmp", *map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
-    return (
-        parent == folder
-        or name in INSTALLED_PACKAGES
-        or relative(home, folder) is not None
-        or (parent == home and name in ("Desktop", "Documents", "Downloads"))
-        or any(place and os.path.normpath(place) == folder for place in temporary)
-    )
+    places = _shared_places(os.path.expanduser("~"), *map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
+    return parent == folder or name in INSTALLED_PACKAGES or folder in places
+
+
+@cache
+def _shared_places(home: str, *temporary: str | None) -> set[str]:
+    """Under both spellings, since on clusters and on macOS they often lie behind a link."""
+    places: set[str] = set()
+    for spell in (os.path.normpath, os.path.realpath):
+        places.update(spell(place) for place in ("/tmp", "/var/tmp", *temporary) if place)
+        folder = spell(home)
+        places.update(os.path.join(folder, name) for name in ("Desktop", "Documents", "Downloads"))
+        while folder != os.path.dirname(folder):
+            places.add(folder)
+            folder = os.path.dirname(folder)
+    return places
 
 
 def _own_folders(path: str) -> Iterator[str]:

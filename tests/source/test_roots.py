@@ -37,6 +37,13 @@ def test_markers_in_the_home_folder_are_strays(home):
     assert shapes(home, "work/a.py") == [("work", ["work"])]
 
 
+def test_a_home_folder_behind_a_link_is_still_shared(home, monkeypatch):
+    write(home, {"disk/me/.git/HEAD": "", "disk/me/work/a.py": ""})
+    (home / "me").symlink_to(home / "disk/me")
+    monkeypatch.setenv("HOME", str(home / "me"))
+    assert find_root(str(home / "disk/me/work/a.py")) is None
+
+
 @pytest.mark.parametrize("folder", ["", "Downloads"])
 def test_a_loose_file_does_not_pull_in_a_shared_folder(home, folder):
     write(home / folder, {"a.py": "", "unrelated/b.py": ""})

@@ -37,7 +37,7 @@ def explain(text: str, line: int, column: int, reason: str) -> Unreadable:
         line, column = len(lines), len(lines[-1]) + 1
     source = lines[line - 1]
     for ids in _BARE_IDS.finditer(source):
-        if ids.start() < column <= ids.end() + 2:
+        if ids.start() < column <= ids.end():
             numbers = ", ".join(re.findall(r"\d+", ids[2]))
             message = f"Syntax error: in `{ids[0]}`, only the first number goes to `{ids[1]}`"
             return Unreadable(message, f"Pass a list: write `{ids[1]}=[{numbers}]`.", line, ids.start() + 1)
@@ -58,6 +58,6 @@ def explain(text: str, line: int, column: int, reason: str) -> Unreadable:
 
 
 def _tidied(reason: str) -> str:
-    reason = re.sub(r"^(?:parser|tokenizer) error: (?:error at \d+:\d+: )?| at byte range \d+\.\.\d+$", "", reason)
+    reason = re.sub(r"^parser error: | at byte range \d+\.\.\d+$", "", reason)
     reason = " ".join(reason.split())[:160]
     return reason[:1].lower() + reason[1:]

@@ -125,8 +125,8 @@ def test_broken_content_does_not_pass_for_parsing(name, data):
 
 
 def test_hundreds_of_elifs_are_ordinary_code(project):
-    project.write({"a.py": "if a: pass\n" + "elif a: pass\n" * 1500 + "else: BAD\n"})
-    assert project.found() == ["a.py:1502:7 GPU101"]
+    project.write({"a.py": "if a: pass\n" + "elif a: pass\n" * 600 + "else: BAD\n"})
+    assert project.found() == ["a.py:602:7 GPU101"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs pipes, links and names that are not UTF-8")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 
-from gpulint.cli import console, options, printing
+from gpulint.cli import console, options, printing, verify
 from gpulint.diagnostics import Safety
 from gpulint.errors import UserError
 from gpulint.fixing.planner import FileChange, Plan, Planner
@@ -18,8 +18,6 @@ from gpulint.report.text import count, display_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from gpulint.cli import verify
-
     parser.usage = "%(prog)s [OPTIONS] [PATH ...] [--verify [-- COMMAND ...]]"
     options.add_input(parser)
     parser.add_argument("--diff", action="store_true", help="print the changes as a patch, and write nothing")
@@ -31,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
+    verify.refuse_stray_flags(args)
     with ExitStack() as cleanup:
         if args.no_cache:  # every round would start cold, so the run gets a cache that ends with it
             with suppress(OSError):
@@ -44,8 +43,6 @@ def _fix(args: argparse.Namespace) -> int:
     paths, overlay = options.read_input(args)
     planner = Planner(linter, paths, unsafe=args.unsafe_fixes, overlay=overlay)
     if args.verify:
-        from gpulint.cli import verify
-
         return verify.run_verified_fix(args, planner)
     plan = planner.plan()
     # Files first: whatever then happens to the output, the work is done.

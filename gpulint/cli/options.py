@@ -40,13 +40,13 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--respect-gitignore", action=argparse.BooleanOptionalAction, help="skip what git ignores")
     files.add_argument("--baseline", metavar="FILE", help="the baseline (default: the nearest gpulint-baseline.json)")
 
-    running = parser.add_argument_group("running")
-    source = running.add_mutually_exclusive_group()
+    general = parser.add_argument_group("general")
+    source = general.add_mutually_exclusive_group()
     source.add_argument("--config", metavar="FILE", help="use this configuration for all files")
     source.add_argument("--isolated", action="store_true", help="use no configuration file")
-    running.add_argument("-n", "--no-cache", action="store_true", help="neither read nor write the cache")
-    running.add_argument("--cache-dir", metavar="FOLDER", help="the cache (default: .gpulint_cache in the project)")
-    running.add_argument("-j", "--jobs", metavar="N", type=_positive, help="the most processes (default: all cores)")
+    general.add_argument("-n", "--no-cache", action="store_true", help="neither read nor write the cache")
+    general.add_argument("--cache-dir", metavar="FOLDER", help="the cache (default: .gpulint_cache in the project)")
+    general.add_argument("-j", "--jobs", metavar="N", type=_positive, help="the most processes (default: all cores)")
 
 
 def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

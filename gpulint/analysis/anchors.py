@@ -1,0 +1,214 @@
+"""Finds the `x` of `.to(x.device)`: something that is a tensor, on the right device, on every path to a line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpulint.analysis.events import Placement
+from gpulint.analysis.evidence import is_on_compute_device, lineage, source_of
+from gpulint.analysis.modules import parts_of
+from gpulint.analysis.state import Context, Frame
+from gpulint.analysis.values import Input, Instance, Kind, Site, Tensor, Thing, Value
+from gpulint.knowledge import conventions, layers
+from gpulint.syntax import nodes
+
+
+class Spot(NamedTuple):
+    """A place in a function that needs a device."""
+
+    site: Site
+    frame: Frame
+    context: Context
+    visible: dict[str, Value]
+
+
+def anchor_for(placement: Placement, context: Context | None = None, partners_only: bool = False) -> str | None:
+    """The expression for the device that a hard-coded or missing one should be."""
+    spot = Spot(placement.site, placement.frame, context or placement.context, placement.visible)
+    partners = [each for each in placement.meets if not isinstance(each, Instance)]
+    fed = [each for each in placement.meets if isinstance(each, Instance)]
+    subject = placement.subject.device if placement.subject is not None else None
+    # Moving an argument or a layer's output may be the real transfer, and then the other tensors tell nothing.
+    is_transfer = subject is not None and subject.kind in (Kind.INPUT, Kind.MODEL)
+    name = _partner(spot, partners, placement)
+    if name is None and not is_transfer and not partners_only:
+        name = tensor_on_compute_device(spot)
+    if name is None:
+        is_exact = partners_only or (subject is not None and subject.kind is Kind.MODEL)
+        name = _own_weight(spot, fed, is_exact) if fed or not (is_transfer or partners_only) else None
+    return f"{name}.device" if name else None
+
+
+def _partner(spot: Spot, partners: Sequence[Value], placement: Placement) -> str | None:
+    ranked: list[tuple[int, str]] = []
+    for name, value in _candidates(spot):
+        assert value.device is not None
+        if placement in value.device.placements or (value.device.kind is Kind.CUDA and value.device.placements):
+            continue
+        met = [each for each in partners if each is value or _share_device(value, each)]
+        if not met or not _is_tensor_here(name, value, spot, met_directly=True):
+            continue
+        if _has_dimensions(value) or any(isinstance(each, Tensor) and each.scalar is False for each in met):
+            ranked.append((0 if name in spot.frame.inputs else 1 if value in met else 2, name))
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _share_device(a: Value, b: Value) -> bool:
+    if a.device is None or b.device is None:
+        return False
+    if a.device is b.device and a.device.placements:
+        return True
+    if {a.device.kind, b.device.kind} - {Kind.INPUT, Kind.MODEL} or a.device.source is None:
+        return False
+    # The parts of a dict or tuple need not share a device, so only a tensor speaks for what is derived from it.
+    source = a.device.source
+    return source is b.device.source and (bool(source.tensor_in) or source.primary or a.device.kind is Kind.MODEL)
+
+
+def tensor_on_compute_device(spot: Spot) -> str | None:
+    """A variable that is wherever the module's weights are."""
+    transfers = any(each.moved for each in spot.frame.inputs.values())
+    found = []
+    for name, value in _candidates(spot):
+        assert value.device is not None
+        if value.device.kind not in (Kind.INPUT, Kind.MODEL) or not is_on_compute_device(value):
+            continue
+        is_proven = value.device.kind is Kind.MODEL or any(
+            each.on_device or (each.primary and not transfers) for each in lineage(value.device.source)
+        )
+        if is_proven and _is_tensor_here(name, value, spot, met_directly=False) and _has_dimensions(value):
+            found.append(name)
+    return min(found, key=lambda name: name not in spot.frame.inputs, default=None)
+
+
+def _candidates(spot: Spot) -> Iterator[tuple[str, Value]]:
+    for name, value in spot.visible.items():
+        device, source = value.device, source_of(value)
+        if device is None or device.kind is Kind.CPU or name in spot.frame.declared:
+            continue
+        if source is not None and (source.moved or source.on_host):
+            continue
+        if device.kind is Kind.INPUT and source is not None and conventions.HOST_SIDE.search(source.name):
+            continue
+        if isinstance(value, Tensor) and value.stored is not None:
+            continue
+        if not _changes_in_loop(name, spot):
+            yield name, value
+
+
+def _changes_in_loop(name: str, spot: Spot) -> bool:
+    """Whether a later statement of an enclosing loop may leave something else in the variable."""
+    start = spot.site.node.start
+    loops = [each for each in nodes.enclosing_statements(spot.site.module, start) if isinstance(each, nodes.Loop)]
+    function = spot.frame.function
+    loops = [loop for loop in loops if function is None or loop.start > function.node.start]
+    if not loops:
+        return False
+    statement_start = nodes.enclosing_statements(spot.site.module, start)[-1].start
+    own = [each for each in spot.frame.bindings if each.name == name]
+    if any(loops[-1].start <= each.offset < loops[-1].header_end for each in own):
+        return False  # the loop's own target is bound anew on each pass
+    later = [each.value for each in own if statement_start <= each.offset < loops[0].end]
+    return not all(
+        isinstance(value, Tensor) and value.sure and value.device and value.device.kind in (Kind.INPUT, Kind.MODEL)
+        for value in later
+    )
+
+
+def _is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> bool:
+    if isinstance(value, Tensor):
+        return value.sure
+    assert isinstance(value, Thing) and value.device is not None
+    source = value.device.source
+    if value.handed is not None and _is_proven(value.handed, spot.context):
+        return True
+    if source is None or value.device.kind is not Kind.INPUT:
+        return False
+    if value.handed is not source:
+        return _is_proven(source, spot.context)
+    return source.primary and (met_directly or source.shaped) and _is_never_doubted(source.name, spot)
+
+
+def _is_proven(handed: Input, context: Context) -> bool:
+    """Whether it is used as a tensor on every path that passes here."""
+    holding = set(context.conditions())
+    return any(
+        all(each in holding or each.by_raising for each in used.conditions()) and (context.tried or not used.tried)
+        for used in handed.tensor_in
+    )
+
+
+def _is_never_doubted(name: str, spot: Spot) -> bool:
+    function = spot.frame.function
+    assert function is not None
+    parameter = next((each for each in function.node.parameters if each.name == name), None)
+    if (
+        parameter is None
+        or parameter.default is not None
+        or (parameter.annotation and "Tensor" not in parameter.annotation)
+    ):
+        return False
+    doubt = rf"(isinstance|is_tensor|type|hasattr)\({name}\b|\b{name} (is|[=!]=) |range\({name}\)|np\.\w+\({name}\b"
+    return re.search(doubt, spot.site.module.source(function.node)) is None
+
+
+def _has_dimensions(value: Value) -> bool:
+    """A 0-dim tensor may be on the CPU while all else is on a GPU."""
+    if isinstance(value, Tensor) and value.scalar is False:
+        return True
+    assert value.device is not None
+    handed = value.handed if isinstance(value, Thing) else None
+    if value.device.kind is Kind.MODEL or (handed is not None and handed.shaped):
+        return True
+    return any(each.shaped or each.primary or each.on_device for each in lineage(value.device.source))
+
+
+def _own_weight(spot: Spot, fed: Sequence[Instance], is_exact: bool) -> str | None:
+    """A weight of the module itself; if `is_exact`, only that of a layer that the tensor is given to."""
+    function = spot.frame.function
+    module = spot.frame.receiver
+    if function is None or module is None or not module.is_module or spot.visible.get("self") is not module:
+        return None
+    if fed and not any(part in fed for part in parts_of(module)):
+        return None
+    own = {name: value for name, value in (module.slots or {}).items() if _is_always_set(module, name, spot.frame)}
+    for name, value in sorted(own.items(), key=lambda pair: pair[1] not in fed):
+        if is_exact and value not in fed:
+            break
+        if isinstance(value, Instance) and (path := _path_to_weight(value)) is not None:
+            return f"self.{name}{path}"
+        if isinstance(value, Tensor) and value.registered and value.sure:
+            return f"self.{name}"
+    return None
+
+
+def _path_to_weight(layer: Instance) -> str | None:
+    if layer.escaped:
+        return None
+    if layer.layer == "Sequential" and layer.children and isinstance(first := layer.children[0], Instance):
+        is_listed = (
+            layer.site is not None
+            and first.site is not None
+            and first.site.node in getattr(layer.site.node, "arguments", ())
+        )
+        return "[0].weight" if is_listed and _path_to_weight(first) == ".weight" else None
+    return ".weight" if layer.layer in layers.ALWAYS_WEIGHTED else None
+
+
+def _is_always_set(module: Instance, name: str, frame: Frame) -> bool:
+    """Whether every instance that runs this method has the attribute, set once by `__init__`."""
+    site = module.assigned.get(name)
+    owner = frame.function.owner if frame.function else None
+    if site is None or owner is None:
+        return False
+    *outer, statement = nodes.enclosing_statements(site.module, site.node.start)
+    is_direct = len(outer) > 1 and isinstance(outer[-1], nodes.FunctionDef) and outer[-1].name == "__init__"
+    if not is_direct or not any(cls.node is outer[-2] for cls in owner.ancestry):
+        return False
+    made = (module.slots or {})[name]
+    if isinstance(made, Instance) and (
+        made.site is None or not statement.start <= made.site.node.start < statement.end
+    ):
+        return False
+    changes = re.findall(rf"self\.{name} *=[^=]|del self\.{name}\b|\(self\.{name}[,)]", site.module.source(outer[-2]))
+    return len(changes) == 1

@@ -1,0 +1,68 @@
+"""`torch.cuda` and device objects."""
+
+from gpulint.analysis import devices
+from gpulint.analysis.effects.registry import ANY_CLASS, function, method
+from gpulint.analysis.events import Process
+from gpulint.analysis.flow import Flow
+from gpulint.analysis.marks import history
+from gpulint.analysis.state import Invocation
+from gpulint.analysis.values import ELSEWHERE, Count, Device, Instance, Kind, Likely, Rank, Thing, Trait, Value, is_none
+from gpulint.knowledge import tensors
+
+
+@function("torch.device")
+def _device(flow: Flow, name: str, call: Invocation) -> Value:
+    device = devices.parse_device(flow, call.get(0, "type") or Thing(), call.site, call)
+    index = call.get(1, "index")
+    if index is not None and device.kind is not Kind.CPU:
+        return devices.parse_gpu(flow, index, call.site, call) if device.kind is Kind.CUDA else ELSEWHERE
+    return device
+
+
+@function("torch.cuda.device_count")
+def _count(flow: Flow, name: str, call: Invocation) -> Value:
+    return Count()
+
+
+@function(*tensors.CUDA_STARTERS)
+def _start(flow: Flow, name: str, call: Invocation) -> Value:
+    if name in tensors.CURRENT_DEVICE_USERS and is_none(call.get(0, "device")):
+        devices.use_current_device(flow, call.site)
+    flow.record(Process.CUDA_STARTED, call.site)
+    if name == "torch.cuda.current_device":
+        return Device(Kind.CUDA, Thing(), call.site, borrowed=True)
+    return Likely(True) if name == "torch.cuda.is_available" else Thing()
+
+
+@function("torch.cuda.set_device", "torch.accelerator.set_device_index", "torch.accelerator.set_device_idx")
+def _set_device(flow: Flow, name: str, call: Invocation) -> Value:
+    device = devices.parse_gpu(flow, call.get(0, "device") or Thing(), call.site_of(0, "device"), call)
+    flow.record(Process.DEVICE_SELECTED, call.site, device)
+    devices.use_device(flow, device, call.site)
+    return Thing()
+
+
+@method(ANY_CLASS, "set_device", "device_name")
+def _accelerator_device(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value | None:
+    """DeepSpeed's `get_accelerator()` mirrors `torch.cuda`."""
+    if name == "set_device":
+        return _set_device(flow, name, call)
+    if not isinstance(index := call.get(0), Rank):
+        return None
+    device = Device(Kind.CUDA, index, call.site)
+    devices.use_device(flow, device, call.site)
+    return device
+
+
+@function("torch.cuda.device", "torch.cuda.device_of")
+def _device_scope(flow: Flow, name: str, call: Invocation) -> Value:
+    if name == "torch.cuda.device":
+        devices.use_device(flow, devices.parse_gpu(flow, call.get(0) or Thing(), call.site_of(0), call), call.site)
+    return Instance(library="torch.cuda.device", slots=flow.slots())
+
+
+@function("torch.manual_seed", "torch.random.manual_seed", "lightning.seed_everything", "accelerate.set_seed")
+def _seed(flow: Flow, name: str, call: Invocation) -> Value:
+    if any(mark.trait is Trait.RANKED for mark in history(call.values)):
+        flow.record(Process.SEEDED_BY_RANK, call.site)
+    return Thing()

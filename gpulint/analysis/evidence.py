@@ -1,0 +1,68 @@
+"""Collects and judges the signs that an argument is a tensor on the device that the model computes on."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis.state import Context
+from gpulint.analysis.values import Device, Input, Kind, Tensor, Thing, Value
+from gpulint.knowledge import conventions
+
+
+def handed_value(name: str, kind: Kind = Kind.INPUT, source: Input | None = None) -> Thing:
+    """Something that may turn out to be a tensor."""
+    handed = Input(name)
+    return Thing(handed=handed, device=Device(kind, source=source or handed))
+
+
+def source_of(value: Value) -> Input | None:
+    return value.device.source if value.device is not None else None
+
+
+def lineage(source: Input | None) -> Iterator[Input]:
+    while source is not None:
+        yield source
+        source = source.parent
+
+
+def used_as_tensor(value: Value, context: Context, shaped: bool = False) -> None:
+    source = source_of(value)
+    if source is not None:
+        source.holds_tensors = True
+    if isinstance(value, Thing) and value.handed is not None:
+        value.handed.tensor_in.append(context)
+        value.handed.shaped |= shaped
+
+
+def needed_on_host(value: Value) -> None:
+    """Notes that a value goes where only a CPU tensor may be welcome."""
+    if value.device is not None:
+        for placement in value.device.placements:
+            placement.needed_on_host = True
+
+
+def is_tensor(value: Value) -> bool:
+    """Whether the code treats it as a tensor somewhere. A fix needs more: see `anchors`."""
+    if not isinstance(value, Thing):
+        return isinstance(value, Tensor)
+    source = source_of(value)
+    if value.handed is not None and value.handed.tensor_in:
+        return True
+    if value.device is None or value.device.kind is Kind.MODEL:
+        return value.device is not None and value.handed is None
+    return any(each.tensor_in or each.primary for each in lineage(source))
+
+
+def is_on_compute_device(value: Value) -> bool:
+    """Whether it is a tensor that is on a GPU whenever the model is."""
+    device = value.device
+    if device is None:
+        return False
+    if device.kind in (Kind.MODEL, Kind.CUDA):
+        return isinstance(value, Tensor) or is_tensor(value) or device.kind is Kind.MODEL
+    if device.kind is not Kind.INPUT or not is_tensor(value):
+        return False
+    sources = list(lineage(device.source))
+    if any(each.moved or each.on_host for each in sources):
+        return False
+    if any(each.on_device for each in sources):
+        return True
+    return not any(conventions.HOST_SIDE.search(each.name) for each in sources)

@@ -1,0 +1,181 @@
+"""`torch.nn` modules: building layers, registering children and calling them."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpulint.analysis import devices
+from gpulint.analysis.events import Form, LayerCall
+from gpulint.analysis.evidence import handed_value, source_of, used_as_tensor
+from gpulint.analysis.flow import Flow
+from gpulint.analysis.instances import build, is_telling
+from gpulint.analysis.marks import history
+from gpulint.analysis.operations import meet, reduces_to_scalar
+from gpulint.analysis.state import Invocation
+from gpulint.analysis.values import (
+    ELSEWHERE,
+    MODEL,
+    Device,
+    Entries,
+    Function,
+    Instance,
+    Items,
+    Kind,
+    Tensor,
+    Thing,
+    Value,
+    bare,
+    contents_of,
+    is_none,
+    options_of,
+)
+from gpulint.knowledge import layers
+from gpulint.knowledge.distributed import Parallel
+
+_MOST_CHILDREN = 24
+_MOST_CLASSES = 60
+
+
+def make_layer(flow: Flow, name: str, call: Invocation) -> Instance:
+    layer = Instance(site=call.site, library=name, is_module=True, built_with=call, slots=flow.slots())
+    if layer.layer in layers.CONTAINERS:
+        add_children(flow, layer, call.arguments)
+        layer.escaped = call.open or any(isinstance(each, Items) and not each.exact for each in call.arguments)
+    elif (given := call.keywords.get("device")) is not None and not is_none(given):
+        named_by = call.site_of(None, "device")
+        device = devices.parse_device(flow, given, named_by, call)
+        flow.store_on(layer, devices.PLACE, devices.place(flow, Form.KEYWORD, device, call, layer, named_by))
+    return layer
+
+
+def add_children(flow: Flow, container: Instance, given: list[Value], depth: int = 0) -> None:
+    for value in given:
+        if isinstance(value, (Items, Entries)) and depth < 3:
+            if isinstance(value, Entries) and container.slots is not None:
+                container.slots.update(value.slots)
+            add_children(flow, container, contents_of(value), depth + 1)
+        elif isinstance(bare(value), Thing) or len(options_of(value)) > 1:
+            adopt(container, value)
+            if len(container.children) < _MOST_CHILDREN:
+                container.children.append(value)
+
+
+def adopt(parent: Instance, value: Value) -> None:
+    for child in options_of(bare(value)):
+        if isinstance(child, Instance) and child.is_module and child.parent is None and child is not parent:
+            child.parent = parent
+
+
+def parts_of(module: Instance) -> Iterator[Instance]:
+    """The modules registered directly on a module."""
+    for value in [*(module.slots or {}).values(), *module.children]:
+        yield from (each for each in options_of(value) if isinstance(each, Instance) and each.is_module)
+
+
+def modules_inside(flow: Flow, model: Value) -> list[Instance]:
+    """A model and its descendants; of the project's classes, one instance each."""
+    pending = [each for each in options_of(bare(model)) if isinstance(each, Instance) and each.is_module]
+    found: dict[object, Instance] = {}
+    classes = 0
+    while pending and classes < _MOST_CLASSES:
+        module = pending.pop(0)
+        if (module.cls or module) not in found:
+            found[module.cls or module] = module
+            classes += module.cls is not None
+            build(flow, module)
+            pending += parts_of(module)
+    return list(found.values())
+
+
+def weight_of(layer: Instance) -> Tensor:
+    device = devices.place_of(layer)
+    is_fixed = device is not None and device.number is not None
+    return Tensor(False, registered=True, device=replace(device, placements=()) if device and is_fixed else MODEL)
+
+
+def in_replica(flow: Flow) -> bool:
+    return flow.context.replica is not None and flow.context.replica.kind is Parallel.DATA
+
+
+def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
+    device = None if in_replica(flow) else devices.place_of(module)
+    flow.emit(LayerCall, call.site, module, call, device)
+    for argument in call.arguments:
+        if argument.device is not None:
+            for placement in argument.device.placements:
+                placement.meets.append(module)
+    forward = module.cls.member("forward") if module.cls else None
+    if isinstance(forward, Function):
+        is_script = flow.follows_all and (not flow.frame.in_model or flow.context.captured is not None)
+        if is_script or any(map(is_telling, call.values)) or _needs_layout(flow, call):
+            build(flow, module)
+            return flow.call(replace(forward, receiver=module), call)
+    elif module.layer == "Sequential" and module.children:
+        value = call.get(0) or Thing()
+        for child in module.children:
+            value = flow.call(child, Invocation(call.site, [value]))
+        return value
+    elif module.layer and module.layer not in layers.CONTAINERS:
+        return _call_layer(flow, module, device, call)
+    return unknown_layer_output(call, device)
+
+
+def _needs_layout(flow: Flow, call: Invocation) -> bool:
+    """In a replica, what a child does with the scattered input, or returns as a loss, matters to its parent."""
+    return in_replica(flow) and flow.frame.depth < 8
+
+
+def unknown_layer_output(call: Invocation, device: Device | None = None) -> Value:
+    first = next((each for each in call.values if each.device is not None), None)
+    if first is None or first.device is None:
+        return Thing(marks=history(call.values))
+    if (source := source_of(first)) is not None:
+        source.holds_tensors = True
+    follows_input = first.device.kind in (Kind.INPUT, Kind.MODEL) and (device is None or device.number is None)
+    output = handed_value("", Kind.MODEL if follows_input else Kind.ELSEWHERE, source)
+    output.marks = history(call.values)
+    return output
+
+
+def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invocation) -> Value:
+    kind, first = layer.layer, call.get(0, "input") or Thing()
+    inputs = [part for value in call.arguments for part in (contents_of(value) or [value]) if part.device is not None]
+    has_weights = kind in layers.TRAINABLE
+    if has_weights:
+        is_known = device is not None and device.kind in (Kind.CUDA, Kind.CPU)
+        weights = Tensor(False, registered=True, device=device if is_known else MODEL)
+        for value in inputs:
+            meet(flow, call.site, value, weights, accepts_scalar=False)
+            if (source := source_of(value)) is not None and value.device and value.device.kind is Kind.INPUT:
+                source.on_device = True
+    elif len(inputs) > 1:
+        meet(flow, call.site, inputs[0], inputs[1], accepts_scalar=False)
+    if kind not in layers.RECURRENT and kind != "Identity":  # a recurrent layer also takes a PackedSequence
+        for value in call.arguments[: 2 if layers.is_loss(kind) else 1]:
+            used_as_tensor(value, flow.context, shaped=True)
+    output = Tensor(False, marks=history(call.values), device=_output_device(first, device, has_weights))
+    if kind in layers.KEEPS_LEADING_DIMENSIONS:
+        output.marks |= first.marks
+    if layers.is_loss(kind):
+        output.scalar = True if layer.built_with is not None and reduces_to_scalar(layer.built_with) else None
+    if kind == "Identity":
+        return first
+    if kind in layers.TUPLE_RESULTS:
+        other = Thing(marks=history(call.values), device=output.device, handed=handed_value("").handed)
+        sequence = (
+            replace(output, sure=isinstance(first, Tensor) and first.sure) if kind in layers.RECURRENT else output
+        )
+        return Items([sequence, other])
+    return output
+
+
+def _output_device(first: Value, place: Device | None, has_weights: bool) -> Device:
+    given = first.device
+    if not has_weights:
+        return given or ELSEWHERE
+    if place is not None and place.number is not None:
+        return replace(place, source=source_of(first))
+    if given is not None and given.kind is Kind.CUDA:
+        return given
+    is_script = given is not None and given.kind is Kind.CPU
+    return ELSEWHERE if is_script else Device(Kind.MODEL, source=source_of(first))

@@ -1,0 +1,126 @@
+"""Questions that several rules ask about where an event happened and who chose its device."""
+
+from enum import Enum, auto
+
+from gpulint.analysis.events import Event, Form, Placement
+from gpulint.analysis.evidence import source_of
+from gpulint.analysis.state import Frame
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Const, Instance, Items, Kind, Rank, Site, Tensor, Trait, Wrap, bare
+from gpulint.knowledge import conventions
+from gpulint.knowledge.distributed import Parallel
+from gpulint.syntax import nodes
+
+
+class Origin(Enum):
+    LITERAL = auto()
+    """Written in the function that uses it."""
+    SHARED = auto()
+    """A global, or a constant that the class stores for itself."""
+    CONFIGURED = auto()
+    """A caller or an option chose it."""
+
+
+def is_hard_coded(placement: Placement) -> bool:
+    device = placement.device
+    return device.kind is Kind.CUDA and (device.index is None or device.number is not None)
+
+
+def is_model_code(placement: Placement) -> bool:
+    """In a forward pass or a module's constructor, or making a tensor to go with ones that were handed in."""
+    frame = placement.frame
+    if frame.in_model or frame.builds_module:
+        return True
+    subject = placement.subject
+    if subject is not None and (not isinstance(subject, Tensor) or source_of(subject) is not None):
+        return False
+    return computes_on_arguments(frame)
+
+
+def computes_on_arguments(frame: Frame) -> bool:
+    handed = [each for each in frame.inputs.values() if each.holds_tensors]
+    return bool(handed) and not any(each.moved or each.on_host for each in handed) and not is_data_pipeline(frame)
+
+
+def is_data_pipeline(frame: Frame) -> bool:
+    owner = frame.owner
+    if owner is not None and (owner.defines("__getitem__") and not owner.is_module):
+        return True
+    names = (frame.namespace.module.path, owner.name if owner else "", frame.name)
+    return any(conventions.DATA_PIPELINE.search(name) for name in names)
+
+
+def in_lightning_step(frame: Frame) -> bool:
+    return frame.in_model and frame.owner is not None and frame.owner.is_lightning
+
+
+def origin_of(placement: Placement) -> Origin:
+    named_by, spelled, frame = placement.named_by, placement.device.site, placement.frame
+    if named_by is None or spelled is None or placement.form is Form.LEGACY_TYPE:
+        return Origin.LITERAL
+    if placement.device.marked(Trait.OPTION):
+        return Origin.CONFIGURED
+    around = nodes.enclosing_statements(spelled.module, spelled.node.start)
+    if not around or isinstance(around[-1], nodes.FunctionDef):
+        return Origin.CONFIGURED  # a parameter's default
+    function = frame.function
+    if function is not None and function.node in around:
+        is_default = isinstance(named_by.node, nodes.Name) and _is_parameter(frame, named_by.node.id)
+        return Origin.CONFIGURED if is_default else Origin.LITERAL
+    root = (nodes.dotted(named_by.node) or "").partition(".")[0]
+    if root == "self":
+        owner = frame.owner
+        is_own = owner is not None and any(cls.node in around for cls in owner.ancestry)
+        is_default = any(isinstance(each, nodes.If) or " or " in spelled.module.source(each) for each in around[2:])
+        return Origin.SHARED if is_own and not is_default else Origin.CONFIGURED
+    is_global = not any(isinstance(each, (nodes.FunctionDef, nodes.ClassDef)) for each in around)
+    return Origin.SHARED if root and is_global and not _is_local(frame, root) else Origin.CONFIGURED
+
+
+def _is_parameter(frame: Frame, name: str) -> bool:
+    return frame.function is not None and any(each.name == name for each in frame.function.node.parameters)
+
+
+def _is_local(frame: Frame | None, name: str) -> bool:
+    while frame is not None and frame.function is not None:
+        if name in frame.slots:
+            return True
+        frame = frame.function.closure
+    return False
+
+
+def replicates(wrap: Wrap | None) -> bool:
+    """Whether copies of the model run on several GPUs."""
+    if wrap is None or (wrap.context.fallback and wrap.kind is not Parallel.DATA):
+        return False
+    ids = wrap.call.get(1, "device_ids")
+    return not (wrap.kind is Parallel.DATA and isinstance(ids, Items) and ids.exact and len(ids.items) < 2)
+
+
+def data_parallel_replica(event: Event) -> Wrap | None:
+    wrap = event.context.replica
+    return wrap if wrap is not None and wrap.kind is Parallel.DATA and replicates(wrap) else None
+
+
+def split_files(trace: Trace) -> set[str]:
+    """The modules that spread their work over several GPUs on purpose."""
+    seen: dict[str, set[object]] = {}
+    for placement in trace.events(Placement):
+        device = placement.device
+        if device.kind is Kind.CUDA and device.index is not None and not isinstance(device.index, Rank):
+            indices = seen.setdefault(placement.site.module.path, set())
+            if isinstance(device.index, Const):
+                indices.add(device.number)
+            elif placement.context.loops and not device.index.marks and isinstance(bare_subject(placement), Instance):
+                indices.update(("each", "its own"))
+    return {path for path, indices in seen.items() if len(indices) > 1}
+
+
+def bare_subject(placement: Placement) -> object:
+    return bare(placement.subject) if placement.subject is not None else None
+
+
+def call_path(frame: Frame, limit: int = 3) -> list[Site]:
+    """The nearest calls that lead to a frame, outermost first."""
+    sites = [each.call_site for each in frame.stack() if each.call_site and isinstance(each.call_site.node, nodes.Call)]
+    return sites[:limit][::-1]

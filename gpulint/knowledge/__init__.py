@@ -1,0 +1,1 @@
+"""Tables of what the APIs of PyTorch and its frameworks do, and of what people name things."""

@@ -1,0 +1,33 @@
+"""Model code sends a tensor to whichever GPU is current."""
+
+from gpulint.analysis import scopes
+from gpulint.analysis.events import Placement
+from gpulint.analysis.scopes import Origin
+from gpulint.analysis.trace import Trace
+from gpulint.rules import moves
+from gpulint.rules.reporting import WARNING, Report, Results
+
+SPECIFICITY = 1
+
+
+def check(trace: Trace) -> Results:
+    yield from moves.model_placements(trace)
+    split = scopes.split_files(trace)
+    for placement in trace.events(Placement):
+        if not scopes.is_hard_coded(placement) or placement.device.index is not None:
+            continue
+        if placement.context.device_selected or not scopes.is_model_code(placement):
+            continue
+        origin = scopes.origin_of(placement)
+        if origin is Origin.CONFIGURED:
+            continue
+        whose = "the model" if placement.frame.builds_module else "the input"
+        yield Report(
+            WARNING,
+            placement.site,
+            f"{placement.site.quote} uses the current GPU, so it fails when {whose} is on another GPU or the CPU",
+            moves.advice(placement),
+            [(placement.device.site, "the device is named here")] if origin is Origin.SHARED else [],
+            moves.follow_anchor(placement, partners_only=placement.site.module.path in split),
+            unless=(moves.places_model(placement),) if origin is Origin.SHARED else (),
+        )

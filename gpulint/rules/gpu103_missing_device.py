@@ -1,0 +1,94 @@
+"""A tensor made on the CPU meets one on a GPU, or goes to a collective that needs it on one."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis import scopes
+from gpulint.analysis.anchors import anchor_for
+from gpulint.analysis.events import Form, HostCollective, Meeting, Placement
+from gpulint.analysis.evidence import is_on_compute_device
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Const, Instance, Kind, Number, Tensor, Value
+from gpulint.codemod import expressions
+from gpulint.diagnostics import Fix
+from gpulint.knowledge import tensors
+from gpulint.rules import defaults
+from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
+from gpulint.syntax import nodes
+
+SPECIFICITY = 3
+
+
+def check(trace: Trace) -> Results:
+    yield from defaults.facts(trace)
+    for meeting in trace.events(Meeting):
+        for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
+            if not is_on_compute_device(other) or meeting.context.fallback:
+                continue
+            for made in _made_on_cpu(tensor, meeting.accepts_scalar):
+                if _is_in_model_code(made, meeting, other):
+                    yield Report(
+                        ERROR,
+                        made.site,
+                        f"{made.site.quote} is made on the CPU, so {meeting.site.quote} crashes when the model is on a GPU",
+                        "Make the tensor where it is used, with `device=x.device`",
+                        [(meeting.site, "meets a tensor on the GPU"), *calls_to(made.frame, made.site, meeting.site)],
+                        _make_on_device(made),
+                        unless=(defaults.CHANGED,),
+                        explains=[meeting.site],
+                    )
+    for collective in trace.events(HostCollective):
+        if (collective.framework or collective.group is not None) and not collective.context.fallback:
+            for made in _made_on_cpu(collective.tensor, accepts_scalar=False):
+                yield Report(
+                    ERROR,
+                    made.site,
+                    f"{made.site.quote} is on the CPU, so {collective.site.quote} crashes: NCCL only takes GPU tensors",
+                    "Make the tensor on this process's GPU, with `device=`",
+                    [(collective.site, "given to a collective")],
+                    unless=(defaults.CHANGED,),
+                )
+
+
+def _made_on_cpu(value: Value, accepts_scalar: bool) -> Iterator[Placement]:
+    if not isinstance(value, Tensor) or value.stored is not None or (accepts_scalar and value.scalar is not False):
+        return
+    if value.device is not None and value.device.kind is Kind.CPU:
+        yield from (each for each in value.device.placements if each.form is Form.DEFAULT and each.frame.function)
+
+
+def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
+    frames = [*made.frame.stack(), *meeting.frame.stack()]
+    if any(
+        scopes.is_data_pipeline(frame) for frame in frames if frame.in_model or frame in (made.frame, meeting.frame)
+    ):
+        return False
+    if made.frame.in_model:
+        return True
+    # Outside a forward pass, only the module's own weights are sure to follow it to the GPU.
+    module = made.frame.receiver
+    is_method = isinstance(module, Instance) and module.is_module and not made.frame.builds_module
+    is_weight = other.device is not None and other.device.kind is Kind.MODEL
+    return is_method and is_weight and scopes.computes_on_arguments(made.frame)
+
+
+def _make_on_device(made: Placement) -> Fix | None:
+    module, node = made.site
+    stays_useful_on_cpu = made.needed_on_host or any(
+        each.device is not None and each.device.kind is Kind.CPU for each in made.meets
+    )
+    device = anchor_for(made, partners_only=True)
+    if device is None or not isinstance(node, nodes.Call) or node.keyword("requires_grad") or node.keyword("device"):
+        return None
+    is_exact = made.api in tensors.DEVICE_EXACT_FACTORIES or (made.api == "arange" and _counts_integers(made))
+    if is_exact:
+        edit = expressions.change_keywords(module, node, {"device": device})
+    else:
+        edit = expressions.append_call(module, node, "to", device)
+    return fix(f"put it on `{device}`", edit, safe=not stays_useful_on_cpu)
+
+
+def _counts_integers(made: Placement) -> bool:
+    given = made.call.arguments
+    if len(given) < 3 and "step" not in made.call.keywords:
+        return all(isinstance(each, Number) or not isinstance(getattr(each, "value", 0), float) for each in given)
+    return all(isinstance(each, Const) and type(each.value) is int for each in given[2:]) and len(given) == 3

@@ -1,0 +1,78 @@
+"""A module keeps layers in a plain list, tuple or dict."""
+
+import re
+
+from gpulint.analysis.events import FieldWritten, LayerCall
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Entries, Instance, Value, contents_of, options_of
+from gpulint.codemod import expressions, statements
+from gpulint.diagnostics import Fix
+from gpulint.knowledge import layers
+from gpulint.rules.reporting import ERROR, Report, Results, fix
+from gpulint.syntax import nodes
+
+_MANAGED_BY_HAND = ("parameters", "_apply", "to", "cuda", "state_dict")
+_MAKES_WEIGHTS = re.compile(r"\b(Parameter|" + "|".join(sorted(layers.TRAINABLE)) + r")\(")
+
+
+def check(trace: Trace) -> Results:
+    calls = {call.layer: call for call in reversed(trace.events(LayerCall)) if not call.frame.builds_module}
+    for written in trace.events(FieldWritten):
+        owner = written.owner
+        if not isinstance(owner, Instance) or owner.cls is None or written.in_place or written.frame.in_model:
+            continue
+        held = [each for each in _modules_in(written.value) if _was_made_by(each, owner)]
+        loose = [each for each in held if each.parent is None and not each.escaped and _has_weights(each)]
+        used = next((calls[each] for each in held if each in calls), None)
+        if not loose or used is None or any(each.parent is not None for each in held):
+            continue
+        if any(map(owner.cls.defines, _MANAGED_BY_HAND)) or re.search(r"add_module|setattr\(self", owner.cls.text):
+            continue
+        container = "ModuleDict" if isinstance(written.value, Entries) else "ModuleList"
+        yield Report(
+            ERROR,
+            written.site,
+            f"the layers in {written.site.quote} are not registered, so they are not moved, replicated, trained or saved",
+            f"Keep them in an `nn.{container}`",
+            [(loose[0].site, "made here"), (used.site, "called here")],
+            _use_container(written, container),
+        )
+
+
+def _modules_in(value: Value, depth: int = 0) -> list[Instance]:
+    parts = [each for part in contents_of(value) for each in options_of(part)]
+    nested = [each for part in parts if depth < 2 for each in _modules_in(part, depth + 1)]
+    return [part for part in parts if isinstance(part, Instance) and part.is_module] + nested
+
+
+def _was_made_by(layer: Instance, owner: Instance) -> bool:
+    """A model that was passed in and put in a list is hidden from its holder on purpose."""
+    assert owner.cls is not None
+    if layer.site is None or layer.generic:
+        return False
+    around = nodes.enclosing_statements(layer.site.module, layer.site.node.start)
+    is_helper = bool(around) and isinstance(around[0], nodes.FunctionDef) and isinstance(around[-1], nodes.Return)
+    return is_helper or any(cls.node in around for cls in owner.cls.ancestry)
+
+
+def _has_weights(layer: Instance) -> bool:
+    if layer.cls is not None:
+        return _MAKES_WEIGHTS.search(layer.cls.text) is not None
+    return layer.layer in layers.TRAINABLE or any(isinstance(c, Instance) and _has_weights(c) for c in layer.children)
+
+
+def _use_container(written: FieldWritten, container: str) -> Fix | None:
+    module = written.site.module
+    statement = nodes.enclosing_statements(module, written.site.node.start)[-1]
+    if not isinstance(statement, nodes.Assign) or statement.targets != [written.site.node]:
+        return None
+    parts = contents_of(written.value)
+    if not all(isinstance(each, Instance) for each in parts) or getattr(written.value, "others", None):
+        return None
+    if isinstance(written.value, Entries) and not all(key.isidentifier() for key in written.value.slots):
+        return None
+    name = statements.imported_name(module, f"torch.nn.{container}") or f"nn.{container}"
+    if isinstance(statement.value, nodes.Display) and not module.source(statement.value).startswith(("[", "(")):
+        return None
+    edit = expressions.wrap_in_call(module, statement.value, name)
+    return fix(f"use `{name}` (adds checkpoint keys)", edit, safe=False)

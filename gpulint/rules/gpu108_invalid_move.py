@@ -1,0 +1,83 @@
+"""A move that PyTorch does not have, or a device string that it refuses."""
+
+import re
+
+from gpulint.analysis.events import InvalidMove
+from gpulint.analysis.evidence import is_tensor
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Device, Instance, Site, Tensor, Value, text_of
+from gpulint.codemod import expressions
+from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
+from gpulint.syntax import nodes
+
+_OTHER_FRAMEWORKS = re.compile(r"\b(mxnet|tvm|paddle|chainer|jax|tensorflow|tinygrad|cupy|dgl|warp|open3d|cv2|faiss)\b")
+_GPU_SPELLING = re.compile(r"\s*/?(?:gpu|cuda)\s*[:_ ]?\s*(\d+)?\s*|\s*(\d+)\s*", re.IGNORECASE)
+_OWN_GPU_METHOD = "defines a gpu method"
+
+
+def check(trace: Trace) -> Results:
+    if "def gpu(" in trace.module.text or "Tensor.gpu" in trace.module.text:
+        yield Fact(_OWN_GPU_METHOD)
+    for move in trace.events(InvalidMove):
+        if move.spelling is not None:
+            if move.subject is None or _is_torch(move.subject, move.site):
+                yield _bad_string(move, move.spelling)
+        elif move.subject is not None and _is_torch(move.subject, move.site) and isinstance(move.site.node, nodes.Call):
+            yield from _bad_method(move, move.subject, move.site.node)
+
+
+def _is_torch(value: Value, site: Site) -> bool:
+    if is_tensor(value) or (isinstance(value, Instance) and value.is_module):
+        return True
+    # With nothing to go by, a name and the company that the file keeps must do.
+    name = nodes.last_name(getattr(getattr(site.node, "function", None), "value", None))
+    is_named_so = re.search(r"tensor|model|net$|chunk", name, re.IGNORECASE) is not None
+    imports = "".join(site.module.source(each) for each in site.module.body if isinstance(each, nodes.Import))
+    return is_named_so and ("torch" in imports or not imports) and not _OTHER_FRAMEWORKS.search(imports)
+
+
+def _bad_method(move: InvalidMove, subject: Value, node: nodes.Call) -> Results:
+    argument = move.call.get(0)
+    if nodes.last_name(node) == "gpu":
+        method, problem = "cuda", "PyTorch has no `gpu` method"
+    elif isinstance(subject, Tensor) or isinstance(argument, Device) or "cuda" in (text_of(argument) or ""):
+        method, problem = "to", "`device` is an attribute, not a method"
+    else:
+        return
+    yield Report(
+        ERROR,
+        move.site,
+        f"{move.site.quote} crashes: {problem}",
+        f"Move it with `.{method}(...)`",
+        fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), safe=True),
+        unless=(_OWN_GPU_METHOD,) if method == "cuda" else (),
+    )
+
+
+def _bad_string(move: InvalidMove, spelling: Site) -> Report:
+    match, repair = _GPU_SPELLING.fullmatch(move.text), None
+    if match is not None:
+        index = match[1] or match[2]
+        valid = f"cuda:{int(index)}" if index else "cuda"
+        help = f'Write "{valid}"'
+        if isinstance(spelling.node, nodes.Constant):
+            # A string kept in a variable may be compared or used elsewhere as it is.
+            is_only_use = spelling.node in (
+                *getattr(move.site.node, "arguments", ()),
+                move.call.site_of(None, "device").node,
+            )
+            edit = expressions.requote(spelling.module, spelling.node, valid)
+            repair = fix(f'write "{valid}"', edit, safe=is_only_use) if spelling.module is move.site.module else None
+    else:
+        help = 'A device is one GPU, such as "cuda:0". To use several, wrap the model in DDP or DataParallel'
+    message = f'{move.site.quote} crashes: "{move.text}" is not a device'
+    return Report(
+        ERROR,
+        move.site,
+        message,
+        help,
+        [(spelling, "written here")]
+        if spelling.span.start < move.site.span.start or spelling.module is not move.site.module
+        else [],
+        repair,
+    )

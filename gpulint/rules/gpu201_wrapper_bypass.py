@@ -1,0 +1,73 @@
+"""A model computes without the wrapper that was meant to parallelise it."""
+
+from gpulint.analysis import scopes
+from gpulint.analysis.events import Bypass, ScalarUse
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Tensor, Trait, contents_of
+from gpulint.diagnostics import Edit, Fix
+from gpulint.knowledge.distributed import Parallel
+from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    trained: dict[Bypass, ScalarUse] = {}
+    for use in trace.events(ScalarUse):
+        # A loss that also came through a wrapper still makes the ranks exchange gradients.
+        if use.method.startswith("backward") and not use.value.marked(Trait.FORWARDED):
+            trained.update(
+                {mark.about: use for mark in use.value.marked(Trait.BYPASSED) if isinstance(mark.about, Bypass)}
+            )
+    for bypass in trace.events(Bypass):
+        wrap, site, use_of_result = bypass.wrap, bypass.site, trained.get(bypass)
+        member = _module_member(bypass)
+        is_data_parallel = wrap.kind is Parallel.DATA
+        if not scopes.replicates(wrap) or wrap.kind is Parallel.FSDP or bypass.context.fallback:
+            continue
+        if use_of_result is None and not (is_data_parallel and member is not None):
+            continue
+        if is_data_parallel:
+            message = f"{site.quote} skips DataParallel, so the whole batch runs on one GPU"
+        else:
+            message = (
+                f"{site.quote} skips DistributedDataParallel, so gradients are not averaged and the ranks drift apart"
+            )
+        would_hang = not is_data_parallel and bypass.context.guard is not None
+        yield Report(
+            ERROR,
+            site,
+            message,
+            "Call the wrapper itself"
+            if bypass.method is None
+            else f"Call the wrapper, and have `forward` call `{bypass.method}`",
+            [
+                (wrap.site, "wrapped here"),
+                (bypass.unwrapped_at if member is None else None, "unwrapped here"),
+                *calls_to(bypass.frame, site, wrap.site),
+                (use_of_result.site if use_of_result and not is_data_parallel else None, "trained on here"),
+            ],
+            _call_wrapper(bypass, member) if member is not None else None,
+            forbids_fix=would_hang,
+        )
+
+
+def _module_member(bypass: Bypass) -> nodes.Attribute | None:
+    """The `net.module` of `net.module(x)` or `net.module.forward(x)`."""
+    callee = getattr(bypass.site.node, "function", None)
+    if bypass.method is not None or bypass.unwrapped_at is None:
+        return None
+    if isinstance(callee, nodes.Attribute) and callee.name in ("forward", "__call__"):
+        callee = callee.value
+    return callee if isinstance(callee, nodes.Attribute) and callee.name == "module" else None
+
+
+def _call_wrapper(bypass: Bypass, member: nodes.Attribute) -> Fix | None:
+    module, node = bypass.site
+    assert isinstance(node, nodes.Call)
+    start = module.text.rindex(".", member.value.end, member.end)
+    if module.text[start : node.function.end] not in (".module", ".module.forward", ".module.__call__"):
+        return None
+    # DataParallel returns a scalar as one value for each GPU, which the caller does not expect.
+    parts = contents_of(bypass.result) or [bypass.result]
+    changes_result = bypass.wrap.kind is Parallel.DATA and any(isinstance(p, Tensor) and p.scalar for p in parts)
+    return fix("call the wrapper", Edit(start, node.function.end, ""), safe=not changes_result)

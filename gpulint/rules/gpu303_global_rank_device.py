@@ -1,0 +1,59 @@
+"""The job-wide rank is used as a GPU index."""
+
+from gpulint.analysis.events import GpuChosen, Wrapped
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Rank, Site, contents_of
+from gpulint.codemod import expressions, statements
+from gpulint.diagnostics import Fix
+from gpulint.knowledge.distributed import Scope
+from gpulint.rules.reporting import WARNING, Report, Results, fix
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    uses = [
+        (each.device.site or each.site, each.device.index)
+        for each in trace.events(GpuChosen)
+        if not each.context.fallback
+    ]
+    for wrapped in trace.events(Wrapped):
+        ids = wrapped.wrap.call.get(1, "device_ids")
+        uses += [(wrapped.wrap.call.site_of(1, "device_ids"), each) for each in (contents_of(ids) if ids else ())]
+    by_rank: dict[Site, list[Site]] = {}
+    for site, index in uses:
+        if isinstance(index, Rank) and index.scope is Scope.GLOBAL:
+            by_rank.setdefault(index.site, []).append(site)
+    for origin, sites in by_rank.items():
+        first, *others = dict.fromkeys(sites)
+        yield Report(
+            WARNING,
+            first,
+            f"{first.quote} picks a GPU by the job-wide rank, which is out of range on every machine but the first",
+            'Use the local rank, `int(os.environ["LOCAL_RANK"])`',
+            [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
+            _use_local_rank([first, *others]),
+        )
+
+
+def _use_local_rank(sites: list[Site]) -> Fix | None:
+    module = sites[0].module
+    environment = statements.imported_name(module, "os.environ")
+    indices = [_index_in(site.node) for site in sites if site.module is module]
+    if environment is None or len(indices) < len(sites) or None in indices:
+        return None
+    edits = []
+    for site, index in zip(sites, indices, strict=True):
+        assert index is not None
+        is_in_double_quotes = isinstance(site.node, nodes.FormattedText) and site.text.endswith('"')
+        name = "'LOCAL_RANK'" if is_in_double_quotes else '"LOCAL_RANK"'
+        edits.append(expressions.replace_with(module, index, f"int({environment}[{name}])"))
+    return fix("use the local rank that torchrun sets", *edits, safe=False)
+
+
+def _index_in(node: nodes.Node) -> nodes.Node | None:
+    if isinstance(node, nodes.FormattedText):
+        return node.parts[-1]
+    if isinstance(node, nodes.Display):
+        return node.items[0] if len(node.items) == 1 else None
+    is_rank_itself = isinstance(node, (nodes.Name, nodes.Attribute)) or nodes.last_name(node) == "get_rank"
+    return node if is_rank_itself else None

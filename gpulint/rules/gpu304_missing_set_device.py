@@ -1,0 +1,51 @@
+"""An NCCL process uses its current GPU without ever choosing one."""
+
+import re
+
+from gpulint.analysis.events import CurrentDeviceUsed, Process
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Const, Happened, text_of
+from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results
+from gpulint.syntax import nodes
+
+_SELECTS = re.compile(r"set_device|cuda\.device\(|Accelerator\(|Trainer\(|Fabric\(|deepspeed|ray\.|horovod|submitit")
+
+
+def check(trace: Trace) -> Results:
+    if any(_SELECTS.search(module.text) for module in trace.modules):
+        yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
+        return
+    uses: dict[Happened, list[CurrentDeviceUsed]] = {}
+    for use in trace.events(CurrentDeviceUsed):
+        group, mask = use.process.get(Process.NCCL), use.process.get(Process.MASK)
+        has_own_mask = isinstance(mask, Happened) and text_of(mask.detail) is None
+        if isinstance(group, Happened) and not has_own_mask and not use.context.fallback and use.group is not None:
+            uses.setdefault(group, []).append(use)
+    for group, found in uses.items():
+        is_bound = isinstance(group.detail, Const) and group.detail.value
+        moves = [
+            each for each in found if nodes.last_name(each.site.node) not in ("barrier", "pin_memory", "synchronize")
+        ]
+        if is_bound and not moves:
+            continue
+        use = (moves or found)[0]
+        outcome = (
+            "so the job hangs or NCCL reports a duplicate GPU"
+            if moves
+            else "which costs it memory and can hang the job"
+        )
+        yield Report(
+            ERROR if moves else WARNING,
+            group.site,
+            f"no process selects its GPU, so {use.site.quote} means GPU 0 on every rank, {outcome}",
+            "Call `torch.cuda.set_device(local_rank)` before `init_process_group`",
+            [(use.site, "uses the current GPU")],
+            unless=(_chosen_for(group.site.module.path),)
+            if group.site.module is not trace.module or use.frame.name != "<module>"
+            else (),
+            explains=[each.site for each in found],
+        )
+
+
+def _chosen_for(path: str) -> str:
+    return f"a caller selects the GPU:{path}"

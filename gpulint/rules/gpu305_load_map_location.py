@@ -1,0 +1,72 @@
+"""Every rank loads a checkpoint onto the GPU that it was saved from."""
+
+from gpulint.analysis.events import Loaded, StateLoaded
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Const, Trait, is_none
+from gpulint.codemod import expressions
+from gpulint.knowledge import conventions
+from gpulint.rules.reporting import WARNING, Report, Results, calls_to, fix
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    restored = {mark.about for each in trace.events(StateLoaded) for mark in each.state.marked(Trait.LOADED)}
+    for loaded in trace.events(Loaded):
+        (module, node), call = loaded.site, loaded.call
+        location = call.get(1, "map_location")
+        if call.open or not is_none(location) or (isinstance(location, Const) and not location.sure):
+            continue
+        if loaded.group is None or loaded.context.guard is not None or loaded.context.fallback:
+            continue
+        path = call.get(0, "f")
+        if (path is not None and path.marked(Trait.RANKED)) or not isinstance(node, nodes.Call):
+            continue
+        if loaded not in restored and not _is_named_checkpoint(loaded):
+            continue
+        yield Report(
+            WARNING,
+            loaded.site,
+            f"{loaded.site.quote} runs on every rank and restores each tensor to the GPU it was saved from, "
+            "usually GPU 0, which can run out of memory",
+            'Pass `map_location="cpu"`',
+            [
+                (loaded.group.site, "several processes from here on"),
+                *calls_to(loaded.frame, loaded.site, loaded.group.site),
+            ],
+            fix(
+                "load onto the CPU",
+                expressions.change_keywords(module, node, {"map_location": '"cpu"'}),
+                safe=_only_feeds_state(loaded),
+            )
+            if location is None
+            else None,
+        )
+
+
+def _is_named_checkpoint(loaded: Loaded) -> bool:
+    statement = nodes.enclosing_statements(loaded.site.module, loaded.site.node.start)[-1]
+    text = loaded.site.module.source(statement)
+    has_unused_parameter = "map_location" in loaded.frame.slots
+    return has_unused_parameter or (conventions.CHECKPOINT.search(text) is not None and "rng" not in text.lower())
+
+
+def _only_feeds_state(loaded: Loaded) -> bool:
+    """`load_state_dict` copies into the tensors that are there, so where the file's tensors land is immaterial."""
+    module, node = loaded.site
+    statement = nodes.enclosing_statements(module, node.start)[-1]
+    scope = [loaded.frame.function.node] if loaded.frame.function else module.body
+    everything = [each for root in scope for each in nodes.walk(root)]
+    fed = set()
+    for each in everything:
+        if isinstance(each, nodes.Call) and nodes.last_name(each) == "load_state_dict" and not each.keyword("assign"):
+            state = each.argument(0, "state_dict")
+            while isinstance(state, nodes.Subscript):
+                state = state.value
+            fed.add(state)
+    if isinstance(statement, nodes.Assign) and statement.value is node and isinstance(statement.targets[0], nodes.Name):
+        target = statement.targets[0]
+        uses = [
+            each for each in everything if isinstance(each, nodes.Name) and each.id == target.id and each is not target
+        ]
+        return bool(uses) and all(each in fed for each in uses)
+    return node in fed

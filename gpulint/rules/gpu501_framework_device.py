@@ -1,0 +1,93 @@
+"""Code places tensors or layers by hand where Lightning or Accelerate does the placing."""
+
+from gpulint.analysis import scopes
+from gpulint.analysis.events import Constructed, EarlyDeviceRead, Form, Placement
+from gpulint.analysis.evidence import is_tensor
+from gpulint.analysis.scopes import Origin
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Instance, Site, Trait, Wrapper
+from gpulint.knowledge import frameworks
+from gpulint.knowledge.distributed import Parallel
+from gpulint.rules import moves
+from gpulint.rules.reporting import ERROR, WARNING, Report, Results
+from gpulint.syntax import nodes
+
+_TO_SPLIT = 'Lightning owns the placement. To spread a model that is too large for one GPU, use `strategy="fsdp"`'
+_FOLLOW = "Lightning has already moved the batch and the model; make new tensors on `self.device`"
+
+
+def check(trace: Trace) -> Results:
+    split = scopes.split_files(trace)
+    trainer = next(
+        (each.site for each in trace.events(Constructed) if each.instance.library == frameworks.TRAINER), None
+    )
+    early = {each.site: each for each in trace.events(EarlyDeviceRead)}
+    for placement in trace.events(Placement):
+        site, device = placement.site, placement.device
+        if device.site in early and not _becomes_registered(placement):
+            message = f"{site.quote} reads `self.device` in the constructor, where it is still the CPU"
+            yield Report(
+                ERROR,
+                site,
+                message,
+                "Use `register_buffer`, and Lightning moves the tensor with the model",
+                explains=_stores(placement),
+            )
+        elif not scopes.is_hard_coded(placement) or scopes.origin_of(placement) is Origin.CONFIGURED:
+            continue
+        elif scopes.in_lightning_step(placement.frame):
+            is_layer = isinstance(placement.subject, Instance) or (placement.discarded and "self." in site.text)
+            is_split = site.module.path in split
+            if device.number is None:
+                problem = "ties the step to CUDA, though Lightning chooses the device"
+            elif is_layer:
+                problem = f"moves a layer to {device} on every rank, but Lightning runs one whole copy of the model on each GPU and does not split it"
+            else:
+                problem = f"uses {device} on every rank, but Lightning has put each rank's model on a GPU of its own, so the others crash"
+            is_movable = (
+                not is_layer
+                and not is_split
+                and (
+                    placement.subject is None
+                    or placement.form is not Form.CUDA
+                    or is_tensor(placement.subject)
+                    or bool(placement.meets)
+                )
+            )
+            yield Report(
+                WARNING if device.number is None else ERROR,
+                site,
+                f"{site.quote} {problem}",
+                _TO_SPLIT if is_layer or is_split else _FOLLOW,
+                [
+                    (device.site if scopes.origin_of(placement) is Origin.SHARED else None, "the GPU is chosen here"),
+                    (trainer, "the trainer places the model"),
+                ],
+                moves.retarget(placement, "self.device")
+                if is_movable and placement.visible.get("self") is placement.frame.receiver
+                else None,
+            )
+        elif device.number is not None and _is_prepared(placement):
+            message = f"{site.quote} uses {device} on every rank, but Accelerate has given each rank a GPU of its own"
+            yield Report(ERROR, site, message, "Drop the move, or use `accelerator.device`")
+
+
+def _becomes_registered(placement: Placement) -> bool:
+    """Layers, parameters and buffers start on the CPU anyway, and are moved later."""
+    statement = nodes.enclosing_statements(placement.site.module, placement.site.node.start)[-1]
+    text = placement.site.module.source(statement)
+    is_stored = isinstance(statement, nodes.Assign) and (nodes.dotted(statement.targets[0]) or "").startswith("self.")
+    is_plain_tensor = placement.subject is None or is_tensor(placement.subject)
+    return not is_stored or not is_plain_tensor or "Parameter(" in text or "Buffer(" in text or "Loss(" in text
+
+
+def _stores(placement: Placement) -> list[Site]:
+    statement = nodes.enclosing_statements(placement.site.module, placement.site.node.start)[-1]
+    return [placement.site.at(each) for each in getattr(statement, "targets", ())]
+
+
+def _is_prepared(placement: Placement) -> bool:
+    subject = placement.subject
+    if isinstance(subject, Wrapper):
+        return subject.wrap.kind is Parallel.ACCELERATE
+    return subject is not None and bool(subject.marked(Trait.PREPARED))

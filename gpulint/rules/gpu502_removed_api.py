@@ -1,0 +1,89 @@
+"""`Trainer` arguments for several GPUs that Lightning has removed."""
+
+from gpulint.analysis.events import Constructed
+from gpulint.analysis.state import Invocation
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Const, Items, Value, contents_of, integer_of, text_of
+from gpulint.codemod import expressions
+from gpulint.diagnostics import Fix
+from gpulint.knowledge import frameworks
+from gpulint.rules import pins
+from gpulint.rules.reporting import ERROR, Report, Results, fix
+from gpulint.syntax import nodes
+
+_PACKAGES = ("lightning", "pytorch-lightning")
+
+
+def check(trace: Trace) -> Results:
+    for made in trace.events(Constructed):
+        if made.instance.library != frameworks.TRAINER or made.context.tried:
+            continue
+        if any("version" in each.site.text.lower() for each in made.context.conditions()):
+            continue
+        found = {name: removal for name, value in made.call.keywords.items() if (removal := _removal(name, value))}
+        removed = {
+            name: advice for name, (release, advice) in found.items() if not pins.excludes(trace, _PACKAGES, release)
+        }
+        if removed:
+            shown = ", ".join(
+                f"`{name}={made.call.site_of(None, name).text if made.call.site_of(None, name) != made.site else '...'}`"
+                for name in removed
+            )
+            yield Report(
+                ERROR,
+                made.site,
+                f"Lightning 2 rejects {shown}, so the trainer cannot be built",
+                "; ".join(removed.values()).capitalize(),
+                [(made.call.site_of(None, name), "removed") for name in removed],
+                _modernize(made.call, set(removed)),
+            )
+
+
+def _strategy_in(value: Value) -> str | None:
+    names = [text for each in contents_of(value) or [value] if (text := text_of(each))]
+    return next((name for name in names if name.startswith(frameworks.STRATEGY_PREFIXES)), None)
+
+
+def _removal(name: str, value: Value) -> tuple[str, str] | None:
+    """The release that removed this use of an argument, and what to write instead."""
+    if name in frameworks.REMOVED_DEVICE_ARGUMENTS:
+        return "2.0", f'replace `{name}=` with `accelerator="{frameworks.REMOVED_DEVICE_ARGUMENTS[name]}", devices=`'
+    if name in frameworks.REMOVED_TRAINER_ARGUMENTS:
+        release, successor = frameworks.REMOVED_TRAINER_ARGUMENTS[name]
+        return release, f"replace `{name}=` with {successor}"
+    strategy = _strategy_in(value) if name in ("accelerator", "plugins", "strategy") and not value.marks else None
+    if strategy is None or (name == "strategy" and strategy not in frameworks.STRATEGY_SUCCESSORS):
+        return None
+    return (
+        "2.0" if name == "strategy" else "1.7",
+        f'write `strategy="{frameworks.STRATEGY_SUCCESSORS.get(strategy, strategy)}"`',
+    )
+
+
+def _modernize(call: Invocation, removed: set[str]) -> Fix | None:
+    module, node = call.site
+    if not isinstance(node, nodes.Call) or call.open or not all(node.keyword(name) for name in removed):
+        return None
+    added: dict[str, str] = {}
+    for name in sorted(removed, key=list(call.keywords).index):
+        value, code = call.keywords[name], call.site_of(None, name).text
+        if name == "gpus" and "devices" not in call.keywords and _names_gpus(value):
+            added.update(accelerator='"gpu"', devices=code)
+        elif name in ("accelerator", "distributed_backend") and "strategy" not in call.keywords:
+            if (text_of(value) or "dp") in frameworks.STRATEGY_SUCCESSORS:
+                return None
+            added["strategy"] = code
+        else:
+            return None
+    if "\n" in "".join(added.values()) or "#" in call.site.text:
+        return None
+    # Without a pin the installed Lightning may be an old one, where the original runs and this does not.
+    edit = expressions.change_keywords(module, node, added, drop=removed - set(added))
+    return fix("use Lightning 2's arguments", edit, safe=False)
+
+
+def _names_gpus(value: Value) -> bool:
+    """`gpus=0` and `gpus=None` meant the CPU."""
+    return isinstance(value, Items) or (
+        isinstance(value, Const) and value.sure and bool(integer_of(value) or text_of(value))
+    )

@@ -1,0 +1,130 @@
+"""The fix that the device rules share: follow a tensor or the module instead of naming a GPU."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpulint.analysis.anchors import anchor_for
+from gpulint.analysis.events import Form, Placement
+from gpulint.analysis.evidence import is_tensor
+from gpulint.analysis.scopes import bare_subject
+from gpulint.analysis.trace import Trace
+from gpulint.analysis.values import Const, Instance, Items, Number, Value
+from gpulint.codemod import expressions, statements
+from gpulint.diagnostics import Edit, Fix
+from gpulint.knowledge.tensors import LEGACY_DTYPES
+from gpulint.rules.reporting import Fact, fix
+from gpulint.syntax import nodes
+
+FOLLOW_THE_INPUT = "Take the device from a tensor that is already in the right place, as in `.to(x.device)`"
+LEAVE_IT_TO_THE_CALLER = (
+    "Build the module without naming a device and move it as a whole; keep constant tensors with `register_buffer`"
+)
+
+
+def advice(placement: Placement) -> str:
+    return LEAVE_IT_TO_THE_CALLER if placement.frame.builds_module else FOLLOW_THE_INPUT
+
+
+def places_model(placement: Placement) -> str:
+    """The fact that a script puts a model on the very device that this placement names."""
+    return f"places a model:{placement.device.site.key if placement.device.site else ''}"
+
+
+def model_placements(trace: Trace) -> Iterator[Fact]:
+    for placement in trace.events(Placement):
+        frame, subject = placement.frame, placement.subject
+        is_script = not frame.in_model and (not frame.builds_module or subject is frame.receiver)
+        if is_script and subject is not None and not is_tensor(subject) and placement.named_by is not None:
+            yield Fact(places_model(placement))
+
+
+def follow_anchor(placement: Placement, partners_only: bool) -> Fix | None:
+    if placement.frame.builds_module or placement.frame.function is None or not _can_move(placement):
+        return None
+    collapsed = _collapse_test(placement, partners_only)
+    device = None if collapsed else anchor_for(placement, partners_only=partners_only)
+    return collapsed or (retarget(placement, device) if device else None)
+
+
+def _can_move(placement: Placement) -> bool:
+    """An object of the project's may have a `cuda` method and no `to`."""
+    subject = placement.subject
+    if subject is None or placement.form is not Form.CUDA or is_tensor(subject) or placement.meets:
+        return True
+    inner = bare_subject(placement)
+    return isinstance(inner, Instance) and inner.is_module
+
+
+def retarget(placement: Placement, device: str, *more: Edit) -> Fix | None:
+    module, node = placement.site
+    if not isinstance(node, nodes.Call) or placement.call.open:
+        return None
+    title = f"use `{device}`"
+    if placement.form is Form.LEGACY_CONSTRUCTOR:
+        return _modernize_constructor(placement, node, device)
+    if placement.form is Form.LEGACY_TYPE:
+        torch = statements.imported_name(module, "torch") or _implied_torch(module)
+        dtype = f"{torch}.{LEGACY_DTYPES[placement.api]}"
+        return fix(title, expressions.move_to(module, node, device, dtype), *more, safe=True) if torch else None
+    if placement.form is Form.CUDA:
+        return fix(title, expressions.move_to(module, node, device), *more, safe=True)
+    if placement.named_by is None or placement.named_by.node is node:
+        return None
+    return fix(title, expressions.replace_with(module, placement.named_by.node, device), *more, safe=True)
+
+
+def _implied_torch(module: nodes.Module) -> str | None:
+    return "torch" if not any(isinstance(each, nodes.Import) for each in module.body) else None
+
+
+def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) -> Fix | None:
+    """A legacy constructor takes either sizes or data, and which it is decides the modern factory."""
+    module, given = placement.site.module, placement.call.arguments
+    torch = statements.imported_name(module, "torch") or _implied_torch(module)
+    if torch is None or node.keywords:
+        return None
+    if len(given) == 1 and isinstance(node.arguments[0], (nodes.Display, nodes.Comprehension)):
+        factory = "tensor"
+    elif len(given) > 1 or (given and _is_size(given[0], node.arguments[0])):
+        factory = "empty"
+    else:
+        return None
+    keywords = {"dtype": f"{torch}.{LEGACY_DTYPES[placement.api]}", "device": device}
+    edit = expressions.change_keywords(module, node, keywords, function=f"{torch}.{factory}")
+    return fix(f"make the tensor on `{device}`", edit, safe=True)
+
+
+def _is_size(value: Value, node: nodes.Expr) -> bool:
+    if isinstance(value, Items):
+        return nodes.last_name(node) == "shape"
+    return isinstance(value, Number) or (isinstance(value, Const) and type(value.value) is int)
+
+
+def _collapse_test(placement: Placement, partners_only: bool) -> Fix | None:
+    """`if torch.cuda.is_available(): t = t.cuda()` needs no test once it follows a tensor."""
+    condition, (module, node) = placement.context.condition, placement.site
+    if condition is None or not condition.holds or condition.left_behind or condition.frame is not placement.frame:
+        return None
+    if placement.form is not Form.CUDA or placement.subject is None or not is_tensor(placement.subject):
+        return None
+    test = condition.site.node
+    if nodes.last_name(test) not in ("is_available", "is_cuda") or not isinstance(node, nodes.Call):
+        return None
+    device = anchor_for(placement, replace(placement.context, condition=condition.outer), partners_only)
+    if device is None or not isinstance(node.function, nodes.Attribute):
+        return None
+    moved = module.source(node.function.value)
+    *outer, statement = nodes.enclosing_statements(module, node.start)
+    for each in nodes.walk(statement):
+        is_choice = isinstance(each, nodes.Conditional) and each.test is test and each.then is node
+        if is_choice and isinstance(each, nodes.Conditional) and module.source(each.otherwise) == moved:
+            rest = module.text[node.end : each.end]
+            is_plain = each.start == node.start and "#" not in rest and rest.lstrip().startswith("if")
+            return retarget(placement, device, Edit(node.end, each.end, "")) if is_plain else None
+    if not (isinstance(statement, nodes.Assign) and statement.value is node and isinstance(outer[-1], nodes.If)):
+        return None
+    if outer[-1].test is not test or [module.source(each) for each in statement.targets] != [moved]:
+        return None
+    header = statements.drop_condition(module, outer[-1])
+    return retarget(placement, device, header) if header else None

@@ -1,0 +1,68 @@
+"""What inspecting one module yields, and how the outcomes of a whole project become its diagnostics."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpulint.diagnostics import Diagnostic, Related, Severity, Span
+
+_GRAVITY = {Severity.NOTE: 0, Severity.WARNING: 1, Severity.ERROR: 2}
+
+
+class Claim(Struct, frozen=True):
+    """A diagnostic that may still depend on facts found in other modules."""
+
+    diagnostic: Diagnostic
+    specificity: int
+    requires: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
+    explains: tuple[Span, ...] = ()
+    """Other places with the same cause, where less specific rules must stay silent."""
+    forbids_fix: bool = False
+    """On this path the fix that another path offers would do harm."""
+
+
+class Outcome(Struct):
+    claims: list[Claim] = []
+    facts: dict[str, Related | None] = {}
+    faults: list[str] = []
+
+
+def conclude(outcomes: Iterable[Outcome]) -> list[Diagnostic]:
+    outcomes = list(outcomes)
+    facts: dict[str, Related | None] = {}
+    for outcome in outcomes:
+        for name, place in outcome.facts.items():
+            known = facts.get(name)
+            facts[name] = place if known is None or (place is not None and place.span < known.span) else known
+    claims = [
+        claim
+        for outcome in outcomes
+        for claim in outcome.claims
+        if all(name in facts for name in claim.requires) and not any(name in facts for name in claim.unless)
+    ]
+    best: dict[Span, int] = {}
+    for claim in claims:
+        for span in (claim.diagnostic.span, *claim.explains):
+            best[span] = max(best.get(span, 0), claim.specificity)
+    groups: dict[tuple[Span, str], list[Claim]] = {}
+    for claim in claims:
+        if claim.specificity == best[claim.diagnostic.span]:
+            groups.setdefault((claim.diagnostic.span, claim.diagnostic.code), []).append(claim)
+    return [_merged(groups[key], facts) for key in sorted(groups)]
+
+
+def _merged(claims: list[Claim], facts: dict[str, Related | None]) -> Diagnostic:
+    """Several traces may reach one place. The gravest account wins, whatever order they came in."""
+    claims.sort(key=_order)
+    first = claims[0]
+    fixes = [claim.diagnostic.fix for claim in claims if claim.diagnostic.fix is not None]
+    fix = max(fixes, key=lambda each: each.safety.value) if fixes and not any(c.forbids_fix for c in claims) else None
+    elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
+    return replace(first.diagnostic, fix=fix, related=(*first.diagnostic.related, *elsewhere))
+
+
+def _order(claim: Claim) -> tuple[object, ...]:
+    diagnostic = claim.diagnostic
+    return (-_GRAVITY[diagnostic.severity], diagnostic.message, [each.span for each in diagnostic.related])

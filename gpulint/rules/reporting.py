@@ -1,0 +1,54 @@
+"""What a rule's `check` yields."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from gpulint.analysis.scopes import call_path
+from gpulint.analysis.state import Frame
+from gpulint.analysis.values import Site
+from gpulint.diagnostics import Edit, Fix, Safety, Severity, Span
+
+ERROR, WARNING, NOTE = Severity.ERROR, Severity.WARNING, Severity.NOTE
+Pointer = tuple[Site | Span | None, str]
+
+
+class Report(Struct):
+    severity: Severity
+    site: Site
+    message: str
+    help: str
+    related: Sequence[Pointer] = ()
+    fix: Fix | None = None
+    requires: tuple[str, ...] = ()
+    """Facts that some module of the project must state for the report to stand."""
+    unless: tuple[str, ...] = ()
+    explains: Iterable[Site] = ()
+    forbids_fix: bool = False
+
+
+class Fact(Struct):
+    """Something that reports from any module can depend on."""
+
+    name: str
+    site: Site | None = None
+    """Shown, with `label`, by the reports that require the fact."""
+    label: str = ""
+
+
+Results = Iterator[Report | Fact]
+
+
+def fix(title: str, *edits: Edit | None, safe: bool) -> Fix | None:
+    """None if any of the edits could not be made."""
+    made = [edit for edit in edits if edit is not None]
+    if not made or len(made) < len(edits):
+        return None
+    return Fix(Safety.SAFE if safe else Safety.UNSAFE, title, tuple(sorted(made)))
+
+
+def calls_to(frame: Frame, site: Site, cause: Site | None) -> list[Pointer]:
+    """The calls between a cause in one file and its symptom in another."""
+    if cause is None or cause.module is site.module:
+        return []
+    return [(each, "reached through this call") for each in call_path(frame)]

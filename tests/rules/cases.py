@@ -1,0 +1,47 @@
+"""Loads the fixture programs and runs the rules on them."""
+
+import re
+import shutil
+from pathlib import Path
+
+from gpulint.engine import Options, check
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+CASES = sorted((FIXTURES / "rules").glob("GPU*/*"))
+EXPECTATION = re.compile(r"# expect: ([A-Z0-9, ]+)")
+
+
+def case_id(case):
+    return f"{case.parent.name}/{case.stem}"
+
+
+def copy_case(case, folder):
+    if case.is_dir():
+        shutil.copytree(case, folder, dirs_exist_ok=True)
+    else:
+        shutil.copy(case, folder)
+    (folder / "gpulint.toml").touch()
+    return folder
+
+
+def findings_in(folder):
+    return check([folder], Options(cache=False)).findings
+
+
+def expected_in(folder):
+    return {
+        (file.name, number, code.strip())
+        for file in folder.rglob("*.py")
+        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1)
+        for codes in EXPECTATION.findall(line)
+        for code in codes.split(",")
+    }
+
+
+def found_in(folder, case):
+    """The advice of GPU109 applies to most scripts, so only its own cases spell it out."""
+    return {
+        (Path(finding.location.path).name, finding.location.line, finding.code)
+        for finding in findings_in(folder)
+        if finding.code != "GPU109" or case.parent.name == "GPU109"
+    }

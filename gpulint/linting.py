@@ -51,9 +51,7 @@ class Linter:
         findings: dict[str, list[Finding]] = {}
         pending: dict[Settings, list[str]] = {}
         for path in paths:
-            absolute = os.path.abspath(path)
-            folder = absolute if os.path.isdir(absolute) else os.path.dirname(absolute)
-            pending.setdefault(self.configuration.of_folder(folder), []).append(path)
+            pending.setdefault(self.configuration.of_named(os.path.abspath(path)), []).append(path)
         while pending:
             settings = min(pending, key=lambda candidate: candidate.root or "")  # outer ones add work for inner ones
             result = engine.check(pending.pop(settings), self._options_for(settings), overlay)
@@ -62,14 +60,10 @@ class Linter:
             found = dict(by_file(result.findings))
             for file in result.files:
                 own = self.configuration.of_file(file)
-                if own is settings:
-                    findings[file] = [finding for finding in found.pop(file, []) if own.reports(finding.code, file)]
-                else:  # under a nested configuration, which may exclude it or name other wrappers
+                if own is not settings:  # under a nested configuration, which may exclude it or name other wrappers
                     pending.setdefault(own, []).append(file)
-                    found.pop(file, None)
-            # What is left is about no checked file: an unreadable folder, say.
-            for path, others in found.items():
-                findings[path] = [finding for finding in others if settings.reports(finding.code, path)]
+                elif own.holds(file) or not own.excludes(file):  # the engine's excludes end at their own folder
+                    findings[file] = [finding for finding in found.get(file, []) if own.reports(finding.code, file)]
         for file in sorted(findings):
             self._add(report, file, findings[file])
         return report

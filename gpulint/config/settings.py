@@ -9,6 +9,7 @@ from gpulint.config.layer import Layer
 from gpulint.config.selection import selected_codes
 from gpulint.diagnostics import Severity
 from gpulint.errors import UserError
+from gpulint.source.patterns import Patterns
 
 _T = TypeVar("_T")
 _RISING = [Severity.NOTE, Severity.WARNING, Severity.ERROR]
@@ -31,6 +32,7 @@ class Settings:
         exclude = [*((file.exclude or ()) if flags.exclude is None else ()), *file.extend_exclude]
         exclude += [patterns.rebased(typed, base) for typed in (*(flags.exclude or ()), *flags.extend_exclude)]
         self.exclude = tuple(line for pattern in exclude for line in patterns.to_gitignore(pattern))
+        self._excluded = Patterns(self.exclude)
 
         ignores = list((file.per_file_ignores or {}).items())
         if flags.per_file_ignores is not None:
@@ -44,6 +46,12 @@ class Settings:
             code in codes and patterns.matches(pattern, patterns.relative(path, self._base))
             for pattern, codes in self._per_file_ignores
         )
+
+    def excludes(self, path: str) -> bool:
+        return bool(self.exclude) and self._excluded.covers(patterns.relative(path, self._base), os.path.isdir(path))
+
+    def holds(self, path: str) -> bool:
+        return path.startswith(os.path.join(self._base, ""))
 
     def fails_on(self, severity: Severity) -> bool:
         return _RISING.index(severity) >= _RISING.index(self._fail_on)
@@ -60,6 +68,12 @@ class Configuration:
             raise UserError(f"{file} has no [tool.gpulint] table")
         self._fallback = Settings(None, named, self._flags)
         self._by_folder: dict[str, Settings] = {}
+
+    def of_named(self, path: str) -> Settings:
+        """For a path that the user named. What is excluded here stays so, even if it brings its own configuration."""
+        own = self.of_folder(path if os.path.isdir(path) else os.path.dirname(path))
+        here = self.of_folder(os.getcwd())
+        return here if here is not own and here.holds(path) and here.excludes(path) else own
 
     def of_file(self, path: str) -> Settings:
         return self.of_folder(os.path.dirname(path))

@@ -1,0 +1,82 @@
+"""Seeded programs with fixable bugs, saved in every way that people save files."""
+
+import ast
+import json
+import random
+import re
+
+import pytest
+
+from tests.cli.harness import notebook
+
+# Each statement may change only between « and ».
+IN_FORWARD = [
+    "x = x + torch.zeros(3).«cuda()»",
+    "x = x * torch.ones(\n\t3,  # naïve\n).«cuda( )»",
+    "label = 'déjà vu'; x = x - torch.ones(3).«to('cuda')»  # .cuda()",
+    "x = x + (torch.ones(3).«cuda()» * torch.rand(3).«cuda()»).sum()",
+    "x = x + torch.cat([x, torch.ones(3).«cuda()»]).«cuda()»",
+    "x = x + torch.eye(3) \\\n\t.«cuda(0)»",
+    "if x.dim() > 1 :\n\tx = x+torch.arange(3).«cuda()»",
+    "x = x + torch.zeros(3).cuda()  # noqa: GPU101",
+    "try :\n\tpass\nexcept ValueError :\n\ttext = '''t.cuda()\n'''",
+    "\n# x = x.cuda()   ",
+]
+IN_SCRIPT = [
+    "out = net«.module»(batch)",
+    "print( 'é', net«.module»( net«.module»(batch) ) )",
+    "\f\nwidth = net.module.width",
+    "width = net«».width ;",
+]
+PROGRAMS_PER_SEED = 12
+
+
+def program(chance):
+    body = "\n".join(chance.choices(IN_FORWARD, k=chance.randint(2, 6)))
+    body = "".join(f"\t\t{line}\n" for line in body.split("\n"))
+    model = (
+        "import torch\nfrom torch import nn\n\nclass Net(nn.Module):\n"
+        "\tdef __init__(self):\n\t\tsuper().__init__()\n\t\tself.width = 3\n\n"
+        f"\tdef forward(self, x):\n{body}\t\treturn x\n"
+    )
+    uses = "\n".join([IN_SCRIPT[0], *chance.choices(IN_SCRIPT, k=chance.randint(0, 3))])
+    script = f"net = nn.DataParallel(Net())\n{uses}" + chance.choice(["", "\n", "\n\n"])
+    return model.replace("\t", chance.choice(["\t", "  ", "    "])), script
+
+
+def saved(chance):
+    """A suffix, the marked text and its encoding."""
+    model, script = program(chance)
+    if chance.random() < 0.25:
+        return ".ipynb", json.dumps(json.loads(notebook(model, script)), indent=1, ensure_ascii=False), "utf-8"
+    encoding = chance.choice(["utf-8", "utf-8-sig", "latin-1", "gb18030"])
+    text = ("" if encoding.startswith("utf") else f"# coding: {encoding}\n") + model + script
+    ends = chance.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]])
+    return ".py", re.sub("\n", lambda _: chance.choice(ends), text), encoding
+
+
+def assert_parses(suffix, text):
+    sources = ["".join(cell["source"]) for cell in json.loads(text)["cells"]] if suffix == ".ipynb" else [text]
+    for source in sources:
+        ast.parse(source)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fix_is_idempotent_keeps_files_parseable_and_changes_only_its_edits(project, seed):
+    chance = random.Random(seed)
+    cases = {f"case{number}": saved(chance) for number in range(PROGRAMS_PER_SEED)}
+    before = {name + suffix: re.sub("[«»]", "", text).encode(code) for name, (suffix, text, code) in cases.items()}
+    project.write(before)
+
+    assert project.run("fix").status in (0, 1)
+    after = {name: (project.root / name).read_bytes() for name in before}
+    for name, (suffix, text, encoding) in cases.items():
+        assert after[name + suffix] != before[name + suffix]
+        fixed = after[name + suffix].decode(encoding)
+        assert fixed.encode(encoding) == after[name + suffix]
+        assert_parses(suffix, fixed)
+        untouched = re.split("«.*?»", text)
+        assert re.fullmatch(r"[\w.()' ]*?".join(map(re.escape, untouched)), fixed), fixed
+
+    assert "Fixed" not in project.run("fix").out
+    assert {name: (project.root / name).read_bytes() for name in before} == after

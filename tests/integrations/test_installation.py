@@ -1,0 +1,84 @@
+"""gpulint as it arrives outside the checkout. Its dependencies come from this environment, so no index is needed."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+from tests.cli.harness import BUILD, CHECKOUT, FIXED_MODEL, FIXED_TRAIN, MODEL, TRAIN, Project, notebook, script
+
+# PYTHONPATH lends the libraries but not their .pth files, so the editable gpulint stays out of sight.
+OFFLINE = {
+    "PYTHONPATH": sysconfig.get_path("purelib"),
+    "PIP_NO_INDEX": "1",
+    "PIP_NO_DEPS": "1",
+    "PIP_IGNORE_INSTALLED": "1",
+    "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this as the value of "build isolation"
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The work tree as a git repository, committed or not."""
+    root = tmp_path_factory.mktemp("repository")
+    for folder in ("gpulint", "rules"):
+        shutil.copytree(CHECKOUT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml"):
+        shutil.copy(CHECKOUT / file, root)
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Snapshot"]):
+        Project(root).git("-C", str(root), *command)
+    return root
+
+
+def pip(project, *arguments):
+    run = project.spawn(sys.executable, "-m", "pip", *arguments, **OFFLINE)
+    assert run.status == 0, run.err
+
+
+def assert_works_when_installed(project, source):
+    target = project.root.parent / "installed"
+    pip(project, "install", "--no-compile", "--target", str(target), source)
+    path = os.pathsep.join([str(target), OFFLINE["PYTHONPATH"]])
+
+    def gpulint(*arguments):
+        return project.spawn(sys.executable, "-S", str(target / "bin" / "gpulint"), *arguments, PYTHONPATH=path)
+
+    project.write({"model.py": MODEL})
+    assert "warning[GPU101]" in gpulint("check").out
+    assert gpulint("explain", "GPU101").out.startswith("# GPU101: hardcoded-cuda")
+    assert gpulint("fix").status == 0
+    assert project.read("model.py") == FIXED_MODEL
+
+
+def test_from_a_wheel_which_needs_neither_torch_nor_flake8(project, repository):
+    pip(project, "wheel", "--wheel-dir", str(project.root.parent), str(repository))
+    [wheel] = project.root.parent.glob("gpulint-*.whl")
+    [metadata] = [folder / "METADATA" for folder in zipfile.Path(wheel).iterdir() if folder.name.endswith("dist-info")]
+    required = [line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist")]
+    assert all("extra ==" in line for line in required if "torch" in line or "flake8" in line)
+    assert_works_when_installed(project, str(wheel))
+
+
+def test_from_a_git_url(project, repository):
+    assert_works_when_installed(project, f"git+{repository.as_uri()}")
+
+
+def test_pre_commit_hooks(project, repository):
+    project.write({"build.py": BUILD, "train.py": TRAIN, "n.ipynb": notebook(MODEL), "notes.txt": "t.cuda()"})
+    project.write({"old/model.py": MODEL, "unstaged.py": MODEL, "gpulint.toml": 'exclude = ["old"]'})
+    project.git("init", "-q")
+    project.git("add", ".")
+    passed = ["train.py", "n.ipynb", "notes.txt", "old/model.py"]
+    home = str(project.root.parent / "pre-commit")
+    command = [script("pre-commit"), "try-repo", str(repository), "--files", *passed]
+    run = project.spawn(*command, PRE_COMMIT_HOME=home, VIRTUALENV_NO_PERIODIC_UPDATE="1", **OFFLINE)
+    assert run.status == 1, run.out
+    checked, fixed = run.out.split("- hook id: gpulint-fix")
+    assert "Found 1 error and 1 warning in 2 files." in checked
+    assert "files were modified by this hook" in fixed
+    assert (project.read("train.py"), project.read("n.ipynb")) == (FIXED_TRAIN, notebook(FIXED_MODEL))
+    assert project.read("old/model.py") == project.read("unstaged.py") == MODEL

@@ -171,7 +171,7 @@ def _own_weight(spot: Spot, fed: Sequence[Instance], is_exact: bool) -> str | No
         return None
     if fed and not any(part in fed for part in parts_of(module)):
         return None
-    own = {name: value for name, value in (module.slots or {}).items() if _is_always_set(module, name, spot.frame)}
+    own = {name: value for name, value in module.fields.items() if _is_always_set(module, name, spot.frame)}
     for name, value in sorted(own.items(), key=lambda pair: pair[1] not in fed):
         if is_exact and value not in fed:
             break
@@ -205,7 +205,7 @@ def _is_always_set(module: Instance, name: str, frame: Frame) -> bool:
     is_direct = len(outer) > 1 and isinstance(outer[-1], nodes.FunctionDef) and outer[-1].name == "__init__"
     if not is_direct or not any(cls.node is outer[-2] for cls in owner.ancestry):
         return False
-    made = (module.slots or {})[name]
+    made = module.fields[name]
     if isinstance(made, Instance) and (
         made.site is None or not statement.start <= made.site.node.start < statement.end
     ):

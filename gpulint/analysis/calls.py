@@ -91,6 +91,8 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
     if isinstance(receiver, (Items, Entries)):
         return containers.container_method(flow, receiver, name, call)
     if isinstance(receiver, Const):
+        if name.startswith("write_"):
+            return call_library_method(flow, receiver, name, call) or Thing()
         return strings.string_method(receiver, name, call) if text_of(receiver) is not None else Thing()
     if isinstance(receiver, Either):
         return join_all([call_method(flow, each, name, call) for each in receiver.options if not is_none(each)])

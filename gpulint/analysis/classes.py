@@ -78,6 +78,14 @@ class Class:
         return any(base.removeprefix("torch.nn.") in layers.CONTAINERS for base in self.library_bases)
 
     @cached_property
+    def has_layers(self) -> bool:
+        return layers.MAKES_WEIGHTS.search(self.text) is not None
+
+    @cached_property
+    def moves_tensors(self) -> bool:
+        return ".cuda(" in self.text or ".to(" in self.text
+
+    @cached_property
     def parallel(self) -> Parallel | None:
         """Which kind of wrapper it is, if any."""
         kind = next((WRAPPERS[base] for base in sorted(self.library_bases) if base in WRAPPERS), None)

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from gpulint.analysis.events import CurrentDeviceUsed, Form, GpuChosen, InvalidMove, Placement, Process
+from gpulint.analysis.events import CurrentDeviceUsed, DiscardedMove, Form, GpuChosen, InvalidMove, Placement, Process
 from gpulint.analysis.evidence import is_tensor, source_of
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.state import Invocation
@@ -49,7 +49,10 @@ def parse_device(flow: Flow, value: Value, site: Site, call: Invocation, subject
         return Device(Kind.CUDA, value, spelled, value.sure, marks=value.marks)
     match = _DEVICE_STRING.fullmatch(value.value)
     if match is None or match[1] not in tensors.DEVICE_TYPES:
-        if value.sure and _MEANT_AS_GPU.match(value.value):
+        is_inline = (
+            spelled.module is call.site.module and call.site.node.start <= spelled.node.start < call.site.node.end
+        )
+        if (value.sure or is_inline) and _MEANT_AS_GPU.match(value.value):
             flow.emit(InvalidMove, call.site, subject, call, spelled, value.value)
         return ELSEWHERE
     if match[1] != "cuda":
@@ -117,6 +120,8 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
         device = parse_device(flow, argument, named_by, call, subject)
     if (source := source_of(subject)) is not None and device.kind is not Kind.CPU:
         source.moved = source.moved or device.source is not source
+    if flow.discarding is call.site.node:
+        flow.emit(DiscardedMove, call.site, subject)
     form = Form.CUDA if method == "cuda" else Form.TO
     return _relocate(flow, subject, place(flow, form, device, call, subject, named_by if argument else None))
 
@@ -143,7 +148,7 @@ def _move_module(flow: Flow, module: Thing, device: Device, depth: int) -> None:
     if depth == 0 or (module.slots and PLACE in module.slots):
         flow.store_on(module, PLACE, device)
     if isinstance(module, Instance) and depth < 4:
-        for child in [*(module.slots or {}).values(), *module.children]:
+        for child in [*module.fields.values(), *module.children]:
             if isinstance(child, Instance) and child.parent is module:
                 _move_module(flow, child, device, depth + 1)
 

@@ -38,11 +38,28 @@ def write_variable(flow: Flow, name: Value, value: Value, site: Site, is_default
     if isinstance(statement, nodes.Assign):
         site, value_site = site.at(statement), site.at(statement.value)
     else:
-        value_site = site.at(site.node.arguments[-1]) if getattr(site.node, "arguments", None) else site  # type: ignore[attr-defined]
+        value_site = (
+            site.at(site.node.arguments[-1]) if isinstance(site.node, nodes.Call) and site.node.arguments else site
+        )
     flow.emit(MaskSet, site, value, value_site, started)
     if started is None:
         is_certain = not is_default and not flow.context.fallback
         flow.record(Process.MASK, site, value if is_certain else Thing())
+
+
+def import_mask(flow: Flow, alias: nodes.Alias) -> None:
+    """A script may set the mask by importing its settings."""
+    if not flow.follows_all or alias.loads.partition(".")[0] in KNOWN_LIBRARIES or Process.MASK in flow.process:
+        return
+    path = flow.project.resolve(alias.loads, flow.root.path)
+    namespace = namespace_of(flow, path) if path is not None else None
+    if namespace is None or MASK_VARIABLE not in namespace.module.text:
+        return
+    for statement in namespace.module.body:
+        if isinstance(statement, nodes.Assign) and nodes.last_name(statement.targets[0]) == MASK_VARIABLE:
+            with flow.out_of_order(Frame(namespace, namespace.slots, depth=1), Context()):
+                value = flow.evaluate(statement.value)
+            flow.record(Process.MASK, Site(namespace.module, statement), value)
 
 
 def _started_by_imports(flow: Flow) -> Happened | None:

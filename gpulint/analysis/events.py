@@ -63,7 +63,12 @@ class Placement(Event):
     meets: list[Value] = []
     """The tensors and layers that it is later combined with."""
     needed_on_host: bool = False
-    discarded: bool = False
+
+
+class DiscardedMove(Event):
+    """`x.to(...)` or `x.cuda()` stands as a statement."""
+
+    subject: Value
 
 
 class Meeting(Event):
@@ -186,7 +191,6 @@ class Saved(Event):
 
 class Loaded(Event):
     call: Invocation
-    group: Happened | None
 
 
 class StateLoaded(Event):

@@ -67,6 +67,8 @@ class Flow(ABC):
         self.follows_all = False
         """Whether the code being traced drives a run, so that every call is worth following."""
         self.steps_left = 0
+        self.discarding: nodes.Node | None = None
+        """The expression whose value the current statement throws away."""
         self.top_level_running = False
 
         self.journal: list[Write] | None = None

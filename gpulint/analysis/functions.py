@@ -79,8 +79,9 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_root: boo
         flow.backward_passes += summary.backward_passes
     flow.context = outer
     if not outer.fallback:
+        step = () if is_root else (call.site,)
         flow.collectives += [
-            replace(each, context=outer, frame=flow.frame, through=(call.site, *each.through))
+            replace(each, context=outer, frame=flow.frame, through=(*step, *each.through))
             for each in summary.collectives
         ]
     result = parameters.returned(summary.result, summary.inputs, arguments)
@@ -117,6 +118,8 @@ def _is_worth_following(flow: Flow, function: Function, call: Invocation) -> boo
         return False
     if any(frame.function is not None and frame.function.node is node for frame in flow.frame.stack()):
         return False
+    if not flow.follows_all and not flow.frame.in_model and not flow.frame.builds_module:
+        flow.follows_all = flow.mentions(module, node, conventions.STARTING_WORDS)
     if flow.follows_all or module is flow.root or node.name == "__init__" or any(map(is_telling, call.values)):
         return True
     if not flow.frame.in_model and not flow.frame.builds_module:

@@ -170,7 +170,7 @@ def _join_unlike(a: Value, b: Value) -> Value | None:
         return replace(a, sure=a.sure and isinstance(b, (Const, Likely)) and a.cause is None)
     if isinstance(a, Imported) or (isinstance(a, Device) and (is_none(b) or text_of(b) in ("cpu", "mps"))):
         return weakened(a)
-    if a.device is None or isinstance(b, Instance):
+    if a.device is None or isinstance(b, (Instance, Items, Entries)):
         return None
     marks = _join_marks(a.marks, b.marks)
     if b.device is None:

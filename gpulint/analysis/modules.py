@@ -38,6 +38,7 @@ _MOST_CLASSES = 60
 
 def make_layer(flow: Flow, name: str, call: Invocation) -> Instance:
     layer = Instance(site=call.site, library=name, is_module=True, built_with=call, slots=flow.slots())
+    layer.maker = flow.frame.nearest_receiver
     if layer.layer in layers.CONTAINERS:
         add_children(flow, layer, call.arguments)
         layer.escaped = call.open or any(isinstance(each, Items) and not each.exact for each in call.arguments)
@@ -68,7 +69,7 @@ def adopt(parent: Instance, value: Value) -> None:
 
 def parts_of(module: Instance) -> Iterator[Instance]:
     """The modules registered directly on a module."""
-    for value in [*(module.slots or {}).values(), *module.children]:
+    for value in [*module.fields.values(), *module.children]:
         yield from (each for each in options_of(value) if isinstance(each, Instance) and each.is_module)
 
 
@@ -110,6 +111,9 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
         if is_script or any(map(is_telling, call.values)) or _needs_layout(flow, call):
             build(flow, module)
             return flow.call(replace(forward, receiver=module), call)
+        first = call.get(0)
+        if first and first.device and first.device.kind is Kind.INPUT and first.device.source and module.cls:
+            first.device.source.on_device |= module.cls.has_layers and not module.cls.moves_tensors
     elif module.layer == "Sequential" and module.children:
         value = call.get(0) or Thing()
         for child in module.children:

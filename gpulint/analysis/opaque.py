@@ -1,11 +1,25 @@
 """Calls into code that the analysis cannot, or need not, see."""
 
+from gpulint.analysis.events import GpuChosen
 from gpulint.analysis.evidence import needed_on_host
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import PER_RANK, history, remarked, without
 from gpulint.analysis.naming import by_convention
 from gpulint.analysis.state import Invocation
-from gpulint.analysis.values import Checkpoint, Entries, Instance, Items, Thing, Value, Weights, bare, contents_of
+from gpulint.analysis.values import (
+    Checkpoint,
+    Device,
+    Entries,
+    Instance,
+    Items,
+    Kind,
+    Rank,
+    Thing,
+    Value,
+    Weights,
+    bare,
+    contents_of,
+)
 from gpulint.knowledge import conventions
 from gpulint.syntax import nodes
 
@@ -16,6 +30,10 @@ def opaque_call(flow: Flow, name: str, receiver: Value | None, call: Invocation)
     given = call.values
     for value in given:
         escape(value)
+    for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
+        for index in contents_of(call.keywords[keyword]) or [call.keywords[keyword]]:
+            if isinstance(index, Rank):
+                flow.emit(GpuChosen, call.site, Device(Kind.CUDA, index, call.site_of(None, keyword)), None)
     marks = history([*given, receiver] if receiver is not None else given)
     if conventions.SYNCING_CALL.search(name):
         flow.perform("?", call.site, sure=False)

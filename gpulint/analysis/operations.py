@@ -51,7 +51,9 @@ def combine(flow: Flow, site: Site, operands: Sequence[Value], elementwise: bool
         for right, _ in placed[position + 1 :]:
             meet(flow, site, left, right, elementwise)
     leader, device = min(placed, key=lambda pair: (not _decides_device(pair[0]), _PRECEDENCE[pair[1].kind]))
-    if device.kind is Kind.CUDA and len(placed) > 1:
+    if len({each.number for _, each in placed} - {None}) > 1:
+        device = ELSEWHERE  # it crashes here, and nothing after it is a second bug
+    elif device.kind is Kind.CUDA and len(placed) > 1:
         device = replace(device, placements=merged_placements(*(each for _, each in placed if each.kind is Kind.CUDA)))
     if not any(isinstance(operand, Tensor) for operand, _ in placed):
         return Thing(marks=marks, device=device)

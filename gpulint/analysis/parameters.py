@@ -172,9 +172,10 @@ def returned(result: Value, inputs: dict[str, Input], arguments: dict[str, Value
     for name, handed in inputs.items():
         argument = sources[handed] = arguments[name]
         source = argument.device.source if argument.device is not None else None
-        if source is not None:
+        if source is not None and argument.device is not None:
             source.holds_tensors |= handed.holds_tensors
             source.moved |= handed.moved
+            source.on_device |= handed.on_device and not handed.moved and argument.device.kind is Kind.INPUT
             source.on_host |= handed.on_host
     return _translated(result, sources, 0) if sources else result
 

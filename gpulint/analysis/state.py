@@ -141,6 +141,10 @@ class Frame(Struct, eq=False):
             self.caller and self.caller.receiver is receiver and self.caller.builds_module
         )
 
+    @property
+    def nearest_receiver(self) -> Instance | None:
+        return next((frame.receiver for frame in self.stack() if frame.receiver), None)
+
     def stack(self) -> Iterator[Frame]:
         frame: Frame | None = self
         while frame is not None:

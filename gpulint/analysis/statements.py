@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpulint.analysis import attributes, containers, subscripts
+from gpulint.analysis import attributes, containers, environment, subscripts
 from gpulint.analysis.branches import branch, close_region, merge, run_arm
 from gpulint.analysis.classes import Class
-from gpulint.analysis.events import Iteration, Placement
+from gpulint.analysis.events import Iteration
 from gpulint.analysis.expressions import arithmetic, test_of
 from gpulint.analysis.flow import Flow, Region
 from gpulint.analysis.naming import by_convention
@@ -72,11 +72,8 @@ def _declared_scope(flow: Flow, name: str) -> Slots:
 
 
 def _evaluate(flow: Flow, node: nodes.Evaluate) -> str | None:
-    value = flow.evaluate(node.value)
-    placements = flow.events[Placement]
-    if placements and placements[-1].site.node is node.value:
-        placements[-1].discarded = True
-    return "raise" if value is EXIT else None
+    flow.discarding = node.value
+    return "raise" if flow.evaluate(node.value) is EXIT else None
 
 
 def _assign(flow: Flow, node: nodes.Assign) -> None:
@@ -125,6 +122,7 @@ def _import(flow: Flow, node: nodes.Import) -> None:
             flow.store(flow.frame.slots, alias.bound, Imported(alias.target, path))
         if flow.frame.namespace.module is flow.root:
             flow.imported += [(alias.loads, path), (alias.target, path)]
+            environment.import_mask(flow, alias)
 
 
 def _if(flow: Flow, node: nodes.If) -> str | None:

@@ -22,7 +22,7 @@ from gpulint.analysis.project import Project
 from gpulint.analysis.state import Context, Frame, Invocation
 from gpulint.analysis.symbols import namespace_of
 from gpulint.analysis.values import ClassValue, Function, Instance, Site, Value, new_slots
-from gpulint.knowledge import conventions
+from gpulint.knowledge import conventions, frameworks
 from gpulint.syntax import nodes
 
 E = TypeVar("E", bound=Event)
@@ -66,7 +66,9 @@ class Trace:
         if "__main__" in text or "cuda" in text or conventions.PROGRAM_WORDS.search(text):
             return True
         calls = any(isinstance(each, (nodes.Evaluate, nodes.Loop)) for each in loose)
-        return calls and conventions.PROGRAM_WORDS.search(self.module.text) is not None
+        return calls and (
+            "def forward" not in self.module.text or conventions.PROGRAM_WORDS.search(self.module.text) is not None
+        )
 
     def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
         flow = self._flow
@@ -116,6 +118,7 @@ class Trace:
         call = Invocation(Site(function.namespace.module, function.node), open=True)
 
         def run() -> None:
+            flow.process.born = flow.serial  # what the process did outlives the undoing of this run
             call_function(flow, function, call, is_root=True)
 
         action = run if keep_changes else partial(run_arm, flow, run, Context())
@@ -138,7 +141,9 @@ class Trace:
             )
             self._start_function(replace(initializer, receiver=instance), drives_run, keep_changes=True)
         methods = [cls.function(each) for each in own if each.name != "__init__"]
-        for method in self._in_calling_order(cls, [*self._inherited_setup(cls, wraps), *methods]):
+        for method in self._in_calling_order(
+            cls, [*self._inherited_setup(cls, wraps), *_inherited_entries(cls), *methods]
+        ):
             sets_up = conventions.SETUP_METHOD.search(method.node.name) is not None
             if self._has_not_run(method) or is_model_entry(method) or method.node not in own:
                 drives_run = wraps or flow.mentions(method.namespace.module, method.node, conventions.PROGRAM_WORDS)
@@ -175,6 +180,16 @@ class Trace:
             return (name in called and name != "forward", not conventions.SETUP_METHOD.search(name), name != "forward")
 
         return sorted(methods, key=order)
+
+
+def _inherited_entries(cls: Class) -> list[Function]:
+    """An inherited `forward` or step hook is what makes the methods that a subclass overrides model code."""
+    names = ("forward", *sorted(frameworks.STEP_HOOKS)) if cls.is_module else ()
+    entries = [cls.member(name) for name in names if name not in cls.members]
+    own = [f"self.{name}(" for name in cls.members if name != "__init__"]
+    return [
+        e for e in entries if isinstance(e, Function) and any(call in e.namespace.module.source(e.node) for call in own)
+    ]
 
 
 def describe_fault(what: str, error: Exception) -> str:

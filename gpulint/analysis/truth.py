@@ -21,6 +21,7 @@ from gpulint.analysis.values import (
     Site,
     Tensor,
     Thing,
+    Trait,
     Value,
     is_none,
     is_unknown,
@@ -125,7 +126,7 @@ def compare(symbol: str, left: Value, right: Value, site: Site) -> Value | None:
 def _is_absent(value: Value) -> Value:
     if isinstance(value, Const):
         return Const(value.value is None, value.site) if value.sure else Thing()
-    if isinstance(value, (Rank, Count)):
+    if isinstance(value, (Rank, Count)) or value.marked(Trait.SCATTERED):
         return Likely(False)
     if isinstance(value, Either) and value.present_if is not None:
         return negated(value.present_if)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -233,6 +234,10 @@ class Thing(Value):
     array: bool = False
     """From NumPy."""
 
+    @property
+    def fields(self) -> Mapping[str, Value]:
+        return self.slots if self.slots is not None else {}
+
 
 class Instance(Thing):
     """An object of a known class: the project's (`cls`) or a library's (`library`)."""
@@ -246,6 +251,8 @@ class Instance(Thing):
     """Set while `__init__` has not been run: most layers are never looked into."""
     generic: bool = False
     """Made by the analysis to stand for any instance."""
+    maker: Instance | None = None
+    """The object whose method made it, directly or through plain functions."""
     parent: Instance | None = None
     children: list[Value] = []
     """The contents of a `Sequential` or another container."""

@@ -65,7 +65,7 @@ def _broadcasts_buffers(call: Invocation, modules: list[Instance]) -> bool:
     if call.open or "broadcast_buffers" in call.keywords:
         return False
     has_statistics = any(module.layer in layers.RUNNING_STATISTICS for module in modules)
-    fields = [value for module in modules for value in (module.slots or {}).values()]
+    fields = [value for module in modules for value in module.fields.values()]
     return has_statistics or any(isinstance(each, Tensor) and each.registered and not each.trainable for each in fields)
 
 

@@ -31,6 +31,7 @@ SYNCING_CALL = re.compile(r"barrier|broadcast|bcast|gather|reduce|sync|scatter|w
 PER_RANK_DATA = re.compile(r"shard|partition|split_by|rank|distributed|stream|webdataset|iterable", re.I)
 
 MODEL_NAME = re.compile(r"(^|_)(model|net|network|unet|generator|discriminator|encoder|decoder|transformer|vae)$", re.I)
+NOT_A_MODEL = re.compile(r"^$|opt|sched|load|dl$|dl_|data|iter|scaler|batch|obj|arg|item|ds$", re.I)
 NOT_A_TENSOR = re.compile(
     r"^(n|k|i|j|h|w|b|t|p|dim|axis|eps|args|opt|cfg|config|self|cls|ctx|device|dtype|mode|name|path|epoch|step)$"
     r"|^(num|n|max|min|use|is)_|(size|shape|len|length|dim|count|flag|rate|scale|factor|list|dict|steps?)$",
@@ -52,8 +53,11 @@ SETUP_METHOD = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|par
 PROGRAM_WORDS = re.compile(
     r"DataParallel|DDP\(|FSDP\(|init_process_group|set_device|CUDA_VISIBLE|\.prepare\(|[aA]ccelerator\b|spawn\("
     r"|(?:local|global|get)_rank|\brank (?:[=!]=|>|in )|is_ma(?:in|ster)|\.backward\(|Trainer\(|Sampler\(|barrier\("
+    r"|\b(?:dist|distributed)\.\w+\(|\.cuda\(|load_state_dict\("
 )
 """Code with one of these drives a multi-GPU run, and is worth following far."""
+STARTING_WORDS = re.compile(r"DataParallel\(|DDP\(|FSDP\(|\.prepare\(|init_process_group|CUDA_VISIBLE")
+"""Whoever calls code with one of these drives a run too."""
 WRAPPING_WORDS = re.compile(r"DataParallel\(|DDP\(|FSDP\(|\.prepare\(")
 DEVICE_WORDS = re.compile(
     r"cuda|torch\.(?:zeros|ones|empty|full|rand|randn|randint|randperm|arange|linspace|eye|tensor|\w*Tensor|\w+_window"

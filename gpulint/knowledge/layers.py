@@ -24,6 +24,7 @@ KEEPS_LEADING_DIMENSIONS = RECURRENT | words(
 )
 BATCH_FIRST_POSITION = {"LSTM": 4, "GRU": 4, "RNN": 5}
 
+MAKES_WEIGHTS = re.compile(r"\b(Parameter|" + "|".join(sorted(TRAINABLE)) + r")\(")
 _LOSS = re.compile(r"Loss$")
 
 

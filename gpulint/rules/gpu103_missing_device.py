@@ -53,7 +53,11 @@ def _made_on_cpu(value: Value, accepts_scalar: bool) -> Iterator[Placement]:
     if not isinstance(value, Tensor) or value.stored is not None or (accepts_scalar and value.scalar is not False):
         return
     if value.device is not None and value.device.kind is Kind.CPU:
-        yield from (each for each in value.device.placements if each.form is Form.DEFAULT and each.frame.function)
+        yield from (
+            each
+            for each in value.device.placements
+            if each.form is Form.DEFAULT and each.frame.function and not each.context.fallback
+        )
 
 
 def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:

@@ -68,7 +68,7 @@ def _is_moved_by_hand(text: str, name: str) -> bool:
 def _register(stored: Stored, tensor: Tensor) -> Fix | None:
     module, name, cls = stored.site.module, stored.name, stored.owner.cls
     statement = nodes.enclosing_statements(module, stored.site.node.start)[-1]
-    held = (stored.owner.slots or {}).get(name)
+    held = stored.owner.fields.get(name)
     if cls is None or not isinstance(statement, nodes.Assign) or statement.targets != [stored.site.node]:
         return None
     if not isinstance(held, Tensor) or len(re.findall(rf"self\.{name} *=[^=]", cls.text)) != 1 or cls.defines(name):

@@ -12,7 +12,6 @@ from gpulint.rules.reporting import ERROR, Report, Results, fix
 from gpulint.syntax import nodes
 
 _MANAGED_BY_HAND = ("parameters", "_apply", "to", "cuda", "state_dict")
-_MAKES_WEIGHTS = re.compile(r"\b(Parameter|" + "|".join(sorted(layers.TRAINABLE)) + r")\(")
 
 
 def check(trace: Trace) -> Results:
@@ -21,7 +20,8 @@ def check(trace: Trace) -> Results:
         owner = written.owner
         if not isinstance(owner, Instance) or owner.cls is None or written.in_place or written.frame.in_model:
             continue
-        held = [each for each in _modules_in(written.value) if _was_made_by(each, owner)]
+        # A model that was passed in and put in a list is hidden from its holder on purpose.
+        held = [each for each in _modules_in(written.value) if each.maker is owner and not each.generic]
         loose = [each for each in held if each.parent is None and not each.escaped and _has_weights(each)]
         used = next((calls[each] for each in held if each in calls), None)
         if not loose or used is None or any(each.parent is not None for each in held):
@@ -45,19 +45,9 @@ def _modules_in(value: Value, depth: int = 0) -> list[Instance]:
     return [part for part in parts if isinstance(part, Instance) and part.is_module] + nested
 
 
-def _was_made_by(layer: Instance, owner: Instance) -> bool:
-    """A model that was passed in and put in a list is hidden from its holder on purpose."""
-    assert owner.cls is not None
-    if layer.site is None or layer.generic:
-        return False
-    around = nodes.enclosing_statements(layer.site.module, layer.site.node.start)
-    is_helper = bool(around) and isinstance(around[0], nodes.FunctionDef) and isinstance(around[-1], nodes.Return)
-    return is_helper or any(cls.node in around for cls in owner.cls.ancestry)
-
-
 def _has_weights(layer: Instance) -> bool:
     if layer.cls is not None:
-        return _MAKES_WEIGHTS.search(layer.cls.text) is not None
+        return layer.cls.has_layers
     return layer.layer in layers.TRAINABLE or any(isinstance(c, Instance) and _has_weights(c) for c in layer.children)
 
 

@@ -1,6 +1,6 @@
 """The result of moving a tensor is thrown away."""
 
-from gpulint.analysis.events import Form, Meeting, Placement
+from gpulint.analysis.events import DiscardedMove, Meeting
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Tensor, Thing, Trait, Value
 from gpulint.diagnostics import Edit
@@ -9,25 +9,20 @@ from gpulint.syntax import nodes
 
 
 def check(trace: Trace) -> Results:
-    for placement in trace.events(Placement):
-        subject, (module, node) = placement.subject, placement.site
-        if not placement.discarded or placement.form not in (Form.CUDA, Form.TO) or subject is None:
+    for move in trace.events(DiscardedMove):
+        subject, node = move.subject, move.site.node
+        if not _is_surely_tensor(subject) or move.context.tried:
             continue
-        moved = getattr(getattr(node, "function", None), "value", None)
-        if not _is_surely_tensor(subject) or placement.context.tried or nodes.dotted(moved) is None:
-            continue
+        name = nodes.dotted(getattr(getattr(node, "function", None), "value", None))
         origins = subject.device.placements if subject.device else ()
-        meetings = [
-            each for each in trace.events(Meeting) if each.frame is placement.frame and _involves(each, subject)
-        ]
-        name = nodes.dotted(moved)
-        is_plain = isinstance(moved, nodes.Name) and not getattr(subject, "registered", False)
+        meetings = [each for each in trace.events(Meeting) if each.frame is move.frame and _involves(each, subject)]
+        can_rebind = name is not None and not getattr(subject, "registered", False)
         yield Report(
             WARNING,
-            placement.site,
-            f"{placement.site.quote} returns a copy that is thrown away, so `{name}` stays where it was",
-            f"Only modules move in place: write `{name} = {module.source(node)}`",
-            fix=fix("keep the result", Edit(node.start, node.start, f"{name} = "), safe=False) if is_plain else None,
+            move.site,
+            f"{move.site.quote} returns a copy that is thrown away, so the tensor stays where it was",
+            "Only modules move in place: assign the result",
+            fix=fix("keep the result", Edit(node.start, node.start, f"{name} = "), safe=False) if can_rebind else None,
             explains=[each.site for each in (*origins, *meetings)],
         )
 

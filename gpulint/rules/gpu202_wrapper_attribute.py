@@ -67,7 +67,7 @@ def _is_guarded(read: WrapperAttribute) -> bool:
 
 def _has_own_module(read: WrapperAttribute) -> bool:
     inner = bare(read.wrapper)
-    return isinstance(inner, Instance) and "module" in (inner.slots or {})
+    return isinstance(inner, Instance) and "module" in inner.fields
 
 
 def _advice(read: WrapperAttribute) -> str:

@@ -74,8 +74,8 @@ def _names(path: Value, keys: tuple[str, ...], model: Value) -> list[str]:
     file_name = template_of(path).rpartition("/")[2]
     names = [f"file {file_name}"] if re.search(r"\w{2}", re.sub(r"\.\w+$", "", file_name)) else []
     inner = bare(model)
-    if isinstance(inner, Instance) and inner.cls is not None:
-        names.append(f"class {inner.cls.site.key}")
+    if isinstance(inner, Instance) and (made := inner.cls.site if inner.cls else inner.site) is not None:
+        names.append(f"model {made.key}")
     return [f"{name}:{'/'.join(keys)}" for name in names]
 
 

@@ -1,5 +1,7 @@
 """GPU indices that the process does not have, or that a wrapper cannot use."""
 
+import re
+
 from gpulint.analysis.devices import place_of
 from gpulint.analysis.events import GpuChosen, MaskSet, Placement, Process, Wrapped, WrapperCall
 from gpulint.analysis.marks import history
@@ -44,8 +46,8 @@ def _number(value: Value) -> int | None:
 def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Results:
     is_ddp = wrapped.wrap.kind is Parallel.DDP
     if isinstance(ids, Const) and (ids.sure or ids.marked(Trait.OPTION_TEXT)):
-        numbers = masks.visible_gpus(str(ids.value))
-        edit = expressions.replace_with(*site, f"[{', '.join(numbers)}]") if numbers and ids.site == site else None
+        listed = masks.visible_gpus(str(ids.value))
+        edit = expressions.replace_with(*site, f"[{', '.join(listed)}]") if listed and ids.site == site else None
         message = f"`device_ids` must be a list of GPU indices, but {site.quote} is {'a string' if text_of(ids) is not None else 'a number'}"
         yield Report(
             ERROR,
@@ -65,9 +67,10 @@ def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Results:
                 message = f"{site.quote} holds the option `{mark.about}` as a string, which is no GPU index"
                 yield Report(ERROR, site, message, "Declare the option with `type=int`", [(mark.site, "has no `type`")])
     numbers = [number for item in ids.items if (number := _number(item)) is not None]
-    if not ids.exact or any(item.marks for item in ids.items):
+    is_every_gpu = ids.site is not None and re.search(r"range\([\w.]*device_count\(\)\)", ids.site.text) is not None
+    if (not ids.exact and not (is_ddp and is_every_gpu)) or any(item.marked(Trait.OPTION) for item in ids.items):
         return
-    if is_ddp and len(ids.items) > 1:
+    if is_ddp and (len(ids.items) > 1 or is_every_gpu):
         message = f"{site.quote} gives DistributedDataParallel several GPUs, which it rejects"
         yield Report(ERROR, site, message, "Start one process for each GPU and pass `device_ids=[local_rank]`", written)
     elif not ids.items and not is_ddp and isinstance(site.node, nodes.Display):
@@ -115,7 +118,7 @@ def _beyond(mask: Mask, site: Site, numbers: list[int], repair: Fix | None) -> R
 def _renumber(values: list[Value] | list[Device], mask: Mask, site: Site) -> Fix | None:
     edits: list[Edit] = []
     for value in values:
-        number, spelled = _number(value), getattr(value, "site", None)
+        number, spelled = _number(value), value.site if isinstance(value, (Const, Device)) else None
         if str(number) not in mask.gpus or spelled is None or spelled.module is not site.module:
             return None
         if not isinstance(spelled.node, nodes.Constant):

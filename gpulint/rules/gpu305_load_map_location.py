@@ -1,8 +1,8 @@
 """Every rank loads a checkpoint onto the GPU that it was saved from."""
 
-from gpulint.analysis.events import Loaded, StateLoaded
+from gpulint.analysis.events import Loaded, Process, StateLoaded
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Trait, is_none
+from gpulint.analysis.values import Const, Happened, Trait, is_none
 from gpulint.codemod import expressions
 from gpulint.knowledge import conventions
 from gpulint.rules.reporting import WARNING, Report, Results, calls_to, fix
@@ -16,7 +16,8 @@ def check(trace: Trace) -> Results:
         location = call.get(1, "map_location")
         if call.open or not is_none(location) or (isinstance(location, Const) and not location.sure):
             continue
-        if loaded.group is None or loaded.context.guard is not None or loaded.context.fallback:
+        group = loaded.process.get(Process.GROUP)
+        if not isinstance(group, Happened) or loaded.context.guard is not None or loaded.context.fallback:
             continue
         path = call.get(0, "f")
         if (path is not None and path.marked(Trait.RANKED)) or not isinstance(node, nodes.Call):
@@ -30,8 +31,8 @@ def check(trace: Trace) -> Results:
             "usually GPU 0, which can run out of memory",
             'Pass `map_location="cpu"`',
             [
-                (loaded.group.site, "several processes from here on"),
-                *calls_to(loaded.frame, loaded.site, loaded.group.site),
+                (group.site, "one of several processes"),
+                *calls_to(loaded.frame, loaded.site, group.site),
             ],
             fix(
                 "load onto the CPU",

@@ -53,11 +53,7 @@ def _can_happen(split: Split, collective: Collective) -> bool:
         if is_unknown and condition.site != split.site and conventions.PARALLEL_WORDS.search(condition.site.text):
             return False
     guard = split.context.guard
-    is_already_alone = guard is not None and guard.main is True
-    if split.test.cause is not None:
-        is_distributed = split.test.cause.trait is Trait.OWN_DATA or "process group" in split.process
-        return is_distributed and not is_already_alone
-    return not is_already_alone
+    return guard is None or guard.main is not True
 
 
 def _first_of_each_call(found: list[Collective], split: Split) -> list[Collective]:

@@ -40,7 +40,7 @@ def _is_unsharded(loop: Iteration) -> bool:
         return False
     if any(mark.trait is Trait.RANKED for value in loader.built_with.values for mark in value.marks):
         return False
-    return not any(map(_may_shard_itself, options_of((loader.slots or {}).get("dataset", Const(None)))))
+    return not any(map(_may_shard_itself, options_of(loader.fields.get("dataset", Const(None)))))
 
 
 def _may_shard_itself(dataset: Value) -> bool:
@@ -115,7 +115,7 @@ def _set_epoch(made: Constructed, loop: Iteration) -> Fix | None:
         or not isinstance(epochs.target, nodes.Name)
     ):
         return None
-    is_direct = (loop.loader.slots or {}).get("sampler") is made.instance
+    is_direct = loop.loader.fields.get("sampler") is made.instance
     if not is_direct or isinstance(subject, nodes.Call) or nodes.last_name(epochs.subject) != "range":
         return None
     code = f"{module.source(subject)}.sampler.set_epoch({epochs.target.id})"

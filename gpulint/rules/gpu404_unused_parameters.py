@@ -36,7 +36,7 @@ def check(trace: Trace) -> Results:
             if module.cls is None or module.generic or not _is_plain(module.cls):
                 continue
             for name, site in module.assigned.items():
-                if _is_trainable((module.slots or {}).get(name)) and _is_unused(trace, module.cls, name, site):
+                if _is_trainable(module.fields.get(name)) and _is_unused(trace, module.cls, name, site):
                     yield Report(
                         ERROR,
                         site,
@@ -70,7 +70,9 @@ def _is_unused(trace: Trace, cls: Class, name: str, site: Site) -> bool:
     methods: dict[str, str] = {}
     for method in cls.methods():
         assert isinstance(method.node, nodes.FunctionDef)
-        methods[method.node.name] = methods.get(method.node.name, "") + method.text
+        overriding = methods.get(method.node.name)
+        if overriding is None or "super(" in overriding or f".{method.node.name}(self" in overriding:
+            methods[method.node.name] = (overriding or "") + method.text
     reached, pending = set(), ["forward", "__call__", "__init__"]
     while pending:
         if (current := pending.pop()) not in reached and current in methods:

@@ -36,7 +36,7 @@ def check(trace: Trace) -> Results:
         elif not scopes.is_hard_coded(placement) or scopes.origin_of(placement) is Origin.CONFIGURED:
             continue
         elif scopes.in_lightning_step(placement.frame):
-            is_layer = isinstance(placement.subject, Instance) or (placement.discarded and "self." in site.text)
+            is_layer = isinstance(placement.subject, Instance) or _is_statement(site)
             is_split = site.module.path in split
             if device.number is None:
                 problem = "ties the step to CUDA, though Lightning chooses the device"
@@ -91,3 +91,9 @@ def _is_prepared(placement: Placement) -> bool:
     if isinstance(subject, Wrapper):
         return subject.wrap.kind is Parallel.ACCELERATE
     return subject is not None and bool(subject.marked(Trait.PREPARED))
+
+
+def _is_statement(site: Site) -> bool:
+    """Only a module is worth moving without keeping the result."""
+    statement = nodes.enclosing_statements(site.module, site.node.start)[-1]
+    return isinstance(statement, nodes.Evaluate) and statement.value is site.node and site.text.startswith("self.")

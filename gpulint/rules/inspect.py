@@ -52,8 +52,8 @@ def _run_rules(trace: Trace) -> Outcome:
 
 def _claim(code: str, specificity: int, report: Report) -> Claim:
     site = report.site
-    statement = (nodes.enclosing_statements(site.module, site.node.start) or [site.node])[-1]
-    header = site.at(statement).span
+    around = nodes.enclosing_statements(site.module, site.node.start)
+    header = site.at(around[-1]).span if around else site.span
     labels: dict[Span, str] = {}
     for place, label in report.related:
         if place is not None:

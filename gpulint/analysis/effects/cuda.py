@@ -2,7 +2,7 @@
 
 from gpulint.analysis import devices
 from gpulint.analysis.effects.registry import ANY_CLASS, function, method
-from gpulint.analysis.events import Process
+from gpulint.analysis.events import GpuChosen, Process
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history
 from gpulint.analysis.state import Invocation
@@ -15,7 +15,9 @@ def _device(flow: Flow, name: str, call: Invocation) -> Value:
     device = devices.parse_device(flow, call.get(0, "type") or Thing(), call.site, call)
     index = call.get(1, "index")
     if index is not None and device.kind is not Kind.CPU:
-        return devices.parse_gpu(flow, index, call.site, call) if device.kind is Kind.CUDA else ELSEWHERE
+        device = devices.parse_gpu(flow, index, call.site, call) if device.kind is Kind.CUDA else ELSEWHERE
+    if isinstance(device.index, Rank) and not device.borrowed:
+        flow.emit(GpuChosen, call.site, device, None)
     return device
 
 

@@ -37,7 +37,7 @@ def _loader(flow: Flow, name: str, call: Invocation) -> Value:
 
 def samplers_of(holder: Instance) -> list[Value]:
     """Every sampler that a loader may have been given, those inside batch samplers included."""
-    slots: dict[str, Value] = holder.slots or {}
+    slots = holder.fields
     given = [each for name in ("sampler", "batch_sampler") if name in slots for each in options_of(slots[name])]
     batchers = [each for each in given if isinstance(each, Instance) and each.library == BATCH_SAMPLER]
     return [each for each in given if each not in batchers] + [

@@ -23,9 +23,10 @@ from gpulint.analysis.values import (
     Value,
     Wrapper,
     bare,
+    is_unknown,
     options_of,
 )
-from gpulint.knowledge import frameworks
+from gpulint.knowledge import conventions, frameworks
 from gpulint.knowledge.distributed import Parallel
 from gpulint.knowledge.frameworks import ACCELERATOR, FABRIC, LIGHTNING_MODULE, TRAINER
 from gpulint.syntax import nodes
@@ -58,7 +59,8 @@ def _prepared(flow: Flow, value: Value, call: Invocation, position: int) -> Valu
     name = nodes.last_name(call.site_of(position).node)
     if isinstance(value, Wrapper):
         return value
-    if devices.is_module(value, name):
+    is_first_unknown = position == 0 and is_unknown(value) and not conventions.NOT_A_MODEL.search(name)
+    if devices.is_module(value, name) or is_first_unknown:
         if isinstance(inner := bare(value), Thing):
             flow.store_on(inner, devices.PLACE, ELSEWHERE)
         return replace(wrappers.wrap(flow, Parallel.ACCELERATE, Invocation(call.site, [value])), only_if=(call.site,))

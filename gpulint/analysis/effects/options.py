@@ -19,7 +19,7 @@ def _parser(flow: Flow, name: str, call: Invocation) -> Value:
     parents = call.keywords.get("parents")
     for parent in parents.items if isinstance(parents, Items) else ():
         if isinstance(parent, Instance) and parser.slots is not None:
-            parser.slots.update(parent.slots or {})
+            parser.slots.update(parent.fields)
     return parser
 
 
@@ -66,5 +66,5 @@ def _option_value(flow: Flow, option: str, call: Invocation) -> Value:
 def _parse(flow: Flow, parser: Value, name: str, call: Invocation) -> Value:
     options = Thing(flow.slots())
     assert isinstance(parser, Instance) and options.slots is not None
-    options.slots.update(parser.slots or {})
+    options.slots.update(parser.fields)
     return options if name == "parse_args" else Items([options, Thing()])

@@ -31,6 +31,7 @@ from gpulint.analysis.values import (
     Trait,
     Unwrapped,
     Value,
+    Weights,
     Wrapper,
     contents_of,
     integer_of,
@@ -109,7 +110,7 @@ def _range(flow: Flow, name: str, call: Invocation) -> Value:
                           for word in ("gpu", "GPU", "device", "ids", "Parallel"))  # fmt: skip
         if is_for_gpus:
             return Items([Const(number, call.site) for number in numbers], site=call.site)
-    return Items([Number()], exact=False, site=call.site)
+    return Items([Number(marks=history(call.arguments))], exact=False, site=call.site)
 
 
 @function("list", "tuple", "set", "sorted", "reversed", "iter", "tqdm.tqdm", "itertools.cycle", "itertools.islice")
@@ -240,7 +241,7 @@ def _copy(flow: Flow, name: str, call: Invocation) -> Value:
         return copy
     if isinstance(value, Thing) and value.slots is not None and not value.device and "<place>" not in value.slots:
         return value if "<wrapped by>" not in value.slots else Thing()
-    return value if isinstance(value, (Const, Tensor, Device)) else derived([value])
+    return value if isinstance(value, (Const, Tensor, Device, Weights)) else derived([value])
 
 
 @function("os.getenv", "os.environ.get")

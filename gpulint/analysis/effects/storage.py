@@ -26,6 +26,12 @@ def _write_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> V
     return Thing()
 
 
+@method(ANY_CLASS, "write_text", "write_bytes")
+def _write_to_path(flow: Flow, path: Value, name: str, call: Invocation) -> Value:
+    flow.emit(Saved, call.site, None, path, flow.happened(Process.GROUP))
+    return Thing()
+
+
 @function("open")
 def _open(flow: Flow, name: str, call: Invocation) -> Value:
     path = call.get(0, "file") or Thing()
@@ -37,7 +43,7 @@ def _open(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function("torch.load")
 def _load(flow: Flow, name: str, call: Invocation) -> Value:
-    event = flow.emit(Loaded, call.site, call, flow.happened(Process.GROUP))
+    event = flow.emit(Loaded, call.site, call)
     location = call.get(1, "map_location") or Thing()
     for target in contents_of(location) or [location]:
         if isinstance(target, Device):

@@ -163,7 +163,7 @@ def module_method(flow: Flow, module: Value, name: str, call: Invocation) -> Val
         return None
     if name in ("cuda", "to", "cpu"):
         return devices.move(flow, module, name, call)
-    if name == "gpu" and "gpu" not in (module.slots or {}):
+    if name == "gpu" and "gpu" not in module.fields:
         flow.emit(InvalidMove, call.site, module, call)
         return module
     if name in ("register_buffer", "register_parameter"):

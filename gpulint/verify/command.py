@@ -38,6 +38,9 @@ def require_torch(record: Record) -> None:
 
 def judge(name: str, record: Record, launch: Launch) -> Check:
     explained = [crash.finding for crash in _crashes(record) if crash.finding]
+    # Of two accounts of one fault, the earlier knows more: DDP raises one step after it failed to average.
+    codes = {failure.code for failure in record.ranks.failures}
+    explained = [failure for failure in explained if failure.code not in codes]
     failures = distinct([*explained, *record.ranks.failures, *record.failures])
     check = Check(name, "failed" if failures else "not-run", failures, values=record.values, lines=record.lines)
     if failures:
@@ -48,7 +51,9 @@ def judge(name: str, record: Record, launch: Launch) -> Check:
         check.reason = f"stopped after step {launch.settings.steps}" if record.stopped else ""
         return check
     check.output = record.output
-    if crash:
+    if crash and crash.cause == "echo":
+        check.reason = "a process of the command ended abruptly, with no sign that devices are the cause"
+    elif crash:
         check.site, check.reason = crash.site, _explain_crash(crash)
     elif record.timed_out:
         check.site, check.reason = None, _explain_timeout(record, launch)

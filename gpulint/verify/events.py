@@ -119,6 +119,8 @@ class Gradients(Event, tag="gradients"):
     site: Site | None
     bypassed_at: Site | None
     wrapped_at: Site | None
+    unused: str | None
+    """A parameter without a gradient, which keeps DDP from averaging the others."""
 
 
 class ModelChecked(Event, tag="check"):

@@ -58,6 +58,12 @@ class Ranks:
         self._gradients_differ = True
         first, second = sorted((own.rank, other.rank))
         message = f"ranks {first} and {second} have different gradients at step {own.step}, so their models drift apart"
+        if unused := own.unused or other.unused:
+            help = f"`{unused}` gets no gradient. Remove or freeze it, or pass `find_unused_parameters=True`."
+            self.failures.append(
+                Failure("GPU404", message, help, own.site, _located([(own.wrapped_at, "wrapped here")]))
+            )
+            return
         bypassed_at = own.bypassed_at or other.bypassed_at
         related = [(own.wrapped_at, "wrapped here"), (own.site if bypassed_at else None, "the step")]
         help = "DDP averages gradients only for a forward pass through the wrapper. Call the wrapper itself."

@@ -24,7 +24,7 @@ def attach() -> None:
     except RuntimeError as error:
         emit("unavailable", reason=str(error))
         os._exit(2)
-    from gpulint.verify.runtime import gradients, mode
+    from gpulint.verify.runtime import gradients, mode, placement
     from gpulint.verify.runtime.observers import collectives, replicas, steps, usage, values, wrappers
 
     os.environ["TORCH_COMPILE_DISABLE"] = "1"  # compiled code would hide its operations from the mode
@@ -34,6 +34,7 @@ def attach() -> None:
         machine.limit_real_gpus()
         for name in ("is_available", "_lazy_init"):
             around(torch.cuda, name)(_starting_driver)
+    placement.track_resizing()
     gradients.install(mode.MODE)
     for observer in (collectives, replicas, wrappers, steps, values):
         observer.install()

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from gpulint.verify.runtime import machine
 from gpulint.verify.runtime.machine import HOST, IS_LOGICAL
 from gpulint.verify.runtime.operations import Args, Kwargs
-from gpulint.verify.runtime.patching import Function, around, replace
+from gpulint.verify.runtime.patching import Function, after_import, around, replace
 from gpulint.verify.runtime.placement import (
     How,
     Placement,
@@ -23,6 +23,7 @@ from gpulint.verify.runtime.placement import (
     tensors_in,
     unobserved,
 )
+from gpulint.verify.runtime.sites import Backward, user_site
 
 _OUTPUTS = "_gpulint_outputs"
 
@@ -63,6 +64,18 @@ def install(mode: TorchFunctionMode) -> None:
     if IS_LOGICAL:
         _label_in_custom_functions()
         _label_in_module_hooks()
+        after_import("torch.utils.checkpoint", _compare_checkpoints_unobserved)
+
+
+def _compare_checkpoints_unobserved(checkpoint: Any) -> None:
+    """It reads a saved tensor's device once from inside an operation, where the mode is off, and once from outside."""
+    describe = checkpoint._allowed_determinism_checks_to_fns["default"]
+
+    def describe_unobserved(tensor: torch.Tensor) -> Any:
+        with unobserved():
+            return describe(tensor)
+
+    checkpoint._allowed_determinism_checks_to_fns["default"] = describe_unobserved
 
 
 def _keep_mode_during_backward(mode: TorchFunctionMode) -> None:
@@ -72,6 +85,7 @@ def _keep_mode_during_backward(mode: TorchFunctionMode) -> None:
     def run_backward(original: Function, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         with unobserved():
             root = next(filter(None, map(placement_of, tensors_in(outputs))), None)
+        Backward.called_at = user_site() or Backward.called_at
         with ExitStack() as stack:
             if IS_LOGICAL and root:
                 Unlabelled.backward_gpu = root.gpu

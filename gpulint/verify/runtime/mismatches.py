@@ -49,7 +49,7 @@ def _judge(scene: Scene, conflict: Conflict) -> Verdict:
             return "GPU103", _FOLLOW_THE_INPUT
     if not scene.in_replica and any(p.how in (How.SCATTERED, How.REPLICATED) for p in placements):
         return "GPU203", "The replicas left these behind, each on its own GPU. Return them from `forward`."
-    if modules and not scene.in_replica and len({gpu_of(p) for p in modules[0].parameters()} - {HOST}) > 1:
+    if modules and not scene.in_replica and len({gpu_of(p) for p in modules[0].parameters()}) > 1:
         return "GPU107", "Move the activations to the next layer's GPU."
     if any(p.how is How.CURRENT for p in placements) and not scene.in_replica:
         if collectives.in_a_job() and not any(p.how is How.CURRENT for p in in_forward):

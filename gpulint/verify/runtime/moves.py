@@ -10,6 +10,7 @@ from gpulint.verify.runtime.machine import HAS_CARD, HOST, IS_LOGICAL
 from gpulint.verify.runtime.operations import Args, Kwargs, compute, execute
 from gpulint.verify.runtime.patching import Function
 from gpulint.verify.runtime.placement import (
+    PINNED,
     UNSEEN_HOST,
     How,
     Placement,
@@ -17,7 +18,9 @@ from gpulint.verify.runtime.placement import (
     gpu_of,
     place_new,
     placement_of,
+    storage_of,
     tensors_in,
+    usage,
 )
 from gpulint.verify.runtime.sites import in_model, user_site
 
@@ -52,6 +55,7 @@ def transfer(tensor: torch.Tensor, target: Placement, /, *args: Any, **kwargs: A
     moved = source is None or source.gpu != target.gpu
     if source and moved:
         kwargs["copy"] = True
+        usage[target.gpu].operations += 1
         if source is not UNSEEN_HOST and not isinstance(tensor, torch.nn.Parameter):
             source.copied_at = target.site
     elif source and source.certain:
@@ -114,6 +118,8 @@ def create(func: Function, args: Args, kwargs: Kwargs) -> Any:
     device = kwargs.get("device")
     if device is None and name in FACTORIES:
         device = torch.utils._device.CURRENT_DEVICE
+    if device is None and name in _SPARSE_FACTORIES and tensors_in((args, kwargs)):
+        return compute(func, args, kwargs)
     source = _inherited(name, args, kwargs) if device is None else None
     if device is None and source is None and Unlabelled.default_type_is_cuda:
         device = "cuda"
@@ -125,12 +131,18 @@ def create(func: Function, args: Args, kwargs: Kwargs) -> Any:
         return func(*args, **kwargs)
     if device is not None:
         kwargs = kwargs | {"device": machine.storage_device(target.gpu)}
-    if not HAS_CARD and kwargs.get("pin_memory"):
-        kwargs = kwargs | {"pin_memory": False}
-    result = execute(name, target, func, args, kwargs)
+    result = _allocate(name, target, func, args, kwargs)
     if IS_LOGICAL and device is not None and _shares_memory_across_devices(name, args, kwargs, target):
         result = result.clone()
     place_new(result, target)
+    return result
+
+
+def _allocate(name: str, placement: Placement, func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if HAS_CARD or not kwargs.get("pin_memory"):
+        return execute(name, placement, func, args, kwargs)
+    result = execute(name, placement, func, args, kwargs | {"pin_memory": False})
+    setattr(storage_of(result), PINNED, True)
     return result
 
 
@@ -139,8 +151,6 @@ def _inherited(name: str, args: Args, kwargs: Kwargs) -> torch.Tensor | None:
     candidates = [kwargs.get("out")]
     if name in _CONVERTERS:
         candidates.append(args[0] if args else kwargs.get("data"))
-    elif name in _SPARSE_FACTORIES:
-        candidates += reversed(tensors_in((*args, *kwargs.values())))
     return next((candidate for candidate in candidates if isinstance(candidate, torch.Tensor)), None)
 
 
@@ -156,10 +166,8 @@ def create_like(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if kwargs.get("device") is not None:
         return create(func, args, kwargs)
     placement = placement_of(args[0])
-    if not HAS_CARD and kwargs.get("pin_memory"):
-        kwargs = kwargs | {"pin_memory": False}
     if placement is None:
         return func(*args, **kwargs)
-    result = execute(func.__name__, placement, func, args, kwargs)
+    result = _allocate(func.__name__, placement, func, args, kwargs)
     place_new(result, placement)
     return result

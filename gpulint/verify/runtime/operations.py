@@ -37,8 +37,8 @@ def compute(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if all(other.gpu == placement.gpu and other.certain for _, other in operands):
         result = execute(name, placement, func, args, kwargs)
     else:
-        conflict = mixing.find_conflict(name, args, kwargs, operands) if _follows_torch_rules(func) else None
-        placement = mixing.leading(name, operands)[1]
+        (_, placement), conflict = mixing.settle(name, args, kwargs, operands)
+        conflict = conflict if _follows_torch_rules(func) else None
         refuse(name, conflict)
         try:
             result = execute(name, placement, func, args, kwargs)
@@ -78,7 +78,7 @@ def compute_each(func: Function, args: Args, kwargs: Kwargs) -> Any:
     rows = [operands_of(tensors_in(row)) for row in zip(*lists, strict=False)]
     for row in rows:
         if any(placement.gpu != row[0][1].gpu for _, placement in row):
-            refuse(name, mixing.find_conflict(name, (), {}, row))
+            refuse(name, mixing.settle(name, (), {}, row)[1])
     result = func(*args, **kwargs)
     for position, row in enumerate(rows):
         if row:

@@ -13,9 +13,12 @@ import torch
 
 from gpulint.verify.runtime import machine
 from gpulint.verify.runtime.machine import HAS_CARD, HOST, IS_LOGICAL
+from gpulint.verify.runtime.patching import Function, around
 from gpulint.verify.runtime.sites import Site
 
 _LABEL = "_gpulint_label"
+PINNED = "_gpulint_pinned"
+"""Set on a storage that only pretends to be page-locked."""
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _functorch = torch._C._functorch
 
@@ -161,6 +164,17 @@ def place_new(result: object, placement: Placement) -> None:
     elif isinstance(result, tuple | list):
         for item in result:
             place_new(item, placement)
+
+
+def track_resizing() -> None:
+    """FSDP frees and refills storages in place."""
+
+    @around(torch.UntypedStorage, "resize_")
+    def resize(original: Function, storage: torch.UntypedStorage, size: int) -> Any:
+        result = original(storage, size)
+        if placement := label_of(storage):
+            place_storage(storage, placement)
+        return result
 
 
 def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:

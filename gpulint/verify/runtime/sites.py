@@ -57,6 +57,12 @@ def user_site() -> Site | None:
     return None
 
 
+class Backward:
+    """The autograd engine's own threads have no Python stack."""
+
+    called_at: Site | None = None
+
+
 def in_model() -> bool:
     return any(frame.f_code.co_name in _MODEL_ENTRIES for frame in stack())
 

@@ -1,5 +1,6 @@
 """`torch.cuda` and `torch.accelerator`, answering for logical GPUs."""
 
+import os
 from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 import torch.cuda.nccl
 
 from gpulint.verify.runtime import machine, visibility
-from gpulint.verify.runtime.logical import randomness, streams
+from gpulint.verify.runtime.logical import batch_norm, randomness, streams
 from gpulint.verify.runtime.machine import HAS_CARD
 from gpulint.verify.runtime.patching import Function, around, do_nothing, replace
 from gpulint.verify.runtime.placement import usage
@@ -145,6 +146,7 @@ def install() -> None:
         _start_card_with_its_own_mask()
     else:
         _hide_cuda_libraries()
+        batch_norm.install()
 
 
 def _start_card_with_its_own_mask() -> None:
@@ -155,6 +157,7 @@ def _start_card_with_its_own_mask() -> None:
 
 
 def _hide_cuda_libraries() -> None:
+    os.environ.setdefault("USE_HUB_KERNELS", "0")  # or transformers downloads CUDA kernels, which could not run
     replace(torch.backends.cudnn, is_acceptable=lambda tensor: False, version=lambda: 90000)
     replace(torch.cuda.nccl, version=lambda: (2, 28, 0))
     replace(torch.cuda.nvtx, range_push=do_nothing, range_pop=do_nothing, mark=do_nothing)

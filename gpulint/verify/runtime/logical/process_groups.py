@@ -1,5 +1,6 @@
 """Gloo in place of NCCL, under NCCL's name."""
 
+import functools
 from typing import Any
 
 import torch
@@ -49,6 +50,30 @@ def _barrier(original: Function, group: Any, opts: Any = None, **kwargs: Any) ->
     return original(group, opts)
 
 
+def _all_reduce(original: Function, group: Any, tensors: Any, opts: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Gloo cannot average integers."""
+    averages = isinstance(opts, dist.AllreduceOptions) and opts.reduceOp == dist.ReduceOp.AVG
+    if not averages or tensors[0].is_floating_point() or tensors[0].is_complex():
+        return original(group, tensors, *([] if opts is None else [opts]), *args, **kwargs)
+    opts.reduceOp = dist.ReduceOp.SUM
+    work = original(group, tensors, opts)
+    work.wait()
+    tensors[0].div_(group.size(), rounding_mode="trunc")
+    return work
+
+
+def _all_to_all(group: Any, outputs: list[torch.Tensor], inputs: list[torch.Tensor], opts: Any) -> Any:
+    """Older gloo exchanges one flat tensor only."""
+    sent = torch.cat([tensor.detach().flatten() for tensor in inputs])
+    sizes = [tensor.numel() for tensor in outputs]
+    received = sent.new_empty(sum(sizes))
+    work = group.alltoall_base(received, sent, sizes, [tensor.numel() for tensor in inputs], opts)
+    work.wait()
+    for output, part in zip(outputs, received.split(sizes), strict=True):  # type: ignore[no-untyped-call]
+        output.detach().copy_(part.view(output.shape))
+    return work
+
+
 class _Receipt(dist.Work):
     """Gloo sends and receives CPU memory only."""
 
@@ -82,25 +107,40 @@ def _through_host(receives: bool) -> Function:
     return advice
 
 
-def adapt_arguments(operation: str, args: list[Any]) -> None:
-    """NCCL asks only for the right number of elements, where gloo also compares shapes."""
+def run_on_gloo(operation: str, args: list[Any], keys: Any, redispatch: Function) -> Any:
+    """Bridges what NCCL accepts and gloo does not. NCCL counts elements, where gloo also compares shapes."""
+    run = functools.partial(redispatch, keys)
+    if operation.endswith("tensor_coalesced_") and args[0][0].is_cuda:
+        outputs, inputs = ([tensor.cpu() for tensor in tensors] for tensors in args[:2])
+        work = redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), outputs, inputs, *args[2:])
+        dist.Work.unbox(work).wait()
+        torch._foreach_copy_(args[0], outputs)
+        return work
     if operation in ("_allgather_base_", "_reduce_scatter_base_") and all(t.is_contiguous() for t in args[:2]):
-        args[:2] = [tensor.detach().view(-1) for tensor in args[:2]]
-    elif operation == "allgather_":
-        source = args[1][0]
-        args[0] = [[t.detach().view(source.shape) if _is_reshaped(t, source) else t for t in args[0][0]]]
+        return run(*(tensor.detach().view(-1) for tensor in args[:2]), *args[2:])
+    if operation == "allgather_" and any(slot.shape != args[1][0].shape for slot in args[0][0]):
+        return _gather_padded(args[0][0], args[1][0], lambda slots, own: run([slots], [own], *args[2:]))
+    return run(*args)
 
 
-def _is_reshaped(tensor: torch.Tensor, source: torch.Tensor) -> bool:
-    return tensor.shape != source.shape and tensor.numel() == source.numel() and tensor.is_contiguous()
+def _gather_padded(slots: list[torch.Tensor], own: torch.Tensor, gather: Function) -> Any:
+    *padded, padded_own = (own.new_zeros(max(slot.numel() for slot in slots)) for _ in (*slots, own))
+    padded_own[: own.numel()] = own.detach().flatten()
+    _, work = gather(padded, padded_own)
+    dist.Work.unbox(work).wait()
+    for slot, received in zip(slots, padded, strict=True):
+        slot.detach().copy_(received[: slot.numel()].view(slot.shape))
+    return [slots], work
 
 
 def install() -> None:
     around(c10d, "_new_process_group_helper")(_create_group)
     around(c10d, "_get_object_coll_device")(_object_device)
     around(dist.ProcessGroup, "barrier")(_barrier)
+    around(dist.ProcessGroup, "allreduce")(_all_reduce)
+    replace(dist.ProcessGroup, alltoall=_all_to_all)
     replace(dist, is_nccl_available=lambda: True)
-    replace(c10d, is_nccl_available=lambda: True)
+    replace(c10d, is_nccl_available=lambda: True, default_pg_nccl_timeout=c10d.default_pg_timeout)
     if HAS_CARD:
         for name in ("send", "recv", "recv_anysource"):
             around(dist.ProcessGroup, name)(_through_host(receives=name != "send"))

@@ -32,7 +32,7 @@ _seeds: dict[int | None, int] = {None: int.from_bytes(os.urandom(4), "big")}
 """By GPU. The entry for None holds for all the others."""
 
 
-class _GeneratorType(type):
+class _GeneratorType(type(_Generator)):  # type: ignore[misc]
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, _Generator)
 

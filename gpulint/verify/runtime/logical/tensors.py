@@ -10,6 +10,7 @@ from gpulint.verify.runtime.machine import HAS_CARD, HOST
 from gpulint.verify.runtime.operations import Args, Handler, Kwargs, compute
 from gpulint.verify.runtime.patching import Function
 from gpulint.verify.runtime.placement import (
+    PINNED,
     UNSEEN_HOST,
     gpu_of,
     place,
@@ -19,8 +20,6 @@ from gpulint.verify.runtime.placement import (
     tensors_in,
 )
 from gpulint.verify.runtime.settings import settings
-
-_PINNED = "_gpulint_pinned"
 
 
 def _device(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -81,12 +80,12 @@ def _pin_memory(func: Function, args: Args, kwargs: Kwargs) -> Any:
     machine.create_context()
     pinned = func(*args, **kwargs) if HAS_CARD else tensor.clone()
     place_new(pinned, placement if placement and placement.gpu == HOST else UNSEEN_HOST)
-    setattr(storage_of(pinned), _PINNED, True)
+    setattr(storage_of(pinned), PINNED, True)
     return pinned
 
 
 def _is_pinned(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    return func(*args, **kwargs) if HAS_CARD else hasattr(storage_of(args[0]), _PINNED)
+    return func(*args, **kwargs) if HAS_CARD else hasattr(storage_of(args[0]), PINNED)
 
 
 def _record_stream(func: Function, args: Args, kwargs: Kwargs) -> None:
@@ -98,6 +97,12 @@ def _pack(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if lengths and lengths.gpu != HOST and lengths.certain and not settings().lenient:
         raise RuntimeError(f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D cuda:{lengths.gpu} tensor")
     return _with_lengths_on_host(func, args, kwargs)
+
+
+def _tensor_split(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if any(gpu_of(sections) != HOST for sections in args[1:2] if isinstance(sections, torch.Tensor)):
+        raise RuntimeError("tensor_split expected tensor_indices_or_sections to be on cpu, but it's on cuda")
+    return compute(func, args, kwargs)
 
 
 def _with_lengths_on_host(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -127,6 +132,7 @@ METHODS: dict[str, Handler] = {
     "pin_memory": _pin_memory,
     "is_pinned": _is_pinned,
     "record_stream": _record_stream,
+    "tensor_split": _tensor_split,
     "_pack_padded_sequence": _pack,
     "_pad_packed_sequence": _with_lengths_on_host,
     "_cudnn_rnn_flatten_weight": _flatten_rnn_weights,

@@ -29,7 +29,7 @@ from gpulint.verify.runtime.placement import (
     unobserved,
     usage,
 )
-from gpulint.verify.runtime.sites import user_site
+from gpulint.verify.runtime.sites import Backward, user_site
 
 HOST_OPERAND = "_gpulint_host_operand"
 """The attribute of an exception that holds the placement of the CPU tensor that NCCL refuses."""
@@ -83,7 +83,7 @@ def _log(group_name: str, members: list[int], operation: str, **details: Any) ->
         members=members,
         rank=_rank,
         operation=operation,
-        site=user_site(),
+        site=user_site() or (Backward.called_at if in_backward() else None),
         unwinding=describe(unwinding) if isinstance(unwinding, Exception) else None,
         **details,
     )
@@ -125,12 +125,14 @@ def _hook(name: str, keys: Any, *values: Any, **kwargs: Any) -> Any:
     operator, args = getattr(torch.ops.c10d, name).default, list(values)
     with unobserved():
         names = (argument.name for argument in operator._schema.arguments)
-        _observe(name, dict(zip(names, args, strict=False)), sys._getframe(1).f_globals.get("__name__", ""))
-        if IS_LOGICAL:
-            from gpulint.verify.runtime.logical.process_groups import adapt_arguments
+        caller = sys._getframe().f_back
+        _observe(name, dict(zip(names, args, strict=False)), caller.f_globals.get("__name__", "") if caller else "")
+        below = keys.remove(torch._C.DispatchKey.BackendSelect)
+        if not IS_LOGICAL:
+            return operator.redispatch(below, *args, **kwargs)
+        from gpulint.verify.runtime.logical.process_groups import run_on_gloo
 
-            adapt_arguments(name, args)
-        return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args, **kwargs)
+        return run_on_gloo(name, args, below, functools.partial(operator.redispatch, **kwargs))
 
 
 def _create_group(

@@ -152,6 +152,8 @@ class _DistributedWatch(_Watch):
             }
             plain = [grad for grad in grads.values() if type(grad) is torch.Tensor and not grad.is_sparse]
             size = sum(float(torch.linalg.vector_norm(grad, 1)) for grad in plain)
+            idle = (name for name, p in wrapper.module.named_parameters() if p.requires_grad and p.grad is None)
+            unused = None if wrapper.find_unused_parameters or self.bypass else next(idle, None)
         if plain:
             self.steps += 1
             emit(
@@ -163,6 +165,7 @@ class _DistributedWatch(_Watch):
                 site=user_site(),
                 bypassed_at=self.bypass and self.bypass.site,
                 wrapped_at=self.site,
+                unused=unused,
             )
 
 

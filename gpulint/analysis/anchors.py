@@ -7,8 +7,9 @@ from typing import NamedTuple
 from gpulint.analysis.events import Placement
 from gpulint.analysis.evidence import is_on_compute_device, lineage, source_of
 from gpulint.analysis.modules import parts_of
+from gpulint.analysis.parameters import TENSOR_HINT
 from gpulint.analysis.state import Context, Frame
-from gpulint.analysis.values import Input, Instance, Kind, Site, Tensor, Thing, Value
+from gpulint.analysis.values import Device, Input, Instance, Kind, Site, Tensor, Thing, Value
 from gpulint.knowledge import conventions, layers
 from gpulint.syntax import nodes
 
@@ -46,23 +47,48 @@ def _partner(spot: Spot, partners: Sequence[Value], placement: Placement) -> str
         if placement in value.device.placements or (value.device.kind is Kind.CUDA and value.device.placements):
             continue
         met = [each for each in partners if each is value or _share_device(value, each)]
-        if not met or not _is_tensor_here(name, value, spot, met_directly=True):
+        is_operand = any(each is value or _is_computed_from(each, value) for each in met)
+        if not met or not _is_tensor_here(name, value, spot, met_directly=is_operand):
             continue
         if _has_dimensions(value) or any(isinstance(each, Tensor) and each.scalar is False for each in met):
             ranked.append((0 if name in spot.frame.inputs else 1 if value in met else 2, name))
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
-def _share_device(a: Value, b: Value) -> bool:
-    if a.device is None or b.device is None:
+def _is_computed_from(result: Value, argument: Value) -> bool:
+    """By arithmetic on the argument as a whole, which no container would allow."""
+    a, b = result.device, argument.device
+    return a is not None and b is not None and a.kind is b.kind is Kind.INPUT and a.part is b.part is None
+
+
+def _share_device(candidate: Value, partner: Value) -> bool:
+    a, b = candidate.device, partner.device
+    if a is None or b is None:
         return False
-    if a.device is b.device and a.device.placements:
+    if a is b and a.placements:
         return True
-    if {a.device.kind, b.device.kind} - {Kind.INPUT, Kind.MODEL} or a.device.source is None:
+    if {a.kind, b.kind} - {Kind.INPUT, Kind.MODEL} or a.source is None or a.source is not b.source:
         return False
-    # The parts of a dict or tuple need not share a device, so only a tensor speaks for what is derived from it.
-    source = a.device.source
-    return source is b.device.source and (bool(source.tensor_in) or source.primary or a.device.kind is Kind.MODEL)
+    if a.kind is Kind.MODEL or _is_whole_tensor(a.source):
+        return True
+    return a.part is b.part and (a.part is not None or a.source.primary)
+
+
+def _is_whole_tensor(source: Input | None) -> bool:
+    return source is not None and bool(source.tensor_in or source.given_tensor)
+
+
+def _is_where_the_model_is(device: Device, transfers: bool) -> bool:
+    if device.kind is Kind.MODEL:
+        return True
+    if device.part is not None and not _is_whole_tensor(device.source):
+        return device.part.on_device
+    for each in lineage(device.source):
+        if each.on_device or (each.primary and not transfers):
+            return True
+        if each.is_part and not _is_whole_tensor(each.parent):
+            break
+    return False
 
 
 def tensor_on_compute_device(spot: Spot) -> str | None:
@@ -73,9 +99,7 @@ def tensor_on_compute_device(spot: Spot) -> str | None:
         assert value.device is not None
         if value.device.kind not in (Kind.INPUT, Kind.MODEL) or not is_on_compute_device(value):
             continue
-        is_proven = value.device.kind is Kind.MODEL or any(
-            each.on_device or (each.primary and not transfers) for each in lineage(value.device.source)
-        )
+        is_proven = _is_where_the_model_is(value.device, transfers)
         if is_proven and _is_tensor_here(name, value, spot, met_directly=False) and _has_dimensions(value):
             found.append(name)
     return min(found, key=lambda name: name not in spot.frame.inputs, default=None)
@@ -116,17 +140,22 @@ def _changes_in_loop(name: str, spot: Spot) -> bool:
 
 
 def _is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> bool:
-    if isinstance(value, Tensor):
-        return value.sure
-    assert isinstance(value, Thing) and value.device is not None
+    assert value.device is not None
     source = value.device.source
+    if isinstance(value, Tensor):
+        is_argument = name in spot.frame.inputs and all(each.name != name for each in spot.frame.bindings)
+        return value.sure and (not is_argument or _is_never_doubted(name, spot))
+    assert isinstance(value, Thing)
     if value.handed is not None and _is_proven(value.handed, spot.context):
         return True
+    if value.device.kind is Kind.MODEL:
+        return met_directly
     if source is None or value.device.kind is not Kind.INPUT:
         return False
     if value.handed is not source:
         return _is_proven(source, spot.context)
-    return source.primary and (met_directly or source.shaped) and _is_never_doubted(source.name, spot)
+    is_likely = source.given_tensor or (source.primary and (met_directly or source.shaped))
+    return is_likely and _is_never_doubted(source.name, spot)
 
 
 def _is_proven(handed: Input, context: Context) -> bool:
@@ -144,8 +173,9 @@ def _is_never_doubted(name: str, spot: Spot) -> bool:
     parameter = next((each for each in function.node.parameters if each.name == name), None)
     if (
         parameter is None
+        or name in spot.frame.no_tensors
         or parameter.default is not None
-        or (parameter.annotation and "Tensor" not in parameter.annotation)
+        or (parameter.annotation and not TENSOR_HINT.fullmatch(parameter.annotation))
     ):
         return False
     doubt = rf"(isinstance|is_tensor|type|hasattr)\({name}\b|\b{name} (is|[=!]=) |range\({name}\)|np\.\w+\({name}\b"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpulint.analysis.events import Collective, Split
-from gpulint.analysis.flow import Flow, Region, Write
+from gpulint.analysis.events import Collective, Process, Split
+from gpulint.analysis.flow import Flow, Jump, Write
 from gpulint.analysis.joins import join, prefer, weakened
 from gpulint.analysis.state import Condition, Context
 from gpulint.analysis.truth import negated
@@ -32,13 +32,15 @@ class Arm(Struct):
     start: Context
     end: Context
     collectives: list[Collective]
+    jump: Jump | None
+    """The first way out of the arm that some path takes."""
 
 
 def run_arm(flow: Flow, action: Action, context: Context) -> Arm:
     """Runs one path, then undoes its stores and returns them."""
     saved = (flow.journal, flow.branch_serial, flow.context)
     journal: list[Write] = []
-    first = len(flow.collectives)
+    first, first_jump = len(flow.collectives), len(flow.jumps)
     flow.serial += 1
     flow.journal, flow.branch_serial, flow.context = journal, flow.serial, context
     exit = action()
@@ -50,7 +52,10 @@ def run_arm(flow: Flow, action: Action, context: Context) -> Arm:
             slots.pop(name, None)
         else:
             slots[name] = old
-    return Arm(exit, writes, context, end, flow.collectives[first:])
+    jump = next((each for each in flow.jumps[first_jump:] if each.region in flow.regions), None)
+    del flow.jumps[first_jump:]
+    flow.jumps += [jump] if jump else []
+    return Arm(exit, writes, context, end, flow.collectives[first:], jump)
 
 
 def narrowed(flow: Flow, site: Site, test: Value, holds: bool) -> Context:
@@ -84,8 +89,8 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
 def merge(flow: Flow, arms: Sequence[Arm], site: Site | None = None, test: Value | None = None) -> str | None:
     staying = [arm for arm in arms if arm.exit is None]
     for arm in arms:
-        if arm.exit not in (None, "raise"):
-            _region_left_by(flow, arm.exit).writes += [(write, arm.start.fallback) for write in arm.writes.values()]
+        if arm.exit is not None and arm.exit != "raise":
+            flow.region_left_by(arm.exit).writes += [(write, arm.start.fallback) for write in arm.writes.values()]
     if not staying:
         exits = {arm.exit for arm in arms}
         return next(exit for exit in ("continue", "break", "return", "raise") if exit in exits)
@@ -138,24 +143,28 @@ def merge_values(
     return join(a, b, site)
 
 
-def _region_left_by(flow: Flow, exit: str | None) -> Region:
-    return flow.regions[flow.function_region if exit == "return" else -1]
-
-
 def _part_ranks(flow: Flow, site: Site, test: RankTest, passing: Arm, failing: Arm) -> None:
     if "raise" in (passing.exit, failing.exit):
         return  # a rank that dies takes the job with it
+    if test.cause is None:
+        flow.record(Process.TESTED_RANK, site)
     split = flow.emit(Split, site, test, passing.collectives, failing.collectives)
-    if (passing.exit is None) == (failing.exit is None):
+    jump = passing.jump or failing.jump
+    if jump is None or (passing.jump and failing.jump):
         return
-    split.exit = passing.exit or failing.exit
+    if passing.exit is None and failing.exit is None:
+        if test.cause is not None:
+            return
+        split = flow.emit(Split, site, test, [], [])
+        split.is_possible = True
+    split.exit, split.exit_site = jump.kind, jump.site
     loops = flow.regions[flow.function_region + 1 :]
     first = len(flow.collectives)
-    if loops and split.exit != "continue":
+    if loops and jump.kind != "continue":
         # Those who stay also run the loop's earlier statements again.
-        first = loops[0 if split.exit == "return" else -1].first_collective
-    staying = split.failing if passing.exit else split.passing
-    _region_left_by(flow, split.exit).splits.append((split, staying, first))
+        first = loops[0 if jump.kind == "return" else -1].first_collective
+    staying = split.failing if passing.jump else split.passing
+    jump.region.splits.append((split, staying, first))
 
 
 def close_region(flow: Flow, keep_locals: bool) -> None:

@@ -1,5 +1,6 @@
 """Lists, tuples and dicts: reading, changing and iterating over them."""
 
+from gpulint.analysis.evidence import item_of
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.joins import join_all
 from gpulint.analysis.marks import derived, history, remarked
@@ -9,7 +10,6 @@ from gpulint.analysis.values import (
     Const,
     Either,
     Entries,
-    Input,
     Instance,
     Items,
     Mark,
@@ -46,7 +46,7 @@ def element_of(value: Value) -> Value:
         if value.library == LOADER and value.site is not None:
             return Thing(marks=value.marks | {Mark(Trait.BATCH, value.site, value)})
         return sample(value.children)
-    return Thing(marks=history([value]), device=value.device, handed=Input("") if value.device else None)
+    return item_of(value, history([value]))
 
 
 def sample(values: list[Value]) -> Value:

@@ -138,7 +138,7 @@ def _relocate(flow: Flow, subject: Value, device: Device) -> Value:
             _move_module(flow, option, device, depth=0)
     if type(subject) is not Thing:
         return subject
-    if is_tensor(subject) and subject.handed is not None and subject.handed.tensor_in:
+    if is_tensor(subject) and subject.handed and (subject.handed.tensor_in or subject.handed.given_tensor):
         return Tensor(marks=subject.marks, device=device)
     # It may be a module, which moves in place, or a tensor, which is copied.
     return Thing(subject.slots, marks=subject.marks, device=device)

@@ -42,6 +42,7 @@ def write_variable(flow: Flow, name: Value, value: Value, site: Site, is_default
             site.at(site.node.arguments[-1]) if isinstance(site.node, nodes.Call) and site.node.arguments else site
         )
     flow.emit(MaskSet, site, value, value_site, started)
+    flow.record(Process.MASK_WRITTEN, site)
     if started is None:
         is_certain = not is_default and not flow.context.fallback
         flow.record(Process.MASK, site, value if is_certain else Thing())
@@ -94,3 +95,8 @@ def _started_on_import(flow: Flow, namespace: Namespace) -> Happened | None:
             if "cuda" in text and MASK_VARIABLE not in text and "__main__" not in text:
                 flow.execute([statement])
         return flow.happened(Process.CUDA_STARTED)
+
+
+def start_child(flow: Flow, site: Site) -> None:
+    if Process.MASK_WRITTEN in flow.process:
+        flow.record(Process.STARTED_CHILD, site)

@@ -29,7 +29,10 @@ class Process:
     DEVICE_SELECTED = "device selected"
     SPAWNED = "spawned"
     SEEDED_BY_RANK = "seeded by rank"
-    STARTED_CHILD = "started a child"
+    STARTED_CHILD = "started a child after setting the mask"
+    MASK_WRITTEN = "set the mask, in time or not"
+    TRAINED = "ran a backward pass"
+    TESTED_RANK = "tested its rank"
 
 
 class Form(Enum):
@@ -223,6 +226,9 @@ class Split(Event):
     failing: list[Collective]
     exit: str | None = None
     """How one side leaves early."""
+    exit_site: Site | None = None
+    is_possible: bool = False
+    """That side leaves only if a further test says so."""
 
 
 class HostCollective(Event):

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gpulint.analysis.state import Context
-from gpulint.analysis.values import Device, Input, Kind, Tensor, Thing, Value
+from gpulint.analysis.values import Device, Input, Kind, Marks, Tensor, Thing, Value
 from gpulint.knowledge import conventions
 
 
@@ -11,6 +13,16 @@ def handed_value(name: str, kind: Kind = Kind.INPUT, source: Input | None = None
     """Something that may turn out to be a tensor."""
     handed = Input(name)
     return Thing(handed=handed, device=Device(kind, source=source or handed))
+
+
+def item_of(holder: Value, marks: Marks) -> Thing:
+    """A row of a tensor, or an entry of a container: which, may show only later."""
+    device, handed = holder.device, Input("")
+    if device is None:
+        return Thing(marks=marks)
+    return Thing(
+        handed=handed, marks=marks, device=replace(device, part=handed) if device.kind is Kind.INPUT else device
+    )
 
 
 def source_of(value: Value) -> Input | None:
@@ -44,11 +56,11 @@ def is_tensor(value: Value) -> bool:
     if not isinstance(value, Thing):
         return isinstance(value, Tensor)
     source = source_of(value)
-    if value.handed is not None and value.handed.tensor_in:
+    if value.handed is not None and (value.handed.tensor_in or value.handed.given_tensor):
         return True
     if value.device is None or value.device.kind is Kind.MODEL:
         return value.device is not None and value.handed is None
-    return any(each.tensor_in or each.primary for each in lineage(source))
+    return any(each.tensor_in or each.given_tensor or each.primary for each in lineage(source))
 
 
 def is_on_compute_device(value: Value) -> bool:

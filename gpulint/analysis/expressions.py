@@ -174,6 +174,10 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     if len(values) > 2:
         return Thing()
     symbol, (left, right), site = node.operators[0], values, flow.site(node)
+    subject = node.operands[0]
+    if isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "type" and len(subject.arguments) == 1:
+        test = flow.call(Library("isinstance"), Invocation(site, [flow.evaluate(subject.arguments[0]), right]))
+        return truth.negated(test) if symbol in ("is not", "!=", "not in") else test
     known = truth.compare(symbol, left, right, site)
     if known is not None:
         return known

@@ -7,11 +7,11 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from gpulint.analysis.events import Collective, Event, Split
+from gpulint.analysis.events import Collective, Event, Process, Split
 from gpulint.analysis.project import Project
 from gpulint.analysis.state import Context, Frame, Invocation, Namespace
 from gpulint.analysis.values import Happened, Site, Slots, Thing, Value, new_slots
@@ -25,7 +25,7 @@ E = TypeVar("E", bound=Event)
 Write = tuple[Slots, str, Value | None]
 
 
-class Region(Struct):
+class Region(Struct, eq=False):
     """A function body or loop body: what `return`, or `break` and `continue`, jump to the end of."""
 
     first_collective: int
@@ -33,6 +33,12 @@ class Region(Struct):
     """Stores made on paths that jumped, and whether each path was a fallback."""
     splits: list[tuple[Split, list[Collective], int]] = []
     """Early exits of some ranks: the side that stays, and the first collective that it alone performs."""
+
+
+class Jump(NamedTuple):
+    kind: str
+    site: Site
+    region: Region
 
 
 class Flow(ABC):
@@ -49,6 +55,7 @@ class Flow(ABC):
         self.classes: dict[nodes.ClassDef, Class] = {}
         self.summaries: dict[object, Summary] = {}
         self.runs: defaultdict[nodes.FunctionDef, int] = defaultdict(int)
+        self.no_tensors: defaultdict[nodes.FunctionDef, set[str]] = defaultdict(set)
         self.partly_run: set[nodes.FunctionDef] = set()
         """Functions with a branch that their caller's arguments ruled out."""
         self.definitions: dict[nodes.Node, Value] = {}
@@ -61,6 +68,7 @@ class Flow(ABC):
         self.collectives: list[Collective] = []
         self.regions: list[Region] = [Region(0)]
         self.function_region = 0
+        self.jumps: list[Jump] = []
         self.backward_passes = 0
         self.epoch = 0
         """Counts the changes of state that make earlier summaries stale."""
@@ -124,11 +132,19 @@ class Flow(ABC):
         """Notes something that the process does. The first time counts, unless there is a detail to update."""
         if what not in self.process or detail is not None:
             self.store(self.process, what, Happened(site, detail))
-            self.epoch += 1
+            self.epoch += what not in (Process.TRAINED, Process.TESTED_RANK)
 
     def perform(self, operation: str, site: Site, **details: Any) -> None:
         if not self.context.fallback:
             self.collectives.append(Collective(operation, site, self.context, self.frame, **details))
+
+    def region_left_by(self, exit: str) -> Region:
+        return self.regions[self.function_region if exit == "return" else -1]
+
+    def jump(self, kind: str, node: nodes.Node) -> str:
+        if kind != "raise" and not self.context.fallback:
+            self.jumps.append(Jump(kind, self.site(node), self.region_left_by(kind)))
+        return kind
 
     def mentions(self, module: nodes.Module, node: nodes.Node, pattern: re.Pattern[str]) -> bool:
         key = (node, pattern)

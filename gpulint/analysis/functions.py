@@ -28,6 +28,7 @@ from gpulint.analysis.values import (
     RankTest,
     Site,
     Thing,
+    Unwrapped,
     Value,
     Wrapper,
     contents_of,
@@ -43,6 +44,7 @@ _MOST_TELLING_RUNS = 12
 _MOST_COLLECTIVES = 12
 _SHORT_FUNCTION = 400
 """In characters. Such a function is cheap to follow and may only pass the work on."""
+_NO_TENSORS = (Const, Number, Items, Entries)
 _RANK = re.compile(r"rank|main_process|is_master")
 
 
@@ -65,6 +67,7 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_root: boo
         flow.context = replace(outer, captured=function.stored)
     in_model = flow.frame.in_model or is_model_entry(function)
     arguments = parameters.match(flow, function, call)
+    flow.no_tensors[function.node].update(name for name, value in arguments.items() if isinstance(value, _NO_TENSORS))
     key = (function.node, function.closure, in_model, _context_key(flow), *parameters.signature(arguments, in_model))
     summary = flow.summaries.get(key)
     if summary is None:
@@ -116,7 +119,8 @@ def _is_worth_following(flow: Flow, function: Function, call: Invocation) -> boo
     node, module = function.node, function.namespace.module
     if flow.frame.depth >= _DEEPEST or flow.steps_left <= 0:
         return False
-    if any(frame.function is not None and frame.function.node is node for frame in flow.frame.stack()):
+    running = sum(frame.function is not None and frame.function.node is node for frame in flow.frame.stack())
+    if running > any(isinstance(each, Unwrapped) for each in call.values):  # unwrapping helpers recurse
         return False
     if not flow.follows_all and not flow.frame.in_model and not flow.frame.builds_module:
         flow.follows_all = flow.mentions(module, node, conventions.STARTING_WORDS)
@@ -150,6 +154,7 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     flow.runs[function.node] += 1
     caller, outer = flow.frame, flow.context
     frame = Frame(function.namespace, flow.slots(), function, caller, call.site, caller.depth + 1, in_model)
+    frame.no_tensors = flow.no_tensors[function.node]
     saved = (flow.collectives, flow.function_region, flow.backward_passes)
     flow.frame, flow.collectives, flow.function_region = frame, [], len(flow.regions)
     flow.regions.append(Region(0))

@@ -66,7 +66,8 @@ def prefer(likely: Value, fallback: Value, test: Site | None) -> Value:
     """What a multi-GPU run sees, remembering only what a fix or a wrapper rule must know of the other path."""
     if likely is fallback:
         return likely
-    if isinstance(likely, Wrapper) or (isinstance(fallback, Wrapper) and not isinstance(likely, Unwrapped)):
+    wraps_otherwise = isinstance(fallback, Wrapper) and fallback.wrap.context.fallback
+    if isinstance(likely, Wrapper) or (wraps_otherwise and not isinstance(likely, Unwrapped)):
         return join(likely, fallback, test)
     if isinstance(likely, Const) and isinstance(likely.value, bool):
         return Likely(likely.value)

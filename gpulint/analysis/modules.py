@@ -152,6 +152,8 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
             meet(flow, call.site, value, weights, accepts_scalar=False)
             if (source := source_of(value)) is not None and value.device and value.device.kind is Kind.INPUT:
                 source.on_device = True
+                if value.device.part is not None:
+                    value.device.part.on_device = True
     elif len(inputs) > 1:
         meet(flow, call.site, inputs[0], inputs[1], accepts_scalar=False)
     if kind not in layers.RECURRENT and kind != "Identity":  # a recurrent layer also takes a PackedSequence

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis import devices
 from gpulint.analysis.events import Form, Meeting, ScalarUse
-from gpulint.analysis.evidence import is_tensor, needed_on_host, source_of, used_as_tensor
+from gpulint.analysis.evidence import is_tensor, item_of, needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.factories import legacy_type
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.joins import merged_placements
@@ -216,7 +216,9 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
         if keeps_dimensions and isinstance(subject, Thing) and subject.handed is not None:
             subject.handed.shaped = True
         kept = marks | (subject.marks if not keeps_dimensions else frozenset())
-        return Thing(marks=kept, device=device, handed=Input("") if device else None, array=_is_array(subject))
+        if isinstance(index, Items):  # only arrays take several indices
+            return Thing(marks=kept, device=device, handed=Input("") if device else None, array=_is_array(subject))
+        return replace(item_of(subject, kept), array=_is_array(subject))
     if device is not None and device.kind is Kind.CPU:
         for part in index.items if isinstance(index, Items) else [index]:
             if isinstance(part, Tensor) or ((source := source_of(part)) is not None and source.primary):

@@ -37,7 +37,8 @@ from gpulint.analysis.values import (
 from gpulint.knowledge import conventions
 from gpulint.syntax import nodes
 
-_TENSOR_HINT = re.compile(r"[\"']?(torch\.)?(Float|Long|Bool|Int)?Tensor[\"']?")
+TENSOR_HINT = re.compile(r"[\"']?(torch\.)?(Float|Long|Bool|Int)?Tensor[\"']?")
+_NUMBERS_HINT = re.compile(r"([lL]ist|[tT]uple|Sequence)\[(int|float)(, (int|float|\.\.\.))*\]")
 _PLAIN_HINT = re.compile(r"(Optional\[)?(int|float|bool)\]?( \| None)?")
 
 
@@ -141,8 +142,11 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
     device = replace(given, source=handed) if given and is_placed else Device(Kind.INPUT, source=handed)
     if isinstance(value, Tensor) and is_placed:
         return replace(value, device=device)
-    if _TENSOR_HINT.fullmatch(parameter.annotation) or (isinstance(value, Tensor) and value.sure):
+    if TENSOR_HINT.fullmatch(parameter.annotation) and parameter.default is None:
         handed.tensor_in.append(flow.context)
+        handed.holds_tensors = True
+    handed.given_tensor = isinstance(value, Tensor) and value.sure
+    handed.is_part = given is not None and given.part is not None
     if isinstance(value, Thing) and value.slots is None and not frame.in_model:
         value.slots = flow.slots()
         value.slots.born = 0
@@ -159,6 +163,8 @@ def _guess(flow: Flow, parameter: nodes.Parameter, value: Value) -> Value | None
     hint = parameter.annotation
     if hint and not value.marks and _PLAIN_HINT.fullmatch(hint):
         return Number()
+    if hint and not value.marks and _NUMBERS_HINT.fullmatch(hint):
+        return Items([Number()], exact=False)
     if flow.follows_all and hint.isidentifier() and not getattr(value, "slots", None):
         cls = global_value(flow, flow.frame.namespace, hint)
         if isinstance(cls, ClassValue) and cls.cls.is_module and cls.cls.parallel is None:

@@ -107,6 +107,8 @@ class Frame(Struct, eq=False):
     in_model: bool = False
     """`forward`, a step hook, or something that they call."""
     inputs: dict[str, Input] = {}
+    no_tensors: set[str] = set()
+    """The parameters that some call in the trace fills with a number, a container or None."""
     declared: dict[str, bool] = {}
     """Names declared `global` (True) or `nonlocal`."""
     bindings: list[Binding] = []
@@ -116,6 +118,11 @@ class Frame(Struct, eq=False):
     @property
     def name(self) -> str:
         return self.function.node.name if self.function else "<module>"
+
+    @property
+    def is_entry(self) -> bool:
+        """Started by the analysis, with unknown arguments, for want of a caller."""
+        return self.call_site is not None and isinstance(self.call_site.node, nodes.FunctionDef)
 
     @property
     def receiver(self) -> Instance | None:

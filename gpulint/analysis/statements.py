@@ -104,7 +104,7 @@ def _delete(flow: Flow, node: nodes.Delete) -> None:
 def _return(flow: Flow, node: nodes.Return) -> str:
     value = flow.evaluate(node.value) if node.value else Const(None, flow.site(node))
     flow.frame.results.append((value, flow.context))
-    return "return"
+    return flow.jump("return", node)
 
 
 def _assert(flow: Flow, node: nodes.Assert) -> None:
@@ -266,7 +266,7 @@ EXECUTORS: dict[type, Callable[[Flow, Any], str | None]] = {
     nodes.Update: _update,
     nodes.Delete: _delete,
     nodes.Return: _return,
-    nodes.Jump: lambda flow, node: node.kind,
+    nodes.Jump: lambda flow, node: flow.jump(node.kind, node),
     nodes.Assert: _assert,
     nodes.Declare: _declare,
     nodes.Import: _import,

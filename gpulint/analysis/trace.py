@@ -74,7 +74,7 @@ class Trace:
         flow = self._flow
         flow.frame, flow.context, flow.journal = self._top, Context(), None
         flow.collectives, flow.regions, flow.function_region = [], [Region(0)], 0
-        flow.process = new_slots()
+        flow.process, flow.jumps = new_slots(), []
         flow.process.update(self._inherited)
         flow.follows_all = follows_all
         flow.steps_left = steps = steps if self._steps > 0 else _FEW_STEPS
@@ -175,9 +175,11 @@ class Trace:
     def _in_calling_order(self, cls: Class, methods: Iterable[Function]) -> list[Function]:
         called = set(re.findall(r"self\.(\w+)\(", cls.site.text))
 
-        def order(method: Function) -> tuple[bool, bool, bool]:
+        def order(method: Function) -> tuple[bool, ...]:
             name = method.node.name
-            return (name in called and name != "forward", not conventions.SETUP_METHOD.search(name), name != "forward")
+            wraps = self._flow.mentions(method.namespace.module, method.node, conventions.WRAPPING_WORDS)
+            is_entry = name == "forward"
+            return (name in called and not is_entry, not conventions.SETUP_METHOD.search(name), wraps, not is_entry)
 
         return sorted(methods, key=order)
 

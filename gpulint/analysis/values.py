@@ -60,6 +60,8 @@ class Trait(Enum):
     RANKED = auto()
     """Built from the rank or another per-process name."""
     OPTION = auto()
+    TYPE_TEST = auto()
+    """Decided by `isinstance` or `hasattr`."""
     LOADED = auto()
     PREPARED = auto()
     """From a loader that a framework has prepared."""
@@ -170,6 +172,10 @@ class Input(Struct, eq=False):
     """The first argument of `forward`."""
     tensor_in: list[Context] = []
     """Where it was used as only a tensor can be."""
+    given_tensor: bool = False
+    """This caller passed a tensor. Others may not."""
+    is_part: bool = False
+    """It is an item of its parent."""
     holds_tensors: bool = False
     shaped: bool = False
     on_device: bool = False
@@ -187,6 +193,8 @@ class Device(Value):
     borrowed: bool = False
     """Read from a tensor or module, not chosen here."""
     source: Input | None = None
+    part: Input | None = None
+    """The item of `source` that it belongs to. A dict's or tuple's items need not share a device."""
     placements: tuple[Placement, ...] = ()
 
     @property

@@ -35,6 +35,7 @@ from gpulint.analysis.values import (
 )
 from gpulint.knowledge import distributed, layers
 from gpulint.knowledge.distributed import Parallel
+from gpulint.syntax import nodes
 
 _WRAPPED_BY = "<wrapped by>"
 
@@ -66,7 +67,9 @@ def _broadcasts_buffers(call: Invocation, modules: list[Instance]) -> bool:
         return False
     has_statistics = any(module.layer in layers.RUNNING_STATISTICS for module in modules)
     fields = [value for module in modules for value in module.fields.values()]
-    return has_statistics or any(isinstance(each, Tensor) and each.registered and not each.trainable for each in fields)
+    return has_statistics or any(
+        isinstance(each, Tensor) and each.registered and each.sure and not each.trainable for each in fields
+    )
 
 
 def _run_replicas(flow: Flow, made: Wrap, modules: list[Instance]) -> None:
@@ -191,7 +194,18 @@ def wrap_around(flow: Flow, model: Value) -> Wrap | None:
 
 def bypassed(flow: Flow, made: Wrap, model: Value, method: str | None, call: Invocation, result: Value) -> Value:
     """The result of computing with a wrapped model directly."""
+    if not isinstance(model, Unwrapped) and _is_read_from_wrapped_field(made, method, call):
+        return result
     event = flow.emit(Bypass, call.site, made, model.site if isinstance(model, Unwrapped) else None, method, result)
     if flow.context.no_grad or flow.context.fallback:
         return result
     return remarked(result, add=frozenset({Mark(Trait.BYPASSED, call.site, event)}))
+
+
+def _is_read_from_wrapped_field(made: Wrap, method: str | None, call: Invocation) -> bool:
+    """Then it is the analysis that has lost the wrapper, not the program."""
+    statement = nodes.enclosing_statements(made.site.module, made.site.node.start)[-1]
+    fields = {each.name for each in getattr(statement, "targets", ()) if isinstance(each, nodes.Attribute)}
+    callee = getattr(call.site.node, "function", None)
+    holder = getattr(callee, "value", None) if method is not None else callee
+    return isinstance(holder, nodes.Attribute) and holder.name in fields

@@ -24,8 +24,12 @@ OPTION_HOLDERS = words("args opt opts options cfg config conf flags hparams para
 
 RANK_WORDS = re.compile(r"rank|master|main|primary|chief|zero|leader|root|should_(save|log)|gpu|process|proc_id", re.I)
 """A condition with one of these may single out a rank."""
-PARALLEL_WORDS = re.compile(r"distrib|parallel|ddp|\bdp|gpu|cuda|multi|world|rank|device|module|wrap|dist\b", re.I)
+PARALLEL_WORDS = re.compile(
+    r"distrib|parallel|ddp|fsdp|deepspeed|\bdp|gpu|cuda|multi|world|rank|device|module|wrap|dist\b", re.I
+)
 """A condition with one of these may tell whether a model is wrapped."""
+PHASE_WORDS = re.compile(r"train|eval|test|infer|phase|mode\b", re.I)
+"""A condition with one of these tends to have one answer in each script."""
 TYPE_TESTS = re.compile(r"hasattr|isinstance|type\(|__class__")
 SYNCING_CALL = re.compile(r"barrier|broadcast|bcast|gather|reduce|sync|scatter|wait_for|recv|average|all_?mean", re.I)
 PER_RANK_DATA = re.compile(r"shard|partition|split_by|rank|distributed|stream|webdataset|iterable", re.I)
@@ -47,8 +51,9 @@ DATA_PIPELINE = re.compile(
     r"transform(?!er)|augment|dataset|preprocess|collat|(^|/)data/|feature_?extract|processing", re.I
 )
 EVALUATION = re.compile(r"(^|[^a-z])(val|valid|validation|validate|test|testing|eval|evaluate|evaluation|dev)", re.I)
+LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
 CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|model", re.I)
-SETUP_METHOD = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|^_?load_model")
+SETUP_METHOD = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 
 PROGRAM_WORDS = re.compile(
     r"DataParallel|DDP\(|FSDP\(|init_process_group|set_device|CUDA_VISIBLE|\.prepare\(|[aA]ccelerator\b|spawn\("
@@ -64,3 +69,9 @@ DEVICE_WORDS = re.compile(
     r"|from_numpy)\(|parameters\(\)|pad_packed|dist\.|distributed\."
 )
 """A helper with one of these may choose a device or need other ranks."""
+
+
+SELECTS_DEVICE = re.compile(
+    r"set_device|cuda\.device\(|Accelerator\(|Trainer\(|Fabric\(|deepspeed|ray\.|horovod|submitit"
+)
+"""Code with one of these may make this process's own GPU the current one."""

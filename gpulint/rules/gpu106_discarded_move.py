@@ -30,7 +30,11 @@ def check(trace: Trace) -> Results:
 def _is_surely_tensor(value: Value) -> bool:
     if isinstance(value, Tensor):
         return value.sure
-    is_used_as_one = isinstance(value, Thing) and value.handed is not None and bool(value.handed.tensor_in)
+    is_used_as_one = (
+        isinstance(value, Thing)
+        and value.handed is not None
+        and bool(value.handed.tensor_in or value.handed.given_tensor)
+    )
     # A whole batch may be an object that moves in place, as PyTorch Geometric's does.
     return is_used_as_one or bool(value.marked(Trait.UNPACKED))
 

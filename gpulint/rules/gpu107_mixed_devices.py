@@ -45,6 +45,8 @@ def _are_two_gpus(a: Device, b: Device) -> bool:
 def _is_cpu_beside_gpu(meeting: Meeting, value: Value, other: Device) -> bool:
     if not isinstance(value, Tensor) or value.device is None or value.device.kind is not Kind.CPU or value.stored:
         return False
+    if any(each.context.fallback for each in value.device.placements):
+        return False
     if other.kind is not Kind.CUDA or other.marks or (meeting.accepts_scalar and value.scalar is not False):
         return False
     # A move under a test of unknown outcome leaves the device unknown, so both sides here are certain.

@@ -5,7 +5,7 @@ import re
 
 from gpulint.analysis.events import WrapperAttribute
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Instance, Likely, RankTest, bare
+from gpulint.analysis.values import Instance, Likely, RankTest, Trait, bare
 from gpulint.analysis.wrappers import forwards_attributes
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
@@ -51,11 +51,17 @@ def _is_guarded(read: WrapperAttribute) -> bool:
     deciding = {word for test in wrapper.only_if for word in _WORD.findall(test.text)} - _COMMON_WORDS
     if read.context.fallback and (wrapper.only_if or not wrapper.wrap.context.fallback):
         return True
+    if any(
+        test.module is not read.site.module and conventions.PHASE_WORDS.search(test.text) for test in wrapper.only_if
+    ):
+        return True
     earlier = set(wrapper.wrap.context.conditions())
     for condition in read.context.conditions():
         text = condition.site.text
         if condition in earlier and condition.site not in wrapper.only_if:
             continue
+        if condition.value.marked(Trait.TYPE_TEST):
+            return True
         if conventions.TYPE_TESTS.search(text) and (condition.frame is read.frame or not condition.left_behind):
             if not isinstance(condition.value, Likely) or wants_module:
                 return True

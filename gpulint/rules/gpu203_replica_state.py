@@ -1,40 +1,76 @@
 """Code under DataParallel relies on its module being the original, though it runs in a throw-away copy."""
 
+import re
+
+from msgspec.structs import replace
+
 from gpulint.analysis import scopes
 from gpulint.analysis.anchors import Spot, tensor_on_compute_device
-from gpulint.analysis.events import FieldRead, FieldWritten, FirstParameter, LayerCall
+from gpulint.analysis.events import Event, FieldRead, FieldWritten, FirstParameter, LayerCall, Wrapped
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Instance
+from gpulint.analysis.values import Instance, Site
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import layers
-from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
+from gpulint.knowledge.distributed import Parallel
+from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
+
+_ANY_MODEL = "DataParallel wraps a model of unknown class"
 
 
 def check(trace: Trace) -> Results:
+    for wrapped in trace.events(Wrapped):
+        wrap = wrapped.wrap
+        if wrap.kind is Parallel.DATA and scopes.replicates(wrap) and not wrapped.modules and not _is_test(wrap.site):
+            yield Fact(_ANY_MODEL, wrap.site, "may be replicated here")
     yield from _lost_stores(trace)
+    yield from _shared_stores(trace)
     yield from _first_parameters(trace)
     yield from _captured_functions(trace)
 
 
+def _is_test(site: Site) -> bool:
+    return "tests" in site.module.path.split("/")
+
+
+def _in_replica(event: Event, report: Report) -> Results:
+    """An error where the wrapper is known; a warning where the project wraps whatever model it is given."""
+    if (wrap := scopes.data_parallel_replica(event)) is not None:
+        related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
+        yield replace(report, related=related)
+    elif event.context.replica is None and not scopes.in_lightning_step(event.frame):
+        yield replace(report, severity=WARNING, requires=(_ANY_MODEL,))
+
+
+def _shared_stores(trace: Trace) -> Results:
+    for written in trace.events(FieldWritten):
+        site, owner = written.site, written.owner
+        if not written.in_place or not written.frame.in_model or not isinstance(owner, Instance):
+            continue
+        if owner.is_module and written.value.device is not None and _is_shared_slot(trace, written):
+            message = f"{site.quote} is shared by all of DataParallel's copies, which overwrite each other's tensors"
+            yield from _in_replica(written, Report(ERROR, site, message, "Return the value, or key it by device"))
+
+
+def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
+    """Not if the key names the device, or the copy has made a container of its own."""
+    key = written.site.at(getattr(written.site.node, "index", written.site.node)).text
+    function = written.frame.function
+    source = written.site.module.source(function.node) if function else ""
+    if "device" in key or re.search(rf"\b{re.escape(key)} = .*device", source):
+        return False
+    stores = (each for each in trace.events(FieldWritten) if each.owner is written.owner and each.frame.in_model)
+    return all(each.in_place for each in stores if each.name == written.name)
+
+
 def _lost_stores(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
-        wrap, owner = scopes.data_parallel_replica(written), written.owner
-        if wrap is None or not written.frame.in_model or not isinstance(owner, Instance) or not owner.is_module:
-            continue
-        site = written.site
-        if written.in_place:
-            if written.value.device is not None and "device" not in site.text:
-                message = (
-                    f"{site.quote} is shared by all of DataParallel's copies, which overwrite each other's tensors"
-                )
-                yield Report(
-                    ERROR, site, message, "Return the value, or key it by device", [(wrap.site, "replicated here")]
-                )
+        wrap, owner, site = scopes.data_parallel_replica(written), written.owner, written.site
+        if wrap is None or written.in_place or not written.frame.in_model:
             continue
         reads = (each for each in trace.events(FieldRead) if each.owner is owner and each.name == written.name)
-        read = next((each for each in reads if not _is_own_setup(each)), None)
+        read = next((each for each in reads if each.context.replica is None and not each.context.fallback), None)
         if read is not None:
             yield Report(
                 ERROR,
@@ -45,28 +81,20 @@ def _lost_stores(trace: Trace) -> Results:
             )
 
 
-def _is_own_setup(read: FieldRead) -> bool:
-    return read.context.replica is not None or read.context.fallback
-
-
 def _first_parameters(trace: Trace) -> Results:
     for first in trace.events(FirstParameter):
-        wrap, site = scopes.data_parallel_replica(first), first.site
-        if wrap is None or not first.frame.in_model or first.context.tried or "self" not in site.text:
+        site, frame = first.site, first.frame
+        if not frame.in_model or first.context.tried or "self" not in site.text:
             continue
-        through = [
-            (each.call_site, "reached from `forward` here")
-            for each in list(first.frame.stack())[:1]
-            if each.name != "forward"
-        ]
-        yield Report(
+        report = Report(
             ERROR,
             site,
             f"{site.quote} raises StopIteration under DataParallel, whose copies list no parameters",
             "Take the device or dtype from an input, or from a named weight such as `self.fc.weight`",
-            [*through, (wrap.site, "replicated here"), *calls_to(first.frame, site, wrap.site)],
+            [(frame.call_site, "reached from `forward` here")] if frame.name != "forward" else [],
             _use_input(first),
         )
+        yield from _in_replica(first, report)
 
 
 def _use_input(first: FirstParameter) -> Fix | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpulint.analysis.events import Saved, StateLoaded
+from gpulint.analysis.evidence import source_of
 from gpulint.analysis.strings import template_of
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Checkpoint, Entries, Instance, Site, Unwrapped, Value, Weights, Wrapper, bare
@@ -20,6 +21,8 @@ _RENAMES_KEYS = re.compile(r"[\"']module\.[\"']|\[7:\]")
 def check(trace: Trace) -> Results:
     for saved in trace.events(Saved):
         for keys, weights in _weights_in(saved.content, ()):
+            if saved.frame.is_entry and source_of(weights.owner):
+                continue  # a helper's argument: its callers tell what is saved
             is_wrapped = _is_wrapped(weights.owner)
             for form in (True, False) if is_wrapped is None else (is_wrapped,):
                 label = "saved with `module.` keys" if form else "saved without `module.` keys"

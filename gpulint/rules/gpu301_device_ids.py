@@ -3,12 +3,28 @@
 import re
 
 from gpulint.analysis.devices import place_of
+from gpulint.analysis.environment import MASK_VARIABLE
 from gpulint.analysis.events import GpuChosen, MaskSet, Placement, Process, Wrapped, WrapperCall
 from gpulint.analysis.marks import history
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Device, Items, Kind, Site, Trait, Value, Wrap, integer_of, is_none, text_of
+from gpulint.analysis.values import (
+    Const,
+    Device,
+    Happened,
+    Items,
+    Kind,
+    Site,
+    Trait,
+    Value,
+    Wrap,
+    integer_of,
+    is_none,
+    options_of,
+    text_of,
+)
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Edit, Fix
+from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules import masks
 from gpulint.rules.masks import Mask
@@ -24,7 +40,8 @@ def check(trace: Trace) -> Results:
         if wrap.kind not in (Parallel.DATA, Parallel.DDP):
             continue
         ids, site = wrap.call.get(1, "device_ids"), wrap.call.site_of(1, "device_ids")
-        reports = [] if is_none(ids) or ids is None else list(_bad_ids(trace, wrapped, ids, site))
+        choices = [each for each in options_of(ids) if not is_none(each)] if ids is not None else []
+        reports = list(_bad_ids(trace, wrapped, choices[0], site)) if len(choices) == 1 else []
         yield from reports[:1] or _away_from_home(trace, wrap, ids)
     for chosen in trace.events(GpuChosen):
         device, mask = chosen.device, masks.in_force(trace, chosen.mask) if chosen.device.number else None
@@ -91,9 +108,22 @@ def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Results:
         report = _beyond(mask, site, numbers, _renumber(ids.items, mask, site))
         report.related = [*report.related, *written]
         yield report
+    elif is_ddp and ids.items and _is_always_first_gpu(trace, wrapped, ids.items[0]):
+        message = f"{site.quote} names no GPU and no process selects its own, so every rank uses GPU 0"
+        related = [(getattr(ids.items[0], "site", None), "has no index")]
+        yield Report(ERROR, site, message, "Pass this process's own GPU: `device_ids=[local_rank]`", related)
     elif is_ddp and numbers and _shares_gpus(trace, wrapped, ids.items[0]):
         message = f"{site.quote} puts every rank on GPU {numbers[0]}, which NCCL refuses"
         yield Report(ERROR, site, message, "Pass this process's own GPU: `device_ids=[local_rank]`", written)
+
+
+def _is_always_first_gpu(trace: Trace, wrapped: Wrapped, device: Value) -> bool:
+    if not isinstance(device, Device) or device.kind is not Kind.CUDA or device.index or device.borrowed:
+        return False
+    selects = any(conventions.SELECTS_DEVICE.search(each.text) or MASK_VARIABLE in each.text for each in trace.modules)
+    joined = wrapped.process.get(Process.GROUP)
+    has_seen_start = isinstance(joined, Happened) and joined.site != wrapped.site
+    return has_seen_start and not selects and not device.marks and not wrapped.context.fallback
 
 
 def _shares_gpus(trace: Trace, wrapped: Wrapped, index: Value) -> bool:

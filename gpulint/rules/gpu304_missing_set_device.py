@@ -1,18 +1,15 @@
 """An NCCL process uses its current GPU without ever choosing one."""
 
-import re
-
 from gpulint.analysis.events import CurrentDeviceUsed, Process
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Const, Happened, text_of
+from gpulint.knowledge import conventions
 from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results
 from gpulint.syntax import nodes
 
-_SELECTS = re.compile(r"set_device|cuda\.device\(|Accelerator\(|Trainer\(|Fabric\(|deepspeed|ray\.|horovod|submitit")
-
 
 def check(trace: Trace) -> Results:
-    if any(_SELECTS.search(module.text) for module in trace.modules):
+    if any(conventions.SELECTS_DEVICE.search(module.text) for module in trace.modules):
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
         return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}

@@ -65,8 +65,7 @@ def _first_of_each_call(found: list[Collective], split: Split) -> list[Collectiv
 def _report(split: Split, side: bool | None, collective: Collective) -> Report:
     site, test = (collective.through or (collective.site,))[0], split.test
     who = {True: "the main process", False: "the other ranks", None: "some ranks"}[side]
-    reason = f"differs between ranks; some `{split.exit}` here" if split.exit else "differs between ranks"
-    related: list[Pointer] = [(split.site, reason)]
+    related: list[Pointer] = [(split.site, "differs between ranks"), (split.exit_site, "only some ranks leave here")]
     if test.cause is not None:
         related.append(
             (test.cause.site, "each rank's own clock" if test.cause.trait is Trait.CLOCK else "each rank's own data")
@@ -75,13 +74,13 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
     related.append((collective.site, "the collective"))
     if collective.wrap is not None:
         related.append((collective.wrap.site, "wrapped here"))
-    help = _AGREE if test.cause is not None or split.exit in ("break", "continue") else _HELP
+    help = _AGREE if test.cause is not None or split.exit in ("break", "continue") or split.is_possible else _HELP
     if collective.wrap is not None and collective.wrap.kind is Parallel.DDP and collective.operation == "broadcast":
         help = "DDP broadcasts buffers in `forward`: evaluate on every rank, or call `model.module` here"
     return Report(
-        WARNING if test.cause is not None else ERROR,
+        WARNING if test.cause is not None or split.is_possible else ERROR,
         site,
-        f"{site.quote} needs every rank, but {split.site.quote} lets only {who} reach it, so the job hangs",
+        f"{site.quote} needs every rank, but {split.site.quote} {'can let' if split.is_possible else 'lets'} only {who} reach it, so the job hangs",
         help,
         related,
         unless=(_performed(split, not side, collective),) if side is not None else (),

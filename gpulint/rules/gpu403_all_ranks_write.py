@@ -2,29 +2,29 @@
 
 from gpulint.analysis.events import Saved
 from gpulint.analysis.marks import history
+from gpulint.analysis.strings import is_text, template_of
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Likely, RankTest, Site, Trait
 from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Scope
 from gpulint.rules.reporting import ERROR, NOTE, Report, Results, calls_to
 
-_PER_PROCESS = (Trait.RANKED, Trait.CLOCK)
-
 
 def check(trace: Trace) -> Results:
     for saved in trace.events(Saved):
         site, guard = saved.site, saved.context.guard
-        if saved.context.fallback or any(mark.trait in _PER_PROCESS for mark in history([saved.path])):
+        traits = {mark.trait for mark in history([saved.path])}
+        if saved.context.fallback or Trait.RANKED in traits or not _is_one_file(saved):
             continue
         if "rank" in site.text or "Dataset" in (saved.frame.owner.name if saved.frame.owner else ""):
             continue
-        if guard is None and saved.group is not None and not _may_single_out_a_rank(saved):
+        if guard is None and saved.group and Trait.CLOCK not in traits and not _may_single_out_a_rank(saved):
             yield Report(
                 ERROR,
                 site,
                 f"{site.quote} runs on every rank, so they all write one file at once and can corrupt it",
                 "Write on the main process only, under `if dist.get_rank() == 0:`, or put the rank in the path",
-                [(saved.group.site, "several processes from here on"), *calls_to(saved.frame, site, saved.group.site)],
+                [(saved.group.site, "one of several processes"), *calls_to(saved.frame, site, saved.group.site)],
             )
         elif guard is not None and (test := _once_per_machine(saved)) is not None:
             yield Report(
@@ -34,6 +34,17 @@ def check(trace: Trace) -> Results:
                 "Test the job-wide rank, unless each machine has a disk of its own",
                 [(test, "tests the local rank")],
             )
+
+
+def _is_one_file(saved: Saved) -> bool:
+    """A name that is computed in an unknown way may differ between ranks."""
+    path = saved.path
+    if path.marked(Trait.OWN_DATA):
+        return False
+    file_name = template_of(path).rpartition("/")[2]
+    if "{}" not in file_name or (file_name == "{}" and path.marked(Trait.OPTION) and not is_text(path)):
+        return True
+    return saved.content is not None and conventions.CHECKPOINT.search(saved.site.text + saved.frame.name) is not None
 
 
 def _may_single_out_a_rank(saved: Saved) -> bool:
@@ -53,5 +64,6 @@ def _once_per_machine(saved: Saved) -> Site | None:
     assert guard is not None
     if guard.main is not True or any(getattr(each.value, "scope", None) is not Scope.LOCAL for each in tests):
         return None
-    is_checkpoint = saved.content is not None and conventions.CHECKPOINT.search(saved.site.text + saved.frame.name)
-    return guard.site if guard.scope is Scope.LOCAL and is_checkpoint else None
+    # Downloads and caches are often meant to be on each machine's own disk.
+    is_result = not conventions.LOCAL_COPY.search(saved.site.text + saved.frame.name)
+    return guard.site if guard.scope is Scope.LOCAL and is_result else None

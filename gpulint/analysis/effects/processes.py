@@ -104,7 +104,7 @@ def _spawn(flow: Flow, name: str, call: Invocation) -> Value:
     given = call.get(1, "args") or Items([])
     is_known = isinstance(given, Items) and given.exact
     arguments = [Rank(Scope.SPAWNED, call.site), *(contents_of(given) if is_known else ())]
-    flow.record(Process.STARTED_CHILD, call.site)
+    environment.start_child(flow, call.site)
     parent, outer = flow.process, flow.context
     flow.process, flow.context = flow.slots(), replace(outer, guard=None)
     if Process.MASK in parent:

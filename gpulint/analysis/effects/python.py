@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis import attributes, containers, environment, strings, truth
 from gpulint.analysis.effects.registry import function
-from gpulint.analysis.events import FirstParameter, Process, ScalarUse
+from gpulint.analysis.events import FirstParameter, ScalarUse
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import GRAPH, derived, history, without
 from gpulint.analysis.modules import adopt
@@ -175,7 +175,11 @@ def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
     )
     if names_wrapper and isinstance(value, (Wrapper, Unwrapped)):
         return Likely(isinstance(value, Wrapper))
-    return Thing()
+    return _type_test(value, call)
+
+
+def _type_test(value: Value, call: Invocation) -> Value:
+    return Thing(marks=frozenset({Mark(Trait.TYPE_TEST, call.site)})) if isinstance(value, Wrapper) else Thing()
 
 
 @function("hasattr")
@@ -183,7 +187,7 @@ def _hasattr(flow: Flow, name: str, call: Invocation) -> Value:
     value = _first(call)
     if text_of(call.get(1)) == "module" and isinstance(value, (Wrapper, Unwrapped)):
         return Likely(isinstance(value, Wrapper))
-    return Thing()
+    return _type_test(value, call)
 
 
 @function("getattr")
@@ -275,5 +279,5 @@ def _per_process(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function(*distributed.CHILD_STARTERS)
 def _child(flow: Flow, name: str, call: Invocation) -> Value:
-    flow.record(Process.STARTED_CHILD, call.site)
+    environment.start_child(flow, call.site)
     return Thing()

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis import devices, modules, operations, wrappers
 from gpulint.analysis.effects.registry import function
-from gpulint.analysis.events import InvalidMove, ScalarUse
+from gpulint.analysis.events import InvalidMove, Process, ScalarUse
 from gpulint.analysis.evidence import needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.factories import make_tensor
 from gpulint.analysis.flow import Flow
@@ -127,6 +127,7 @@ def _autograd_backward(flow: Flow, name: str, call: Invocation) -> Value:
 
 def backward(flow: Flow, loss: Value, call: Invocation) -> Value:
     flow.backward_passes += 1
+    flow.record(Process.TRAINED, call.site)
     has_gradient = bool(call.arguments) or "gradient" in call.keywords
     flow.emit(ScalarUse, call.site, "backward with gradient" if has_gradient else "backward", loss)
     for mark in loss.marked(Trait.FORWARDED):

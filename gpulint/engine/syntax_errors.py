@@ -1,6 +1,7 @@
 """Names the cause of a syntax error where it is one of the usual ones."""
 
 import re
+import unicodedata
 
 from gpulint.source.unreadable import Unreadable
 
@@ -36,6 +37,11 @@ def explain(text: str, line: int, column: int, reason: str) -> Unreadable:
     if line > len(lines):
         line, column = len(lines), len(lines[-1]) + 1
     source = lines[line - 1]
+    stray = source[column - 1 : column]
+    if not stray.isascii() and not f"_{stray}".isidentifier():
+        # It is invisible, or looks like the ASCII character that was meant.
+        message = f"Syntax error: invalid character U+{ord(stray):04X} ({unicodedata.name(stray, 'unnamed').lower()})"
+        return Unreadable(message, "Retype it in ASCII. Web pages and input methods bring these in.", line, column)
     for ids in _BARE_IDS.finditer(source):
         if ids.start() < column <= ids.end():
             numbers = ", ".join(re.findall(r"\d+", ids[2]))

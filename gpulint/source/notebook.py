@@ -13,6 +13,7 @@ Splice = tuple[int, int, str]
 _REPAIR = "Repair the notebook in Jupyter or restore it from version control, or exclude it."
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _ONE_CHARACTER = re.compile(r"(?i)\\ud[89ab]..\\ud[c-f]..|(?-i:\\u)....|\\.|[^\\]")
+_CELL_TYPES = ("code", "markdown", "raw", "heading")
 _DECODER = json.JSONDecoder()
 
 
@@ -25,6 +26,8 @@ def code_cells(text: str) -> dict[int, str]:
     for number, cell in enumerate(notebook["cells"], 1):
         if not isinstance(cell, dict) or "cell_type" not in cell:
             raise Unreadable(f"The notebook is broken: cell {number} has no `cell_type`", _REPAIR)
+        if cell["cell_type"] not in _CELL_TYPES:
+            raise Unreadable(f"The notebook is broken: cell {number} has an unknown `cell_type`", _REPAIR)
         if cell["cell_type"] != "code":
             continue
         source = cell.get("source")

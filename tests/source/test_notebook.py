@@ -91,6 +91,7 @@ def test_other_languages_are_left_alone():
         ("[]", "no list of `cells`"),
         ('{"worksheets": []}', "format 3"),
         ('{"cells": [1]}', "cell 1 has no `cell_type`"),
+        ('{"cells": [{"cell_type": "Code", "source": "x"}]}', "cell 1 has an unknown `cell_type`"),
         ('{"cells": [{"cell_type": "code", "source": [1]}]}', "`source` of cell 1"),
     ],
     ids=lambda value: value[:20],

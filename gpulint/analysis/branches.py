@@ -77,6 +77,7 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
         if flow.frame.function is not None:
             flow.partly_run.add(flow.frame.function.node)
         return first() if test.value else second()
+    test = _given_guard(test, flow.context.guard)
     arms = [
         run_arm(flow, first, narrowed(flow, site, test, True)),
         run_arm(flow, second, narrowed(flow, site, test, False)),
@@ -84,6 +85,15 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
     if isinstance(test, RankTest) and not flow.context.fallback:
         _part_ranks(flow, site, test, *arms)
     return merge(flow, arms, site, test)
+
+
+def _given_guard(test: Value, guard: RankTest | None) -> Value:
+    """`elif rank > 0` after `if rank == 0` parts no ranks."""
+    if not isinstance(test, RankTest) or guard is None or test.cause is not None:
+        return test
+    if test.scope is not guard.scope or None in (test.main, guard.main) or not (test.sure and guard.sure):
+        return test
+    return Likely(True) if test.main is guard.main is False else test
 
 
 def merge(flow: Flow, arms: Sequence[Arm], site: Site | None = None, test: Value | None = None) -> str | None:

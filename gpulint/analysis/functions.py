@@ -39,6 +39,7 @@ from gpulint.knowledge.distributed import Scope
 from gpulint.syntax import nodes
 
 _DEEPEST = 16
+_RESERVE_STEPS = 1_000
 _MOST_RUNS = 4
 _MOST_TELLING_RUNS = 12
 _MOST_COLLECTIVES = 12
@@ -117,7 +118,9 @@ def is_model_entry(function: Function) -> bool:
 
 def _is_worth_following(flow: Flow, function: Function, call: Invocation) -> bool:
     node, module = function.node, function.namespace.module
-    if flow.frame.depth >= _DEEPEST or flow.steps_left <= 0:
+    if flow.frame.depth >= _DEEPEST or flow.steps_left <= -_RESERVE_STEPS:
+        return False
+    if flow.steps_left <= 0 and not _matters_most(flow, function, call):
         return False
     running = sum(frame.function is not None and frame.function.node is node for frame in flow.frame.stack())
     if running > any(isinstance(each, Unwrapped) for each in call.values):  # unwrapping helpers recurse
@@ -129,6 +132,14 @@ def _is_worth_following(flow: Flow, function: Function, call: Invocation) -> boo
     if not flow.frame.in_model and not flow.frame.builds_module:
         return False
     return node.end - node.header_end < _SHORT_FUNCTION or flow.mentions(module, node, conventions.DEVICE_WORDS)
+
+
+def _matters_most(flow: Flow, function: Function, call: Invocation) -> bool:
+    """Reading options and data can use up the steps before the model has even been wrapped."""
+    if not flow.follows_all:
+        return False
+    has_wrapper = any(isinstance(each, (Wrapper, Unwrapped)) for each in call.values)
+    return has_wrapper or flow.mentions(function.namespace.module, function.node, conventions.STARTING_WORDS)
 
 
 def _is_telling(flow: Flow, function: Function, call: Invocation) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpulint.analysis.values import (
     NO_MARKS,
     Device,
+    Either,
     Entries,
     Instance,
     Items,
@@ -66,5 +67,7 @@ def remarked(value: Value, add: Marks = NO_MARKS, drop: Collection[Trait] = (), 
         slots.update({key: remarked(item, add, drop, depth + 1) for key, item in value.slots.items()})
         others = [remarked(item, add, drop, depth + 1) for item in value.others]
         return replace(value, slots=slots, others=others) if (slots, others) != (value.slots, value.others) else value
+    if isinstance(value, Either):
+        value = replace(value, options=tuple(remarked(each, add, drop, depth + 1) for each in value.options))
     marks = without(value.marks, drop) | add
     return value if marks == value.marks else replace(value, marks=marks)

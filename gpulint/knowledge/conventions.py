@@ -52,6 +52,8 @@ DATA_PIPELINE = re.compile(
 )
 EVALUATION = re.compile(r"(^|[^a-z])(val|valid|validation|validate|test|testing|eval|evaluate|evaluation|dev)", re.I)
 LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
+PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab", re.I)
+"""Files that hold numbers and CPU tensors only."""
 CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|model", re.I)
 SETUP_METHOD = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 
@@ -59,6 +61,7 @@ PROGRAM_WORDS = re.compile(
     r"DataParallel|DDP\(|FSDP\(|init_process_group|set_device|CUDA_VISIBLE|\.prepare\(|[aA]ccelerator\b|spawn\("
     r"|(?:local|global|get)_rank|\brank (?:[=!]=|>|in )|is_ma(?:in|ster)|\.backward\(|Trainer\(|Sampler\(|barrier\("
     r"|\b(?:dist|distributed)\.\w+\(|\.cuda\(|load_state_dict\("
+    r"|(?:ddp|distributed)(?:_[a-z]+)?\("
 )
 """Code with one of these drives a multi-GPU run, and is worth following far."""
 STARTING_WORDS = re.compile(r"DataParallel\(|DDP\(|FSDP\(|\.prepare\(|init_process_group|CUDA_VISIBLE")

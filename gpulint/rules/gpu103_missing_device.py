@@ -67,7 +67,9 @@ def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
     ):
         return False
     if made.frame.in_model:
-        return True
+        # The layers of an object that is no module are not moved with it, and may be meant for the CPU.
+        holder = made.frame.receiver
+        return holder is None or holder.is_module or other.device is None or other.device.kind is not Kind.MODEL
     # Outside a forward pass, only the module's own weights are sure to follow it to the GPU.
     module = made.frame.receiver
     is_method = isinstance(module, Instance) and module.is_module and not made.frame.builds_module

@@ -58,7 +58,9 @@ def _is_malformed(text: str, is_template: bool) -> bool:
 
 def _is_for_others(mask: MaskSet, text: str) -> bool:
     """A late mask still reaches child processes and other libraries."""
-    if Process.STARTED_CHILD in mask.process or mask.context.fallback or text in ("", "-1"):
+    if Process.STARTED_CHILD in mask.process or mask.context.fallback:
+        return True
+    if text in ("", "-1") and getattr(mask.value, "sure", False):
         return True
     function = mask.frame.function
     around = mask.site.module.source(function.node) if function else mask.site.module.text

@@ -2,7 +2,7 @@
 
 from gpulint.analysis.events import Loaded, Process, StateLoaded
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Happened, Trait, is_none
+from gpulint.analysis.values import Happened, Trait, is_none
 from gpulint.codemod import expressions
 from gpulint.knowledge import conventions
 from gpulint.rules.reporting import WARNING, Report, Results, calls_to, fix
@@ -14,7 +14,10 @@ def check(trace: Trace) -> Results:
     for loaded in trace.events(Loaded):
         (module, node), call = loaded.site, loaded.call
         location = call.get(1, "map_location")
-        if call.open or not is_none(location) or (isinstance(location, Const) and not location.sure):
+        is_left_out = location is None or (
+            is_none(location) and isinstance(call.site_of(1, "map_location").node, nodes.Constant)
+        )
+        if call.open or not is_left_out or _holds_no_gpu_tensors(loaded):
             continue
         group = loaded.process.get(Process.GROUP)
         if not isinstance(group, Happened) or loaded.context.guard is not None or loaded.context.fallback:
@@ -44,11 +47,15 @@ def check(trace: Trace) -> Results:
         )
 
 
+def _holds_no_gpu_tensors(loaded: Loaded) -> bool:
+    return conventions.PLAIN_STATE.search(loaded.site.text) is not None
+
+
 def _is_named_checkpoint(loaded: Loaded) -> bool:
     statement = nodes.enclosing_statements(loaded.site.module, loaded.site.node.start)[-1]
     text = loaded.site.module.source(statement)
     has_unused_parameter = "map_location" in loaded.frame.slots
-    return has_unused_parameter or (conventions.CHECKPOINT.search(text) is not None and "rng" not in text.lower())
+    return has_unused_parameter or conventions.CHECKPOINT.search(text) is not None
 
 
 def _only_feeds_state(loaded: Loaded) -> bool:

@@ -48,7 +48,7 @@ def _join(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function(_PACKAGE + "get_rank")
 def _rank(flow: Flow, name: str, call: Invocation) -> Value:
-    return Rank(environment.job_scope(flow) if is_none(call.get(0, "group")) else Scope.UNKNOWN, call.site)
+    return Rank(environment.job_scope(flow) if not call.values else Scope.UNKNOWN, call.site)
 
 
 @function(*words("get_local_rank get_node_local_rank", _PACKAGE))

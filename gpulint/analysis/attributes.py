@@ -107,7 +107,9 @@ def _data_attribute(flow: Flow, owner: Tensor | Thing, name: str, node: nodes.No
         used_as_tensor(owner, flow.context)
         if (source := source_of(owner)) is not None:
             source.on_device = True
-        return Likely(True)
+        return Likely(
+            not (isinstance(owner, Tensor) and owner.device and owner.device.kind is Kind.CPU and not owner.stored)
+        )
     if name in _TENSOR_VIEWS and (isinstance(owner, Tensor) or (owner.device is not None and flow.frame.in_model)):
         marks = without(owner.marks, GRAPH) if name == "data" else history([owner])
         if isinstance(owner, Tensor):

@@ -78,10 +78,18 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
             flow.partly_run.add(flow.frame.function.node)
         return first() if test.value else second()
     test = _given_guard(test, flow.context.guard)
-    arms = [
-        run_arm(flow, first, narrowed(flow, site, test, True)),
-        run_arm(flow, second, narrowed(flow, site, test, False)),
-    ]
+    outer, flow.grown = flow.grown, {}
+    arms = [run_arm(flow, first, narrowed(flow, site, test, True))]
+    # The second arm must not find in a list what the first has put there.
+    hidden = [(items, items.items[length:]) for items, length in flow.grown.items()]
+    for items, length in flow.grown.items():
+        del items.items[length:]
+    arms.append(run_arm(flow, second, narrowed(flow, site, test, False)))
+    for items, added in hidden:
+        items.items += added
+    for items, length in flow.grown.items():
+        outer.setdefault(items, length)
+    flow.grown = outer
     if isinstance(test, RankTest) and not flow.context.fallback:
         _part_ranks(flow, site, test, *arms)
     return merge(flow, arms, site, test)

@@ -86,14 +86,15 @@ def get_item(container: Items | Entries, index: Value) -> Value:
 
 def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value) -> None:
     if isinstance(container, Items):
-        _add(container, [value], exact=False)
+        _add(flow, container, [value], exact=False)
     elif (key := key_of(index)) is not None:
         flow.store(container.slots, key, value)
     elif len(container.others) < _MOST_SAMPLES:
         container.others.append(value)
 
 
-def _add(container: Items, values: list[Value], exact: bool) -> None:
+def _add(flow: Flow, container: Items, values: list[Value], exact: bool) -> None:
+    flow.grown.setdefault(container, len(container.items))
     container.exact = container.exact and exact and len(container.items) + len(values) <= _MOST_SAMPLES
     container.items += values[: max(_MOST_SAMPLES - len(container.items), 0)]
 
@@ -101,9 +102,9 @@ def _add(container: Items, values: list[Value], exact: bool) -> None:
 def extend(flow: Flow, container: Items, more: Value) -> None:
     is_certain = flow.context.loops == 0 and flow.context.condition is None
     if isinstance(more, Items):
-        _add(container, list(more.items), is_certain and more.exact)
+        _add(flow, container, list(more.items), is_certain and more.exact)
     else:
-        _add(container, [element_of(more)], exact=False)
+        _add(flow, container, [element_of(more)], exact=False)
 
 
 def container_method(flow: Flow, container: Items | Entries, name: str, call: Invocation) -> Value:

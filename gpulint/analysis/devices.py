@@ -49,9 +49,10 @@ def parse_device(flow: Flow, value: Value, site: Site, call: Invocation, subject
         return Device(Kind.CUDA, value, spelled, value.sure, marks=value.marks)
     match = _DEVICE_STRING.fullmatch(value.value)
     if match is None or match[1] not in tensors.DEVICE_TYPES:
-        is_inline = (
+        is_inside = (
             spelled.module is call.site.module and call.site.node.start <= spelled.node.start < call.site.node.end
         )
+        is_inline = is_inside and isinstance(spelled.node, nodes.Constant)
         if (value.sure or is_inline) and _MEANT_AS_GPU.match(value.value):
             flow.emit(InvalidMove, call.site, subject, call, spelled, value.value)
         return ELSEWHERE

@@ -14,7 +14,7 @@ from msgspec import Struct
 from gpulint.analysis.events import Collective, Event, Process, Split
 from gpulint.analysis.project import Project
 from gpulint.analysis.state import Context, Frame, Invocation, Namespace
-from gpulint.analysis.values import Happened, Site, Slots, Thing, Value, new_slots
+from gpulint.analysis.values import Happened, Items, Site, Slots, Thing, Value, new_slots
 from gpulint.syntax import nodes
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ class Flow(ABC):
         self.regions: list[Region] = [Region(0)]
         self.function_region = 0
         self.jumps: list[Jump] = []
+        self.grown: dict[Items, int] = {}
+        """The lists that the current arm has added to, with their lengths before."""
         self.backward_passes = 0
         self.epoch = 0
         """Counts the changes of state that make earlier summaries stale."""

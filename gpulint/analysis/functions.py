@@ -93,6 +93,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_root: boo
         synchronized(flow, call)
         if not summary.backward_passes or any("reduce" in each.operation for each in summary.collectives):
             result = remarked(result, drop=PER_RANK)
+    if isinstance(result, Unwrapped) and not is_root and any(isinstance(each, Wrapper) for each in call.values):
+        return replace(result, site=call.site)  # the helper is not at fault, but its caller may be
     if isinstance(result, (Const, Number)) or (is_unknown(result) and result.device is None):
         return by_convention(flow, function.node.name, call.site.node) or result
     return result

@@ -124,3 +124,7 @@ def call_path(frame: Frame, limit: int = 3) -> list[Site]:
     """The nearest calls that lead to a frame, outermost first."""
     sites = [each.call_site for each in frame.stack() if each.call_site and isinstance(each.call_site.node, nodes.Call)]
     return sites[:limit][::-1]
+
+
+def is_test_code(site: Site) -> bool:
+    return conventions.TEST_PATH.search(site.module.path) is not None

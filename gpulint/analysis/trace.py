@@ -74,7 +74,7 @@ class Trace:
         flow = self._flow
         flow.frame, flow.context, flow.journal = self._top, Context(), None
         flow.collectives, flow.regions, flow.function_region = [], [Region(0)], 0
-        flow.process, flow.jumps = new_slots(), []
+        flow.process, flow.jumps, flow.grown = new_slots(), [], {}
         flow.process.update(self._inherited)
         flow.follows_all = follows_all
         flow.steps_left = steps = steps if self._steps > 0 else _FEW_STEPS

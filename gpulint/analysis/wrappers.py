@@ -33,7 +33,7 @@ from gpulint.analysis.values import (
     bare,
     options_of,
 )
-from gpulint.knowledge import distributed, layers
+from gpulint.knowledge import conventions, distributed, layers
 from gpulint.knowledge.distributed import Parallel
 from gpulint.syntax import nodes
 
@@ -196,6 +196,8 @@ def bypassed(flow: Flow, made: Wrap, model: Value, method: str | None, call: Inv
     """The result of computing with a wrapped model directly."""
     if not isinstance(model, Unwrapped) and _is_read_from_wrapped_field(made, method, call):
         return result
+    if method is not None and not _takes_fresh_data(call):
+        return result
     event = flow.emit(Bypass, call.site, made, model.site if isinstance(model, Unwrapped) else None, method, result)
     if flow.context.no_grad or flow.context.fallback:
         return result
@@ -209,3 +211,12 @@ def _is_read_from_wrapped_field(made: Wrap, method: str | None, call: Invocation
     callee = getattr(call.site.node, "function", None)
     holder = getattr(callee, "value", None) if method is not None else callee
     return isinstance(holder, nodes.Attribute) and holder.name in fields
+
+
+def _takes_fresh_data(call: Invocation) -> bool:
+    """Not just sizes and settings, nor the result of a bypass that is reported already."""
+    node = call.site.node
+    given = [*node.arguments, *(each.value for each in node.keywords)] if isinstance(node, nodes.Call) else []
+    names = [nodes.last_name(each) for each in given if not isinstance(each, nodes.Constant)]
+    is_follow_up = any(mark.trait is Trait.BYPASSED for mark in history(call.values))
+    return not is_follow_up and any(not conventions.NOT_A_TENSOR.search(name) for name in names)

@@ -54,6 +54,7 @@ EVALUATION = re.compile(r"(^|[^a-z])(val|valid|validation|validate|test|testing|
 LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
 PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab", re.I)
 """Files that hold numbers and CPU tensors only."""
+TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
 CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|model", re.I)
 SETUP_METHOD = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 

@@ -17,9 +17,12 @@ def check(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
         if written.owner is not written.frame.receiver:
             yield Fact(_set_from_outside(written.name))
+    refreshed = {(each.owner, each.name) for each in trace.events(FieldWritten) if each.frame.in_model}
     for meeting in trace.events(Meeting):
         for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
-            if isinstance(tensor, Tensor) and tensor.stored is not None and is_on_compute_device(other):
+            if not isinstance(tensor, Tensor) or tensor.stored is None or not is_on_compute_device(other):
+                continue
+            if (tensor.stored.owner, tensor.stored.name) not in refreshed:
                 yield from _left_behind(meeting, tensor, tensor.stored)
     for placement in trace.events(Placement):
         yield from _moved_parameter(placement)

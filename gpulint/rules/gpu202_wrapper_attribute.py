@@ -3,6 +3,7 @@
 import keyword
 import re
 
+from gpulint.analysis import scopes
 from gpulint.analysis.events import WrapperAttribute
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Instance, Likely, RankTest, Trait, bare
@@ -23,6 +24,8 @@ def check(trace: Trace) -> Results:
         wrapper, wrap, site = read.wrapper, read.wrapper.wrap, read.site
         if read.context.tried or "<any>" in wrap.slots or _is_guarded(read):
             continue
+        if wrapper.only_if and scopes.is_test_code(site):
+            continue  # a test picks its own set-up
         related = [(wrap.site, "wrapped here"), *calls_to(read.frame, site, wrap.site)]
         if read.name == "module":
             if wrapper.only_if and not wrapper.alternatives and not _has_own_module(read):

@@ -8,7 +8,7 @@ from gpulint.analysis import scopes
 from gpulint.analysis.anchors import Spot, tensor_on_compute_device
 from gpulint.analysis.events import Event, FieldRead, FieldWritten, FirstParameter, LayerCall, Wrapped
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Instance, Site
+from gpulint.analysis.values import Instance
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import layers
@@ -22,16 +22,17 @@ _ANY_MODEL = "DataParallel wraps a model of unknown class"
 def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
-        if wrap.kind is Parallel.DATA and scopes.replicates(wrap) and not wrapped.modules and not _is_test(wrap.site):
+        if (
+            wrap.kind is Parallel.DATA
+            and scopes.replicates(wrap)
+            and not wrapped.modules
+            and not scopes.is_test_code(wrap.site)
+        ):
             yield Fact(_ANY_MODEL, wrap.site, "may be replicated here")
     yield from _lost_stores(trace)
     yield from _shared_stores(trace)
     yield from _first_parameters(trace)
     yield from _captured_functions(trace)
-
-
-def _is_test(site: Site) -> bool:
-    return "tests" in site.module.path.split("/")
 
 
 def _in_replica(event: Event, report: Report) -> Results:
@@ -70,7 +71,7 @@ def _lost_stores(trace: Trace) -> Results:
         if wrap is None or written.in_place or not written.frame.in_model:
             continue
         reads = (each for each in trace.events(FieldRead) if each.owner is owner and each.name == written.name)
-        read = next((each for each in reads if each.context.replica is None and not each.context.fallback), None)
+        read = next((each for each in reads if _expects_store(each, written)), None)
         if read is not None:
             yield Report(
                 ERROR,
@@ -79,6 +80,13 @@ def _lost_stores(trace: Trace) -> Results:
                 "Return the value from `forward`; DataParallel gathers what is returned",
                 [(read.site, "read from the original"), (wrap.site, "replicated here")],
             )
+
+
+def _expects_store(read: FieldRead, written: FieldWritten) -> bool:
+    is_same_code = (
+        read.frame.function and written.frame.function and read.frame.function.node is written.frame.function.node
+    )
+    return read.context.replica is None and not read.context.fallback and not is_same_code
 
 
 def _first_parameters(trace: Trace) -> Results:

@@ -1,5 +1,6 @@
 """Several processes write one file."""
 
+from gpulint.analysis import scopes
 from gpulint.analysis.events import Saved
 from gpulint.analysis.marks import history
 from gpulint.analysis.strings import is_text, template_of
@@ -16,7 +17,7 @@ def check(trace: Trace) -> Results:
         traits = {mark.trait for mark in history([saved.path])}
         if saved.context.fallback or Trait.RANKED in traits or not _is_one_file(saved):
             continue
-        if "rank" in site.text or "Dataset" in (saved.frame.owner.name if saved.frame.owner else ""):
+        if "rank" in site.text or any(map(scopes.is_data_pipeline, list(saved.frame.stack())[:2])):
             continue
         if guard is None and saved.group and Trait.CLOCK not in traits and not _may_single_out_a_rank(saved):
             yield Report(
@@ -42,9 +43,11 @@ def _is_one_file(saved: Saved) -> bool:
     if path.marked(Trait.OWN_DATA):
         return False
     file_name = template_of(path).rpartition("/")[2]
-    if "{}" not in file_name or (file_name == "{}" and path.marked(Trait.OPTION) and not is_text(path)):
-        return True
-    return saved.content is not None and conventions.CHECKPOINT.search(saved.site.text + saved.frame.name) is not None
+    around = saved.site.text + saved.frame.name
+    if "{}" not in file_name or conventions.LOCAL_COPY.search(around):
+        return "{}" not in file_name
+    is_option = file_name == "{}" and bool(path.marked(Trait.OPTION)) and not is_text(path)
+    return is_option or conventions.CHECKPOINT.search(around + file_name) is not None
 
 
 def _may_single_out_a_rank(saved: Saved) -> bool:

@@ -39,16 +39,20 @@ from gpulint.analysis.values import (
 )
 from gpulint.knowledge import distributed
 from gpulint.knowledge.names import canonical
+from gpulint.knowledge.words import words
 from gpulint.syntax import nodes
 
 _LONGEST_RANGE = 8
+_BUILTIN_TYPES = words("int float str list tuple dict torch.device")
 
 
 def _first(call: Invocation) -> Value:
     return call.get(0) or Thing()
 
 
-@function("print", "repr", "id", "callable", "issubclass", "logging.info", "warnings.warn")
+@function(
+    "print", "repr", "id", "callable", "issubclass", "logging.info", "warnings.warn", "os.path.exists", "os.path.isfile"
+)
 def _harmless(flow: Flow, name: str, call: Invocation) -> Value:
     return Thing()
 
@@ -175,6 +179,11 @@ def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
     )
     if names_wrapper and isinstance(value, (Wrapper, Unwrapped)):
         return Likely(isinstance(value, Wrapper))
+    names = {getattr(each, "name", "?") for each in contents_of(classes) or [classes]}
+    if isinstance(value, Const) and value.sure and names <= _BUILTIN_TYPES and not isinstance(value.value, bool):
+        return Const(type(value.value).__name__ in names, call.site)
+    if isinstance(value, Items) and names <= _BUILTIN_TYPES - {"list", "tuple"}:
+        return Const(False, call.site)
     return _type_test(value, call)
 
 

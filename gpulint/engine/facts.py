@@ -5,7 +5,7 @@ from collections import OrderedDict
 import msgspec
 
 from gpulint.engine.contents import Contents
-from gpulint.engine.parsing import parsed, units_within_limits
+from gpulint.engine.parsing import parsed, units_within_limits, without_validation
 from gpulint.engine.store import Store
 from gpulint.engine.world import Origin, facts_name
 from gpulint.source.units import Unit
@@ -25,7 +25,8 @@ class Facts:
 
     def parse(self, path: str, digest: str, unit: Unit) -> bytes:
         """Raises `Unreadable`."""
-        blob = parsed(unit, lambda text: msgspec.msgpack.encode(read_module(path, text)))
+        with without_validation():
+            blob = parsed(unit, lambda text: msgspec.msgpack.encode(read_module(path, text)))
         self.store.write(facts_name(path, digest), blob)
         return blob
 

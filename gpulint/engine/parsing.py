@@ -2,7 +2,8 @@
 
 import symtable
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import libcst
@@ -39,6 +40,17 @@ def python_accepts(text: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
+
+
+@contextmanager
+def without_validation() -> Iterator[None]:
+    """libcst checks each node as if it were built by hand. On its parser's nodes that wastes a fifth of the time."""
+    validate = libcst.CSTNode.__post_init__
+    libcst.CSTNode.__post_init__ = tuple  # type: ignore[method-assign, assignment]  # the cheapest call there is
+    try:
+        yield
+    finally:
+        libcst.CSTNode.__post_init__ = validate  # type: ignore[method-assign]
 
 
 def parsed(unit: Unit, parse: Callable[[str], T]) -> T:

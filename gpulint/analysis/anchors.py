@@ -8,8 +8,9 @@ from gpulint.analysis.events import Placement
 from gpulint.analysis.evidence import is_on_compute_device, lineage, source_of
 from gpulint.analysis.modules import parts_of
 from gpulint.analysis.parameters import TENSOR_HINT
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame
-from gpulint.analysis.values import Device, Input, Instance, Kind, Site, Tensor, Thing, Value
+from gpulint.analysis.values import Device, Input, Instance, Kind, Tensor, Thing, Value
 from gpulint.knowledge import conventions, layers
 from gpulint.syntax import nodes
 
@@ -154,7 +155,10 @@ def _is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> 
         return False
     if value.handed is not source:
         return _is_proven(source, spot.context)
-    is_likely = source.given_tensor or (source.primary and (met_directly or source.shaped))
+    # Arithmetic works on numbers too, so it takes a telling name, or being all that `forward` gets.
+    is_only = len(spot.frame.inputs) == 1 and not conventions.NUMBER_NAME.search(source.name)
+    is_data = met_directly and (is_only or conventions.TENSOR_NAME.search(source.name) is not None)
+    is_likely = source.given_tensor or (source.primary and (is_data or source.shaped))
     return is_likely and _is_never_doubted(source.name, spot)
 
 
@@ -205,11 +209,19 @@ def _own_weight(spot: Spot, fed: Sequence[Instance], is_exact: bool) -> str | No
     for name, value in sorted(own.items(), key=lambda pair: pair[1] not in fed):
         if is_exact and value not in fed:
             break
+        if value not in fed and _may_stay_on_cpu(module, name):
+            continue
         if isinstance(value, Instance) and (path := _path_to_weight(value)) is not None:
             return f"self.{name}{path}"
         if isinstance(value, Tensor) and value.registered and value.sure:
             return f"self.{name}"
     return None
+
+
+def _may_stay_on_cpu(module: Instance, name: str) -> bool:
+    """A large table is sometimes left there, and what is looked up in it is moved."""
+    text = module.cls.text if module.cls else ""
+    return re.search(rf"self\.{name}(\((?:[^()]|\([^()]*\))*\))?\.(cuda|cpu|to)\(", text) is not None
 
 
 def _path_to_weight(layer: Instance) -> str | None:

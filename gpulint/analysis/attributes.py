@@ -13,8 +13,10 @@ from gpulint.analysis.marks import GRAPH, history, without
 from gpulint.analysis.modules import adopt, weight_of
 from gpulint.analysis.naming import by_convention
 from gpulint.analysis.operations import borrowed_device, like
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Invocation
 from gpulint.analysis.symbols import library_member, namespace_of, package_member
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     ClassValue,
@@ -29,16 +31,13 @@ from gpulint.analysis.values import (
     Kind,
     Library,
     Likely,
-    Mark,
     Number,
     Package,
     Rank,
-    Site,
     Stored,
     Super,
     Tensor,
     Thing,
-    Trait,
     Unwrapped,
     Value,
     Wrapper,

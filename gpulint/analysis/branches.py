@@ -8,20 +8,10 @@ from msgspec.structs import replace
 from gpulint.analysis.events import Collective, Process, Split
 from gpulint.analysis.flow import Flow, Jump, Write
 from gpulint.analysis.joins import join, prefer, weakened
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Condition, Context
 from gpulint.analysis.truth import negated
-from gpulint.analysis.values import (
-    Const,
-    Either,
-    Likely,
-    RankTest,
-    Site,
-    Slots,
-    Thing,
-    Value,
-    is_none,
-    options_of,
-)
+from gpulint.analysis.values import Const, Either, Likely, RankTest, Slots, Thing, Value, is_none, options_of
 
 Action = Callable[[], str | None]
 

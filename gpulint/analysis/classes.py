@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from gpulint.analysis.flow import Flow
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame
-from gpulint.analysis.values import ClassValue, Function, Library, Site, Thing, Value, options_of
+from gpulint.analysis.values import ClassValue, Function, Library, Thing, Value, options_of
 from gpulint.knowledge import frameworks, layers
 from gpulint.knowledge.distributed import WRAPPERS, Parallel
 from gpulint.knowledge.names import canonical

@@ -6,17 +6,16 @@ from gpulint.analysis.joins import join_all
 from gpulint.analysis.marks import derived, history, remarked
 from gpulint.analysis.operations import like
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     Const,
     Either,
     Entries,
     Instance,
     Items,
-    Mark,
     Number,
     Tensor,
     Thing,
-    Trait,
     Value,
     contents_of,
     integer_of,

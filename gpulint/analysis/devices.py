@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpulint.analysis.events import CurrentDeviceUsed, DiscardedMove, Form, GpuChosen, InvalidMove, Placement, Process
 from gpulint.analysis.evidence import is_tensor, source_of
 from gpulint.analysis.flow import Flow
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Invocation
 from gpulint.analysis.values import (
     ELSEWHERE,
@@ -16,7 +17,6 @@ from gpulint.analysis.values import (
     Kind,
     Library,
     Rank,
-    Site,
     Tensor,
     Thing,
     Value,

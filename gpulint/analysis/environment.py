@@ -4,9 +4,10 @@ from collections import deque
 
 from gpulint.analysis.events import MaskSet, Process
 from gpulint.analysis.flow import Flow
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Namespace
 from gpulint.analysis.symbols import namespace_of
-from gpulint.analysis.values import Count, Happened, Rank, Site, Thing, Value, new_slots, text_of
+from gpulint.analysis.values import Count, Happened, Rank, Thing, Value, new_slots, text_of
 from gpulint.knowledge.distributed import RANK_VARIABLES, SIZE_VARIABLES, Scope
 from gpulint.knowledge.names import KNOWN_LIBRARIES
 from gpulint.syntax import nodes

@@ -6,8 +6,9 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Invocation
-from gpulint.analysis.values import Device, Happened, Instance, RankTest, Site, Slots, Value, Wrap, Wrapper
+from gpulint.analysis.values import Device, Happened, Instance, RankTest, Slots, Value, Wrap, Wrapper
 
 
 class Event(Struct, eq=False):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpulint.analysis.state import Context
-from gpulint.analysis.values import Device, Input, Kind, Marks, Tensor, Thing, Value
+from gpulint.analysis.traits import Marks
+from gpulint.analysis.values import Device, Input, Kind, Tensor, Thing, Value
 from gpulint.knowledge import conventions
 
 

@@ -12,6 +12,7 @@ from gpulint.analysis.joins import join
 from gpulint.analysis.marks import derived, history
 from gpulint.analysis.naming import configured_test
 from gpulint.analysis.operations import combine, like
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Invocation
 from gpulint.analysis.symbols import look_up
 from gpulint.analysis.values import (
@@ -25,7 +26,6 @@ from gpulint.analysis.values import (
     Number,
     Rank,
     RankTest,
-    Site,
     Tensor,
     Thing,
     Value,

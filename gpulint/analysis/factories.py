@@ -5,6 +5,7 @@ from gpulint.analysis.events import Form
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     Const,
@@ -12,12 +13,10 @@ from gpulint.analysis.values import (
     Device,
     Items,
     Kind,
-    Mark,
     Number,
     Rank,
     Tensor,
     Thing,
-    Trait,
     Value,
     is_none,
 )

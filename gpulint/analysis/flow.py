@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from gpulint.analysis.events import Collective, Event, Process, Split
 from gpulint.analysis.project import Project
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Invocation, Namespace
-from gpulint.analysis.values import Happened, Items, Site, Slots, Thing, Value, new_slots
+from gpulint.analysis.values import Happened, Items, Slots, Thing, Value, new_slots
 from gpulint.syntax import nodes
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from gpulint.analysis.joins import join_all
 from gpulint.analysis.marks import PER_RANK, remarked
 from gpulint.analysis.naming import by_convention
 from gpulint.analysis.opaque import opaque_call, synchronized
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Invocation
 from gpulint.analysis.values import (
     Const,
@@ -26,7 +27,6 @@ from gpulint.analysis.values import (
     Likely,
     Number,
     RankTest,
-    Site,
     Thing,
     Unwrapped,
     Value,

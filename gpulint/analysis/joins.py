@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from gpulint.analysis.events import Placement
 from gpulint.analysis.marks import SHAPE, derived, without
+from gpulint.analysis.sites import Site
+from gpulint.analysis.traits import Marks
 from gpulint.analysis.values import (
     ELSEWHERE,
     Const,
@@ -21,11 +23,9 @@ from gpulint.analysis.values import (
     Kind,
     Library,
     Likely,
-    Marks,
     Number,
     Rank,
     RankTest,
-    Site,
     Tensor,
     Thing,
     Unwrapped,

@@ -4,19 +4,16 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from gpulint.analysis.traits import NO_MARKS, Mark, Marks, Trait
 from gpulint.analysis.values import (
-    NO_MARKS,
     Device,
     Either,
     Entries,
     Instance,
     Items,
-    Mark,
-    Marks,
     Rank,
     RankTest,
     Thing,
-    Trait,
     Value,
     contents_of,
     new_slots,

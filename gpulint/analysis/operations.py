@@ -11,7 +11,9 @@ from gpulint.analysis.factories import legacy_type
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.joins import merged_placements
 from gpulint.analysis.marks import GRAPH, history, without
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Marks, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     Const,
@@ -20,17 +22,15 @@ from gpulint.analysis.values import (
     Items,
     Kind,
     Library,
-    Marks,
     Number,
-    Site,
     Tensor,
     Thing,
-    Trait,
     Value,
     is_none,
     text_of,
 )
 from gpulint.knowledge import tensors
+from gpulint.syntax import nodes
 
 _PRECEDENCE = {Kind.MODEL: 0, Kind.INPUT: 1, Kind.CUDA: 2, Kind.ELSEWHERE: 3, Kind.CPU: 4}
 _MOST_OPERANDS = 8
@@ -221,6 +221,9 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
         return replace(item_of(subject, kept), array=_is_array(subject))
     if device is not None and device.kind is Kind.CPU:
         for part in index.items if isinstance(index, Items) else [index]:
-            if isinstance(part, Tensor) or ((source := source_of(part)) is not None and source.primary):
+            # An index without dimensions is read as a number, wherever it is.
+            is_argument = isinstance(part, Thing) and part.handed is not None and part.handed.primary
+            is_computed = isinstance(getattr(site.node, "index", None), nodes.Call) and not _scalar(part)
+            if is_argument or (isinstance(part, Tensor) and (part.scalar is False or is_computed)):
                 meet(flow, site, subject, part, accepts_scalar=False)
     return like(subject, False if keeps_dimensions else None, marks=history([subject, index]))

@@ -128,6 +128,8 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
     if frame.in_model and isinstance(value, Const) and text_of(value) is None:
         # Model code is judged for every caller, so one caller's flags must not hide a branch.
         value = Thing() if is_none(value) else Number()
+    if isinstance(value, Number) and not value.marks and not frame.in_model:
+        return by_convention(flow, name, parameter) or value
     if is_unknown(value):
         guess = _guess(flow, parameter, value)
         if guess is not None:

@@ -1,12 +1,16 @@
 """Questions that several rules ask about where an event happened and who chose its device."""
 
+import re
 from enum import Enum, auto
 
+from gpulint.analysis.classes import Class
 from gpulint.analysis.events import Event, Form, Placement
 from gpulint.analysis.evidence import source_of
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Frame
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Items, Kind, Rank, Site, Tensor, Trait, Wrap, bare
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Const, Instance, Items, Kind, Rank, Tensor, Wrap, bare
 from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Parallel
 from gpulint.syntax import nodes
@@ -110,10 +114,18 @@ def split_files(trace: Trace) -> set[str]:
         if device.kind is Kind.CUDA and device.index is not None and not isinstance(device.index, Rank):
             indices = seen.setdefault(placement.site.module.path, set())
             if isinstance(device.index, Const):
-                indices.add(device.number)
+                indices.update((device.number, *_gpus_named_in(placement.frame.owner)))
             elif placement.context.loops and not device.index.marks and isinstance(bare_subject(placement), Instance):
                 indices.update(("each", "its own"))
     return {path for path, indices in seen.items() if len(indices) > 1}
+
+
+def _gpus_named_in(cls: Class | None) -> list[int]:
+    """Also those that the trace has lost between two branches."""
+    if cls is None or "cuda:" not in cls.text:
+        return []
+    texts = [each.value for each in nodes.walk(cls.node) if isinstance(each, nodes.Constant)]
+    return [int(text[5:]) for text in texts if isinstance(text, str) and re.fullmatch(r"cuda:\d+", text)]
 
 
 def bare_subject(placement: Placement) -> object:

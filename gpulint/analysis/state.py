@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from gpulint.analysis.values import Function, Input, Instance, RankTest, Site, Slots, Stored, Value, Wrap
+from gpulint.analysis.sites import Site
+from gpulint.analysis.values import Function, Input, Instance, RankTest, Slots, Stored, Value, Wrap
 from gpulint.syntax import nodes
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from gpulint.analysis.expressions import arithmetic, test_of
 from gpulint.analysis.flow import Flow, Region
 from gpulint.analysis.naming import by_convention
 from gpulint.analysis.opaque import edited
-from gpulint.analysis.state import Binding
+from gpulint.analysis.state import Binding, Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     EXIT,
     ClassValue,
@@ -25,12 +26,10 @@ from gpulint.analysis.values import (
     Instance,
     Items,
     Likely,
-    Mark,
     Number,
     Rank,
     Slots,
     Thing,
-    Trait,
     Unwrapped,
     Value,
     Wrapper,
@@ -86,6 +85,9 @@ def _update(flow: Flow, node: nodes.Update) -> None:
     current, change = flow.evaluate(node.target), flow.evaluate(node.value)
     if isinstance(current, Items) and node.operator == "+":
         containers.extend(flow, current, change)
+        return
+    if isinstance(current, Instance) and current.is_module and node.operator == "+":
+        flow.call_method(current, "extend", Invocation(flow.site(node), [change]))
         return
     value = arithmetic(flow, node.operator, current, change, flow.site(node))
     if isinstance(node.target, nodes.Subscript) and nodes.last_name(node.target.value) == "environ":

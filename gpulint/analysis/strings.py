@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from gpulint.analysis.marks import derived, history
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Invocation
-from gpulint.analysis.values import Const, Device, Items, Kind, Rank, Site, Thing, Value, text_of
+from gpulint.analysis.values import Const, Device, Items, Kind, Rank, Thing, Value, text_of
 
 _PERCENT_FIELD = re.compile(r"%[-0 #+.\d]*[sdifgr]")
 _BRACE_FIELD = re.compile(r"\{\d*(?::[^{}]*)?\}")

@@ -19,9 +19,10 @@ from gpulint.analysis.functions import call_function, is_model_entry
 from gpulint.analysis.instances import instantiate
 from gpulint.analysis.interpreter import Interpreter
 from gpulint.analysis.project import Project
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Invocation
 from gpulint.analysis.symbols import namespace_of
-from gpulint.analysis.values import ClassValue, Function, Instance, Site, Value, new_slots
+from gpulint.analysis.values import ClassValue, Function, Instance, Value, Wrapper, new_slots
 from gpulint.knowledge import conventions, frameworks
 from gpulint.syntax import nodes
 
@@ -148,6 +149,9 @@ class Trace:
             if self._has_not_run(method) or is_model_entry(method) or method.node not in own:
                 drives_run = wraps or flow.mentions(method.namespace.module, method.node, conventions.PROGRAM_WORDS)
                 self._start_function(_bound(method, instance), drives_run, keep_changes=sets_up)
+        for method in _inherited_users_of_wrappers(cls, instance) if wraps else ():
+            if self._has_not_run(method):
+                self._start_function(_bound(method, instance), drives_run=True)
 
     def _stand_in(self, cls: Class) -> Instance:
         instance = instantiate(self._flow, cls, Invocation(cls.site, open=True), generic=True)
@@ -191,6 +195,21 @@ def _inherited_entries(cls: Class) -> list[Function]:
     own = [f"self.{name}(" for name in cls.members if name != "__init__"]
     return [
         e for e in entries if isinstance(e, Function) and any(call in e.namespace.module.source(e.node) for call in own)
+    ]
+
+
+def _inherited_users_of_wrappers(cls: Class, instance: Instance) -> list[Function]:
+    """A base class may not expect the wrapper that its subclass puts in a field."""
+    uses = [f"self.{name}." for name, value in instance.fields.items() if isinstance(value, Wrapper)]
+    names = [site.node.name for site in cls.methods() if isinstance(site.node, nodes.FunctionDef)]
+    members = [cls.member(name) for name in dict.fromkeys(names) if not conventions.SETUP_METHOD.search(name)]
+    return [
+        each
+        for each in members
+        if isinstance(each, Function)
+        and each.owner is not cls
+        and not each.node.name.startswith("_")
+        and any(use in each.namespace.module.source(each.node) for use in uses)
     ]
 
 

@@ -7,6 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpulint.analysis.marks import PER_RANK, derived, history
+from gpulint.analysis.sites import Site
+from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import (
     Const,
     Count,
@@ -18,10 +20,8 @@ from gpulint.analysis.values import (
     Likely,
     Rank,
     RankTest,
-    Site,
     Tensor,
     Thing,
-    Trait,
     Value,
     is_none,
     is_unknown,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 
-from gpulint.diagnostics import Span
+from gpulint.analysis.sites import Site
+from gpulint.analysis.traits import NO_MARKS, Mark, Marks, Trait
 from gpulint.knowledge.distributed import Parallel, Scope
 from gpulint.syntax import nodes
 
@@ -16,77 +17,6 @@ if TYPE_CHECKING:
     from gpulint.analysis.classes import Class
     from gpulint.analysis.events import Placement
     from gpulint.analysis.state import Context, Frame, Invocation, Namespace
-
-_LONGEST_QUOTE = 60
-
-
-class Site(NamedTuple):
-    module: nodes.Module
-    node: nodes.Node
-
-    @property
-    def span(self) -> Span:
-        node = self.node
-        return Span(self.module.path, node.start, node.header_end if isinstance(node, nodes.Compound) else node.end)
-
-    @property
-    def key(self) -> str:
-        """Names the site in any trace."""
-        return f"{self.module.path}:{self.node.start}:{self.node.end}"
-
-    @property
-    def text(self) -> str:
-        return self.module.source(self.node)
-
-    @property
-    def quote(self) -> str:
-        """The code on one line, in backticks, shortened in the middle if it is long."""
-        text = " ".join(self.text.split()).replace("( ", "(").replace(", )", ")").replace(" )", ")")
-        if len(text) > _LONGEST_QUOTE:
-            text = f"{text[: _LONGEST_QUOTE // 2]}...{text[-_LONGEST_QUOTE // 2 :]}"
-        return f"`{text}`"
-
-    def at(self, node: nodes.Node) -> Site:
-        return Site(self.module, node)
-
-
-class Trait(Enum):
-    BYPASSED = auto()
-    """Computed by a wrapped model without its wrapper."""
-    FORWARDED = auto()
-    """Computed through a wrapper."""
-    OWN_DATA = auto()
-    CLOCK = auto()
-    RANKED = auto()
-    """Built from the rank or another per-process name."""
-    OPTION = auto()
-    TYPE_TEST = auto()
-    """Decided by `isinstance` or `hasattr`."""
-    LOADED = auto()
-    PREPARED = auto()
-    """From a loader that a framework has prepared."""
-
-    # These describe a shape or type, so only operations that keep it pass them on.
-    GATHERED = auto()
-    """One scalar for each DataParallel replica."""
-    SCATTERED = auto()
-    """Laid out as DataParallel split it."""
-    PADDED = auto()
-    BATCH = auto()
-    UNPACKED = auto()
-    """One of the parts of a batch."""
-    OPTION_TEXT = auto()
-    """A command-line option that nothing has converted."""
-
-
-class Mark(NamedTuple):
-    trait: Trait
-    site: Site
-    about: object = None
-
-
-Marks = frozenset[Mark]
-NO_MARKS: Marks = frozenset()
 
 
 class Slots(dict[str, "Value"]):

@@ -9,7 +9,9 @@ from gpulint.analysis.evidence import handed_value
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history, remarked
 from gpulint.analysis.modules import modules_inside
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     Const,
@@ -18,13 +20,10 @@ from gpulint.analysis.values import (
     Function,
     Instance,
     Items,
-    Mark,
     Number,
     Rank,
-    Site,
     Tensor,
     Thing,
-    Trait,
     Unwrapped,
     Value,
     Weights,

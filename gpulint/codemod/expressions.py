@@ -1,6 +1,5 @@
 """Rewrites of single expressions. Each returns the smallest edit that does it, so that nested fixes coexist."""
 
-import os
 from collections.abc import Callable, Collection, Mapping
 
 import libcst as cst
@@ -21,9 +20,13 @@ def _rewrite(
     parsed = cst.parse_expression(f"({original})")
     parsed = parsed.with_changes(lpar=parsed.lpar[1:], rpar=parsed.rpar[:-1])
     changed = cst.Module([]).code_for_node(change(parsed))
-    prefix = len(os.path.commonprefix([original, changed]))
-    suffix = len(os.path.commonprefix([original[prefix:][::-1], changed[prefix:][::-1]]))
+    prefix = _common_length(original, changed)
+    suffix = _common_length(original[prefix:][::-1], changed[prefix:][::-1])
     return Edit(node.start + prefix, node.end - suffix, changed[prefix : len(changed) - suffix])
+
+
+def _common_length(a: str, b: str) -> int:
+    return next((position for position, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _argument(code: str, keyword: str | None = None) -> cst.Arg:

@@ -30,8 +30,11 @@ PARALLEL_WORDS = re.compile(
 """A condition with one of these may tell whether a model is wrapped."""
 PHASE_WORDS = re.compile(r"train|eval|test|infer|phase|mode\b", re.I)
 """A condition with one of these tends to have one answer in each script."""
+OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker", re.I)
 TYPE_TESTS = re.compile(r"hasattr|isinstance|type\(|__class__")
-SYNCING_CALL = re.compile(r"barrier|broadcast|bcast|gather|reduce|sync|scatter|wait_for|recv|average|all_?mean", re.I)
+SYNCING_CALL = re.compile(
+    r"barrier|broadcast|bcast|gather|reduce|sync|scatter|wait_for|recv|average(?!_param)|all_?mean", re.I
+)
 PER_RANK_DATA = re.compile(r"shard|partition|split_by|rank|distributed|stream|webdataset|iterable", re.I)
 
 MODEL_NAME = re.compile(r"(^|_)(model|net|network|unet|generator|discriminator|encoder|decoder|transformer|vae)$", re.I)
@@ -40,6 +43,12 @@ NOT_A_TENSOR = re.compile(
     r"^(n|k|i|j|h|w|b|t|p|dim|axis|eps|args|opt|cfg|config|self|cls|ctx|device|dtype|mode|name|path|epoch|step)$"
     r"|^(num|n|max|min|use|is)_|(size|shape|len|length|dim|count|flag|rate|scale|factor|list|dict|steps?)$",
     re.I,
+)
+NUMBER_NAME = re.compile(
+    r"alpha|beta|gamma|sigma|lam|tau|temp|strength|ratio|weight|prob|value|amount|level|time|margin|thresh|lr$", re.I
+)
+TENSOR_NAME = re.compile(
+    r"^[xyzqv](_?\w|\d*)$|inp|out|im(g|age)|feat|hidden|emb|token|logit|pred|tensor|src|query|audio|data|batch$", re.I
 )
 HOST_SIDE = re.compile(
     r"(^|_)(lens?|lengths?|sizes?|shapes?|idx|idxs|inds?|index|indexes|indices|counts?|offsets?|splits?|thw|cpu)($|_)"
@@ -62,7 +71,7 @@ PROGRAM_WORDS = re.compile(
     r"DataParallel|DDP\(|FSDP\(|init_process_group|set_device|CUDA_VISIBLE|\.prepare\(|[aA]ccelerator\b|spawn\("
     r"|(?:local|global|get)_rank|\brank (?:[=!]=|>|in )|is_ma(?:in|ster)|\.backward\(|Trainer\(|Sampler\(|barrier\("
     r"|\b(?:dist|distributed)\.\w+\(|\.cuda\(|load_state_dict\("
-    r"|(?:ddp|distributed)(?:_[a-z]+)?\("
+    r"|(?:ddp|distributed)(?:_[a-z]+)?\(|all_reduce\(|all_gather\w*\(|\.reduce\(|broadcast(?:_object_list)?\("
 )
 """Code with one of these drives a multi-GPU run, and is worth following far."""
 STARTING_WORDS = re.compile(r"DataParallel\(|DDP\(|FSDP\(|\.prepare\(|init_process_group|CUDA_VISIBLE")

@@ -29,7 +29,8 @@ def check(trace: Trace) -> Results:
                     yield Report(
                         ERROR,
                         made.site,
-                        f"{made.site.quote} is made on the CPU, so {meeting.site.quote} crashes when the model is on a GPU",
+                        f"{made.site.quote} is made on the CPU, so {meeting.site.quote} crashes when the "
+                        "model is on a GPU",
                         "Make the tensor where it is used, with `device=x.device`",
                         [(meeting.site, "meets a tensor on the GPU"), *calls_to(made.frame, made.site, meeting.site)],
                         _make_on_device(made),

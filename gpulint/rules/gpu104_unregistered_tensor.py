@@ -5,8 +5,10 @@ import re
 from gpulint.analysis import scopes
 from gpulint.analysis.events import FieldWritten, Form, Meeting, Placement
 from gpulint.analysis.evidence import is_on_compute_device
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Kind, Site, Stored, Tensor, Trait
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Kind, Stored, Tensor
 from gpulint.diagnostics import Edit, Fix
 from gpulint.rules import defaults
 from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
@@ -56,7 +58,8 @@ def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
         ERROR,
         stored.site,
         f"`self.{stored.name}` is a plain attribute, so {consequence} and {meeting.site.quote} crashes",
-        f'Register it with `self.register_buffer("{stored.name}", ..., persistent=False)`, so that it moves with the model',
+        f'Register it with `self.register_buffer("{stored.name}", ..., persistent=False)`, so that it moves '
+        "with the model",
         [(meeting.site, "meets the input here"), (wrap.site if wrap else None, "replicated here")],
         _register(stored, tensor),
         unless=(defaults.CHANGED, _set_from_outside(stored.name)),

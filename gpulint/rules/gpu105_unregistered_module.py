@@ -32,7 +32,8 @@ def check(trace: Trace) -> Results:
         yield Report(
             ERROR,
             written.site,
-            f"the layers in {written.site.quote} are not registered, so they are not moved, replicated, trained or saved",
+            f"the layers in {written.site.quote} are not registered, so they are not moved, replicated, "
+            "trained or saved",
             f"Keep them in an `nn.{container}`",
             [(loose[0].site, "made here"), (used.site, "called here")],
             _use_container(written, container),

@@ -2,7 +2,8 @@
 
 from gpulint.analysis.events import DiscardedMove, Meeting
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Tensor, Thing, Trait, Value
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Tensor, Thing, Value
 from gpulint.diagnostics import Edit
 from gpulint.rules.reporting import WARNING, Report, Results, fix
 from gpulint.syntax import nodes

@@ -4,8 +4,9 @@ import re
 
 from gpulint.analysis.events import InvalidMove
 from gpulint.analysis.evidence import is_tensor
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Device, Instance, Site, Tensor, Value, text_of
+from gpulint.analysis.values import Device, Instance, Tensor, Value, text_of
 from gpulint.codemod import expressions
 from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
 from gpulint.syntax import nodes

@@ -32,7 +32,8 @@ def check(trace: Trace) -> Results:
             yield Report(
                 NOTE,
                 site,
-                f"{site.quote} ties the script to {'the current GPU' if placement.device.index is None else placement.device}",
+                f"{site.quote} ties the script to "
+                f"{'the current GPU' if placement.device.index is None else placement.device}",
                 "Choose one `device` near the top of the script and write `.to(device)`",
                 fix=_use_one_device(placement),
                 unless=(_selects(site.module.path),),

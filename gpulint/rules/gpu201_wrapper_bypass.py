@@ -3,7 +3,8 @@
 from gpulint.analysis import scopes
 from gpulint.analysis.events import Bypass, ScalarUse
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Tensor, Trait, contents_of
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Tensor, contents_of
 from gpulint.diagnostics import Edit, Fix
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix

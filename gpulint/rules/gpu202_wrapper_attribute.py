@@ -5,8 +5,10 @@ import re
 
 from gpulint.analysis import scopes
 from gpulint.analysis.events import WrapperAttribute
+from gpulint.analysis.state import Condition
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Instance, Likely, RankTest, Trait, bare
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Instance, Likely, RankTest, bare
 from gpulint.analysis.wrappers import forwards_attributes
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
@@ -50,28 +52,33 @@ def check(trace: Trace) -> Results:
 
 def _is_guarded(read: WrapperAttribute) -> bool:
     """Whether a test on the way may already tell the wrapped model from the bare one."""
-    wrapper, wants_module = read.wrapper, read.name == "module"
-    deciding = {word for test in wrapper.only_if for word in _WORD.findall(test.text)} - _COMMON_WORDS
+    wrapper = read.wrapper
     if read.context.fallback and (wrapper.only_if or not wrapper.wrap.context.fallback):
         return True
-    if any(
-        test.module is not read.site.module and conventions.PHASE_WORDS.search(test.text) for test in wrapper.only_if
-    ):
-        return True
     earlier = set(wrapper.wrap.context.conditions())
-    for condition in read.context.conditions():
-        text = condition.site.text
-        if condition in earlier and condition.site not in wrapper.only_if:
-            continue
-        if condition.value.marked(Trait.TYPE_TEST):
-            return True
-        if conventions.TYPE_TESTS.search(text) and (condition.frame is read.frame or not condition.left_behind):
-            if not isinstance(condition.value, Likely) or wants_module:
-                return True
-        elif wrapper.only_if and (wants_module or not isinstance(condition.value, (Likely, RankTest))):
-            if conventions.PARALLEL_WORDS.search(text) or deciding & set(_WORD.findall(text)):
-                return True
-    return False
+    tests = [each for each in read.context.conditions() if each not in earlier or each.site in wrapper.only_if]
+    return _is_for_another_run(read) or any(_may_tell_apart(each, read) for each in tests)
+
+
+def _is_for_another_run(read: WrapperAttribute) -> bool:
+    """The wrapper gets here only in training, or under a strategy that has a wrapper of its own."""
+    wrap, tests = read.wrapper.wrap, set(read.wrapper.only_if)
+    if any(test.module is not read.site.module and conventions.PHASE_WORDS.search(test.text) for test in tests):
+        return True
+    later = tests - {wrap.site, *(each.site for each in wrap.context.conditions())}
+    return any(conventions.OTHER_STRATEGY.search(test.text) for test in later)
+
+
+def _may_tell_apart(condition: Condition, read: WrapperAttribute) -> bool:
+    text, wants_module, only_if = condition.site.text, read.name == "module", read.wrapper.only_if
+    if condition.value.marked(Trait.TYPE_TEST):
+        return True
+    if conventions.TYPE_TESTS.search(text) and (condition.frame is read.frame or not condition.left_behind):
+        return wants_module or not isinstance(condition.value, Likely)
+    if not only_if or (isinstance(condition.value, (Likely, RankTest)) and not wants_module):
+        return False
+    deciding = {word for test in only_if for word in _WORD.findall(test.text)} - _COMMON_WORDS
+    return conventions.PARALLEL_WORDS.search(text) is not None or not deciding.isdisjoint(_WORD.findall(text))
 
 
 def _has_own_module(read: WrapperAttribute) -> bool:

@@ -16,8 +16,6 @@ from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
 
-_ANY_MODEL = "DataParallel wraps a model of unknown class"
-
 
 def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
@@ -28,11 +26,18 @@ def check(trace: Trace) -> Results:
             and not wrapped.modules
             and not scopes.is_test_code(wrap.site)
         ):
-            yield Fact(_ANY_MODEL, wrap.site, "may be replicated here")
+            for name in {_any_model_of(module) for module in trace.modules}:
+                yield Fact(name, wrap.site, "may be replicated here")
     yield from _lost_stores(trace)
     yield from _shared_stores(trace)
     yield from _first_parameters(trace)
     yield from _captured_functions(trace)
+
+
+def _any_model_of(module: nodes.Module) -> str:
+    """One repository may hold unrelated programs, each in its own folder."""
+    folder, is_nested, _ = module.path.partition("/")
+    return f"DataParallel wraps a model of unknown class:{folder if is_nested else ''}"
 
 
 def _in_replica(event: Event, report: Report) -> Results:
@@ -41,7 +46,7 @@ def _in_replica(event: Event, report: Report) -> Results:
         related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
         yield replace(report, related=related)
     elif event.context.replica is None and not scopes.in_lightning_step(event.frame):
-        yield replace(report, severity=WARNING, requires=(_ANY_MODEL,))
+        yield replace(report, severity=WARNING, requires=(_any_model_of(event.site.module),))
 
 
 def _shared_stores(trace: Trace) -> Results:
@@ -124,7 +129,8 @@ def _captured_functions(trace: Trace) -> Results:
             yield Report(
                 ERROR,
                 stored.site,
-                f"{stored.site.quote} is bound to the original module, so DataParallel's copies all use the first GPU's weights and crash",
+                f"{stored.site.quote} is bound to the original module, so DataParallel's copies all use the first "
+                "GPU's weights and crash",
                 "Make it a method, or choose between methods inside `forward`",
                 [(call.site, "uses the original's layer"), (wrap.site, "replicated here")],
             )

@@ -3,7 +3,8 @@
 from gpulint.analysis import scopes
 from gpulint.analysis.events import Gathered, LayerCall
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Mark, Trait, Value, Wrap, contents_of, integer_of
+from gpulint.analysis.traits import Mark, Trait
+from gpulint.analysis.values import Const, Instance, Value, Wrap, contents_of, integer_of
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import layers
@@ -31,7 +32,8 @@ def check(trace: Trace) -> Results:
                 yield Report(
                     ERROR,
                     mark.site,
-                    f"{mark.site.quote} pads to each GPU's own longest sequence, so DataParallel cannot gather the results",
+                    f"{mark.site.quote} pads to each GPU's own longest sequence, so DataParallel cannot "
+                    "gather the results",
                     "Pass `total_length=`, taken from the padded input's size",
                     [(gathered.wrap.site, "replicated here")],
                     _add_total_length(mark),

@@ -3,7 +3,8 @@
 from gpulint.analysis import scopes
 from gpulint.analysis.events import ScalarUse
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Trait, Wrap
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Wrap
 from gpulint.codemod import expressions
 from gpulint.rules.reporting import ERROR, Report, Results, fix
 from gpulint.syntax import nodes

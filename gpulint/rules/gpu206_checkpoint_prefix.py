@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from gpulint.analysis.events import Saved, StateLoaded
 from gpulint.analysis.evidence import source_of
+from gpulint.analysis.sites import Site
 from gpulint.analysis.strings import template_of
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Checkpoint, Entries, Instance, Site, Unwrapped, Value, Weights, Wrapper, bare
+from gpulint.analysis.values import Checkpoint, Entries, Instance, Unwrapped, Value, Weights, Wrapper, bare
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge.distributed import Parallel

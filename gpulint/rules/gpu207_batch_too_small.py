@@ -2,8 +2,10 @@
 
 from gpulint.analysis import scopes
 from gpulint.analysis.events import Wrapped, WrapperCall
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Items, Site, Trait, integer_of
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Const, Instance, Items, integer_of
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules import masks
 from gpulint.rules.reporting import WARNING, Report, Results
@@ -29,7 +31,8 @@ def check(trace: Trace) -> Results:
             wrap.site,
             f"{wrap.site.quote} splits batches of {size}, so {idle} idle; each GPU in use holds a whole copy of the "
             "model, and memory is never pooled",
-            "Use at least one sample for each GPU. To fit a model or sample that is too large for one, split the model or use FSDP",
+            "Use at least one sample for each GPU. To fit a model or sample that is too large for one, split the "
+            "model or use FSDP",
             [(known[0][1], f"batch size {known[0][0]}")],
         )
 

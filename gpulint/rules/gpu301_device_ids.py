@@ -6,15 +6,15 @@ from gpulint.analysis.devices import place_of
 from gpulint.analysis.environment import MASK_VARIABLE
 from gpulint.analysis.events import GpuChosen, MaskSet, Placement, Process, Wrapped, WrapperCall
 from gpulint.analysis.marks import history
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
+from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import (
     Const,
     Device,
     Happened,
     Items,
     Kind,
-    Site,
-    Trait,
     Value,
     Wrap,
     integer_of,
@@ -65,7 +65,10 @@ def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Results:
     if isinstance(ids, Const) and (ids.sure or ids.marked(Trait.OPTION_TEXT)):
         listed = masks.visible_gpus(str(ids.value))
         edit = expressions.replace_with(*site, f"[{', '.join(listed)}]") if listed and ids.site == site else None
-        message = f"`device_ids` must be a list of GPU indices, but {site.quote} is {'a string' if text_of(ids) is not None else 'a number'}"
+        message = (
+            f"`device_ids` must be a list of GPU indices, but {site.quote} is "
+            f"{'a string' if text_of(ids) is not None else 'a number'}"
+        )
         yield Report(
             ERROR,
             site,
@@ -180,7 +183,10 @@ def _shared_option(event: Wrapped | GpuChosen, ids: Value, site: Site | None = N
     site = site or (
         ids.site if isinstance(ids, Device) and ids.site and not isinstance(ids.index, Const) else event.site
     )
-    message = f"{site.quote} repeats the option `{shared[0]}`, which also sets `CUDA_VISIBLE_DEVICES`, so it crashes unless the GPUs are counted from 0"
+    message = (
+        f"{site.quote} repeats the option `{shared[0]}`, which also sets `CUDA_VISIBLE_DEVICES`, so it crashes unless "
+        "the GPUs are counted from 0"
+    )
     return Report(WARNING, site, message, _RENUMBERED, [(event.mask.site, "the mask is set here")])
 
 

@@ -3,9 +3,10 @@
 import re
 
 from gpulint.analysis.events import MaskSet, Process
+from gpulint.analysis.sites import Site
 from gpulint.analysis.strings import template_of
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Items, Number, Site, Thing, is_none
+from gpulint.analysis.values import Const, Items, Number, Thing, is_none
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Fix
 from gpulint.rules import masks

@@ -1,8 +1,9 @@
 """The job-wide rank is used as a GPU index."""
 
 from gpulint.analysis.events import GpuChosen, Wrapped
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Rank, Site, contents_of
+from gpulint.analysis.values import Rank, contents_of
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Fix
 from gpulint.knowledge.distributed import Scope

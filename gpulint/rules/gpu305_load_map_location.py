@@ -2,7 +2,8 @@
 
 from gpulint.analysis.events import Loaded, Process, StateLoaded
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Happened, Trait, is_none
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Happened, is_none
 from gpulint.codemod import expressions
 from gpulint.knowledge import conventions
 from gpulint.rules.reporting import WARNING, Report, Results, calls_to, fix

@@ -2,7 +2,8 @@
 
 from gpulint.analysis.events import Collective, Split
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Likely, RankTest, Trait
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Likely, RankTest
 from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
@@ -15,15 +16,20 @@ def check(trace: Trace) -> Results:
     sides = [(split, holds) for split in trace.events(Split) for holds in (True, False)]
     lonely = {(split, holds): _unmatched(split, holds) for split, holds in sides}
     # Leader-first code has the main process and the rest call the same collective at two different places.
-    seen = {(_is_main(split, holds), each.operation) for (split, holds), found in lonely.items() for each in found}
+    seen = {
+        (_is_main(split, holds), each.operation)
+        for (split, holds), found in lonely.items()
+        for each in found
+        if not split.is_possible
+    }
     for (split, holds), found in lonely.items():
         side = _is_main(split, holds)
-        for each in found:
+        for each in () if split.is_possible else found:
             yield Fact(_performed(split, side, each))
         if not split.test.sure:
             continue
         found = [each for each in found if each.sure and not each.optional and _can_happen(split, each)]
-        if side is not None:
+        if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, "?")} & seen]
         for collective in _first_of_each_call(found, split):
             yield _report(split, side, collective)
@@ -80,8 +86,9 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
     return Report(
         WARNING if test.cause is not None or split.is_possible else ERROR,
         site,
-        f"{site.quote} needs every rank, but {split.site.quote} {'can let' if split.is_possible else 'lets'} only {who} reach it, so the job hangs",
+        f"{site.quote} needs every rank, but {split.site.quote} {'can let' if split.is_possible else 'lets'} only "
+        f"{who} reach it, so the job hangs",
         help,
         related,
-        unless=(_performed(split, not side, collective),) if side is not None else (),
+        unless=(_performed(split, not side, collective),) if side is not None and not split.is_possible else (),
     )

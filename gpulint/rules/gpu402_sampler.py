@@ -5,7 +5,8 @@ import re
 from gpulint.analysis.effects.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS, samplers_of
 from gpulint.analysis.events import Constructed, EpochSet, Iteration, Process
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Trait, Value, is_none, options_of
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Const, Instance, Value, is_none, options_of
 from gpulint.codemod import statements
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import conventions

@@ -3,9 +3,12 @@
 from gpulint.analysis import scopes
 from gpulint.analysis.events import Saved
 from gpulint.analysis.marks import history
+from gpulint.analysis.sites import Site
+from gpulint.analysis.state import Condition
 from gpulint.analysis.strings import is_text, template_of
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Likely, RankTest, Site, Trait
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Likely, RankTest
 from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Scope
 from gpulint.rules.reporting import ERROR, NOTE, Report, Results, calls_to
@@ -51,14 +54,14 @@ def _is_one_file(saved: Saved) -> bool:
 
 
 def _may_single_out_a_rank(saved: Saved) -> bool:
-    for condition in saved.context.conditions():
-        value = condition.value
-        if isinstance(value, RankTest) and value.cause is None and not condition.by_raising:
-            return True
-        if not isinstance(value, (Likely, RankTest)) and not condition.by_raising:
-            if value.marked(Trait.RANKED) or conventions.RANK_WORDS.search(condition.site.text):
-                return True
-    return False
+    return any(_is_about_ranks(each) for each in saved.context.conditions() if not each.by_raising)
+
+
+def _is_about_ranks(condition: Condition) -> bool:
+    test = condition.value
+    if isinstance(test, (Likely, RankTest)):
+        return isinstance(test, RankTest) and test.cause is None
+    return bool(test.marked(Trait.RANKED) or conventions.RANK_WORDS.search(condition.site.text))
 
 
 def _once_per_machine(saved: Saved) -> Site | None:

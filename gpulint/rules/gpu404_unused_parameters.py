@@ -4,15 +4,17 @@ import re
 
 from gpulint.analysis.classes import Class
 from gpulint.analysis.events import Wrapped
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Site, Tensor, Value, options_of
+from gpulint.analysis.values import Const, Instance, Tensor, Value, options_of
 from gpulint.knowledge import layers
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import ERROR, Report, Results
 from gpulint.syntax import nodes
 
 _INDIRECT_USE = re.compile(
-    r"getattr\(self|self\.(named_)?(children|modules)\(\)(?!:\n\s+if isinstance)|self\._modules|\(self[,)](?!.*__init__)"
+    r"getattr\(self|self\.(named_)?(children|modules)\(\)(?!:\n\s+if isinstance)|self\._modules"
+    r"|\(self[,)](?!.*__init__)"
 )
 _FREEZES = re.compile(r"requires_grad\b *= *[^T ]|requires_grad_\(|freeze|_ddp_params_and_buffers_to_ignore")
 

@@ -4,8 +4,10 @@ from gpulint.analysis import scopes
 from gpulint.analysis.events import Constructed, EarlyDeviceRead, Form, Placement
 from gpulint.analysis.evidence import is_tensor
 from gpulint.analysis.scopes import Origin
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Instance, Site, Trait, Wrapper
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import Instance, Wrapper
 from gpulint.knowledge import frameworks
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules import moves
@@ -41,9 +43,15 @@ def check(trace: Trace) -> Results:
             if device.number is None:
                 problem = "ties the step to CUDA, though Lightning chooses the device"
             elif is_layer:
-                problem = f"moves a layer to {device} on every rank, but Lightning runs one whole copy of the model on each GPU and does not split it"
+                problem = (
+                    f"moves a layer to {device} on every rank, but Lightning runs one whole copy of the model on each "
+                    "GPU and does not split it"
+                )
             else:
-                problem = f"uses {device} on every rank, but Lightning has put each rank's model on a GPU of its own, so the others crash"
+                problem = (
+                    f"uses {device} on every rank, but Lightning has put each rank's model on a GPU of its own, so the "
+                    "others crash"
+                )
             is_movable = (
                 not is_layer
                 and not is_split

@@ -25,16 +25,15 @@ def check(trace: Trace) -> Results:
             name: advice for name, (release, advice) in found.items() if not pins.excludes(trace, _PACKAGES, release)
         }
         if removed:
-            shown = ", ".join(
-                f"`{name}={made.call.site_of(None, name).text if made.call.site_of(None, name) != made.site else '...'}`"
-                for name in removed
-            )
+            help = "; ".join(removed.values())
+            sites = {name: made.call.site_of(None, name) for name in removed}
+            shown = ", ".join(f"`{name}={site.text if site != made.site else '...'}`" for name, site in sites.items())
             yield Report(
                 ERROR,
                 made.site,
                 f"Lightning 2 rejects {shown}, so the trainer cannot be built",
-                "; ".join(removed.values()).capitalize(),
-                [(made.call.site_of(None, name), "removed") for name in removed],
+                help[0].upper() + help[1:],
+                [(site, "removed") for site in sites.values()],
                 _modernize(made.call, set(removed)),
             )
 

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
+from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Happened, Site
+from gpulint.analysis.values import Const, Happened
 from gpulint.diagnostics import Span
 
 _ENTRY = re.compile(r"\s*(-?\d+|(?:GPU|MIG)-[\w/-]+)\s*")

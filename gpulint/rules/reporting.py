@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from gpulint.analysis.scopes import call_path
+from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Frame
-from gpulint.analysis.values import Site
 from gpulint.diagnostics import Edit, Fix, Safety, Severity, Span
 
 ERROR, WARNING, NOTE = Severity.ERROR, Severity.WARNING, Severity.NOTE

@@ -6,7 +6,8 @@ from gpulint.analysis.events import GpuChosen, Process
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history
 from gpulint.analysis.state import Invocation
-from gpulint.analysis.values import ELSEWHERE, Count, Device, Instance, Kind, Likely, Rank, Thing, Trait, Value, is_none
+from gpulint.analysis.traits import Trait
+from gpulint.analysis.values import ELSEWHERE, Count, Device, Instance, Kind, Likely, Rank, Thing, Value, is_none
 from gpulint.knowledge import tensors
 
 

@@ -6,7 +6,8 @@ from gpulint.analysis.events import Constructed, EpochSet
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history
 from gpulint.analysis.state import Invocation
-from gpulint.analysis.values import Instance, Mark, Thing, Trait, Value, options_of
+from gpulint.analysis.traits import Mark, Trait
+from gpulint.analysis.values import Instance, Thing, Value, options_of
 from gpulint.knowledge.words import words
 
 DISTRIBUTED_SAMPLER = "torch.utils.data.DistributedSampler"

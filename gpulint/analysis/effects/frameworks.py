@@ -11,14 +11,13 @@ from gpulint.analysis.events import Constructed, Process
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import PER_RANK, history, without
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     Const,
     Instance,
     Items,
-    Mark,
     Thing,
-    Trait,
     Unwrapped,
     Value,
     Wrapper,

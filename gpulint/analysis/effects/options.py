@@ -8,7 +8,8 @@ from gpulint.analysis.flow import Flow
 from gpulint.analysis.joins import weakened
 from gpulint.analysis.naming import by_convention
 from gpulint.analysis.state import Invocation
-from gpulint.analysis.values import Const, Device, Instance, Items, Mark, Rank, Thing, Trait, Value, is_none, text_of
+from gpulint.analysis.traits import Mark, Trait
+from gpulint.analysis.values import Const, Device, Instance, Items, Rank, Thing, Value, is_none, text_of
 
 PARSER = "argparse.ArgumentParser"
 

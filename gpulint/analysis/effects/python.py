@@ -9,6 +9,7 @@ from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import GRAPH, derived, history, without
 from gpulint.analysis.modules import adopt
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     EXIT,
     ClassValue,
@@ -20,7 +21,6 @@ from gpulint.analysis.values import (
     Items,
     Library,
     Likely,
-    Mark,
     Number,
     Partial,
     Rank,
@@ -28,7 +28,6 @@ from gpulint.analysis.values import (
     Super,
     Tensor,
     Thing,
-    Trait,
     Unwrapped,
     Value,
     Weights,
@@ -38,6 +37,7 @@ from gpulint.analysis.values import (
     text_of,
 )
 from gpulint.knowledge import distributed
+from gpulint.knowledge.distributed import Parallel
 from gpulint.knowledge.names import canonical
 from gpulint.knowledge.words import words
 from gpulint.syntax import nodes
@@ -171,15 +171,20 @@ def _dict(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function("isinstance")
 def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
-    value, classes = _first(call), call.get(1) or Thing()
-    names_wrapper = any(
-        canonical(each.name) in distributed.WRAPPERS if isinstance(each, Library) else each.cls.parallel is not None
-        for each in contents_of(classes) or [classes]
+    value, given = _first(call), call.get(1) or Thing()
+    classes = contents_of(given) or [given]
+    kinds = {
+        distributed.WRAPPERS.get(canonical(each.name)) if isinstance(each, Library) else each.cls.parallel
+        for each in classes
         if isinstance(each, (Library, ClassValue))
-    )
-    if names_wrapper and isinstance(value, (Wrapper, Unwrapped)):
-        return Likely(isinstance(value, Wrapper))
-    names = {getattr(each, "name", "?") for each in contents_of(classes) or [classes]}
+    } - {None}
+    if kinds and isinstance(value, Unwrapped):
+        return Likely(False)
+    if kinds and isinstance(value, Wrapper):
+        kind = Parallel.DDP if value.wrap.kind is Parallel.ACCELERATE else value.wrap.kind
+        if kind in kinds:
+            return Likely(True)
+    names = {getattr(each, "name", "?") for each in classes}
     if isinstance(value, Const) and value.sure and names <= _BUILTIN_TYPES and not isinstance(value.value, bool):
         return Const(type(value.value).__name__ in names, call.site)
     if isinstance(value, Items) and names <= _BUILTIN_TYPES - {"list", "tuple"}:

@@ -9,7 +9,8 @@ from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history
 from gpulint.analysis.state import Invocation
 from gpulint.analysis.strings import is_text
-from gpulint.analysis.values import Checkpoint, Device, Happened, Mark, Thing, Trait, Value, contents_of, text_of
+from gpulint.analysis.traits import Mark, Trait
+from gpulint.analysis.values import Checkpoint, Device, Happened, Thing, Value, contents_of, text_of
 from gpulint.knowledge import distributed
 
 

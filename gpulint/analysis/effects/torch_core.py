@@ -11,16 +11,15 @@ from gpulint.analysis.flow import Flow
 from gpulint.analysis.instances import build
 from gpulint.analysis.marks import history
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     MODEL,
     Const,
     Instance,
     Items,
-    Mark,
     Tensor,
     Thing,
-    Trait,
     Value,
     Weights,
     Wrap,

@@ -1,0 +1,40 @@
+"""A place in the source, as rules quote and point to it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpulint.diagnostics import Span
+from gpulint.syntax import nodes
+
+_LONGEST_QUOTE = 60
+
+
+class Site(NamedTuple):
+    module: nodes.Module
+    node: nodes.Node
+
+    @property
+    def span(self) -> Span:
+        node = self.node
+        return Span(self.module.path, node.start, node.header_end if isinstance(node, nodes.Compound) else node.end)
+
+    @property
+    def key(self) -> str:
+        """Names the site in any trace."""
+        return f"{self.module.path}:{self.node.start}:{self.node.end}"
+
+    @property
+    def text(self) -> str:
+        return self.module.source(self.node)
+
+    @property
+    def quote(self) -> str:
+        """The code on one line, in backticks, shortened in the middle if it is long."""
+        text = " ".join(self.text.split()).replace("( ", "(").replace(", )", ")").replace(" )", ")")
+        if len(text) > _LONGEST_QUOTE:
+            text = f"{text[: _LONGEST_QUOTE // 2]}...{text[-_LONGEST_QUOTE // 2 :]}"
+        return f"`{text}`"
+
+    def at(self, node: nodes.Node) -> Site:
+        return Site(self.module, node)

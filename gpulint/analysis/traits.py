@@ -1,0 +1,45 @@
+"""What a value remembers of its past."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gpulint.analysis.sites import Site
+
+
+class Trait(Enum):
+    BYPASSED = auto()
+    """Computed by a wrapped model without its wrapper."""
+    FORWARDED = auto()
+    """Computed through a wrapper."""
+    OWN_DATA = auto()
+    CLOCK = auto()
+    RANKED = auto()
+    """Built from the rank or another per-process name."""
+    OPTION = auto()
+    TYPE_TEST = auto()
+    """Decided by `isinstance` or `hasattr`."""
+    LOADED = auto()
+    PREPARED = auto()
+    """From a loader that a framework has prepared."""
+
+    # These describe a shape or type, so only operations that keep it pass them on.
+    GATHERED = auto()
+    """One scalar for each DataParallel replica."""
+    SCATTERED = auto()
+    """Laid out as DataParallel split it."""
+    PADDED = auto()
+    BATCH = auto()
+    UNPACKED = auto()
+    """One of the parts of a batch."""
+    OPTION_TEXT = auto()
+    """A command-line option that nothing has converted."""
+
+
+class Mark(NamedTuple):
+    trait: Trait
+    site: Site
+    about: object = None
+
+
+Marks = frozenset[Mark]
+NO_MARKS: Marks = frozenset()

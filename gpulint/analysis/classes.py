@@ -11,6 +11,7 @@ from gpulint.analysis.state import Context, Frame
 from gpulint.analysis.values import ClassValue, Function, Library, Thing, Value, options_of
 from gpulint.knowledge import frameworks, layers
 from gpulint.knowledge.distributed import WRAPPERS, Parallel
+from gpulint.knowledge.frameworks import OTHER_FRAMEWORKS
 from gpulint.knowledge.names import canonical
 from gpulint.syntax import nodes
 
@@ -72,7 +73,14 @@ class Class:
     def is_module(self) -> bool:
         if self.is_lightning or any(base.startswith("torch.nn.") for base in self.library_bases):
             return True
-        return self.defines("forward") and bool(self.library_bases - {"torch.autograd.Function"})
+        return (
+            self.defines("forward") and bool(self.library_bases - {"torch.autograd.Function"}) and not self.is_foreign
+        )
+
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Built on another framework that looks like PyTorch."""
+        return any(base.partition(".")[0] in OTHER_FRAMEWORKS for base in self.library_bases)
 
     @cached_property
     def is_container(self) -> bool:

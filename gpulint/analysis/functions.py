@@ -108,7 +108,11 @@ def _takes_module(call: Invocation) -> bool:
 def is_model_entry(function: Function) -> bool:
     name, owner = function.node.name, function.owner
     if name == "forward":
-        return owner is not None or [each.name for each in function.node.parameters[:1]] == ["self"]
+        return (
+            not owner.is_foreign
+            if owner is not None
+            else [each.name for each in function.node.parameters[:1]] == ["self"]
+        )
     if owner is None:
         return False
     if name == "backward":

@@ -28,6 +28,7 @@ from gpulint.analysis.values import (
     Likely,
     Number,
     Rank,
+    RankTest,
     Slots,
     Thing,
     Unwrapped,
@@ -110,7 +111,9 @@ def _return(flow: Flow, node: nodes.Return) -> str:
 
 
 def _assert(flow: Flow, node: nodes.Assert) -> None:
-    flow.evaluate(node.test)
+    test = test_of(flow, node.test)
+    if (isinstance(test, Likely) and not test.holds) or (isinstance(test, RankTest) and test.cause is None):
+        branch(flow, flow.site(node.test), test, lambda: None, lambda: "raise")
 
 
 def _declare(flow: Flow, node: nodes.Declare) -> None:

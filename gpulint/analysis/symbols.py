@@ -73,7 +73,12 @@ def look_up(flow: Flow, node: nodes.Name) -> Value:
     if value is None:
         value = Library(IMPLIED_IMPORTS[name]) if name in IMPLIED_IMPORTS else None
         value = namespace.slots[name] = value or by_convention(flow, name, node) or Thing()
-    if isinstance(value, Const) and flow.frame.function is not None and not _never_changes(namespace, name):
+    # A global that starts as None is there to be set, perhaps by another module.
+    if (
+        isinstance(value, Const)
+        and flow.frame.function
+        and (value.value is None or not _never_changes(namespace, name))
+    ):
         return (by_convention(flow, name, node) if value.value is None else None) or weakened(value)
     return value
 

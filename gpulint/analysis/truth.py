@@ -14,6 +14,7 @@ from gpulint.analysis.values import (
     Count,
     Device,
     Either,
+    Instance,
     Items,
     Kind,
     Library,
@@ -128,6 +129,8 @@ def _is_absent(value: Value) -> Value:
         return Const(value.value is None, value.site) if value.sure else Thing()
     if isinstance(value, (Rank, Count)) or value.marked(Trait.SCATTERED):
         return Likely(False)
+    if isinstance(value, Instance) and value.site is not None and not value.generic:
+        return Const(False, value.site)
     if isinstance(value, Either) and value.present_if is not None:
         return negated(value.present_if)
     return Thing()

@@ -73,3 +73,8 @@ REMOVED_PLUGINS = {
     "DDPShardedPlugin": "FSDPStrategy",
     "DeepSpeedPlugin": "DeepSpeedStrategy",
 }
+
+
+OTHER_FRAMEWORKS = words(
+    "mxnet tvm paddle chainer jax flax tensorflow keras tinygrad megengine jittor oneflow mindspore mlx dspy"
+)

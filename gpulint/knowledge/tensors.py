@@ -13,6 +13,8 @@ DATA_FACTORIES = words("tensor as_tensor")
 DEVICE_EXACT_FACTORIES = words("zeros ones empty full eye tensor as_tensor")
 """Give the same values whether made on a device or moved there."""
 
+ARRAY_MAKERS = words("zeros ones full eye arange linspace normal uniform random rand randn")
+"""NumPy functions that never return an integer, which a legacy constructor would take for a size."""
 LEGACY_DTYPES = {
     "FloatTensor": "float32",
     "DoubleTensor": "float64",

@@ -8,10 +8,12 @@ from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Device, Instance, Tensor, Value, text_of
 from gpulint.codemod import expressions
+from gpulint.knowledge.frameworks import OTHER_FRAMEWORKS
+from gpulint.knowledge.words import words
 from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
 from gpulint.syntax import nodes
 
-_OTHER_FRAMEWORKS = re.compile(r"\b(mxnet|tvm|paddle|chainer|jax|tensorflow|tinygrad|cupy|dgl|warp|open3d|cv2|faiss)\b")
+_OTHER_LIBRARIES = OTHER_FRAMEWORKS | words("cupy dgl warp open3d cv2 faiss")
 _GPU_SPELLING = re.compile(r"\s*/?(?:gpu|cuda)\s*[:_ ]?\s*(\d+)?\s*|\s*(\d+)\s*", re.IGNORECASE)
 _OWN_GPU_METHOD = "defines a gpu method"
 
@@ -34,7 +36,9 @@ def _is_torch(value: Value, site: Site) -> bool:
     name = nodes.last_name(getattr(getattr(site.node, "function", None), "value", None))
     is_named_so = re.search(r"tensor|model|net$|chunk", name, re.IGNORECASE) is not None
     imports = "".join(site.module.source(each) for each in site.module.body if isinstance(each, nodes.Import))
-    return is_named_so and ("torch" in imports or not imports) and not _OTHER_FRAMEWORKS.search(imports)
+    return (
+        is_named_so and ("torch" in imports or not imports) and _OTHER_LIBRARIES.isdisjoint(re.findall(r"\w+", imports))
+    )
 
 
 def _bad_method(move: InvalidMove, subject: Value, node: nodes.Call) -> Results:

@@ -9,10 +9,10 @@ from gpulint.analysis.events import Form, Placement
 from gpulint.analysis.evidence import is_tensor
 from gpulint.analysis.scopes import bare_subject
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Items, Number, Value
+from gpulint.analysis.values import Const, Instance, Items, Number, Thing, Value
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Edit, Fix
-from gpulint.knowledge.tensors import LEGACY_DTYPES
+from gpulint.knowledge.tensors import ARRAY_MAKERS, LEGACY_DTYPES
 from gpulint.rules.reporting import Fact, fix
 from gpulint.syntax import nodes
 
@@ -84,7 +84,7 @@ def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) 
     torch = statements.imported_name(module, "torch") or _implied_torch(module)
     if torch is None or node.keywords:
         return None
-    if len(given) == 1 and isinstance(node.arguments[0], (nodes.Display, nodes.Comprehension)):
+    if len(given) == 1 and _is_data(given[0], node.arguments[0]):
         factory = "tensor"
     elif len(given) > 1 or (given and _is_size(given[0], node.arguments[0])):
         factory = "empty"
@@ -95,9 +95,16 @@ def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) 
     return fix(f"make the tensor on `{device}`", edit, safe=True)
 
 
+def _is_data(value: Value, node: nodes.Expr) -> bool:
+    is_array = isinstance(value, Thing) and value.array and isinstance(node, nodes.Call)
+    return isinstance(node, (nodes.Display, nodes.Comprehension)) or (
+        is_array and nodes.last_name(node) in ARRAY_MAKERS
+    )
+
+
 def _is_size(value: Value, node: nodes.Expr) -> bool:
-    if isinstance(value, Items):
-        return nodes.last_name(node) == "shape"
+    if isinstance(value, Items) or nodes.last_name(node) == "Size":
+        return nodes.last_name(node) in ("shape", "Size")
     return isinstance(value, Number) or (isinstance(value, Const) and type(value.value) is int)
 
 

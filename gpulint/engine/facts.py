@@ -5,14 +5,14 @@ from collections import OrderedDict
 import msgspec
 
 from gpulint.engine.contents import Contents
-from gpulint.engine.parsing import parsed, units_within_limits, without_validation
+from gpulint.engine.parsing import cheap_nodes, parsed, units_within_limits
 from gpulint.engine.store import Store
 from gpulint.engine.world import Origin, facts_name
 from gpulint.source.units import Unit
 from gpulint.syntax.nodes import Module
 from gpulint.syntax.reader import read_module
 
-_MOST_DECODED_BYTES = 12_000_000
+_MOST_DECODED_BYTES = 20_000_000
 """Of encoded facts. Decoded, they take about ten times as much."""
 _DECODER = msgspec.msgpack.Decoder(Module)
 
@@ -25,7 +25,7 @@ class Facts:
 
     def parse(self, path: str, digest: str, unit: Unit) -> bytes:
         """Raises `Unreadable`."""
-        with without_validation():
+        with cheap_nodes():
             blob = parsed(unit, lambda text: msgspec.msgpack.encode(read_module(path, text)))
         self.store.write(facts_name(path, digest), blob)
         return blob

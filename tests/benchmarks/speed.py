@@ -7,6 +7,7 @@ The exit status is 1 if a target is missed.
 
 import argparse
 import compileall
+import math
 import os
 import platform
 import shutil
@@ -14,6 +15,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -24,7 +26,9 @@ from tests.benchmarks.timing import in_turns, timed, tool
 from tests.corpus.packages import DOWNLOADS, copy_of
 
 GPULINT = Path(sysconfig.get_path("scripts"), "gpulint")
-RIVALS = {"torchfix==0.7.0": ["."], "torch-preflight==0.5.0": ["check", "."]}
+RIVALS = {"torchfix==0.7.0": ["-j1", "."], "torch-preflight==0.5.0": ["check", "-j1", "."]}
+RIVALS_STOPPED_AT = 16
+"""Times our CPU time. By then the target is met, and they would run for many minutes more."""
 RUFF, FLAKE8 = "ruff==0.17.8", "flake8==7.5.0"
 EDITED = "transformers/models/bert/modeling_bert.py"
 QUICK_ROUNDS = 9
@@ -66,6 +70,7 @@ class Row(NamedTuple):
     target: float
     detail: str
     at_least: bool = False
+    is_lower_bound: bool = False
 
     @property
     def holds(self):
@@ -73,7 +78,8 @@ class Row(NamedTuple):
 
     def __str__(self):
         target = f"at {'least' if self.at_least else 'most'} {self.target:g}"
-        return f"| {self.measure} | {self.value:.3g} | {target}{'' if self.holds else ' (missed)'} | {self.detail} |"
+        value = f"{'over ' if self.is_lower_bound else ''}{self.value:.3g}"
+        return f"| {self.measure} | {value} | {target}{'' if self.holds else ' (missed)'} | {self.detail} |"
 
 
 def ratio(measure, over, under, target, at_least=False):
@@ -90,7 +96,8 @@ def cold_check(root):
 
 
 class Benchmark:
-    def __init__(self, downloads, scratch, rounds):
+    def __init__(self, downloads, scratch, rounds, finish_rivals):
+        self._finish_rivals = finish_rivals
         self._scratch = scratch
         self._rounds = rounds
         self._tool = partial(tool, downloads=downloads)
@@ -102,10 +109,13 @@ class Benchmark:
 
     def rivals(self):
         ours, _ = self._cold_and_parse("timm")
-        for requirement, arguments in RIVALS.items():
-            theirs = timed([self._tool(requirement), *arguments], self._package("timm"))
-            name = requirement.replace("==", " ")
-            yield ratio(f"timm, cold: CPU time of {name} over ours", theirs.cpu, ours.cpu, 15, at_least=True)
+        limit = None if self._finish_rivals else math.ceil(RIVALS_STOPPED_AT * ours.cpu)
+        commands = [[self._tool(requirement), *arguments] for requirement, arguments in RIVALS.items()]
+        with ThreadPoolExecutor() as pool:  # a core each
+            costs = pool.map(partial(timed, folder=self._package("timm"), most_cpu_seconds=limit), commands)
+        for requirement, theirs in zip(RIVALS, costs, strict=True):
+            measure = f"timm, cold: CPU time of {requirement.replace('==', ' ')} over ours"
+            yield ratio(measure, theirs.cpu, ours.cpu, 15, at_least=True)._replace(is_lower_bound=theirs.was_stopped)
 
     def transformers(self):
         yield from self._cold_rows("transformers")
@@ -168,6 +178,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=1, help="of each cold run; the median counts (default: 1)")
+    parser.add_argument("--finish-rivals", action="store_true", help="do not stop them once the target is met")
     parser.add_argument("--downloads", type=Path, default=DOWNLOADS, help="default: %(default)s")
     arguments = parser.parse_args()
     # pip compiles what it installs, but an editable install may have no bytecode yet.
@@ -180,7 +191,7 @@ def main():
     print("| Measure | Result | Target | Times |\n|---|---|---|---|")
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(arguments.downloads.resolve(), Path(scratch), arguments.rounds)
+        benchmark = Benchmark(arguments.downloads.resolve(), Path(scratch), arguments.rounds, arguments.finish_rivals)
         for part in arguments.only:
             for row in getattr(benchmark, part)():
                 rows.append(row)

@@ -1,6 +1,7 @@
 """Times whole commands, with every process that they wait for."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,10 +16,13 @@ class Cost(NamedTuple):
     cpu: float
     peak_mb: float
     """Of the largest single process."""
+    was_stopped: bool = False
 
 
-def timed(command, folder):
+def timed(command, folder, most_cpu_seconds=None):
     """A linter exits with 1 when it finds something. Anything else, or a traceback, voids the measurement."""
+    if most_cpu_seconds:
+        command = ["sh", "-c", f'ulimit -c 0 && ulimit -S -t {most_cpu_seconds} && exec "$@"', "sh", *command]
     with tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors)
@@ -27,10 +31,11 @@ def timed(command, folder):
         process.returncode = os.waitstatus_to_exitcode(status)
         errors.seek(0)
         complaint = errors.read().decode(errors="replace")
-    if process.returncode not in (0, 1) or "Traceback (most recent call last)" in complaint:
+    was_stopped = bool(most_cpu_seconds) and process.returncode == -signal.SIGXCPU
+    if (process.returncode not in (0, 1) and not was_stopped) or "Traceback (most recent call last)" in complaint:
         sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{complaint[-2000:]}")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(wall, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6)
+    return Cost(wall, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6, was_stopped)
 
 
 def in_turns(rounds, *measurements):

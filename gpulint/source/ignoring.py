@@ -69,6 +69,18 @@ class Gitignores:
         return False
 
 
+class _IgnoreAll(Gitignores):
+    def entering(self, folder: str, names: Collection[str]) -> Gitignores:
+        return self
+
+    def hides(self, path: str, is_folder: bool) -> bool:
+        return True
+
+
+IGNORE_ALL = _IgnoreAll()
+"""What holds inside an ignored folder, where no rule can bring a file back."""
+
+
 def inherited_gitignores(folder: str, top: str) -> Gitignores:
     """The rules that reach `folder` from the folders between `top` and it, less any that hide the folder itself."""
     rules, current = Gitignores(), top

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Collection
 from enum import IntEnum
+from functools import cached_property
 
 from gpulint.source import kinds
 from gpulint.source.ignoring import (
+    IGNORE_ALL,
     SKIPPED_FOLDERS,
     Excludes,
     Gitignores,
@@ -14,6 +16,7 @@ from gpulint.source.ignoring import (
     relative,
 )
 from gpulint.source.roots import ROOT_MARKERS, Scope, repository_top
+from gpulint.source.tracked import tracked_paths
 
 
 class Role(IntEnum):
@@ -86,7 +89,7 @@ class Listing:
                 if not entry.is_dir(follow_symlinks=False):
                     self._add_found(entry, ignores, nested)
                 elif not (entry.name in SKIPPED_FOLDERS or self._hidden(entry.path, True, ignores)):
-                    pending.append((entry.path, ignores, nested))
+                    pending.append((entry.path, IGNORE_ALL if ignores.hides(entry.path, True) else ignores, nested))
 
     def _entries(self, folder: str) -> dict[str, os.DirEntry[str]]:
         try:
@@ -98,7 +101,12 @@ class Listing:
             return {}
 
     def _hidden(self, path: str, is_folder: bool, ignores: Gitignores) -> bool:
-        return ignores.hides(path, is_folder) or self._excludes.hides(path, is_folder)
+        return (ignores.hides(path, is_folder) and path not in self._tracked) or self._excludes.hides(path, is_folder)
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        """Git ignores no file that it tracks. pre-commit names those, and naming one must not change the project."""
+        return tracked_paths(repository_top(self._scope.root))
 
     def _add_found(self, entry: os.DirEntry[str], ignores: Gitignores, only_importable: bool) -> None:
         path = self._within_root(entry.path)

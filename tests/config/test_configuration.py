@@ -96,6 +96,16 @@ def test_ignored_files_and_environments_are_skipped(project):
     assert project.found("--no-respect-gitignore") == ["runs/copy.py GPU101"]
 
 
+def test_a_tracked_file_counts_despite_gitignore_so_batches_agree(project):
+    project.write({"lib/build.py": BUILD, "lib/model.py": MODEL, "train.py": TRAIN})
+    project.git("init", "-q")
+    project.git("add", ".")
+    project.write({".gitignore": "lib/\n", "lib/scratch.py": MODEL, "lib/.gitignore": "!scratch.py\n"})
+    together = project.found("lib/build.py", "lib/model.py", "train.py")
+    assert together == project.found("lib/model.py") + project.found("train.py") == project.found()
+    assert together == ["lib/model.py GPU101", "train.py GPU201"]
+
+
 def test_own_wrapper_classes(project):
     build = BUILD.replace("nn.DataParallel", "Spread").replace("\n\n\n", "\nfrom cluster import Spread\n\n")
     project.write({"build.py": build, "train.py": f"{TRAIN}output.sum().backward()\n"})

@@ -13,7 +13,7 @@ _REST = r"(?:[^\n\\]|\\[\s\S]?)*"
 _AUTOMAGICS = "pip|conda|mamba|cd|ls|ll|cat|cp|mv|rm|rmdir|mkdir|env|set_env|run|matplotlib|load_ext|autoreload|time"
 _MAGIC_LINE = re.compile(
     rf"[ \t]*(?:(?P<target>[\w.,()\[\]*][\w.,()\[\]* \t]*=[ \t]*)(?P<value>(?:!|%[A-Za-z]){_REST})"
-    rf"|(?P<line>[%!?]{_REST}|[\w.*\[\]]+\?\??[ \t]*(?=\n|\Z)"
+    rf"|(?P<line>[%!?/,;]{_REST}|[\w.*()\[\]]+\?\??[ \t]*(?=\n|\Z)"
     rf"|(?:{_AUTOMAGICS})[ \t]+(?!(?:if|in|is|and|or|not)\b)(?:[\w~$\"']|[-/.]+[\w/.]|\.\.){_REST}))"
 )
 _TIMED_STATEMENT = re.compile(r"%?time[ \t]+(?![-%!]|(?:for|while|with|if)\b)(?=\S)")
@@ -40,6 +40,8 @@ class Cell(NamedTuple):
 
 
 def translate(source: str) -> Cell:
+    if source.lstrip().startswith(">>> "):  # a pasted session, which IPython runs without its prompts
+        return Cell(_blank(source), [])
     magic = _CELL_MAGIC.match(source)
     if not magic:
         return _translate_lines(source)

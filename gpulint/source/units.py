@@ -9,6 +9,8 @@ from typing import NamedTuple
 from gpulint.source import magics
 from gpulint.source.positions import LineIndex, with_lf
 
+_STARTS_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]+[^\s#]")
+
 
 class _Piece(NamedTuple):
     start: int
@@ -83,13 +85,15 @@ def notebook_units(cells: dict[int, str]) -> dict[str, Unit]:
     for number, raw in cells.items():
         source = with_lf(raw)
         cell = magics.translate(source)
-        if re.match(r"(?:[ \t]*(?:#.*)?\n)*[ \t]+[^\s#]", cell.python):
+        if _STARTS_INDENTED.match(cell.python):
             main.append("if True:\n")  # IPython runs a cell that is indented as a whole
         start = main.append_source(cell.python, number, source)
         main.commands += [command._replace(start=start + command.start) for command in cell.commands]
         if cell.written and cell.written.name.endswith(".py"):
             name = cell.written.name
             if not (cell.written.appends and name in latest):
+                if cell.written.appends and _STARTS_INDENTED.match(source, cell.written.start):
+                    continue  # the rest of a block that began in some other file
                 latest[name] = units[f"/{number}/{posixpath.basename(name)}"] = Unit(name)
             latest[name].append_source(source[cell.written.start :], number, source, cell.written.start)
     return units

@@ -20,6 +20,8 @@ def units(*cells, **options):
         ("!echo it's ( \\\n  fine\nx = 1", "0\nx = 1"),
         ("files = !ls\na, b = %sx ls", "files = _\na, b = _"),
         ("model?\n??model.forward\ntorch.*norm*?", "0\n0\n0"),
+        ("df.head()?\n/print 1\n,print a b", "0\n0\n0"),
+        (">>> for a in b:\n...     pass", ""),
         ("pip install torch\ncd ..\nls -l", "0\n0\n0"),
         ("%time y = f(x,\n  z)", "0\ny = f(x, z)"),
         ("%time for a in b: pass", "0"),
@@ -66,6 +68,10 @@ def test_written_files_are_modules_of_their_own():
     written = found["/1/x.py"]
     assert (written.written_as, written.text, found[""].text.split()) == ("src/x.py", "a = 1\nc = 3\n", ["b", "=", "2"])
     assert written.position(written.text.index("c")) == (3, 2, 1)
+
+
+def test_the_rest_of_a_block_appended_to_another_file_is_no_module():
+    assert list(units("%%writefile -a x.py\n    a = 1", "%%writefile -a y.py\nb = 1")) == ["", "/2/y.py"]
 
 
 def test_edits_may_not_touch_magics_or_span_cells():

@@ -33,5 +33,5 @@ def run(args: argparse.Namespace) -> int:
     else:
         console.out(printing.render(report, args.output_format, style))
     if args.output_format in printing.FOR_PEOPLE:
-        console.out(summary.of_check(report, paths, style))
+        console.out(summary.of_check(report, paths, style, flags=options.scoping_flags(args)))
     return int(report.failed and not args.exit_zero)

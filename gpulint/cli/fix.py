@@ -100,7 +100,7 @@ def _report(written: Sequence[FileChange], remaining: Report, paths: Sequence[st
     show(printing.render(remaining, args.output_format, style))
     if args.output_format in printing.FOR_PEOPLE:
         show(summary.of_fixes(_codes(written), style) if written else "")
-        show(summary.of_check(remaining, paths, style, after_fix=True))
+        show(summary.of_check(remaining, paths, style, flags=options.scoping_flags(args), after_fix=True))
     elif written:
         console.err(summary.of_fixes(_codes(written), Style.of(sys.stderr)))
 

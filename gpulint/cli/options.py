@@ -71,6 +71,20 @@ def linter_for(args: argparse.Namespace, *, use_baseline: bool) -> Linter:
     return Linter(configuration, options, use_baseline=use_baseline)
 
 
+def scoping_flags(args: argparse.Namespace) -> list[str]:
+    """The flags that a suggested command must repeat, or it would fix other findings than those shown."""
+    flags = []
+    for key in (*EXPECTED, "config", "isolated", "no-baseline"):
+        value = getattr(args, key.replace("-", "_"))
+        if value is None or key in ("fail-on", "cache-dir"):
+            continue
+        if not isinstance(value, bool):
+            flags.append(f"--{key}={','.join(value) if isinstance(value, list) else value}")
+        elif value or key == "respect-gitignore":
+            flags.append(f"--{key}" if value else f"--no-{key}")
+    return flags
+
+
 def uses_stdin(args: argparse.Namespace) -> bool:
     return STDIN in args.paths or args.stdin_filename is not None
 

@@ -11,12 +11,14 @@ from gpulint.report.text import count, display_path, printable
 _MOST_PATH_CHARACTERS = 60
 
 
-def of_check(report: Report, paths: Sequence[str], style: Style, *, after_fix: bool = False) -> str:
-    """`paths` are as the user typed them, for the commands that are suggested."""
+def of_check(
+    report: Report, paths: Sequence[str], style: Style, *, flags: Sequence[str] = (), after_fix: bool = False
+) -> str:
+    """`paths` and `flags` are as the user typed them, for the commands that are suggested."""
     lines = [_totals(report, style, after_fix)]
     if report.baselined:
         lines.append(style.dim(f"The baseline hides {count(report.baselined, 'older finding')} (see --no-baseline)."))
-    steps = _next_steps(report, paths, after_fix)
+    steps = _next_steps(report, paths, flags, after_fix)
     width = max((len(command) for command, _ in steps), default=0)
     lines += [f"  {style.cyan(command.ljust(width))}  {purpose}" for command, purpose in steps]
     return "".join(f"{line}\n" for line in lines)
@@ -45,13 +47,16 @@ def _totals(report: Report, style: Style, after_fix: bool) -> str:
     return f"{'Left:' if after_fix else 'Found'} {listed} in {where}."
 
 
-def _next_steps(report: Report, paths: Sequence[str], after_fix: bool) -> list[tuple[str, str]]:
+def _next_steps(report: Report, paths: Sequence[str], flags: Sequence[str], after_fix: bool) -> list[tuple[str, str]]:
     if not report.findings:
         return []
     import shlex
 
-    typed = "" if list(paths) == ["."] else printable(f" {shlex.join(paths)}")
-    fix = f"gpulint fix{typed if len(typed) <= _MOST_PATH_CHARACTERS else ''}"
+    typed = (
+        "" if list(paths) == ["."] else shlex.join(f"./{path}" if _looks_like_flag(path) else path for path in paths)
+    )
+    words = ["gpulint fix", typed if len(typed) <= _MOST_PATH_CHARACTERS else "PATH ...", shlex.join(flags)]
+    fix = printable(" ".join(filter(None, words)))
     fixes = Counter(finding.fix.safety for finding in report.findings if finding.fix)
     steps = []
     if fixes[Safety.SAFE] and not after_fix:
@@ -60,3 +65,7 @@ def _next_steps(report: Report, paths: Sequence[str], after_fix: bool) -> list[t
         steps.append((f"{fix} --unsafe-fixes --diff", f"previews {count(fixes[Safety.UNSAFE], 'unsafe fix')}"))
     worst = min(report.findings, key=lambda finding: list(Severity).index(finding.severity))
     return [*steps, (f"gpulint explain {worst.code}", "says why, with an example")]
+
+
+def _looks_like_flag(path: str) -> bool:
+    return path.startswith("-") and path != "-"

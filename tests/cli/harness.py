@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-import gpulint.rules.inspect
 import pytest
 
+import gpulint.rules.inspect
 import gpulint.syntax.reader  # noqa: F401  (imported once here instead of in every worker)
 from gpulint.cli import main
 

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 
 import pytest
@@ -121,3 +122,11 @@ def test_a_cached_check_loads_nothing_heavy(project):
     assert "GPU101" in run.out
     assert "gpulint.report.full" in imported
     assert not imported & {"libcst", "torch", "gpulint.fixing", "gpulint.verify", "gpulint.report.sarif"}
+
+
+def test_the_suggested_fix_touches_only_what_was_shown(project):
+    project.write({"-new/model.py": MODEL, "-new/old one.py": MODEL, "-new/masked.py": MASKED, "other.py": MODEL})
+    project.run("baseline")
+    run = project.run("check", "--select", "GPU1,GPU2", "--exclude", "old one.py", "--no-baseline", "--", "-new")
+    [command] = [line.partition("  applies")[0] for line in run.out.splitlines() if "applies 1 safe fix" in line]
+    assert "Fixed 1 finding in 1 file:\n  - -new/model.py" in project.run(*shlex.split(command)[1:]).out

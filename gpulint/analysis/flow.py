@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from gpulint.analysis.events import Collective, Event, Process, Split
 from gpulint.analysis.project import Project
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Invocation, Namespace
 from gpulint.analysis.values import Happened, Items, Slots, Thing, Value, new_slots
@@ -85,7 +86,6 @@ class Flow(ABC):
         self.journal: list[Write] | None = None
         self.branch_serial = 0
         self.serial = 0
-        self._mentions: dict[tuple[nodes.Node, re.Pattern[str]], bool] = {}
 
     @abstractmethod
     def evaluate(self, node: nodes.Expr) -> Value: ...
@@ -150,10 +150,7 @@ class Flow(ABC):
         return kind
 
     def mentions(self, module: nodes.Module, node: nodes.Node, pattern: re.Pattern[str]) -> bool:
-        key = (node, pattern)
-        if key not in self._mentions:
-            self._mentions[key] = pattern.search(module.text, node.start, node.end) is not None
-        return self._mentions[key]
+        return occurs(pattern, module.text, node.start, node.end)
 
     @contextmanager
     def out_of_order(self, frame: Frame, context: Context) -> Iterator[None]:

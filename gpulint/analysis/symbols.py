@@ -2,10 +2,12 @@
 
 import builtins
 import re
+from functools import lru_cache
 
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.joins import weakened
 from gpulint.analysis.naming import by_convention
+from gpulint.analysis.searching import times
 from gpulint.analysis.state import Context, Frame, Namespace
 from gpulint.analysis.values import Const, Imported, Library, Package, Thing, Value, new_slots
 from gpulint.knowledge.names import IMPLIED_IMPORTS, KNOWN_LIBRARIES
@@ -25,6 +27,13 @@ def namespace_of(flow: Flow, path: str) -> Namespace | None:
 
 
 def _index(module: nodes.Module) -> Namespace:
+    shared = _shared_index(module)
+    return Namespace(module, new_slots(), dict(shared.binders), shared.star_imports)
+
+
+@lru_cache(200)
+def _shared_index(module: nodes.Module) -> Namespace:
+    """Most traces of a project look into the same few modules."""
     namespace = Namespace(module, new_slots(), {}, [])
     for top in module.body:
         for statement in nodes.statements_in_scope([top]):
@@ -85,7 +94,7 @@ def look_up(flow: Flow, node: nodes.Name) -> Value:
 
 def _never_changes(namespace: Namespace, name: str) -> bool:
     text = namespace.module.text
-    return "global " not in text or re.search(rf"global .*\b{name}\b", text) is None
+    return not times("global ", text) or not times(rf"global .*\b{name}\b", text)
 
 
 def global_value(flow: Flow, namespace: Namespace, name: str) -> Value | None:

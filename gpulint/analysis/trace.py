@@ -3,7 +3,6 @@
 import os
 import re
 import traceback
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
@@ -19,6 +18,7 @@ from gpulint.analysis.functions import call_function, is_model_entry
 from gpulint.analysis.instances import instantiate
 from gpulint.analysis.interpreter import Interpreter
 from gpulint.analysis.project import Project
+from gpulint.analysis.searching import called_names
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame, Invocation
 from gpulint.analysis.symbols import namespace_of
@@ -34,7 +34,6 @@ _ENTRY_STEPS = 2_500
 _SHARED_STEPS = 20_000
 """What all of a module's functions may run between them, before each gets only `_FEW_STEPS`."""
 _FEW_STEPS = 300
-_CALLED_NAME = re.compile(r"(?<!def )\b(\w+)\(")
 
 
 class Trace:
@@ -96,7 +95,7 @@ class Trace:
 
     def _run_definitions(self) -> None:
         flow = self._flow
-        called = Counter(_CALLED_NAME.findall(self.module.text))
+        called = called_names(self.module.text)
         done: set[nodes.Node] = set()
         while pending := [(node, value) for node, value in flow.definitions.items() if node not in done]:
             # Callers go first, so that what they call is seen with its real arguments.

@@ -4,6 +4,7 @@ import re
 
 from gpulint.analysis import scopes
 from gpulint.analysis.events import Form, Placement, Process
+from gpulint.analysis.searching import times
 from gpulint.analysis.trace import Trace
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Fix
@@ -51,12 +52,13 @@ def _use_one_device(placement: Placement) -> Fix | None:
         return None
     definition = f'device = {torch}.device("cuda" if {torch}.cuda.is_available() else "cpu")'
     move = expressions.move_to(module, node, "device")
-    if definition in module.text:
-        uses = re.findall(r"(?<![.\w])device\b *=[^=]", module.text)
-        return fix("use `device`", move, safe=False) if len(uses) == 1 and f"\n{definition}" in module.text else None
-    if re.search(r"(?<![.\w])device\b(?!=)", module.text) or "CUDA_VISIBLE_DEVICES" in module.text:
+    if times(re.escape(definition), module.text):
+        is_only = times(r"(?<![.\w])device\b *=[^=]", module.text) == 1
+        is_global = times(re.escape(f"\n{definition}"), module.text)
+        return fix("use `device`", move, safe=False) if is_only and is_global else None
+    if times(r"(?<![.\w])device\b(?!=)|CUDA_VISIBLE_DEVICES", module.text):
         return None  # the name is taken, or asking for CUDA that early would switch the mask off
-    imports = [each for each in module.body if isinstance(each, nodes.Import) and each.end < node.start]
+    imports = [each for each in statements.imports_of(module) if each.end < node.start]
     if not imports or not any(alias.bound == torch for each in imports for alias in each.aliases):
         return None
     added = statements.insert_after(module, imports[-1], f"\n{definition}")

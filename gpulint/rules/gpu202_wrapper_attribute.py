@@ -112,7 +112,9 @@ def _is_always_wrapped(trace: Trace, read: WrapperAttribute) -> bool:
     ):
         return True
     name = function.node.name
-    calls = sum(len(re.findall(rf"(?<!def )\b{name}\b", module.text)) for module in trace.modules if name != "__init__")
-    imports = sum(len(re.findall(rf"import .*\b{name}\b", module.text)) for module in trace.modules)
+    texts = [module.text for module in trace.modules if name in module.text]
+    use = re.compile(rf"{name}\b(?<!def {name})(?<!\w{name})")  # a literal start lets the search skip ahead
+    calls = sum(len(use.findall(text)) for text in texts if name != "__init__")
+    imports = sum(len(re.findall(rf"import .*\b{name}\b", text)) for text in texts)
     seen = {each.frame.call_site for each in trace.events(WrapperAttribute) if each.site == read.site}
     return calls - imports <= len(seen)

@@ -6,6 +6,7 @@ from gpulint.analysis.devices import place_of
 from gpulint.analysis.environment import MASK_VARIABLE
 from gpulint.analysis.events import GpuChosen, MaskSet, Placement, Process, Wrapped, WrapperCall
 from gpulint.analysis.marks import history
+from gpulint.analysis.searching import times
 from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
@@ -35,6 +36,9 @@ _RENUMBERED = "CUDA numbers the visible GPUs from 0, in the order of the mask"
 
 
 def check(trace: Trace) -> Results:
+    calls: dict[Wrap, list[WrapperCall]] = {}
+    for call in trace.events(WrapperCall):
+        calls.setdefault(call.wrap, []).append(call)
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
         if wrap.kind not in (Parallel.DATA, Parallel.DDP):
@@ -42,7 +46,7 @@ def check(trace: Trace) -> Results:
         ids, site = wrap.call.get(1, "device_ids"), wrap.call.site_of(1, "device_ids")
         choices = [each for each in options_of(ids) if not is_none(each)] if ids is not None else []
         reports = list(_bad_ids(trace, wrapped, choices[0], site)) if len(choices) == 1 else []
-        yield from reports[:1] or _away_from_home(trace, wrap, ids)
+        yield from reports[:1] or _away_from_home(trace, wrap, ids, calls.get(wrap, []))
     for chosen in trace.events(GpuChosen):
         device, mask = chosen.device, masks.in_force(trace, chosen.mask) if chosen.device.number else None
         if mask is not None and device.number is not None and device.site is not None and not device.marks:
@@ -190,20 +194,18 @@ def _shared_option(event: Wrapped | GpuChosen, ids: Value, site: Site | None = N
     return Report(WARNING, site, message, _RENUMBERED, [(event.mask.site, "the mask is set here")])
 
 
-def _away_from_home(trace: Trace, wrap: Wrap, ids: Value | None) -> Results:
+def _away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[WrapperCall]) -> Results:
     """DataParallel needs the model on the first of its GPUs."""
     first = ids.items[0] if isinstance(ids, Items) and ids.exact and len(ids.items) > 1 else None
     home = 0 if is_none(ids) and not wrap.call.open else _number(first) if first and not first.marks else None
     if wrap.kind is not Parallel.DATA or home is None:
         return
-    calls = [each for each in trace.events(WrapperCall) if each.wrap is wrap]
     device = calls[0].device if calls else place_of(wrap.inner)
     if device is None or device.kind is not Kind.CUDA or device.marks or not device.placements:
         return
     move: Placement = device.placements[0]
-    selects = (
-        any(Process.DEVICE_SELECTED in each.process for each in (move, *calls)) or "set_device" in trace.module.text
-    )
+    selected = any(Process.DEVICE_SELECTED in each.process for each in (move, *calls))
+    selects = selected or times("set_device", trace.module.text)
     where = device.number if device.index is not None else None if selects else 0
     if where is not None and where != home:
         site = wrap.call.site_of(1, "device_ids")

@@ -1,6 +1,7 @@
 """An NCCL process uses its current GPU without ever choosing one."""
 
 from gpulint.analysis.events import CurrentDeviceUsed, Process
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Const, Happened, text_of
 from gpulint.knowledge import conventions
@@ -9,7 +10,7 @@ from gpulint.syntax import nodes
 
 
 def check(trace: Trace) -> Results:
-    if any(conventions.SELECTS_DEVICE.search(module.text) for module in trace.modules):
+    if any(occurs(conventions.SELECTS_DEVICE, module.text) for module in trace.modules):
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
         return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}

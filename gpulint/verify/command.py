@@ -43,10 +43,11 @@ def judge(name: str, record: Record, launch: Launch) -> Check:
     explained = [failure for failure in explained if failure.code not in codes]
     failures = distinct([*explained, *record.ranks.failures, *record.failures])
     check = Check(name, "failed" if failures else "not-run", failures, values=record.values, lines=record.lines)
+    check.finished = bool(record.torch and (record.stopped or (record.status == 0 and not record.rank_crashed)))
     if failures:
         return check
     crash = _first_crash(record)
-    if record.torch and (record.stopped or (record.status == 0 and not record.rank_crashed)):
+    if check.finished:
         check.status = "passed"
         check.reason = f"stopped after step {launch.settings.steps}" if record.stopped else ""
         return check
@@ -56,7 +57,7 @@ def judge(name: str, record: Record, launch: Launch) -> Check:
     elif crash:
         check.site, check.reason = crash.site, _explain_crash(crash)
     elif record.timed_out:
-        check.site, check.reason = None, _explain_timeout(record, launch)
+        check.reason = _explain_timeout(record, launch)
     elif record.status:
         ending = f"exited with status {record.status}"
         if -record.status in signal.valid_signals():

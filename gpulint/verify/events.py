@@ -1,5 +1,6 @@
 """The events that the user's processes append to the run's log, as the supervisor reads them."""
 
+import json
 from typing import Literal
 
 import msgspec
@@ -123,6 +124,11 @@ class Gradients(Event, tag="gradients"):
     """A parameter without a gradient, which keeps DDP from averaging the others."""
 
 
+class Saved(Event, tag="saved"):
+    path: str
+    site: Site | None
+
+
 class ModelChecked(Event, tag="check"):
     model: str
     setting: str
@@ -134,7 +140,7 @@ class ModelChecked(Event, tag="check"):
     lines: list[Site] = []
 
 
-decode = msgspec.json.Decoder(
+_AnyEvent = (
     ProcessStarted
     | ProcessEnded
     | TorchImported
@@ -151,5 +157,12 @@ decode = msgspec.json.Decoder(
     | LeftJob
     | Pulse
     | Gradients
+    | Saved
     | ModelChecked
-).decode
+)
+
+
+def decode(line: bytes) -> Event:
+    """msgspec's own decoder refuses the lone surrogates of a file name that is not UTF-8."""
+    event: Event = msgspec.convert(json.loads(line), _AnyEvent)
+    return event

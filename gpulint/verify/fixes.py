@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from gpulint.diagnostics import Safety
 from gpulint.findings import Location
@@ -51,7 +51,7 @@ def judge_fixes(planner: Planner, complete: Plan, verify: Callable[[Launch], Res
     )
 
 
-def _position(fix: AppliedFix) -> Sequence[object]:
+def _position(fix: AppliedFix) -> tuple[str, int, int, int]:
     at = fix.origin.location
     return at.path, at.cell or 0, at.line, at.column
 

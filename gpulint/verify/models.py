@@ -4,8 +4,10 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 
 from gpulint.report.text import display_path
 from gpulint.verify.command import judge, require_torch
@@ -24,12 +26,17 @@ def defines_models(path: str) -> bool:
         return bool(_DEFINES_MODEL.search(file.read()))
 
 
+def _interpreter() -> str:
+    """Under pipx or uvx, torch is in the project's environment and not in gpulint's."""
+    return sys.executable if find_spec("torch") else shutil.which("python") or sys.executable
+
+
 def verify_models(requests: Sequence[Request], launch: Launch, on_file: Callable[[str], None]) -> Result:
     result = Result()
     for request in requests:
         path = display_path(request.path)
         on_file(path)
-        command = [sys.executable, "-m", "gpulint.verify.harness", json.dumps(dataclasses.asdict(request))]
+        command = [_interpreter(), "-m", "gpulint.verify.harness", json.dumps(dataclasses.asdict(request))]
         record = supervise(command, launch.but(user_files=[os.path.realpath(request.path)]))
         require_torch(record)
         checks = [
@@ -41,6 +48,7 @@ def verify_models(requests: Sequence[Request], launch: Launch, on_file: Callable
                 check.site,
                 {"outputs": [check.values]} if check.model else record.values,
                 set(check.lines),
+                finished=check.status == "passed" or bool(check.values),
             )
             for check in record.checks
         ]

@@ -1,9 +1,10 @@
 """Compares what the ranks of a job do. No rank has to wait for the comparison, so it cannot cause a hang itself."""
 
 import math
+import os
 from collections import Counter, defaultdict, deque
 
-from gpulint.verify.events import Collective, Crash, Failure, Gradients, Site
+from gpulint.verify.events import Collective, Crash, Failure, Gradients, Saved, Site
 
 _SAME_ORDER = "Every rank must reach the same collectives in the same order."
 _Rank = tuple[str, int]
@@ -24,9 +25,13 @@ class Ranks:
         self._excused: set[_Rank] = set()
         self._gradients: dict[str, Gradients] = {}
         self._gradients_differ = False
+        self._calls: Counter[_Rank] = Counter()
+        self._savers: dict[tuple[str, str, int], int] = {}
+        """By job, path and the number of collectives before the save, the first rank to make it."""
 
     def add(self, call: Collective) -> None:
         self.rank_of[call.pid] = (call.job, call.rank)
+        self._calls[call.job, call.rank] += 1
         if self.is_doomed or (call.job, call.rank) in self._excused:
             return
         if call.operation in ("send", "recv"):
@@ -68,6 +73,17 @@ class Ranks:
         related = [(own.wrapped_at, "wrapped here"), (own.site if bypassed_at else None, "the step")]
         help = "DDP averages gradients only for a forward pass through the wrapper. Call the wrapper itself."
         self.failures.append(Failure("GPU201", message, help, bypassed_at or own.site, _located(related)))
+
+    def add_save(self, save: Saved) -> None:
+        """Ranks with a collective between their saves take turns, so they do not race."""
+        if save.pid not in self.rank_of:
+            return
+        job, rank = self.rank_of[save.pid]
+        other = self._savers.setdefault((job, save.path, self._calls[job, rank]), rank)
+        if other != rank:
+            first, second = sorted((rank, other))
+            message = f"ranks {first} and {second} both write {os.path.basename(save.path)}, which can corrupt it"
+            self.failures.append(Failure("GPU403", message, "Save on rank 0 only.", save.site))
 
     def waiting(self) -> list[tuple[Collective, list[int]]]:
         """Each rank's oldest call on each channel that cannot complete yet, with the ranks that it needs."""

@@ -35,6 +35,7 @@ class Record:
         self.timed_out = False
         self.output = ""
         """The end of what the command printed, unless that was shown."""
+        self._ignored_stop = False
         self._last_event = time.monotonic()
 
     def add(self, event: events.Event) -> None:
@@ -70,6 +71,8 @@ class Record:
                 self.ranks.excuse(event.pid)
             case events.Gradients():
                 self.ranks.add_gradients(event)
+            case events.Saved():
+                self.ranks.add_save(event)
             case events.ModelChecked():
                 self.checks.append(event)
 
@@ -78,7 +81,8 @@ class Record:
         quiet = time.monotonic() - self._last_event
         if quiet > _DEADLOCK_SECONDS:
             self.ranks.declare_deadlock()
-        return self.ranks.is_doomed or bool(self.unavailable) or (bool(self.stopped) and quiet > _WIND_DOWN_SECONDS)
+        will_not_stop = self._ignored_stop or (bool(self.stopped) and quiet > _WIND_DOWN_SECONDS)
+        return self.ranks.is_doomed or bool(self.unavailable) or will_not_stop
 
     def _add_crash(self, event: events.Crashed | events.GivingUp) -> None:
         self.ranks.excuse(event.pid)
@@ -89,5 +93,6 @@ class Record:
     def _add_step(self, step: events.Step) -> None:
         self.steps = max(self.steps, step.number)
         if step.last:
+            self._ignored_stop |= step.pid in self.stopped  # a bare `except:` has swallowed the exit
             self.stopped.add(step.pid)
             self.ranks.excuse(step.pid)

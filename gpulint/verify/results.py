@@ -22,6 +22,8 @@ class Check(Struct):
     lines: set[Site] = set()
     """The watched lines that ran."""
     output: str = ""
+    finished: bool = False
+    """Whether the code ran to its end, as it does past a silent failure such as an idle GPU."""
 
 
 class Backend(Struct):

@@ -1,6 +1,7 @@
 """What is verified: a command, or the models of some files."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,7 +25,7 @@ class Subject:
 
     def verify(self, launch: Launch, on_start: Callable[[str], None]) -> Result:
         if self.command:
-            on_start(self.command[0])
+            on_start(shlex.join(self.command))
             return verify_command(self.command, launch)
         return verify_models(self.models, launch, on_start)
 

@@ -64,10 +64,9 @@ class Jury(Generic[Fix]):
         kept, after = self._in_order(self.kept), self._run(self.kept)
         if not kept:
             return
-        before = _by_name(self._run(frozenset()).result)
-        for name in [name for name, check in before.items() if check.status == "passed"]:
-            if not _passes(after.result, name):
-                self._reject_first_to_break(name, kept)
+        for check in self._run(frozenset()).result.checks:
+            if _is_worse(after.result, check):
+                self._reject_first_to_break(check, kept)
                 return
         for check in after.result.checks:
             for fix in kept:
@@ -75,12 +74,12 @@ class Jury(Generic[Fix]):
                     self._reject(fix, f"{check.name} {_account(after.result, check.name)}")
                     return
 
-    def _reject_first_to_break(self, name: str, fixes: list[Fix]) -> None:
+    def _reject_first_to_break(self, before: Check, fixes: list[Fix]) -> None:
         def result_up_to(index: int) -> Result:
             return self._run(frozenset(fixes[: index + 1])).result
 
-        index = bisect_left(range(len(fixes) - 1), True, key=lambda index: not _passes(result_up_to(index), name))
-        self._reject(fixes[index], f"{name} passed before, and now {_account(result_up_to(index), name)}")
+        index = bisect_left(range(len(fixes) - 1), True, key=lambda index: _is_worse(result_up_to(index), before))
+        self._reject(fixes[index], _regression(result_up_to(index), before))
 
     def _stops_anyway(self, check: Check) -> bool:
         """Whether the original, helped past its device errors, runs into the same obstacle."""
@@ -113,18 +112,21 @@ class Jury(Generic[Fix]):
 
     def _judge_one(self, fix: Fix, without: Result, after: Trial[Fix]) -> Verdict:
         for check in without.checks:
-            if check.status == "passed" and not _passes(after.result, check.name):
-                self._reject(fix, f"{check.name} passes without it, and {_account(after.result, check.name)}")
+            if _is_worse(after.result, check):
+                self._reject(fix, _regression(after.result, check))
                 return self._rejected[fix]
-        if not self._may_change_values(fix) and (changed := _changed_values(without, after.result, finished_only=True)):
+        changed = _changed_values(without, after.result, finished_only=True)
+        if changed and not self._may_change_values(fix):
             if self._is_repeatable(after):
                 self._reject(fix, f"it changes {changed}")
                 return self._rejected[fix]
             return Verdict("not-exercised", "its line ran, but the values differ from run to run even with one seed")
+        remark = f". It changes {changed}, which this kind of fix may: check that you expect that" if changed else ""
         for check in without.checks:
             if check.status == "failed" and _passes(after.result, check.name):
-                return Verdict("proven", f"without it, {check.name} {_account(without, check.name)}")
-        return _judge_indifferent(fix, after)
+                return Verdict("proven", f"without it, {check.name} {_account(without, check.name)}{remark}")
+        judgement, reason = _judge_indifferent(fix, after)
+        return Verdict(judgement, reason + remark)
 
     def _reject_changed_values(self, group: list[Fix], after: Trial[Fix]) -> None:
         """Where the original crashed on two devices, it still tells what it computes when all devices are one."""
@@ -168,6 +170,18 @@ def _passes(result: Result, name: str) -> bool:
     return _statuses(result).get(name) == "passed"
 
 
+def _is_worse(result: Result, before: Check) -> bool:
+    """A crash is worse than a silent failure: with an idle GPU, the program did at least work."""
+    if before.status == "passed":
+        return not _passes(result, before.name)
+    return before.finished and not any(check.name == before.name and check.finished for check in result.checks)
+
+
+def _regression(result: Result, before: Check) -> str:
+    did = "passes" if before.status == "passed" else "runs to its end"
+    return f"{before.name} {did} without it, and with it {_account(result, before.name)}"
+
+
 def _account(result: Result, name: str) -> str:
     check = _by_name(result).get(name) or next((check for check in result.checks if check.status != "passed"), None)
     if check is None:
@@ -179,7 +193,7 @@ def _changed_values(before: Result, after: Result, *, finished_only: bool = Fals
     """Compares as far as both runs got."""
     afters = _by_name(after)
     for check in before.checks:
-        if check.name not in afters or (finished_only and check.status != "passed"):
+        if check.name not in afters or (finished_only and not check.finished):
             continue
         for series, old in check.values.items():
             for one, other in zip(old, afters[check.name].values.get(series, []), strict=False):

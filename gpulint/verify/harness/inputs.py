@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
@@ -86,8 +87,7 @@ def candidates(model: nn.Module) -> Iterator[Inputs]:
     needed = sum(parameter.kind in positional and parameter.default is parameter.empty for parameter in parameters)
     if not parameters:
         yield Inputs(())
-    shapes = (shape for layer in model.modules() if (shape := _shapes_for(layer)))
-    layers = [shape for shape, _ in zip(shapes, range(2), strict=False)]  # the first may serve another argument
+    layers = islice(filter(None, map(_shapes_for, model.modules())), 2)  # the first may serve another argument
     for shape, tokens in dict.fromkeys(option for options in layers for option in options):
         args = tuple(torch.randint(tokens, shape) if tokens else torch.randn(shape) for _ in range(max(needed, 1)))
         flag = "x".join(map(str, shape)) + (":long" if tokens else "")
@@ -111,5 +111,4 @@ def _shapes_for(layer: nn.Module) -> list[tuple[tuple[int, ...], int]]:
     width = next((getattr(layer, name) for name in names if hasattr(layer, name)), None)
     if not width or not type(layer).__module__.startswith("torch.") or not isinstance(width, int):
         return []
-    flat, sequence = ((_BATCH, width), 0), ((_BATCH, _LENGTH, width), 0)
-    return [sequence, flat]
+    return [((_BATCH, _LENGTH, width), 0), ((_BATCH, width), 0)]

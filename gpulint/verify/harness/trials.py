@@ -184,7 +184,7 @@ class Model:
         model.train()
         trained = forward(0) if self._trains else []
         for position, output in enumerate(losses := [output for output in trained if output.requires_grad], 1):
-            output.abs().mean().backward(retain_graph=position < len(losses))
+            torch.autograd.backward(output.abs().mean(), retain_graph=position < len(losses))
         return _Outputs(evaluated, is_random, trained)
 
     def _check_data_parallel(self, first: Attempt) -> None:

@@ -1,9 +1,7 @@
 """Takes hold of torch, right after the program has imported it."""
 
 import os
-import signal
 import sys
-import threading
 from typing import Any
 
 import torch
@@ -25,7 +23,16 @@ def attach() -> None:
         emit("unavailable", reason=str(error))
         os._exit(2)
     from gpulint.verify.runtime import gradients, mode, placement
-    from gpulint.verify.runtime.observers import collectives, replicas, steps, usage, values, wrappers
+    from gpulint.verify.runtime.observers import (
+        checkpoints,
+        collectives,
+        replicas,
+        samplers,
+        steps,
+        usage,
+        values,
+        wrappers,
+    )
 
     os.environ["TORCH_COMPILE_DISABLE"] = "1"  # compiled code would hide its operations from the mode
     if machine.IS_LOGICAL:
@@ -36,9 +43,8 @@ def attach() -> None:
             around(torch.cuda, name)(_starting_driver)
     placement.track_resizing()
     gradients.install(mode.MODE)
-    for observer in (collectives, replicas, wrappers, steps, values):
+    for observer in (checkpoints, collectives, replicas, samplers, wrappers, steps, values):
         observer.install()
-    around(torch, "save")(_finishing_before_termination)
     if (seed := settings().seed) is not None:
         torch.manual_seed(seed + int(os.environ.get("RANK", "0")))
     mode.install()
@@ -61,17 +67,3 @@ def _make_logical_gpus() -> None:
 def _starting_driver(original: Function) -> Any:
     visibility.start()
     return original()
-
-
-def _finishing_before_termination(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """A run that is cut short must not leave half a checkpoint."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        return original(*args, **kwargs)
-    received = []
-    signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
-    try:
-        return original(*args, **kwargs)
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(signal.SIGTERM)

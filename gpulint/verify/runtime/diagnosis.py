@@ -1,5 +1,6 @@
 """Recognises the exceptions that multi-GPU bugs cause, and names the rule that describes each."""
 
+import os
 import re
 
 import torch
@@ -109,10 +110,18 @@ def is_missing_gpu(error: BaseException) -> bool:
     return bool(re.search(_NO_SUCH_GPU, str(error)))
 
 
+def _only_local_rank_fits(gpus: int) -> bool:
+    local, overall = (os.environ.get(name, "") for name in ("LOCAL_RANK", "RANK"))
+    return local.isdecimal() and overall.isdecimal() and int(local) < gpus <= int(overall)
+
+
 def _about_gpu_numbers(scene: Scene) -> Finding | None:
     if is_missing_gpu(scene.error):
         count, mask = len(visibility.cards()), visibility.program_mask()
         message = f"{scene.summary}: {count} GPU{' is' if count == 1 else 's are'} visible"
+        if _only_local_rank_fits(count):
+            help = 'Ranks count across the job, and GPUs on each machine. Use `int(os.environ["LOCAL_RANK"])`.'
+            return finding("GPU303", f"{message} to rank {os.environ['RANK']}", help, scene.site)
         if mask is None:
             return finding("GPU301", message, "If the program is meant for more GPUs, pass `--gpus`.", scene.site)
         help = f"{MASK}={mask} renumbers the cards that it leaves from 0."

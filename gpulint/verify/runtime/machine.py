@@ -96,6 +96,10 @@ def create_context() -> None:
     _context_owner = os.getpid()
 
 
+def wake_card() -> None:
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+
+
 def has_context() -> bool:
     return _context_owner == os.getpid()
 
@@ -156,4 +160,5 @@ def storage_device(gpu: int) -> torch.device:
 
 
 def hardware_name() -> str | None:
-    return torch.cuda.get_device_name(0) if HAS_CARD and torch.cuda.is_initialized() else None
+    is_awake = HAS_CARD and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.cuda.get_device_name(0) if is_awake else None

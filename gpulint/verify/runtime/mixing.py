@@ -66,9 +66,8 @@ def settle(
         return operands[0], None
     if base in _INDEXING:
         return operands[0], _indexing_conflict(base, args, kwargs, operands)
-    tensors = [operand for operand in operands if not _is_read_as_number(base, args, kwargs, operand[0])] or operands[
-        :1
-    ]
+    tensors = [operand for operand in operands if not _is_read_as_number(base, args, kwargs, operand[0])]
+    tensors = tensors or operands[:1]
     inputs = [operand for operand in tensors if operand[0] is not kwargs.get("out")] or tensors
     lead = inputs[0] if in_place else max(inputs, key=_claim_to_lead)
     mask = args[1] if base == "masked_fill" and len(args) > 1 else None

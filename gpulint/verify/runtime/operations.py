@@ -10,7 +10,15 @@ from gpulint.verify.runtime.logical import autocast, randomness
 from gpulint.verify.runtime.machine import HAS_CARD, HOST, IS_LOGICAL, device_of
 from gpulint.verify.runtime.mixing import Conflict, Operand
 from gpulint.verify.runtime.patching import Function
-from gpulint.verify.runtime.placement import Placement, in_backward, place_new, placement_of, tensors_in, usage
+from gpulint.verify.runtime.placement import (
+    Placement,
+    in_backward,
+    place_new,
+    placement_of,
+    tensors_in,
+    unobserved,
+    usage,
+)
 from gpulint.verify.runtime.settings import settings
 
 Args = tuple[Any, ...]
@@ -37,7 +45,8 @@ def compute(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if all(other.gpu == placement.gpu and other.certain for _, other in operands):
         result = execute(name, placement, func, args, kwargs)
     else:
-        (_, placement), conflict = mixing.settle(name, args, kwargs, operands)
+        with unobserved():
+            (_, placement), conflict = mixing.settle(name, args, kwargs, operands)
         conflict = conflict if _follows_torch_rules(func) else None
         refuse(name, conflict)
         try:

@@ -103,10 +103,17 @@ def in_backward() -> bool:
 
 
 def storage_of(tensor: Any) -> torch.UntypedStorage | None:
-    """Must be called with torch functions disabled, as they are inside the mode. So must the rest of this module."""
-    if type(tensor) not in _PLAIN and hasattr(tensor, "__tensor_flatten__"):
+    """Must be called with the mode off, as it is inside the mode. So must the rest of this module."""
+    if type(tensor) in _PLAIN:
+        return _own_storage(tensor)
+    with unobserved():  # a subclass, such as a lazy layer's parameter, may refuse the question
+        if not hasattr(tensor, "__tensor_flatten__"):
+            return _own_storage(tensor)
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return next((storage_of(part) for part in inner if isinstance(part, torch.Tensor)), None)
+
+
+def _own_storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
         storage: torch.UntypedStorage = torch._C.TensorBase.untyped_storage(tensor)
     except (RuntimeError, ValueError):

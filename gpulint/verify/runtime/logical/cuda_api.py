@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch.cuda.nccl
+from torch.cuda._utils import _get_device_index
 
 from gpulint.verify.runtime import machine, visibility
 from gpulint.verify.runtime.logical import batch_norm, randomness, streams
@@ -47,16 +48,16 @@ def _current_device() -> int:
 
 
 def _set_device(device: Any) -> None:
-    machine.exchange_gpu(torch.cuda._get_device_index(device))
+    machine.exchange_gpu(_get_device_index(device))
 
 
 def _properties(device: Any = None) -> Any:
     machine.create_context()
-    if not 0 <= torch.cuda._get_device_index(device, optional=True) < _device_count():
+    if not 0 <= _get_device_index(device, optional=True) < _device_count():
         raise AssertionError("Invalid device id")
     if not HAS_CARD:
         return _IMAGINARY_CARD
-    torch.cuda.init()
+    machine.wake_card()
     return torch.cuda._get_device_properties(0)  # type: ignore[attr-defined]
 
 

@@ -52,7 +52,7 @@ def _barrier(original: Function, group: Any, opts: Any = None, **kwargs: Any) ->
 
 def _all_reduce(original: Function, group: Any, tensors: Any, opts: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Gloo cannot average integers."""
-    averages = isinstance(opts, dist.AllreduceOptions) and opts.reduceOp == dist.ReduceOp.AVG
+    averages = isinstance(opts, dist.AllreduceOptions) and opts.reduceOp == dist.ReduceOp(dist.ReduceOp.AVG)
     if not averages or tensors[0].is_floating_point() or tensors[0].is_complex():
         return original(group, tensors, *([] if opts is None else [opts]), *args, **kwargs)
     opts.reduceOp = dist.ReduceOp.SUM

@@ -76,7 +76,7 @@ def stream_of(placement: Placement, given: torch.Generator | None) -> Iterator[N
             yield
             return
         if HAS_CARD:
-            torch.cuda.init()
+            machine.wake_card()
         default = torch.cuda.default_generators[0] if HAS_CARD else torch.default_generator
         own, saved = _generator_of(placement.gpu), default.get_state()
         default.set_state(own.get_state())

@@ -14,20 +14,20 @@ from gpulint.verify.runtime.placement import How, Placement, gpu_of, label_of, p
 from gpulint.verify.runtime.sites import user_site
 
 
-def _tag(storage: torch.UntypedStorage) -> str | None:
+def _tag(storage: object) -> str | None:
     placement = label_of(storage)
     return f"cuda:{placement.gpu}" if placement and placement.gpu != HOST else None
 
 
 def _copy(storage: torch.UntypedStorage, target: Placement) -> torch.UntypedStorage:
     with unobserved():
-        copy = torch.UntypedStorage(storage.nbytes(), device=machine.storage_device(target.gpu))
+        copy = torch.UntypedStorage(storage.nbytes(), device=machine.storage_device(target.gpu))  # type: ignore[no-untyped-call]
         copy.copy_(storage)
         place_storage(copy, target)
     return copy
 
 
-def _restore(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+def _restore(storage: Any, location: str) -> torch.UntypedStorage | None:
     if not location.startswith("cuda"):
         return None
     machine.start_driver()

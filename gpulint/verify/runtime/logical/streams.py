@@ -17,7 +17,7 @@ _stream_ids = itertools.count(1)
 def synchronize(device: Any = None) -> None:
     machine.index_of(device)
     if machine.HAS_CARD:
-        torch.cuda.init()
+        machine.wake_card()
         _wait_for_card()
 
 

@@ -105,6 +105,13 @@ def _tensor_split(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return compute(func, args, kwargs)
 
 
+def _histogram(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """CUDA counts integers too, and mixtures of experts rely on it."""
+    if HAS_CARD or not args or args[0].is_floating_point() or gpu_of(args[0]) == HOST:
+        return compute(func, args, kwargs)
+    return compute(lambda tensor: func(tensor.double(), *args[1:], **kwargs).to(tensor.dtype), args[:1], {})
+
+
 def _with_lengths_on_host(func: Function, args: Args, kwargs: Kwargs) -> Any:
     data, lengths = compute(func, args, kwargs)
     place(lengths, UNSEEN_HOST)
@@ -132,6 +139,7 @@ METHODS: dict[str, Handler] = {
     "pin_memory": _pin_memory,
     "is_pinned": _is_pinned,
     "record_stream": _record_stream,
+    "histc": _histogram,
     "tensor_split": _tensor_split,
     "_pack_padded_sequence": _pack,
     "_pad_packed_sequence": _with_lengths_on_host,

@@ -74,6 +74,10 @@ def in_a_job() -> bool:
     return bool(_job)
 
 
+def is_later_rank() -> bool:
+    return bool(_job and _rank)
+
+
 def _log(group_name: str, members: list[int], operation: str, **details: Any) -> None:
     unwinding = sys.exc_info()[1]
     emit(

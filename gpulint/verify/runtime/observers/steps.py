@@ -1,6 +1,7 @@
 """Counts optimizer steps, and stops the program after `--steps` of them."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -11,6 +12,7 @@ from gpulint.verify.runtime.observers import usage, values, wrappers
 from gpulint.verify.runtime.settings import settings
 from gpulint.verify.runtime.sites import stack
 
+steps_of: WeakKeyDictionary[torch.optim.Optimizer, int] = WeakKeyDictionary()
 _steps = 0
 
 
@@ -20,6 +22,7 @@ def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Non
     if len(list(hooked_steps)) > 1:
         return  # one optimizer inside another
     _steps += 1
+    steps_of[optimizer] = steps_of.get(optimizer, 0) + 1
     wrappers.end_step(optimizer)
     values.record("weights", [parameter for group in optimizer.param_groups for parameter in group["params"]])
     usage.report_now_and_then()

@@ -15,7 +15,7 @@ from gpulint.verify.runtime.observers import collectives
 from gpulint.verify.runtime.operations import watched_parameters
 from gpulint.verify.runtime.patching import Function, around
 from gpulint.verify.runtime.placement import in_backward, tensors_in, unobserved
-from gpulint.verify.runtime.sites import Site, owner_of, site_of, stack, user_site
+from gpulint.verify.runtime.sites import Site, owner_of, site_of, source_at, stack, user_site
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class _Watch:
             return
         if node is not None:
             node.register_prehook(lambda grads: self._on_backward(bypass))
-        if bypass.whole_forward:
+        # Code that loads a checkpoint through a wrapper, then runs the bare model under its own name, means to.
+        if bypass.whole_forward and ".module" in source_at(bypass.site):
             self.inference_bypass = self.inference_bypass or bypass
 
     def _on_backward(self, bypass: _Bypass) -> None:

@@ -1,0 +1,59 @@
+"""Each rule's bad example fails under verify, and its good one passes."""
+
+import re
+from collections import defaultdict
+
+import pytest
+
+from gpulint import catalog
+from tests.verify.running import PYTHON, assert_passes, forked, launch_as_stated, needs, verify
+
+
+def example(code, heading):
+    return re.search(rf"## {heading}\n.*?```python\n(.*?)```", catalog.rules()[code].page, re.DOTALL)[1]
+
+
+BAD = {code: text for code in catalog.rules() if (text := example(code, "Example")).startswith("# Run: ")}
+LIGHTNING = [code for code, text in BAD.items() if "pytorch_lightning" in text]
+BY_LAUNCHER = defaultdict(list)
+for code in sorted(BAD.keys() - LIGHTNING):
+    BY_LAUNCHER[BAD[code].split()[2]].append(code)
+# Under torchrun, the unread option shows as its consequence: all ranks on one GPU.
+SEEN_AS = {"GPU405": "GPU304"}
+
+
+def codes(report):
+    return {finding["code"] for finding in report["findings"] if finding["path"] == "example.py"}
+
+
+def test_only_these_rules_have_no_example_for_two_gpus():
+    about_the_tool, advice, needs_two_machines = {"GPU001", "GPU002"}, {"GPU109"}, {"GPU303"}
+    assert catalog.rules().keys() - BAD.keys() == about_the_tool | advice | needs_two_machines
+
+
+@pytest.mark.parametrize("code", sorted(BAD.keys() - LIGHTNING))
+def test_the_bad_example_fails(project, code):
+    project.write({"example.py": BAD[code]})
+    assert codes(verify(project, "--", *launch_as_stated(BAD[code], "example.py"))) == {SEEN_AS.get(code, code)}
+
+
+@pytest.mark.parametrize("rules", BY_LAUNCHER.values(), ids=BY_LAUNCHER)
+def test_the_good_examples_pass(project, rules):
+    scripts = {f"{code}.py": example(code, "Use instead") for code in rules}
+    project.write(scripts)
+    assert_passes(verify(project, "--", *launch_as_stated(BAD[rules[0]], *scripts)))
+
+
+@needs("pytorch_lightning")
+@pytest.mark.parametrize("code", LIGHTNING)
+def test_a_lightning_example_fails_and_its_remedy_passes(project, code):
+    project.write({"example.py": BAD[code], "good.py": example(code, "Use instead")})
+    assert codes(verify(project, "--", PYTHON, "example.py")) == {code}
+    assert verify(project, "--", PYTHON, "good.py")["status"] == "passed"
+
+
+def test_the_global_rank_fails_on_a_second_machine(project):
+    project.write({"example.py": example("GPU303", "Example"), "good.py": example("GPU303", "Use instead")})
+    two_machines = forked("--ranks", "2", "--machine-each")
+    assert codes(verify(project, "--", *two_machines, "example.py")) == {"GPU303"}
+    assert_passes(verify(project, "--", *two_machines, "good.py"))

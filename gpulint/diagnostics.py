@@ -42,6 +42,8 @@ class Fix(Struct, frozen=True, array_like=True):
     safety: Safety
     title: str
     edits: tuple[Edit, ...]
+    unsafe_if: tuple[str, ...] = ()
+    """Facts that, stated by any module, take away its safety."""
 
 
 class Diagnostic(Struct, frozen=True):

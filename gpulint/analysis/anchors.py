@@ -8,6 +8,7 @@ from gpulint.analysis.events import Placement
 from gpulint.analysis.evidence import is_on_compute_device, lineage, source_of
 from gpulint.analysis.modules import parts_of
 from gpulint.analysis.parameters import TENSOR_HINT
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame
 from gpulint.analysis.values import Device, Input, Instance, Kind, Tensor, Thing, Value
@@ -33,11 +34,14 @@ def anchor_for(placement: Placement, context: Context | None = None, partners_on
     # Moving an argument or a layer's output may be the real transfer, and then the other tensors tell nothing.
     is_transfer = subject is not None and subject.kind in (Kind.INPUT, Kind.MODEL)
     name = _partner(spot, partners, placement)
-    if name is None and not is_transfer and not partners_only:
-        name = tensor_on_compute_device(spot)
+    is_free = not is_transfer and not partners_only
+    if name is None and is_free:
+        name = tensor_on_compute_device(spot, by_name=False)
     if name is None:
         is_exact = partners_only or (subject is not None and subject.kind is Kind.MODEL)
-        name = _own_weight(spot, fed, is_exact) if fed or not (is_transfer or partners_only) else None
+        name = _own_weight(spot, fed, is_exact) if fed or is_free else None
+    if name is None and is_free:
+        name = tensor_on_compute_device(spot)
     return f"{name}.device" if name else None
 
 
@@ -79,28 +83,29 @@ def _is_whole_tensor(source: Input | None) -> bool:
     return source is not None and bool(source.tensor_in or source.given_tensor)
 
 
-def _is_where_the_model_is(device: Device, transfers: bool) -> bool:
+def _is_where_the_model_is(device: Device, by_name: bool) -> bool:
     if device.kind is Kind.MODEL:
         return True
     if device.part is not None and not _is_whole_tensor(device.source):
         return device.part.on_device
     for each in lineage(device.source):
-        if each.on_device or (each.primary and not transfers):
+        is_main_input = each.primary and not each.handed_on and conventions.TENSOR_NAME.search(each.name) is not None
+        if each.on_device or (each.primary and each.feeds_layer) or (by_name and is_main_input):
             return True
         if each.is_part and not _is_whole_tensor(each.parent):
             break
     return False
 
 
-def tensor_on_compute_device(spot: Spot) -> str | None:
-    """A variable that is wherever the module's weights are."""
+def tensor_on_compute_device(spot: Spot, by_name: bool = True) -> str | None:
+    """A variable that is wherever the module's weights are; `by_name` trusts a first argument such as `x` to be."""
     transfers = any(each.moved for each in spot.frame.inputs.values())
     found = []
     for name, value in _candidates(spot):
         assert value.device is not None
         if value.device.kind not in (Kind.INPUT, Kind.MODEL) or not is_on_compute_device(value):
             continue
-        is_proven = _is_where_the_model_is(value.device, transfers)
+        is_proven = _is_where_the_model_is(value.device, by_name and not transfers)
         if is_proven and _is_tensor_here(name, value, spot, met_directly=False) and _has_dimensions(value):
             found.append(name)
     return min(found, key=lambda name: name not in spot.frame.inputs, default=None)
@@ -143,6 +148,8 @@ def _changes_in_loop(name: str, spot: Spot) -> bool:
 def _is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> bool:
     assert value.device is not None
     source = value.device.source
+    if isinstance(value, Thing) and _is_tested_later(name, spot):
+        return False
     if isinstance(value, Tensor):
         is_argument = name in spot.frame.inputs and all(each.name != name for each in spot.frame.bindings)
         return value.sure and (not is_argument or _is_never_doubted(name, spot))
@@ -160,6 +167,13 @@ def _is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> 
     is_data = met_directly and (is_only or conventions.TENSOR_NAME.search(source.name) is not None)
     is_likely = source.given_tensor or (source.primary and (is_data or source.shaped))
     return is_likely and _is_never_doubted(source.name, spot)
+
+
+def _is_tested_later(name: str, spot: Spot) -> bool:
+    """Whatever is done with it after `if isinstance(x, list): x = ...` says nothing about it here."""
+    assert spot.frame.function is not None
+    rest = spot.site.module.text[spot.site.node.end : spot.frame.function.node.end]
+    return re.search(rf"(isinstance|is_tensor|type)\({name}[,)]", rest) is not None
 
 
 def _is_proven(handed: Input, context: Context) -> bool:
@@ -202,6 +216,8 @@ def _own_weight(spot: Spot, fed: Sequence[Instance], is_exact: bool) -> str | No
     function = spot.frame.function
     module = spot.frame.receiver
     if function is None or module is None or not module.is_module or spot.visible.get("self") is not module:
+        return None
+    if occurs(conventions.REPARAMETRIZES, spot.site.module.text):
         return None
     if fed and not any(part in fed for part in parts_of(module)):
         return None

@@ -33,6 +33,7 @@ from gpulint.analysis.values import (
     Likely,
     Number,
     Package,
+    Partial,
     Rank,
     Stored,
     Super,
@@ -227,15 +228,22 @@ def _as_module_field(flow: Flow, owner: Instance, name: str, value: Value, site:
 def _stored(value: Value, stored: Stored) -> Value:
     if isinstance(value, Tensor) and not value.registered and value.device is not None:
         kind = Kind.ELSEWHERE if value.device.kind in (Kind.INPUT, Kind.MODEL) else value.device.kind
+        statement = stored.site.module.source(
+            nodes.enclosing_statements(stored.site.module, stored.site.node.start)[-1]
+        )
+        if value.device.kind is Kind.MODEL and "Parameter(" in statement and "device" not in statement:
+            kind = Kind.CPU  # computed from a parameter once, before the model moves
         return replace(value, stored=value.stored or stored, device=replace(value.device, kind=kind, source=None))
     if isinstance(value, Function):
         return replace(value, stored=stored)
+    if isinstance(value, Partial):
+        return replace(value, function=_stored(value.function, stored))
     if type(value) is Thing and value.device is not None:
         return replace(value, device=None, handed=None)
     if isinstance(value, Entries):
         value.slots.update(
-            {key: _stored(item, stored) for key, item in value.slots.items() if isinstance(item, Tensor)}
+            {key: _stored(item, stored) for key, item in value.slots.items() if isinstance(item, (Tensor, Function))}
         )
     elif isinstance(value, Items):
-        value.items = [_stored(item, stored) if isinstance(item, Tensor) else item for item in value.items]
+        value.items = [_stored(item, stored) if isinstance(item, (Tensor, Function)) else item for item in value.items]
     return value

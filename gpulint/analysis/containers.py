@@ -23,6 +23,7 @@ from gpulint.analysis.values import (
 
 LOADER = "torch.utils.data.DataLoader"
 _MOST_SAMPLES = 16
+_MOST_UNROLLED = 4
 
 
 def key_of(value: Value) -> str | None:
@@ -118,6 +119,8 @@ def container_method(flow: Flow, container: Items | Entries, name: str, call: In
         return sample(container.items) if name == "pop" else Thing()
     if name in ("get", "pop") and first is not None:
         return get_item(container, first)
+    if name == "items" and not container.others and 0 < len(container.slots) <= _MOST_UNROLLED:
+        return Items([Items([Const(key), value]) for key, value in container.slots.items()])
     if name in ("values", "items"):
         value = sample(contents_of(container))
         return Items([value if name == "values" else Items([Thing(), value])], exact=False)

@@ -103,6 +103,9 @@ def place(
     placement = flow.emit(Placement, call.site, form, device, call, subject, named_by, api)
     if device.kind is not Kind.ELSEWHERE:
         placement.visible = dict(flow.frame.slots) if flow.frame.function else {}
+    module = flow.frame.receiver
+    if module is not None and module.is_module and not module.generic and not flow.frame.in_model:
+        placement.module_is_unplaced = place_of(module) is None and module.parent is None
     return replace(device, placements=(placement,), source=None)
 
 
@@ -121,7 +124,7 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
         device = parse_device(flow, argument, named_by, call, subject)
     if (source := source_of(subject)) is not None and device.kind is not Kind.CPU:
         source.moved = source.moved or device.source is not source
-    if flow.discarding is call.site.node:
+    if call.site.node in flow.discarding:
         flow.emit(DiscardedMove, call.site, subject)
     form = Form.CUDA if method == "cuda" else Form.TO
     return _relocate(flow, subject, place(flow, form, device, call, subject, named_by if argument else None))

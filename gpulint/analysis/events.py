@@ -67,6 +67,8 @@ class Placement(Event):
     meets: list[Value] = []
     """The tensors and layers that it is later combined with."""
     needed_on_host: bool = False
+    module_is_unplaced: bool = False
+    """A script calls the method of a module that it has not moved yet."""
 
 
 class DiscardedMove(Event):
@@ -136,6 +138,12 @@ class Wrapped(Event):
     mask: Happened | None
     modules: list[Instance]
     """The known modules inside, one of each class."""
+
+
+class Fitted(Event):
+    """Lightning trains a model under plain DDP."""
+
+    modules: list[Instance]
 
 
 class WrapperCall(Event):
@@ -257,6 +265,7 @@ class Constructed(Event):
 
 class EpochSet(Event):
     receiver: Value
+    is_constant: bool
 
 
 class EarlyDeviceRead(Event):

@@ -79,3 +79,8 @@ def is_on_compute_device(value: Value) -> bool:
     if any(each.on_device for each in sources):
         return True
     return not any(conventions.HOST_SIDE.search(each.name) for each in sources)
+
+
+def may_be_transferred(value: Value) -> None:
+    if (source := source_of(value)) is not None:
+        source.handed_on = True

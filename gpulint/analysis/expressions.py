@@ -1,5 +1,6 @@
 """Evaluates expressions."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ from gpulint.analysis.values import (
     Tensor,
     Thing,
     Value,
+    contents_of,
     integer_of,
     is_unknown,
     text_of,
@@ -38,6 +40,7 @@ from gpulint.syntax import nodes
 
 SLICE = Library("slice")
 _LONGEST_UNROLLED = 8
+_SPANS_NODES = re.compile(r"rank|node|\bnr\b|machine")
 
 
 def _constant(flow: Flow, node: nodes.Constant) -> Value:
@@ -129,7 +132,7 @@ def _rank_arithmetic(symbol: str, left: Value, right: Value, site: Site) -> Valu
     spans_nodes = isinstance(node, nodes.Binary) and any(
         isinstance(side, nodes.Binary) and side.operator == "*" for side in (node.left, node.right)
     )
-    if symbol == "+" and spans_nodes and rank.scope in (Scope.LOCAL, Scope.SPAWNED) and "rank" in site.text:
+    if symbol == "+" and spans_nodes and rank.scope in (Scope.LOCAL, Scope.SPAWNED) and _SPANS_NODES.search(site.text):
         return Rank(Scope.GLOBAL, site)  # node_rank * gpus_per_node + gpu
     return like(other, None) if isinstance(other, Tensor) else Thing(marks=history((left, right)))
 
@@ -232,7 +235,11 @@ def _comprehension(flow: Flow, node: nodes.Comprehension) -> Value:
         source = Items([Const(key) for key in source.slots])
     exact = isinstance(source, Items) and source.exact and len(node.clauses) == 1 and not first.tests
     exact = exact and isinstance(source, Items) and len(source.items) <= _LONGEST_UNROLLED
-    exact = exact and isinstance(source, Items) and all(isinstance(item, Const) for item in source.items)
+    exact = (
+        exact
+        and isinstance(source, Items)
+        and all(isinstance((contents_of(item) or [item])[0], Const) for item in source.items)
+    )
     flow.context = replace(outer, loops=outer.loops + (not exact))
     pairs = []
     for element in source.items if exact and isinstance(source, Items) else [containers.element_of(source)]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -79,8 +79,8 @@ class Flow(ABC):
         self.follows_all = False
         """Whether the code being traced drives a run, so that every call is worth following."""
         self.steps_left = 0
-        self.discarding: nodes.Node | None = None
-        """The expression whose value the current statement throws away."""
+        self.discarding: Sequence[nodes.Node] = ()
+        """The expressions whose values the current statement throws away."""
         self.top_level_running = False
 
         self.journal: list[Write] | None = None

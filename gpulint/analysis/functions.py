@@ -66,6 +66,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_root: boo
     outer = flow.context
     if function.stored is not None and outer.replica is not None and not _takes_module(call):
         flow.context = replace(outer, captured=function.stored)
+    if outer.guard is None and isinstance(function.receiver, Instance) and function.receiver.guard is not None:
+        flow.context = replace(flow.context, guard=function.receiver.guard)
     in_model = flow.frame.in_model or is_model_entry(function)
     arguments = parameters.match(flow, function, call)
     flow.no_tensors[function.node].update(name for name, value in arguments.items() if isinstance(value, _NO_TENSORS))

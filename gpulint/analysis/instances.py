@@ -25,6 +25,7 @@ def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False)
         site=call.site, cls=cls, is_module=cls.is_module, built_with=call, unbuilt=flow.context, generic=generic
     )
     instance.slots, instance.maker = flow.slots(), flow.frame.nearest_receiver
+    instance.guard = flow.context.guard
     is_layer = instance.is_module and flow.frame.builds_module
     if (flow.follows_all and not is_layer and not generic) or any(map(is_telling, call.values)):
         instance.unbuilt = None

@@ -20,7 +20,9 @@ from gpulint.analysis.values import (
     options_of,
 )
 
-SHAPE = frozenset({Trait.GATHERED, Trait.SCATTERED, Trait.PADDED, Trait.BATCH, Trait.UNPACKED, Trait.OPTION_TEXT})
+SHAPE = frozenset(
+    {Trait.GATHERED, Trait.SCATTERED, Trait.PADDED, Trait.RNN_STATE, Trait.BATCH, Trait.UNPACKED, Trait.OPTION_TEXT}
+)
 GRAPH = frozenset({Trait.BYPASSED, Trait.FORWARDED})
 PER_RANK = frozenset({Trait.OWN_DATA, Trait.CLOCK})
 

@@ -12,6 +12,7 @@ from gpulint.analysis.instances import build, is_telling
 from gpulint.analysis.marks import history
 from gpulint.analysis.operations import meet, reduces_to_scalar
 from gpulint.analysis.state import Invocation
+from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
     ELSEWHERE,
     MODEL,
@@ -46,7 +47,22 @@ def make_layer(flow: Flow, name: str, call: Invocation) -> Instance:
         named_by = call.site_of(None, "device")
         device = devices.parse_device(flow, given, named_by, call)
         flow.store_on(layer, devices.PLACE, devices.place(flow, Form.KEYWORD, device, call, layer, named_by))
+    elif flow.frame.in_model and layer.layer in layers.TRAINABLE and _has_plain_weights(flow, call):
+        on_cpu = Device(Kind.CPU, site=call.site)
+        flow.store_on(layer, devices.PLACE, devices.place(flow, Form.DEFAULT, on_cpu, call, layer, None))
     return layer
+
+
+def make_vision_model(flow: Flow, name: str, call: Invocation) -> Instance:
+    model = Instance(site=call.site, library=name, is_module=True, built_with=call, slots=flow.slots())
+    match = layers.VISION_MODEL.match(name)
+    if match and match["normalized"] and "norm_layer" not in call.keywords and not call.open:
+        add_children(flow, model, [Instance(library="torch.nn.BatchNorm2d", is_module=True, slots=flow.slots())])
+    return model
+
+
+def _has_plain_weights(flow: Flow, call: Invocation) -> bool:
+    return not call.open and not flow.context.default_device_set and not any("affine" in each for each in call.keywords)
 
 
 def add_children(flow: Flow, container: Instance, given: list[Value], depth: int = 0) -> None:
@@ -99,7 +115,11 @@ def in_replica(flow: Flow) -> bool:
 
 
 def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
-    device = None if in_replica(flow) else devices.place_of(module)
+    device = devices.place_of(module)
+    if in_replica(flow) and not (
+        device and any(each.frame.in_model and each.form is Form.DEFAULT for each in device.placements)
+    ):
+        device = None
     flow.emit(LayerCall, call.site, module, call, device)
     for argument in call.arguments:
         if argument.device is not None:
@@ -108,7 +128,12 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
     forward = module.cls.member("forward") if module.cls else None
     if isinstance(forward, Function):
         is_script = flow.follows_all and (not flow.frame.in_model or flow.context.captured is not None)
-        if is_script or any(map(is_telling, call.values)) or _needs_layout(flow, call):
+        keeps_device = any(
+            isinstance(each, Device) and is_telling(each)
+            for name, each in module.fields.items()
+            if name != devices.PLACE
+        )
+        if is_script or keeps_device or any(map(is_telling, call.values)) or _needs_layout(flow, call):
             build(flow, module)
             return flow.call(replace(forward, receiver=module), call)
         first = call.get(0)
@@ -134,7 +159,7 @@ def unknown_layer_output(call: Invocation, device: Device | None = None) -> Valu
     if first is None or first.device is None:
         return Thing(marks=history(call.values))
     if (source := source_of(first)) is not None:
-        source.holds_tensors = True
+        source.holds_tensors = source.feeds_layer = True
     follows_input = first.device.kind in (Kind.INPUT, Kind.MODEL) and (device is None or device.number is None)
     output = handed_value("", Kind.MODEL if follows_input else Kind.ELSEWHERE, source)
     output.marks = history(call.values)
@@ -156,6 +181,10 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
                     value.device.part.on_device = True
     elif len(inputs) > 1:
         meet(flow, call.site, inputs[0], inputs[1], accepts_scalar=False)
+    if layers.is_loss(kind) and layer.built_with is not None and layer.parent is None and device is None:
+        for weight in layer.built_with.values:  # a buffer, but of a module that nothing moves
+            if isinstance(weight, Tensor) and weight.device and any(p.frame.in_model for p in weight.device.placements):
+                meet(flow, call.site, first, weight, accepts_scalar=True)
     if kind not in layers.RECURRENT and kind != "Identity":  # a recurrent layer also takes a PackedSequence
         for value in call.arguments[: 2 if layers.is_loss(kind) else 1]:
             used_as_tensor(value, flow.context, shaped=True)
@@ -168,6 +197,8 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
         return first
     if kind in layers.TUPLE_RESULTS:
         other = Thing(marks=history(call.values), device=output.device, handed=handed_value("").handed)
+        if kind in layers.RECURRENT and in_replica(flow):
+            other.marks |= {Mark(Trait.RNN_STATE, call.site)}
         sequence = (
             replace(output, sure=isinstance(first, Tensor) and first.sure) if kind in layers.RECURRENT else output
         )

@@ -1,14 +1,17 @@
 """Values guessed from names, for where the flow of values ends."""
 
+import re
 from functools import cache
 
 from gpulint.analysis.flow import Flow
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.values import Count, Instance, Likely, Rank, RankTest, Value
 from gpulint.knowledge import conventions, frameworks
 from gpulint.knowledge.distributed import Scope
 from gpulint.syntax import nodes
 
-_OBJECTS = {"accelerator": frameworks.ACCELERATOR, "fabric": frameworks.FABRIC}
+_OBJECTS = {"accelerator": frameworks.ACCELERATOR, "fabric": frameworks.FABRIC, "trainer": frameworks.TRAINER}
+_IMPORTS_LIGHTNING = re.compile(r"(import|from) (pytorch_)?lightning\b")
 
 
 @cache
@@ -35,6 +38,8 @@ def by_convention(flow: Flow, name: str, node: nodes.Node) -> Value | None:
     if meaning == "main":
         return RankTest(flow.site(node), Scope.LOCAL if "local" in name else Scope.GLOBAL, main=True)
     if meaning == "object":
+        if name == "trainer" and not occurs(_IMPORTS_LIGHTNING, flow.frame.namespace.module.text):
+            return None
         return Instance(library=_OBJECTS[name], generic=True, slots=flow.slots())
     return Likely(True) if meaning == "flag" else Count()
 

@@ -1,7 +1,7 @@
 """Calls into code that the analysis cannot, or need not, see."""
 
 from gpulint.analysis.events import GpuChosen
-from gpulint.analysis.evidence import needed_on_host
+from gpulint.analysis.evidence import may_be_transferred, needed_on_host
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import PER_RANK, history, remarked, without
 from gpulint.analysis.naming import by_convention
@@ -45,6 +45,7 @@ def opaque_call(flow: Flow, name: str, receiver: Value | None, call: Invocation)
 def escape(value: Value) -> None:
     """Unseen code may register, move or change what it is given."""
     needed_on_host(value)
+    may_be_transferred(value)
     for each in (bare(value), *contents_of(value)):
         if isinstance(each, Instance):
             each.escaped = True
@@ -66,7 +67,7 @@ def synchronized(flow: Flow, call: Invocation) -> None:
             node = node.value
         if isinstance(node, nodes.Name) and (value := flow.frame.slots.get(node.id)) is not None:
             if isinstance(value, Items):
-                agreed: Value = Items([Thing()], exact=False) if history([value]) else value
+                agreed: Value = Items([Thing()], exact=False)
             else:
                 agreed = value if isinstance(value, Entries) else remarked(value, drop=PER_RANK)
             if agreed is not value:

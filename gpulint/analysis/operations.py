@@ -26,6 +26,7 @@ from gpulint.analysis.values import (
     Tensor,
     Thing,
     Value,
+    contents_of,
     is_none,
     text_of,
 )
@@ -115,6 +116,9 @@ def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | 
         return like(subject, True if name != "squeeze" and not call.values else None)
     if name in tensors.SPLITTERS:
         return Items([like(subject, None if name == "unbind" else False)], exact=False)
+    if name == "meshgrid":
+        axes = contents_of(subject) or [subject, *call.arguments]
+        return Items([like(axis, False) for axis in axes], exact=not isinstance(subject, Items) or subject.exact)
     if name in tensors.PAIR_RESULTS:
         return Items([like(subject, False), like(subject, False)])
     if name in tensors.NEW_METHODS or name in tensors.LIKE_FACTORIES:
@@ -181,6 +185,8 @@ def _conversion(flow: Flow, name: str, subject: Value, call: Invocation) -> Valu
         return borrowed_device(subject)
     if name == "type_as" and other is not None:
         used_as_tensor(other, flow.context)
+        if (source := source_of(subject)) is not None and source is not source_of(other) and not source.on_device:
+            source.moved = source.moved or (isinstance(subject, Thing) and subject.handed is source)
         return Tensor(_scalar(subject), marks=subject.marks, device=borrowed_device(other))
     if name == "type" and other is not None:
         return _retyped(flow, subject, other, call)
@@ -215,7 +221,7 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
     if not isinstance(subject, Tensor):
         if keeps_dimensions and isinstance(subject, Thing) and subject.handed is not None:
             subject.handed.shaped = True
-        kept = marks | (subject.marks if not keeps_dimensions else frozenset())
+        kept = marks | (without(subject.marks, {Trait.RNN_STATE}) if not keeps_dimensions else frozenset())
         if isinstance(index, Items):  # only arrays take several indices
             return Thing(marks=kept, device=device, handed=Input("") if device else None, array=_is_array(subject))
         return replace(item_of(subject, kept), array=_is_array(subject))

@@ -184,6 +184,7 @@ def returned(result: Value, inputs: dict[str, Input], arguments: dict[str, Value
             source.holds_tensors |= handed.holds_tensors
             source.moved |= handed.moved
             source.on_device |= handed.on_device and not handed.moved and argument.device.kind is Kind.INPUT
+            source.handed_on |= handed.handed_on
             source.on_host |= handed.on_host
     return _translated(result, sources, 0) if sources else result
 

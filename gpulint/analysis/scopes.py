@@ -4,13 +4,13 @@ import re
 from enum import Enum, auto
 
 from gpulint.analysis.classes import Class
-from gpulint.analysis.events import Event, Form, Placement
+from gpulint.analysis.events import Event, Form, Placement, Process
 from gpulint.analysis.evidence import source_of
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Frame
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
-from gpulint.analysis.values import Const, Instance, Items, Kind, Rank, Tensor, Wrap, bare
+from gpulint.analysis.values import Const, Happened, Instance, Items, Kind, Rank, Tensor, Wrap, bare, text_of
 from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Parallel
 from gpulint.syntax import nodes
@@ -64,12 +64,16 @@ def origin_of(placement: Placement) -> Origin:
         return Origin.LITERAL
     if placement.device.marked(Trait.OPTION):
         return Origin.CONFIGURED
+    if spelled.module is named_by.module and named_by.node.start <= spelled.node.start < named_by.node.end:
+        return Origin.LITERAL
     around = nodes.enclosing_statements(spelled.module, spelled.node.start)
     if not around or isinstance(around[-1], nodes.FunctionDef):
-        return Origin.CONFIGURED  # a parameter's default
+        # A parameter's default, which counts only where a forward pass leaves the parameter out.
+        is_helper = frame.function is not None and frame.function.node in around and frame.name != "forward"
+        return Origin.SHARED if is_helper and frame.in_model and placement.device.sure else Origin.CONFIGURED
     function = frame.function
     if function is not None and function.node in around:
-        is_default = isinstance(named_by.node, nodes.Name) and _is_parameter(frame, named_by.node.id)
+        is_default = isinstance(named_by.node, nodes.Name) and named_by.node.id in parameters_of(frame)
         return Origin.CONFIGURED if is_default else Origin.LITERAL
     root = (nodes.dotted(named_by.node) or "").partition(".")[0]
     if root == "self":
@@ -81,8 +85,8 @@ def origin_of(placement: Placement) -> Origin:
     return Origin.SHARED if root and is_global and not _is_local(frame, root) else Origin.CONFIGURED
 
 
-def _is_parameter(frame: Frame, name: str) -> bool:
-    return frame.function is not None and any(each.name == name for each in frame.function.node.parameters)
+def parameters_of(frame: Frame) -> list[str]:
+    return [each.name for each in frame.function.node.parameters] if frame.function else []
 
 
 def _is_local(frame: Frame | None, name: str) -> bool:
@@ -140,3 +144,9 @@ def call_path(frame: Frame, limit: int = 3) -> list[Site]:
 
 def is_test_code(site: Site) -> bool:
     return conventions.TEST_PATH.search(site.module.path) is not None
+
+
+def has_own_mask(event: Event) -> bool:
+    """Whether the process may see one GPU only, and another than its peers."""
+    mask = event.process.get(Process.MASK)
+    return isinstance(mask, Happened) and text_of(mask.detail) is None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from gpulint.diagnostics import Span
 from gpulint.syntax import nodes
 
-_LONGEST_QUOTE = 60
+_LONGEST_QUOTE = 72
+_CUT_END, _CUT_START = re.compile(r"\.?\w*$"), re.compile(r"^\w*\.?")
 
 
 class Site(NamedTuple):
@@ -33,7 +35,8 @@ class Site(NamedTuple):
         """The code on one line, in backticks, shortened in the middle if it is long."""
         text = " ".join(self.text.split()).replace("( ", "(").replace(", )", ")").replace(" )", ")")
         if len(text) > _LONGEST_QUOTE:
-            text = f"{text[: _LONGEST_QUOTE // 2]}...{text[-_LONGEST_QUOTE // 2 :]}"
+            head, tail = text[: _LONGEST_QUOTE // 2 + 4], text[-_LONGEST_QUOTE // 2 :]
+            text = f"{_CUT_END.sub('', head) or head}...{_CUT_START.sub('', tail) or tail}"
         return f"`{text}`"
 
     def at(self, node: nodes.Node) -> Site:

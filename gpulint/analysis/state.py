@@ -53,6 +53,8 @@ class Context(Struct, eq=False):
     """Inside a function that a replica shares with the original module."""
     device_selected: bool = False
     """Inside `with torch.cuda.device(...)`."""
+    default_device_set: bool = False
+    """Inside `with torch.device(...)`."""
     tried: bool = False
     """Inside a `try` that has handlers."""
     loops: int = 0

@@ -21,6 +21,7 @@ from gpulint.analysis.values import (
     EXIT,
     ClassValue,
     Const,
+    Device,
     Function,
     Imported,
     Instance,
@@ -72,7 +73,7 @@ def _declared_scope(flow: Flow, name: str) -> Slots:
 
 
 def _evaluate(flow: Flow, node: nodes.Evaluate) -> str | None:
-    flow.discarding = node.value
+    flow.discarding = node.value.items if isinstance(node.value, nodes.Display) else (node.value,)
     return "raise" if flow.evaluate(node.value) is EXIT else None
 
 
@@ -100,6 +101,8 @@ def _delete(flow: Flow, node: nodes.Delete) -> None:
     for target in node.target.items if isinstance(node.target, nodes.Display) else [node.target]:
         if isinstance(target, nodes.Name):
             bind(flow, target.id, Const(None, sure=False), target.start)
+        elif isinstance(target, nodes.Attribute):
+            assign(flow, target, Const(None, sure=False))
         elif isinstance(target, nodes.Subscript):
             edited(flow.evaluate(target.value))
 
@@ -199,10 +202,17 @@ def _with(flow: Flow, node: nodes.With) -> str | None:
             flow.context = replace(flow.context, no_grad=True)
         elif name == "torch.cuda.device":
             flow.context = replace(flow.context, device_selected=True)
+        elif isinstance(value, Device):
+            flow.context = replace(flow.context, default_device_set=True)
         if target is not None:
             assign(flow, target, containers.element_of(value) if isinstance(value, Items) else value)
     exit = flow.execute(node.body)
-    flow.context = replace(flow.context, no_grad=outer.no_grad, device_selected=outer.device_selected)
+    flow.context = replace(
+        flow.context,
+        no_grad=outer.no_grad,
+        device_selected=outer.device_selected,
+        default_device_set=outer.default_device_set,
+    )
     return exit
 
 

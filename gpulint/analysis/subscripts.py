@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis import containers, environment
 from gpulint.analysis.events import FieldWritten
+from gpulint.analysis.evidence import may_be_transferred
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.joins import join_all
 from gpulint.analysis.marks import derived
@@ -61,7 +62,9 @@ def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Val
 
 def write(flow: Flow, node: nodes.Subscript, value: Value) -> None:
     subject, index = flow.evaluate(node.value), flow.evaluate(node.index)
-    if isinstance(subject, (Items, Entries)):
+    if isinstance(subject, Tensor):
+        may_be_transferred(value)
+    elif isinstance(subject, (Items, Entries)):
         containers.set_item(flow, subject, index, value)
         holder = node.value
         if isinstance(holder, nodes.Attribute) and nodes.dotted(holder.value) == "self" and flow.frame.receiver:

@@ -28,6 +28,8 @@ class Trait(Enum):
     SCATTERED = auto()
     """Laid out as DataParallel split it."""
     PADDED = auto()
+    RNN_STATE = auto()
+    """Has the batch as dimension 1."""
     BATCH = auto()
     UNPACKED = auto()
     """One of the parts of a batch."""

@@ -14,6 +14,7 @@ from gpulint.analysis.values import (
     Count,
     Device,
     Either,
+    Function,
     Instance,
     Items,
     Kind,
@@ -28,6 +29,7 @@ from gpulint.analysis.values import (
     is_unknown,
     text_of,
 )
+from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import RANK_VARIABLES, SIZE_VARIABLES, Scope
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
@@ -55,6 +57,12 @@ def truth(value: Value, site: Site) -> Value:
         return RankTest(site, value.scope, main=False)
     if isinstance(value, Count):
         return Likely(True)
+    if (
+        isinstance(value, Function)
+        and not value.node.decorators
+        and conventions.MAIN_PROCESS_TEST.fullmatch(value.node.name)
+    ):
+        return Const(True, site)  # the call has been forgotten
     if isinstance(value, Either) and value.present_if is not None:
         return value.present_if
     if value.marks:

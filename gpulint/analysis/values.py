@@ -109,6 +109,9 @@ class Input(Struct, eq=False):
     holds_tensors: bool = False
     shaped: bool = False
     on_device: bool = False
+    feeds_layer: bool = False
+    handed_on: bool = False
+    """Given to code that may be what brings it to the GPU."""
     moved: bool = False
     on_host: bool = False
 
@@ -191,6 +194,8 @@ class Instance(Thing):
     """Made by the analysis to stand for any instance."""
     maker: Instance | None = None
     """The object whose method made it, directly or through plain functions."""
+    guard: RankTest | None = None
+    """Holds on the ranks that have made it."""
     parent: Instance | None = None
     children: list[Value] = []
     """The contents of a `Sequential` or another container."""

@@ -30,6 +30,7 @@ from gpulint.analysis.values import (
     Wrap,
     Wrapper,
     bare,
+    is_unknown,
     options_of,
 )
 from gpulint.knowledge import conventions, distributed, layers
@@ -52,7 +53,7 @@ def wrap(flow: Flow, kind: Parallel, call: Invocation, cls: Class | None = None)
     for option in options_of(made.inner):
         if isinstance(option, Thing):
             flow.store_on(option, _WRAPPED_BY, wrapper)
-    modules = modules_inside(flow, inner) if kind in (Parallel.DATA, Parallel.DDP) else []
+    modules = modules_inside(flow, inner) if kind is not Parallel.FSDP else []
     flow.emit(Wrapped, call.site, made, flow.happened(Process.MASK), modules)
     if kind is Parallel.DATA:
         _run_replicas(flow, made, modules)
@@ -108,11 +109,16 @@ def call_wrapper(flow: Flow, wrapper: Wrapper, call: Invocation) -> Value:
     flow.context = replace(outer, replica=made)
     result = _gathered(made, flow.call(made.inner, Invocation(call.site, arguments, keywords, call.open)), call.site)
     flow.context = outer
+    if made.kind is Parallel.DATA and "labels" in call.keywords and is_unknown(made.inner) and is_unknown(result):
+        result = Thing(flow.slots())  # a Hugging Face model that is given labels returns its loss
+        flow.store_on(result, "loss", _gathered(made, Tensor(True), call.site))
     flow.emit(WrapperCall, call.site, made, call, devices.place_of(made.inner))
     marks = {Mark(Trait.FORWARDED, call.site, made)} if not outer.no_grad else set()
     if made.kind is not Parallel.DATA:
         marks.add(Mark(Trait.OWN_DATA, call.site))
-    return remarked(result, add=history(call.values) | marks, drop={Trait.SCATTERED, Trait.PADDED, Trait.BYPASSED})
+    return remarked(
+        result, add=history(call.values) | marks, drop={Trait.SCATTERED, Trait.PADDED, Trait.RNN_STATE, Trait.BYPASSED}
+    )
 
 
 def _gathered(made: Wrap, value: Value, site: Site) -> Value:

@@ -50,6 +50,8 @@ NUMBER_NAME = re.compile(
 TENSOR_NAME = re.compile(
     r"^[xyzqv](_?\w|\d*)$|inp|out|im(g|age)|feat|hidden|emb|token|logit|pred|tensor|src|query|audio|data|batch$", re.I
 )
+REPARAMETRIZES = re.compile(r"(spectral_norm|weight_norm|prune\.\w+|quantize_dynamic)\(")
+"""These leave a layer's `weight` behind when the model moves, or make it a method."""
 HOST_SIDE = re.compile(
     r"(^|_)(lens?|lengths?|sizes?|shapes?|idx|idxs|inds?|index|indexes|indices|counts?|offsets?|splits?|thw|cpu)($|_)"
     r"|seqlen|[xyi]lens",
@@ -68,9 +70,10 @@ CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|
 SETUP_METHOD = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 
 PROGRAM_WORDS = re.compile(
-    r"DataParallel|DDP\(|FSDP\(|init_process_group|set_device|CUDA_VISIBLE|\.prepare\(|[aA]ccelerator\b|spawn\("
-    r"|(?:local|global|get)_rank|\brank (?:[=!]=|>|in )|is_ma(?:in|ster)|\.backward\(|Trainer\(|Sampler\(|barrier\("
-    r"|\b(?:dist|distributed)\.\w+\(|\.cuda\(|load_state_dict\("
+    r"DataParallel|DDP\(|FSDP\(|init_process_group|set_device|CUDA_VISIBLE|\.prepare\(|spawn\(|accelerator\b|Accelerator\b"
+    r"|local_rank|global_rank|get_rank|rank(?<!\wrank) (?:[=!]=|>|in )"
+    r"|is_ma(?:in|ster)|\.backward\(|Trainer\(|Sampler\(|barrier\("
+    r"|dist(?<!\wdist)(?:ributed)?\.\w+\(|\.cuda\(|load_state_dict\("
     r"|(?:ddp|distributed)(?:_[a-z]+)?\(|all_reduce\(|all_gather\w*\(|\.reduce\(|broadcast(?:_object_list)?\("
 )
 """Code with one of these drives a multi-GPU run, and is worth following far."""

@@ -69,9 +69,9 @@ STRATEGY_SUCCESSORS = {
 """Strategies that Lightning 2's `Trainer` no longer has."""
 STRATEGY_PREFIXES = ("ddp", "dp", "deepspeed", "fsdp", "horovod")
 REMOVED_PLUGINS = {
-    "DDPPlugin": "DDPStrategy",
-    "DDPShardedPlugin": "FSDPStrategy",
-    "DeepSpeedPlugin": "DeepSpeedStrategy",
+    "lightning.DDPPlugin": "DDPStrategy",
+    "lightning.DDPShardedPlugin": "FSDPStrategy",
+    "lightning.DeepSpeedPlugin": "DeepSpeedStrategy",
 }
 
 

@@ -22,9 +22,14 @@ TUPLE_RESULTS = RECURRENT | words("LSTMCell MultiheadAttention")
 KEEPS_LEADING_DIMENSIONS = RECURRENT | words(
     "Linear Embedding Dropout LayerNorm ReLU GELU Tanh Sigmoid Identity Softmax LogSoftmax"
 )
-BATCH_FIRST_POSITION = {"LSTM": 4, "GRU": 4, "RNN": 5}
+BATCH_FIRST_POSITION = {"LSTM": 4, "GRU": 4, "RNN": 5, "TransformerEncoderLayer": 6}
 
 MAKES_WEIGHTS = re.compile(r"\b(Parameter|" + "|".join(sorted(TRAINABLE)) + r")\(")
+VISION_MODEL = re.compile(
+    r"torchvision\.models\.(\w+\.)?"
+    r"((?P<normalized>(wide_)?resne[x]?t\d|densenet\d|mobilenet_|efficientnet_|regnet_|vgg\d+_bn)|vgg\d|alexnet$|vit_)"
+)
+"""torchvision's classifiers; the `normalized` ones have BatchNorm buffers."""
 _LOSS = re.compile(r"Loss$")
 
 

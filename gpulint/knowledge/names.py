@@ -11,6 +11,7 @@ _FAMILIES = (
     ("torch.utils.data.", "torch.utils.data."),
     ("torch.distributed.", "torch.distributed."),
     ("torch.multiprocessing.", "torch.multiprocessing."),
+    ("torch.distributions.", "torch.distributions."),
     ("torch.autograd.", "torch.autograd."),
     ("deepspeed.comm.", "torch.distributed."),
     ("apex.parallel.", "apex."),

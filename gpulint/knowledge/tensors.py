@@ -43,6 +43,8 @@ WITH_DIMENSIONS = words(
 )
 REDUCTIONS = words("sum mean norm prod std var any all argmax argmin amax amin logsumexp squeeze count_nonzero")
 SPLITTERS = words("chunk split unbind tensor_split")
+JOINERS = words("cat concat concatenate stack hstack vstack meshgrid")
+"""Take a list."""
 PAIR_RESULTS = words("topk sort")
 ELEMENTWISE = words(
     "add sub mul div pow add_ sub_ mul_ div_ pow_ eq ne lt le gt ge where maximum minimum logical_and logical_or "

@@ -12,6 +12,7 @@ SPECIFICITY = 1
 
 def check(trace: Trace) -> Results:
     yield from moves.model_placements(trace)
+    yield from moves.replaced_layers(trace)
     split = scopes.split_files(trace)
     for placement in trace.events(Placement):
         if not scopes.is_hard_coded(placement) or placement.device.index is not None:
@@ -30,4 +31,5 @@ def check(trace: Trace) -> Results:
             [(placement.device.site, "the device is named here")] if origin is Origin.SHARED else [],
             moves.follow_anchor(placement, partners_only=placement.site.module.path in split),
             unless=(moves.places_model(placement),) if origin is Origin.SHARED else (),
+            forbids_fix=moves.runs_before_the_move(placement),
         )

@@ -44,6 +44,7 @@ def check(trace: Trace) -> Results:
                     f"split model:{site.key}",
                     *([moves.places_model(placement)] if origin is Origin.SHARED else []),
                 ),
+                forbids_fix=moves.runs_before_the_move(placement),
             )
 
 

@@ -11,7 +11,7 @@ from gpulint.analysis.values import Const, Instance, Kind, Number, Tensor, Value
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import tensors
-from gpulint.rules import defaults
+from gpulint.rules import defaults, moves
 from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
 
@@ -25,13 +25,13 @@ def check(trace: Trace) -> Results:
             if not is_on_compute_device(other) or meeting.context.fallback:
                 continue
             for made in _made_on_cpu(tensor, meeting.accepts_scalar):
-                if _is_in_model_code(made, meeting, other):
+                if made.frame.function and _is_in_model_code(made, meeting, other):
                     yield Report(
                         ERROR,
                         made.site,
                         f"{made.site.quote} is made on the CPU, so {meeting.site.quote} crashes when the "
                         "model is on a GPU",
-                        "Make the tensor where it is used, with `device=x.device`",
+                        _advice(made),
                         [(meeting.site, "meets a tensor on the GPU"), *calls_to(made.frame, made.site, meeting.site)],
                         _make_on_device(made),
                         unless=(defaults.CHANGED,),
@@ -50,15 +50,17 @@ def check(trace: Trace) -> Results:
                 )
 
 
+def _advice(made: Placement) -> str:
+    if isinstance(made.subject, Instance):
+        return "Build the layer in `__init__`, so that it moves with the model and is trained"
+    return "Put the tensor where it is used, with `.to(x.device)` or `device=x.device`"
+
+
 def _made_on_cpu(value: Value, accepts_scalar: bool) -> Iterator[Placement]:
     if not isinstance(value, Tensor) or value.stored is not None or (accepts_scalar and value.scalar is not False):
         return
     if value.device is not None and value.device.kind is Kind.CPU:
-        yield from (
-            each
-            for each in value.device.placements
-            if each.form is Form.DEFAULT and each.frame.function and not each.context.fallback
-        )
+        yield from (each for each in value.device.placements if each.form is Form.DEFAULT and not each.context.fallback)
 
 
 def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
@@ -84,14 +86,20 @@ def _make_on_device(made: Placement) -> Fix | None:
         each.device is not None and each.device.kind is Kind.CPU for each in made.meets
     )
     device = anchor_for(made, partners_only=True)
-    if device is None or not isinstance(node, nodes.Call) or node.keyword("requires_grad") or node.keyword("device"):
+    if (
+        device is None
+        or made.subject is not None
+        or not isinstance(node, nodes.Call)
+        or node.keyword("requires_grad")
+        or node.keyword("device")
+    ):
         return None
     is_exact = made.api in tensors.DEVICE_EXACT_FACTORIES or (made.api == "arange" and _counts_integers(made))
     if is_exact:
         edit = expressions.change_keywords(module, node, {"device": device})
     else:
         edit = expressions.append_call(module, node, "to", device)
-    return fix(f"put it on `{device}`", edit, safe=not stays_useful_on_cpu)
+    return fix(f"put it on `{device}`", edit, safe=not stays_useful_on_cpu, unsafe_if=moves.doubts_about(device))
 
 
 def _counts_integers(made: Placement) -> bool:

@@ -5,14 +5,17 @@ import re
 from gpulint.analysis import scopes
 from gpulint.analysis.events import FieldWritten, Form, Meeting, Placement
 from gpulint.analysis.evidence import is_on_compute_device
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
-from gpulint.analysis.values import Kind, Stored, Tensor
+from gpulint.analysis.values import Entries, Items, Kind, Stored, Tensor
 from gpulint.diagnostics import Edit, Fix
 from gpulint.rules import defaults
 from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
 from gpulint.syntax import nodes
+
+_CASTS = re.compile(r"\.half\(|\.double\(|float16|float64")
 
 
 def check(trace: Trace) -> Results:
@@ -46,6 +49,10 @@ def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
         return
     if not meeting.frame.in_model and not scopes.computes_on_arguments(meeting.frame):
         return
+    if tensor.device is not None and any(
+        getattr(each.subject, "trainable", False) for each in tensor.device.placements
+    ):
+        return  # reported where the parameter is moved
     if any(map(cls.defines, ("_apply", "to", "cuda"))) or _is_moved_by_hand(cls.text, stored.name):
         return
     if device.kind is Kind.CPU:
@@ -58,13 +65,18 @@ def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
         ERROR,
         stored.site,
         f"`self.{stored.name}` is a plain attribute, so {consequence} and {meeting.site.quote} crashes",
-        f'Register it with `self.register_buffer("{stored.name}", ..., persistent=False)`, so that it moves '
-        "with the model",
+        _advice(stored),
         [(meeting.site, "meets the input here"), (wrap.site if wrap else None, "replicated here")],
         _register(stored, tensor),
         unless=(defaults.CHANGED, _set_from_outside(stored.name)),
         explains=[meeting.site, *(each.site for each in device.placements)],
     )
+
+
+def _advice(stored: Stored) -> str:
+    if isinstance(stored.owner.fields.get(stored.name), (Items, Entries)):
+        return "Register each of its tensors with `register_buffer`, so that they move with the model"
+    return f'Use `self.register_buffer("{stored.name}", ..., persistent=False)`, so that it moves with the model'
 
 
 def _is_moved_by_hand(text: str, name: str) -> bool:
@@ -79,6 +91,10 @@ def _register(stored: Stored, tensor: Tensor) -> Fix | None:
         return None
     if not isinstance(held, Tensor) or len(re.findall(rf"self\.{name} *=[^=]", cls.text)) != 1 or cls.defines(name):
         return None
+    if "requires_grad=True" in module.source(statement).replace(" ", "") or "requires_grad_(" in module.source(
+        statement
+    ):
+        return None  # it is meant to be trained, which a buffer is not
     between = module.text[stored.site.node.end : statement.value.start]
     if between.strip() != "=" or statement.end != statement.value.end:
         return None
@@ -87,7 +103,8 @@ def _register(stored: Stored, tensor: Tensor) -> Fix | None:
     # A buffer also follows `.half()` and DDP's broadcasts, and every other use of it now finds it on the GPU.
     placements = tensor.device.placements if tensor.device else ()
     is_only_use = len(re.findall(rf"self\.{name}\b", cls.text)) == 2 and not any(p.needed_on_host for p in placements)
-    return fix("register it as a buffer", opening, closing, safe=is_only_use and not tensor.marked(Trait.RANKED))
+    is_alike = not tensor.marked(Trait.RANKED) and not occurs(_CASTS, module.text)
+    return fix("register it as a buffer", opening, closing, safe=is_only_use and is_alike)
 
 
 def _moved_parameter(placement: Placement) -> Results:
@@ -98,7 +115,7 @@ def _moved_parameter(placement: Placement) -> Results:
         return
     made = getattr(node.function, "value", None)
     statement = nodes.enclosing_statements(module, node.start)[-1]
-    if not isinstance(made, nodes.Call) or not isinstance(statement, nodes.Assign) or statement.value is not node:
+    if not isinstance(statement, nodes.Assign) or statement.value is not node or isinstance(made, nodes.Attribute):
         return
     if nodes.last_name(made) != "Parameter" and not subject.trainable:
         return
@@ -107,7 +124,7 @@ def _moved_parameter(placement: Placement) -> Results:
         placement.site,
         f"{placement.site.quote} returns a plain tensor on a GPU, which is neither trained, saved nor replicated",
         "Drop the move and let the parameter follow its module, or move the data before wrapping it in `Parameter`",
-        fix=_move_inside(placement.site, made),
+        fix=_move_inside(placement.site, made) if isinstance(made, nodes.Call) else None,
     )
 
 

@@ -4,7 +4,7 @@ import re
 
 from gpulint.analysis.events import FieldWritten, LayerCall
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Entries, Instance, Value, contents_of, options_of
+from gpulint.analysis.values import Entries, Instance, Tensor, Value, contents_of, options_of
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import layers
@@ -15,7 +15,9 @@ _MANAGED_BY_HAND = ("parameters", "_apply", "to", "cuda", "state_dict")
 
 
 def check(trace: Trace) -> Results:
-    calls = {call.layer: call for call in reversed(trace.events(LayerCall)) if not call.frame.builds_module}
+    calls: dict[Value, LayerCall] = {
+        call.layer: call for call in reversed(trace.events(LayerCall)) if not call.frame.builds_module
+    }
     for written in trace.events(FieldWritten):
         owner = written.owner
         if not isinstance(owner, Instance) or owner.cls is None or written.in_place or written.frame.in_model:
@@ -23,7 +25,13 @@ def check(trace: Trace) -> Results:
         # A model that was passed in and put in a list is hidden from its holder on purpose.
         held = [each for each in _modules_in(written.value) if each.maker is owner and not each.generic]
         loose = [each for each in held if each.parent is None and not each.escaped and _has_weights(each)]
-        used = next((calls[each] for each in held if each in calls), None)
+        if written.frame.builds_module and _holds_loose_parameters(owner, written.value):
+            message = (
+                f"the parameters in {written.site.quote} are not registered, so they are not moved, trained or saved"
+            )
+            kind = "ParameterDict" if isinstance(written.value, Entries) else "ParameterList"
+            yield Report(ERROR, written.site, message, f"Keep them in an `nn.{kind}`")
+        used = next((calls[part] for each in held for part in (each, *each.children) if part in calls), None)
         if not loose or used is None or any(each.parent is not None for each in held):
             continue
         if any(map(owner.cls.defines, _MANAGED_BY_HAND)) or re.search(r"add_module|setattr\(self", owner.cls.text):
@@ -38,6 +46,17 @@ def check(trace: Trace) -> Results:
             [(loose[0].site, "made here"), (used.site, "called here")],
             _use_container(written, container),
         )
+
+
+def _holds_loose_parameters(owner: Instance, value: Value) -> bool:
+    assert owner.cls is not None
+    if not any(isinstance(each, Tensor) and each.trainable for each in contents_of(value)):
+        return False
+    if any(each in contents_of(value) for each in owner.fields.values()) or any(
+        map(owner.cls.defines, _MANAGED_BY_HAND)
+    ):
+        return False
+    return re.search(r"Parameter(List|Dict)|register_parameter|setattr|device|\.cuda", owner.cls.text) is None
 
 
 def _modules_in(value: Value, depth: int = 0) -> list[Instance]:

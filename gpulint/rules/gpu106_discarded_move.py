@@ -1,6 +1,7 @@
 """The result of moving a tensor is thrown away."""
 
 from gpulint.analysis.events import DiscardedMove, Meeting
+from gpulint.analysis.evidence import source_of
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import Tensor, Thing, Value
@@ -15,9 +16,12 @@ def check(trace: Trace) -> Results:
         if not _is_surely_tensor(subject) or move.context.tried:
             continue
         name = nodes.dotted(getattr(getattr(node, "function", None), "value", None))
+        if isinstance(getattr(getattr(node, "function", None), "value", None), nodes.Call) and not source_of(subject):
+            continue  # nothing keeps the original either, as when CUDA is warmed up
         origins = subject.device.placements if subject.device else ()
         meetings = [each for each in trace.events(Meeting) if each.frame is move.frame and _involves(each, subject)]
-        can_rebind = name is not None and not getattr(subject, "registered", False)
+        is_statement = getattr(nodes.enclosing_statements(move.site.module, node.start)[-1], "value", None) is node
+        can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
         yield Report(
             WARNING,
             move.site,

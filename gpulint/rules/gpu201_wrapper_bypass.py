@@ -1,14 +1,19 @@
 """A model computes without the wrapper that was meant to parallelise it."""
 
+import re
+
 from gpulint.analysis import scopes
-from gpulint.analysis.events import Bypass, ScalarUse
+from gpulint.analysis.events import Bypass, FieldWritten, ScalarUse
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
-from gpulint.analysis.values import Tensor, contents_of
+from gpulint.analysis.values import Instance, Number, Tensor, contents_of
 from gpulint.diagnostics import Edit, Fix
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
+
+_AVERAGES_BY_HAND = re.compile(r"all_reduce\([\w.]*\.grad\b")
 
 
 def check(trace: Trace) -> Results:
@@ -26,6 +31,8 @@ def check(trace: Trace) -> Results:
         if not scopes.replicates(wrap) or wrap.kind is Parallel.FSDP or bypass.context.fallback:
             continue
         if use_of_result is None and not (is_data_parallel and member is not None):
+            continue
+        if not is_data_parallel and any(occurs(_AVERAGES_BY_HAND, module.text) for module in trace.modules):
             continue
         if is_data_parallel:
             message = f"{site.quote} skips DataParallel, so the whole batch runs on one GPU"
@@ -47,7 +54,7 @@ def check(trace: Trace) -> Results:
                 *calls_to(bypass.frame, site, wrap.site),
                 (use_of_result.site if use_of_result and not is_data_parallel else None, "trained on here"),
             ],
-            _call_wrapper(bypass, member) if member is not None else None,
+            _call_wrapper(trace, bypass, member) if member is not None else None,
             forbids_fix=would_hang,
         )
 
@@ -62,13 +69,19 @@ def _module_member(bypass: Bypass) -> nodes.Attribute | None:
     return callee if isinstance(callee, nodes.Attribute) and callee.name == "module" else None
 
 
-def _call_wrapper(bypass: Bypass, member: nodes.Attribute) -> Fix | None:
+def _call_wrapper(trace: Trace, bypass: Bypass, member: nodes.Attribute) -> Fix | None:
     module, node = bypass.site
     assert isinstance(node, nodes.Call)
     start = module.text.rindex(".", member.value.end, member.end)
     if module.text[start : node.function.end] not in (".module", ".module.forward", ".module.__call__"):
         return None
-    # DataParallel returns a scalar as one value for each GPU, which the caller does not expect.
+    is_safe = bypass.wrap.kind is not Parallel.DATA or _survives_replication(trace, bypass)
+    return fix("call the wrapper", Edit(start, node.function.end, ""), safe=is_safe)
+
+
+def _survives_replication(trace: Trace, bypass: Bypass) -> bool:
+    """DataParallel gathers scalars into a vector, refuses other objects, and drops what `forward` stores."""
     parts = contents_of(bypass.result) or [bypass.result]
-    changes_result = bypass.wrap.kind is Parallel.DATA and any(isinstance(p, Tensor) and p.scalar for p in parts)
-    return fix("call the wrapper", Edit(start, node.function.end, ""), safe=not changes_result)
+    if any(part.scalar if isinstance(part, Tensor) else isinstance(part, (Instance, Number)) for part in parts):
+        return False
+    return not any(each.context.replica is bypass.wrap and each.frame.in_model for each in trace.events(FieldWritten))

@@ -11,23 +11,34 @@ from gpulint.knowledge import layers
 from gpulint.rules.reporting import ERROR, Report, Results, fix
 from gpulint.syntax import nodes
 
+_SEQUENCE_LAYERS = {*layers.BATCH_FIRST_POSITION, "TransformerEncoder"}
+
 
 def check(trace: Trace) -> Results:
     for call in trace.events(LayerCall):
         wrap = scopes.data_parallel_replica(call)
-        if wrap is None or call.layer.layer not in layers.RECURRENT or not _splits_first_dimension(wrap):
+        if wrap is None or call.layer.layer not in _SEQUENCE_LAYERS or not _splits_first_dimension(wrap):
             continue
         sequence, state = call.call.get(0, "input"), call.call.get(1, "hx")
         related = [(wrap.site, "splits dimension 0"), (call.layer.site, "built here")]
         if sequence is not None and _is_scattered(sequence) and _is_time_major(call.layer):
             message = f"{call.site.quote} takes time as dimension 0, so DataParallel gives each GPU a slice of time"
             yield Report(ERROR, call.site, message, "Pass `dim=1` to DataParallel, or use `batch_first=True`", related)
-        elif state is not None and _is_scattered(state):
+        elif state is not None and _is_scattered(state) and call.layer.layer in layers.RECURRENT:
             message = f"{call.site.quote} gets a state that DataParallel has split by layer instead of by sample"
             help = "Pass the state as (batch, layers, width) and transpose it inside `forward`"
             yield Report(ERROR, call.site, message, help, related)
     for gathered in trace.events(Gathered):
         if scopes.replicates(gathered.wrap):
+            for mark in _marks_in(gathered.result, Trait.RNN_STATE) if _splits_first_dimension(gathered.wrap) else ():
+                yield Report(
+                    ERROR,
+                    mark.site,
+                    f"the state from {mark.site.quote} is returned as it is, so DataParallel joins the GPUs' parts "
+                    "by layer instead of by sample",
+                    "Transpose the state to (batch, layers, width) before `forward` returns it",
+                    [(gathered.wrap.site, "gathers dimension 0")],
+                )
             for mark in _marks_in(gathered.result, Trait.PADDED):
                 yield Report(
                     ERROR,
@@ -58,6 +69,9 @@ def _is_time_major(layer: Instance) -> bool:
     built = layer.built_with
     if built is None or built.open:
         return False
+    if layer.layer not in layers.BATCH_FIRST_POSITION:
+        inner = built.get(0, "encoder_layer")
+        return isinstance(inner, Instance) and inner.layer in layers.BATCH_FIRST_POSITION and _is_time_major(inner)
     flag = built.get(layers.BATCH_FIRST_POSITION[layer.layer], "batch_first")
     return flag is None or (isinstance(flag, Const) and flag.sure and not flag.value)
 

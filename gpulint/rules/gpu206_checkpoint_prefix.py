@@ -75,7 +75,7 @@ def _is_wrapped(model: Value) -> bool | None:
 
 def _names(path: Value, keys: tuple[str, ...], model: Value) -> list[str]:
     """The ways to recognise one checkpoint in another file, best first: by its file name, or by its model's class."""
-    file_name = template_of(path).rpartition("/")[2]
+    file_name = re.sub(r"\d+", "{}", template_of(path).rpartition("/")[2])
     names = [f"file {file_name}"] if re.search(r"\w{2}", re.sub(r"\.\w+$", "", file_name)) else []
     inner = bare(model)
     if isinstance(inner, Instance) and (made := inner.cls.site if inner.cls else inner.site) is not None:

@@ -2,6 +2,7 @@
 
 import re
 
+from gpulint.analysis import scopes
 from gpulint.analysis.devices import place_of
 from gpulint.analysis.environment import MASK_VARIABLE
 from gpulint.analysis.events import GpuChosen, MaskSet, Placement, Process, Wrapped, WrapperCall
@@ -12,27 +13,30 @@ from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import (
     Const,
+    Count,
     Device,
     Happened,
+    Instance,
     Items,
     Kind,
     Value,
     Wrap,
     integer_of,
     is_none,
+    is_unknown,
     options_of,
     text_of,
 )
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Edit, Fix
-from gpulint.knowledge import conventions
+from gpulint.knowledge import conventions, layers
 from gpulint.knowledge.distributed import Parallel
-from gpulint.rules import masks
+from gpulint.rules import defaults, masks
 from gpulint.rules.masks import Mask
 from gpulint.rules.reporting import ERROR, WARNING, Report, Results, fix
 from gpulint.syntax import nodes
 
-_RENUMBERED = "CUDA numbers the visible GPUs from 0, in the order of the mask"
+_RENUMBERED = "Count from 0: CUDA renumbers the visible GPUs in the order of the mask"
 
 
 def check(trace: Trace) -> Results:
@@ -80,6 +84,9 @@ def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Results:
             "Write a list, such as `device_ids=[0, 1]`",
             fix=fix("make it a list", edit, safe=True),
         )
+    if isinstance(ids, Count):
+        message = f"`device_ids` must be a list of GPU indices, but {site.quote} is their number"
+        yield Report(ERROR, site, message, "Write `list(range(...))`, or leave `device_ids` out to use every GPU")
     if (shared := _shared_option(wrapped, ids, site)) is not None:
         yield shared
     if not isinstance(ids, Items):
@@ -90,6 +97,8 @@ def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Results:
             if "device" not in str(mark.about):
                 message = f"{site.quote} holds the option `{mark.about}` as a string, which is no GPU index"
                 yield Report(ERROR, site, message, "Declare the option with `type=int`", [(mark.site, "has no `type`")])
+    if any(isinstance(item, Const) and item.sure and (text_of(item) or "").strip().isdecimal() for item in ids.items):
+        yield Report(ERROR, site, f"{site.quote} holds strings, which are no GPU indices", "Convert each with `int`")
     numbers = [number for item in ids.items if (number := _number(item)) is not None]
     is_every_gpu = ids.site is not None and re.search(r"range\([\w.]*device_count\(\)\)", ids.site.text) is not None
     if (not ids.exact and not (is_ddp and is_every_gpu)) or any(item.marked(Trait.OPTION) for item in ids.items):
@@ -173,8 +182,9 @@ def _renumber(values: list[Value] | list[Device], mask: Mask, site: Site) -> Fix
         getattr(statement, "value", None), (nodes.Constant, nodes.Display)
     )
     is_literal_mask = isinstance(mask.place, Site) and mask.text in mask.place.text
-    is_safe = mask.sure and isinstance(mask.place, Site) and (is_in_place or is_literal_mask)
-    return fix("count from 0", *edits, safe=is_safe)
+    if isinstance(mask.place, Site) and not is_in_place and not is_literal_mask:
+        return None
+    return fix("count from 0", *edits, safe=mask.sure and isinstance(mask.place, Site))
 
 
 def _shared_option(event: Wrapped | GpuChosen, ids: Value, site: Site | None = None) -> Report | None:
@@ -201,6 +211,12 @@ def _away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wra
     if wrap.kind is not Parallel.DATA or home is None:
         return
     device = calls[0].device if calls else place_of(wrap.inner)
+    if device is None and calls and _is_left_on_cpu(trace, wrap, calls[0]):
+        message = (
+            f"{wrap.site.quote} does not move the model, which is still on the CPU when it is called, so it crashes"
+        )
+        related = [(calls[0].site, "called here")]
+        yield Report(ERROR, wrap.site, message, f"Move the model to GPU {home}", related, unless=(defaults.CHANGED,))
     if device is None or device.kind is not Kind.CUDA or device.marks or not device.placements:
         return
     move: Placement = device.placements[0]
@@ -218,6 +234,21 @@ def _away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wra
             _move_home(move, home) if move.site.module is site.module else None,
             explains=[move.site],
         )
+
+
+def _is_left_on_cpu(trace: Trace, wrap: Wrap, call: WrapperCall) -> bool:
+    model = wrap.inner
+    if not isinstance(model, Instance) or model.generic or model.escaped or model.parent or not scopes.replicates(wrap):
+        return False
+    if model.cls is not None:
+        is_plain = model.cls.has_layers and not model.cls.moves_tensors and "device" not in model.cls.text
+    else:
+        is_plain = model.layer in layers.TRAINABLE
+    # A move that the trace has missed would be one of a value that it does not know.
+    moves_unknown = any(
+        each.subject and is_unknown(each.subject) and not each.subject.marks for each in trace.events(Placement)
+    )
+    return is_plain and not moves_unknown and call.frame.depth <= 1 and not wrap.context.fallback
 
 
 def _move_home(move: Placement, home: int) -> Fix | None:

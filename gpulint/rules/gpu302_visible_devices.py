@@ -27,7 +27,7 @@ def check(trace: Trace) -> Results:
                     ERROR,
                     site,
                     f"{quote} is not a string, so setting the mask raises TypeError",
-                    _FORMAT,
+                    _FORMAT if isinstance(value, Items) else "Convert it with `str(...)`",
                     fix=_repair(mask, text),
                 )
         elif _is_malformed(text, isinstance(value, Thing)):

@@ -10,6 +10,15 @@ from gpulint.knowledge.distributed import Scope
 from gpulint.rules.reporting import WARNING, Report, Results, fix
 from gpulint.syntax import nodes
 
+_FROM_TORCHRUN = 'int(os.environ["LOCAL_RANK"])'
+_LOCAL_COUNTERPARTS = {
+    "SLURM": 'int(os.environ["SLURM_LOCALID"])',
+    "OMPI": 'int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])',
+    "process_index": "local_process_index",
+    "global_rank": "local_rank",
+    "*": "rank % torch.cuda.device_count()",
+}
+
 
 def check(trace: Trace) -> Results:
     uses = [
@@ -26,13 +35,14 @@ def check(trace: Trace) -> Results:
             by_rank.setdefault(index.site, []).append(site)
     for origin, sites in by_rank.items():
         first, *others = dict.fromkeys(sites)
+        local = next((name for word, name in _LOCAL_COUNTERPARTS.items() if word in origin.text), None)
         yield Report(
             WARNING,
             first,
             f"{first.quote} picks a GPU by the job-wide rank, which is out of range on every machine but the first",
-            'Use the local rank, `int(os.environ["LOCAL_RANK"])`',
+            f"Use the local rank, `{local or _FROM_TORCHRUN}`",
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
-            _use_local_rank([first, *others]),
+            _use_local_rank([first, *others]) if local is None else None,
         )
 
 

@@ -1,9 +1,10 @@
 """An NCCL process uses its current GPU without ever choosing one."""
 
+from gpulint.analysis import scopes
 from gpulint.analysis.events import CurrentDeviceUsed, Process
 from gpulint.analysis.searching import occurs
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Happened, text_of
+from gpulint.analysis.values import Const, Happened
 from gpulint.knowledge import conventions
 from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results
 from gpulint.syntax import nodes
@@ -15,9 +16,13 @@ def check(trace: Trace) -> Results:
         return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}
     for use in trace.events(CurrentDeviceUsed):
-        group, mask = use.process.get(Process.NCCL), use.process.get(Process.MASK)
-        has_own_mask = isinstance(mask, Happened) and text_of(mask.detail) is None
-        if isinstance(group, Happened) and not has_own_mask and not use.context.fallback and use.group is not None:
+        group = use.process.get(Process.NCCL)
+        if (
+            isinstance(group, Happened)
+            and not scopes.has_own_mask(use)
+            and not use.context.fallback
+            and use.group is not None
+        ):
             uses.setdefault(group, []).append(use)
     for group, found in uses.items():
         is_bound = isinstance(group.detail, Const) and group.detail.value
@@ -28,7 +33,7 @@ def check(trace: Trace) -> Results:
             continue
         use = (moves or found)[0]
         outcome = (
-            "so the job hangs or NCCL reports a duplicate GPU"
+            "and the job hangs or NCCL reports a duplicate GPU"
             if moves
             else "which costs it memory and can hang the job"
         )

@@ -1,9 +1,11 @@
 """Every rank loads a checkpoint onto the GPU that it was saved from."""
 
+from gpulint.analysis import scopes
+from gpulint.analysis.devices import is_module
 from gpulint.analysis.events import Loaded, Process, StateLoaded
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
-from gpulint.analysis.values import Happened, is_none
+from gpulint.analysis.values import Happened, Instance, bare, is_none
 from gpulint.codemod import expressions
 from gpulint.knowledge import conventions
 from gpulint.rules.reporting import WARNING, Report, Results, calls_to, fix
@@ -11,7 +13,10 @@ from gpulint.syntax import nodes
 
 
 def check(trace: Trace) -> Results:
-    restored = {mark.about for each in trace.events(StateLoaded) for mark in each.state.marked(Trait.LOADED)}
+    restored: dict[object, list[StateLoaded]] = {}
+    for each in trace.events(StateLoaded):
+        for mark in each.state.marked(Trait.LOADED):
+            restored.setdefault(mark.about, []).append(each)
     for loaded in trace.events(Loaded):
         (module, node), call = loaded.site, loaded.call
         location = call.get(1, "map_location")
@@ -22,6 +27,8 @@ def check(trace: Trace) -> Results:
             continue
         group = loaded.process.get(Process.GROUP)
         if not isinstance(group, Happened) or loaded.context.guard is not None or loaded.context.fallback:
+            continue
+        if scopes.has_own_mask(loaded):
             continue
         path = call.get(0, "f")
         if (path is not None and path.marked(Trait.RANKED)) or not isinstance(node, nodes.Call):
@@ -41,7 +48,7 @@ def check(trace: Trace) -> Results:
             fix(
                 "load onto the CPU",
                 expressions.change_keywords(module, node, {"map_location": '"cpu"'}),
-                safe=_only_feeds_state(loaded),
+                safe=_only_feeds_state(loaded) and all(map(_copies, restored.get(loaded, ()))),
             )
             if location is None
             else None,
@@ -57,6 +64,15 @@ def _is_named_checkpoint(loaded: Loaded) -> bool:
     text = loaded.site.module.source(statement)
     has_unused_parameter = "map_location" in loaded.frame.slots
     return has_unused_parameter or conventions.CHECKPOINT.search(text) is not None
+
+
+def _copies(restore: StateLoaded) -> bool:
+    """Modules and optimizers copy to where their weights are. Other objects may keep the tensors as they come."""
+    target = bare(restore.target)
+    if isinstance(target, Instance) and target.cls is not None and target.cls.defines("load_state_dict"):
+        return False
+    name = nodes.last_name(getattr(getattr(restore.site.node, "function", None), "value", None))
+    return is_module(restore.target, name) or name.lower().startswith(("opt", "module", "sched", "scaler", "lr_sched"))
 
 
 def _only_feeds_state(loaded: Loaded) -> bool:

@@ -14,7 +14,10 @@ from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import WARNING, Fact, Report, Results, fix
 from gpulint.syntax import nodes
 
+_SHARD = "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch"
+_PREPARE = "Pass the loader to `accelerator.prepare` too"
 _SETS_EPOCH = "calls set_epoch"
+_SLICED_BY_RANK = re.compile(r"[\w)]\[[^]\n]*rank|% *[\w.]*world_size")
 _FRAMEWORK = re.compile(r"lightning|accelerate|ignite|Trainer\b|mmcv|mmengine|catalyst|composer|deepspeed")
 
 
@@ -35,6 +38,8 @@ def check(trace: Trace) -> Results:
 def _is_unsharded(loop: Iteration) -> bool:
     loader = loop.loader
     assert isinstance(loader, Instance) and loader.built_with is not None
+    if _SLICED_BY_RANK.search(loop.site.text):
+        return False
     if loader.escaped or loader.built_with.open or Process.SEEDED_BY_RANK in loop.process:
         return False
     if not all(is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)):
@@ -54,11 +59,7 @@ def _unsharded(loop: Iteration) -> Results:
     assert isinstance(loop.loader, Instance) and loop.loader.site is not None
     site = loop.loader.site
     step = next(
-        (
-            c
-            for c in loop.collectives
-            if c.operation == "backward" and c.wrap and c.wrap.kind is not Parallel.ACCELERATE
-        ),
+        (c for c in loop.collectives if c.operation == "backward" and c.wrap),
         None,
     )
     if step is not None and step.wrap is not None and not conventions.PER_RANK_DATA.search(site.text):
@@ -66,7 +67,7 @@ def _unsharded(loop: Iteration) -> Results:
             WARNING,
             site,
             f"{site.quote} gives every rank the whole data set, so the extra GPUs repeat the same work",
-            "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch",
+            _PREPARE if step.wrap.kind is Parallel.ACCELERATE else _SHARD,
             [(loop.site, "trained on here"), (step.wrap.site, "wrapped here")],
         )
 
@@ -77,7 +78,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
         return
     if "seed" in made.call.keywords and made.context.loops:
         return
-    told = [each for event in trace.events(EpochSet) for each in options_of(event.receiver)]
+    told = [each for event in trace.events(EpochSet) if not event.is_constant for each in options_of(event.receiver)]
     if any(each is sampler or getattr(each, "library", "") != DISTRIBUTED_SAMPLER for each in told):
         return
     mentions = sum(module.text.count("set_epoch") for module in trace.modules)
@@ -94,7 +95,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
     yield Report(
         WARNING,
         made.site,
-        f"{made.site.quote} is never told the epoch, so every epoch repeats the same order and the same shards",
+        f"{made.site.quote} is not told each epoch, so every epoch repeats the same order and the same shards",
         "Call `sampler.set_epoch(epoch)` at the start of each epoch",
         [(training.site, "iterated here")] if training else [],
         _set_epoch(made, training) if training else None,

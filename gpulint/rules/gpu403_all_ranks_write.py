@@ -1,5 +1,7 @@
 """Several processes write one file."""
 
+import re
+
 from gpulint.analysis import scopes
 from gpulint.analysis.events import Saved
 from gpulint.analysis.marks import history
@@ -8,10 +10,12 @@ from gpulint.analysis.state import Condition
 from gpulint.analysis.strings import is_text, template_of
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
-from gpulint.analysis.values import Likely, RankTest
+from gpulint.analysis.values import Const, Likely, RankTest
 from gpulint.knowledge import conventions
 from gpulint.knowledge.distributed import Scope
 from gpulint.rules.reporting import ERROR, NOTE, Report, Results, calls_to
+
+_ALREADY_THERE = re.compile(r"not [\w.()/ ]*(exists|isfile|is_file)\(")
 
 
 def check(trace: Trace) -> Results:
@@ -27,7 +31,7 @@ def check(trace: Trace) -> Results:
                 ERROR,
                 site,
                 f"{site.quote} runs on every rank, so they all write one file at once and can corrupt it",
-                "Write on the main process only, under `if dist.get_rank() == 0:`, or put the rank in the path",
+                f"Write on the main process only, under `if {_main_test(saved)}:`, or put the rank in the path",
                 [(saved.group.site, "one of several processes"), *calls_to(saved.frame, site, saved.group.site)],
             )
         elif guard is not None and (test := _once_per_machine(saved)) is not None:
@@ -38,6 +42,11 @@ def check(trace: Trace) -> Results:
                 "Test the job-wide rank, unless each machine has a disk of its own",
                 [(test, "tests the local rank")],
             )
+
+
+def _main_test(saved: Saved) -> str:
+    uses_accelerate = saved.group is not None and "Accelerator" in saved.group.site.text
+    return "accelerator.is_main_process" if uses_accelerate else "dist.get_rank() == 0"
 
 
 def _is_one_file(saved: Saved) -> bool:
@@ -59,8 +68,10 @@ def _may_single_out_a_rank(saved: Saved) -> bool:
 
 def _is_about_ranks(condition: Condition) -> bool:
     test = condition.value
-    if isinstance(test, (Likely, RankTest)):
+    if isinstance(test, (Const, Likely, RankTest)):
         return isinstance(test, RankTest) and test.cause is None
+    if _ALREADY_THERE.search(condition.site.text):
+        return True  # a cache that one rank may fill while the others wait
     return bool(test.marked(Trait.RANKED) or conventions.RANK_WORDS.search(condition.site.text))
 
 

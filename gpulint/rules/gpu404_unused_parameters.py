@@ -3,12 +3,14 @@
 import re
 
 from gpulint.analysis.classes import Class
-from gpulint.analysis.events import Wrapped
+from gpulint.analysis.events import Fitted, Wrapped
+from gpulint.analysis.searching import occurs
 from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
-from gpulint.analysis.values import Const, Instance, Tensor, Value, options_of
-from gpulint.knowledge import layers
+from gpulint.analysis.values import Const, Instance, Tensor, Value, Wrap, options_of
+from gpulint.knowledge import frameworks, layers
 from gpulint.knowledge.distributed import Parallel
+from gpulint.rules import pins
 from gpulint.rules.reporting import ERROR, Report, Results
 from gpulint.syntax import nodes
 
@@ -21,36 +23,47 @@ _FREEZES = re.compile(r"requires_grad\b *= *[^T ]|requires_grad_\(|freeze|_ddp_p
 
 def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
-        wrap = wrapped.wrap
-        flags = [wrap.call.keywords.get(name) for name in ("find_unused_parameters", "static_graph")]
-        is_strict = all(each is None or (isinstance(each, Const) and each.sure and not each.value) for each in flags)
-        if (
-            wrap.kind is not Parallel.DDP
-            or not is_strict
-            or wrap.call.open
-            or wrap.cls
-            or len(options_of(wrap.inner)) > 1
-        ):
+        if _needs_every_gradient(trace, wrapped.wrap):
+            yield from _unused_layers(trace, wrapped.site, wrapped.modules)
+    for fitted in trace.events(Fitted):
+        if not pins.excludes(trace, ("lightning", "pytorch-lightning"), "2.0"):  # before, DDP looked for unused ones
+            yield from _unused_layers(trace, fitted.site, fitted.modules)
+
+
+def _needs_every_gradient(trace: Trace, wrap: Wrap) -> bool:
+    if wrap.call.open or wrap.cls or len(options_of(wrap.inner)) > 1:
+        return False
+    if not any(".backward(" in module.text for module in trace.modules):
+        return False
+    if wrap.kind is Parallel.ACCELERATE:
+        return not any("find_unused_parameters" in module.text for module in trace.modules)
+    flags = [wrap.call.keywords.get(name) for name in ("find_unused_parameters", "static_graph")]
+    return wrap.kind is Parallel.DDP and all(
+        each is None or (isinstance(each, Const) and each.sure and not each.value) for each in flags
+    )
+
+
+def _unused_layers(trace: Trace, wrapped_at: Site, modules: list[Instance]) -> Results:
+    if occurs(_FREEZES, wrapped_at.module.text):
+        return
+    for module in modules:
+        if module.cls is None or module.generic or not _is_plain(module.cls):
             continue
-        if not any(".backward(" in module.text for module in trace.modules) or _FREEZES.search(wrap.site.module.text):
-            continue
-        for module in wrapped.modules:
-            if module.cls is None or module.generic or not _is_plain(module.cls):
-                continue
-            for name, site in module.assigned.items():
-                if _is_trainable(module.fields.get(name)) and _is_unused(trace, module.cls, name, site):
-                    yield Report(
-                        ERROR,
-                        site,
-                        f"`forward` never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
-                        "Remove the layer or freeze it; `find_unused_parameters=True` also works, but slows every step",
-                        [(wrap.site, "wrapped here")],
-                    )
+        for name, site in module.assigned.items():
+            if _is_trainable(module.fields.get(name)) and _is_unused(trace, module.cls, name, site):
+                yield Report(
+                    ERROR,
+                    site,
+                    f"training never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
+                    "Remove the layer or freeze it; `find_unused_parameters=True` also works, but slows every step",
+                    [(wrapped_at, "wrapped here")],
+                )
 
 
 def _is_plain(cls: Class) -> bool:
     """Whether the class's own text shows every use of its layers."""
-    is_direct = cls.library_bases == {"torch.nn.Module"} and cls.defines("forward")
+    entry = "training_step" if cls.is_lightning else "forward"
+    is_direct = cls.library_bases <= {"torch.nn.Module", frameworks.LIGHTNING_MODULE} and cls.defines(entry)
     text = re.sub(r"def \w+\(self|super\(\w+, self\)", "", cls.text)
     return is_direct and not _INDIRECT_USE.search(text) and not _FREEZES.search(text)
 
@@ -75,7 +88,7 @@ def _is_unused(trace: Trace, cls: Class, name: str, site: Site) -> bool:
         overriding = methods.get(method.node.name)
         if overriding is None or "super(" in overriding or f".{method.node.name}(self" in overriding:
             methods[method.node.name] = (overriding or "") + method.text
-    reached, pending = set(), ["forward", "__call__", "__init__"]
+    reached, pending = set(), ["forward", "training_step", "__call__", "__init__"]
     while pending:
         if (current := pending.pop()) not in reached and current in methods:
             reached.add(current)

@@ -26,13 +26,14 @@ def check(trace: Trace) -> Results:
     early = {each.site: each for each in trace.events(EarlyDeviceRead)}
     for placement in trace.events(Placement):
         site, device = placement.site, placement.device
-        if device.site in early and not _becomes_registered(placement):
+        if device.site in early and (placement.frame.in_model or not _becomes_registered(placement)):
             message = f"{site.quote} reads `self.device` in the constructor, where it is still the CPU"
             yield Report(
                 ERROR,
                 site,
                 message,
-                "Use `register_buffer`, and Lightning moves the tensor with the model",
+                "Use `register_buffer` for a tensor to keep, and the input's device for one made in a step",
+                [(device.site, "read before the model has moved")],
                 explains=_stores(placement),
             )
         elif not scopes.is_hard_coded(placement) or scopes.origin_of(placement) is Origin.CONFIGURED:
@@ -71,13 +72,15 @@ def check(trace: Trace) -> Results:
                     (device.site if scopes.origin_of(placement) is Origin.SHARED else None, "the GPU is chosen here"),
                     (trainer, "the trainer places the model"),
                 ],
-                moves.retarget(placement, "self.device")
+                moves.retarget(placement, "self.device", safe=not device.number)
                 if is_movable and placement.visible.get("self") is placement.frame.receiver
                 else None,
             )
         elif device.number is not None and _is_prepared(placement):
-            message = f"{site.quote} uses {device} on every rank, but Accelerate has given each rank a GPU of its own"
-            yield Report(ERROR, site, message, "Drop the move, or use `accelerator.device`")
+            message = (
+                f"{site.quote} uses {device} on every rank, but the framework has given each rank a GPU of its own"
+            )
+            yield Report(ERROR, site, message, "Drop the move, or use `accelerator.device` or `fabric.device`")
 
 
 def _becomes_registered(placement: Placement) -> bool:

@@ -16,16 +16,21 @@ _PACKAGES = ("lightning", "pytorch-lightning")
 
 def check(trace: Trace) -> Results:
     for made in trace.events(Constructed):
-        if made.instance.library != frameworks.TRAINER or made.context.tried:
+        if made.context.tried or any("version" in each.site.text.lower() for each in made.context.conditions()):
             continue
-        if any("version" in each.site.text.lower() for each in made.context.conditions()):
+        successor = frameworks.REMOVED_PLUGINS.get(made.instance.library)
+        if successor is not None and not pins.excludes(trace, _PACKAGES, "1.8"):
+            message = f"Lightning 2 no longer has the plugin in {made.site.quote}, so its import fails"
+            yield Report(ERROR, made.site, message, f"Pass a `{successor}` as `strategy=`")
+        if made.instance.library != frameworks.TRAINER:
             continue
         found = {name: removal for name, value in made.call.keywords.items() if (removal := _removal(name, value))}
         removed = {
             name: advice for name, (release, advice) in found.items() if not pins.excludes(trace, _PACKAGES, release)
         }
         if removed:
-            help = "; ".join(removed.values())
+            strategies = [advice for advice in removed.values() if advice.startswith("write `strategy")]
+            help = "; ".join(advice for advice in removed.values() if advice not in strategies[:-1])
             sites = {name: made.call.site_of(None, name) for name in removed}
             shown = ", ".join(f"`{name}={site.text if site != made.site else '...'}`" for name, site in sites.items())
             yield Report(
@@ -45,6 +50,8 @@ def _strategy_in(value: Value) -> str | None:
 
 def _removal(name: str, value: Value) -> tuple[str, str] | None:
     """The release that removed this use of an argument, and what to write instead."""
+    if name == "gpus" and isinstance(value, Const) and value.sure and not value.value:
+        return "2.0", 'replace `gpus=` with `accelerator="cpu"`'
     if name in frameworks.REMOVED_DEVICE_ARGUMENTS:
         return "2.0", f'replace `{name}=` with `accelerator="{frameworks.REMOVED_DEVICE_ARGUMENTS[name]}", devices=`'
     if name in frameworks.REMOVED_TRAINER_ARGUMENTS:
@@ -84,5 +91,5 @@ def _modernize(call: Invocation, removed: set[str]) -> Fix | None:
 def _names_gpus(value: Value) -> bool:
     """`gpus=0` and `gpus=None` meant the CPU."""
     return isinstance(value, Items) or (
-        isinstance(value, Const) and value.sure and bool(integer_of(value) or text_of(value))
+        isinstance(value, Const) and value.sure and (bool(integer_of(value)) or "," in (text_of(value) or ""))
     )

@@ -1,13 +1,16 @@
 """The fix that the device rules share: follow a tensor or the module instead of naming a GPU."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpulint.analysis import scopes
 from gpulint.analysis.anchors import anchor_for
-from gpulint.analysis.events import Form, Placement
+from gpulint.analysis.events import FieldWritten, Form, Placement
 from gpulint.analysis.evidence import is_tensor
 from gpulint.analysis.scopes import bare_subject
+from gpulint.analysis.state import Frame
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Const, Instance, Items, Number, Thing, Value
 from gpulint.codemod import expressions, statements
@@ -56,29 +59,59 @@ def _can_move(placement: Placement) -> bool:
     return isinstance(inner, Instance) and inner.is_module
 
 
-def retarget(placement: Placement, device: str, *more: Edit) -> Fix | None:
+def retarget(placement: Placement, device: str, *more: Edit, safe: bool = True) -> Fix | None:
+    edit = _edit_for(placement, device)
+    return fix(f"use `{device}`", edit, *more, safe=safe, unsafe_if=doubts_about(device))
+
+
+def doubts_about(device: str) -> tuple[str, ...]:
+    """A layer that something replaces may have no `weight`."""
+    own = re.match(r"self\.(\w+)[.\[]", device)
+    return (_replaces(own[1]),) if own else ()
+
+
+def replaced_layers(trace: Trace) -> Iterator[Fact]:
+    first_writers: dict[tuple[Value, str], Frame] = {}
+    for written in trace.events(FieldWritten):
+        writer = first_writers.setdefault((written.owner, written.name), written.frame)
+        is_same_code = (
+            writer.function and written.frame.function and writer.function.node is written.frame.function.node
+        )
+        if written.owner is not written.frame.receiver or not is_same_code:
+            yield Fact(_replaces(written.name))
+
+
+def _replaces(name: str) -> str:
+    return f"replaces the attribute:{name}"
+
+
+def runs_before_the_move(placement: Placement) -> bool:
+    """Then the module's weights are not yet where the tensor is needed."""
+    return placement.frame.builds_module or placement.module_is_unplaced
+
+
+def _edit_for(placement: Placement, device: str) -> Edit | None:
     module, node = placement.site
     if not isinstance(node, nodes.Call) or placement.call.open:
         return None
-    title = f"use `{device}`"
     if placement.form is Form.LEGACY_CONSTRUCTOR:
         return _modernize_constructor(placement, node, device)
     if placement.form is Form.LEGACY_TYPE:
         torch = statements.imported_name(module, "torch") or _implied_torch(module)
-        dtype = f"{torch}.{LEGACY_DTYPES[placement.api]}"
-        return fix(title, expressions.move_to(module, node, device, dtype), *more, safe=True) if torch else None
+        return expressions.move_to(module, node, device, f"{torch}.{LEGACY_DTYPES[placement.api]}") if torch else None
     if placement.form is Form.CUDA:
-        return fix(title, expressions.move_to(module, node, device), *more, safe=True)
-    if placement.named_by is None or placement.named_by.node is node:
-        return None
-    return fix(title, expressions.replace_with(module, placement.named_by.node, device), *more, safe=True)
+        return expressions.move_to(module, node, device)
+    named = placement.named_by.node if placement.named_by is not None else node
+    if named is node or nodes.dotted(named) in scopes.parameters_of(placement.frame):
+        return None  # other callers may choose the device
+    return expressions.replace_with(module, named, device)
 
 
 def _implied_torch(module: nodes.Module) -> str | None:
     return "torch" if not any(isinstance(each, nodes.Import) for each in module.body) else None
 
 
-def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) -> Fix | None:
+def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) -> Edit | None:
     """A legacy constructor takes either sizes or data, and which it is decides the modern factory."""
     module, given = placement.site.module, placement.call.arguments
     torch = statements.imported_name(module, "torch") or _implied_torch(module)
@@ -91,8 +124,7 @@ def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) 
     else:
         return None
     keywords = {"dtype": f"{torch}.{LEGACY_DTYPES[placement.api]}", "device": device}
-    edit = expressions.change_keywords(module, node, keywords, function=f"{torch}.{factory}")
-    return fix(f"make the tensor on `{device}`", edit, safe=True)
+    return expressions.change_keywords(module, node, keywords, function=f"{torch}.{factory}")
 
 
 def _is_data(value: Value, node: nodes.Expr) -> bool:
@@ -104,7 +136,7 @@ def _is_data(value: Value, node: nodes.Expr) -> bool:
 
 def _is_size(value: Value, node: nodes.Expr) -> bool:
     if isinstance(value, Items) or nodes.last_name(node) == "Size":
-        return nodes.last_name(node) in ("shape", "Size")
+        return not isinstance(node, nodes.Name) and nodes.last_name(node) in ("shape", "Size")
     return isinstance(value, Number) or (isinstance(value, Const) and type(value.value) is int)
 
 

@@ -1,11 +1,11 @@
 """What inspecting one module yields, and how the outcomes of a whole project become its diagnostics."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpulint.diagnostics import Diagnostic, Related, Severity, Span
+from gpulint.diagnostics import Diagnostic, Fix, Related, Safety, Severity, Span
 
 _GRAVITY = {Severity.NOTE: 0, Severity.WARNING: 1, Severity.ERROR: 2}
 
@@ -50,17 +50,22 @@ def conclude(outcomes: Iterable[Outcome]) -> list[Diagnostic]:
     for claim in claims:
         if claim.specificity == best[claim.diagnostic.span]:
             groups.setdefault((claim.diagnostic.span, claim.diagnostic.code), []).append(claim)
-    return [_merged(groups[key], facts) for key in sorted(groups)]
+    unfixable = {claim.diagnostic.span for outcome in outcomes for claim in outcome.claims if claim.forbids_fix}
+    return [_merged(groups[key], facts, can_fix=key[0] not in unfixable) for key in sorted(groups)]
 
 
-def _merged(claims: list[Claim], facts: dict[str, Related | None]) -> Diagnostic:
+def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool) -> Diagnostic:
     """Several traces may reach one place. The gravest account wins, whatever order they came in."""
     claims.sort(key=_order)
     first = claims[0]
-    fixes = [claim.diagnostic.fix for claim in claims if claim.diagnostic.fix is not None]
-    fix = max(fixes, key=lambda each: each.safety.value) if fixes and not any(c.forbids_fix for c in claims) else None
+    fixes = [_judged(claim.diagnostic.fix, facts) for claim in claims if can_fix and claim.diagnostic.fix is not None]
+    fix = max(fixes, key=lambda each: each.safety is Safety.UNSAFE, default=None)
     elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
     return replace(first.diagnostic, fix=fix, related=(*first.diagnostic.related, *elsewhere))
+
+
+def _judged(fix: Fix, facts: Container[str]) -> Fix:
+    return replace(fix, safety=Safety.UNSAFE) if any(name in facts for name in fix.unsafe_if) else fix
 
 
 def _order(claim: Claim) -> tuple[object, ...]:

@@ -39,12 +39,12 @@ class Fact(Struct):
 Results = Iterator[Report | Fact]
 
 
-def fix(title: str, *edits: Edit | None, safe: bool) -> Fix | None:
+def fix(title: str, *edits: Edit | None, safe: bool, unsafe_if: tuple[str, ...] = ()) -> Fix | None:
     """None if any of the edits could not be made."""
     made = [edit for edit in edits if edit is not None]
     if not made or len(made) < len(edits):
         return None
-    return Fix(Safety.SAFE if safe else Safety.UNSAFE, title, tuple(sorted(made)))
+    return Fix(Safety.SAFE if safe else Safety.UNSAFE, title, tuple(sorted(made)), unsafe_if)
 
 
 def calls_to(frame: Frame, site: Site, cause: Site | None) -> list[Pointer]:

@@ -9,6 +9,7 @@ from gpulint.analysis.state import Invocation
 from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import Instance, Thing, Value, options_of
 from gpulint.knowledge.words import words
+from gpulint.syntax import nodes
 
 DISTRIBUTED_SAMPLER = "torch.utils.data.DistributedSampler"
 LOCAL_SAMPLERS = words("RandomSampler SequentialSampler WeightedRandomSampler", "torch.utils.data.")
@@ -53,5 +54,5 @@ def _dataset(flow: Flow, name: str, call: Invocation) -> Value:
 
 @method(ANY_CLASS, "set_epoch")
 def _set_epoch(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
-    flow.emit(EpochSet, call.site, receiver)
+    flow.emit(EpochSet, call.site, receiver, isinstance(call.site_of(0, "epoch").node, nodes.Constant))
     return Thing()

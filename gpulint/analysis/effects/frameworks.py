@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis import devices, wrappers
+from gpulint.analysis import devices, modules, wrappers
 from gpulint.analysis.containers import LOADER
 from gpulint.analysis.effects.processes import check_on_gpu
 from gpulint.analysis.effects.registry import ANY_CLASS, function, method
 from gpulint.analysis.effects.torch_core import backward
-from gpulint.analysis.events import Constructed, Process
+from gpulint.analysis.events import Constructed, Fitted, Process
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import PER_RANK, history, without
+from gpulint.analysis.opaque import escape
 from gpulint.analysis.state import Invocation
 from gpulint.analysis.traits import Mark, Trait
 from gpulint.analysis.values import (
@@ -24,6 +25,7 @@ from gpulint.analysis.values import (
     bare,
     is_unknown,
     options_of,
+    text_of,
 )
 from gpulint.knowledge import conventions, frameworks
 from gpulint.knowledge.distributed import Parallel
@@ -63,12 +65,14 @@ def _prepared(flow: Flow, value: Value, call: Invocation, position: int) -> Valu
         if isinstance(inner := bare(value), Thing):
             flow.store_on(inner, devices.PLACE, ELSEWHERE)
         return replace(wrappers.wrap(flow, Parallel.ACCELERATE, Invocation(call.site, [value])), only_if=(call.site,))
-    loaders = [each for each in options_of(value) if isinstance(each, Instance) and each.library == LOADER]
-    for loader in loaders:
-        loader.escaped = True
-    if loaders or "loader" in name or name.endswith("dl"):
-        return Thing(marks=frozenset({Mark(Trait.OWN_DATA, call.site), Mark(Trait.PREPARED, call.site)}))
-    return value
+    is_loader = any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value))
+    return _prepared_loader(value, call) if is_loader or "loader" in name or name.endswith("dl") else value
+
+
+def _prepared_loader(loader: Value, call: Invocation) -> Value:
+    for each in options_of(loader):
+        escape(each)
+    return Thing(marks=frozenset({Mark(Trait.OWN_DATA, call.site), Mark(Trait.PREPARED, call.site)}))
 
 
 @method(ANY_CLASS, "unwrap_model", "extract_model_from_parallel")
@@ -110,3 +114,34 @@ for _library, _methods in frameworks.COLLECTIVE_METHODS.items():
 def _collective_function(flow: Flow, name: str, call: Invocation) -> Value:
     flow.perform(frameworks.COLLECTIVE_FUNCTIONS[name], call.site)
     return Thing()
+
+
+@function(*frameworks.REMOVED_PLUGINS)
+def _plugin(flow: Flow, name: str, call: Invocation) -> Value:
+    plugin = Instance(site=call.site, library=name, slots=flow.slots())
+    flow.emit(Constructed, call.site, plugin, call)
+    return plugin
+
+
+@method(FABRIC, "launch")
+def _launch(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    flow.record(Process.GROUP, call.site)
+    return (
+        flow.call(call.arguments[0], replace(call, arguments=[fabric, *call.arguments[1:]]))
+        if call.arguments
+        else Thing()
+    )
+
+
+@method(FABRIC, "setup_dataloaders")
+def _setup_loaders(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    loaders = [_prepared_loader(each, call) for each in call.arguments]
+    return loaders[0] if len(loaders) == 1 else Items(loaders)
+
+
+@method(TRAINER, "fit")
+def _fit(flow: Flow, trainer: Value, name: str, call: Invocation) -> Value:
+    built, model = getattr(trainer, "built_with", None), call.get(0, "model")
+    if built is not None and text_of(built.keywords.get("strategy")) == "ddp" and isinstance(model, Instance):
+        flow.emit(Fitted, call.site, modules.modules_inside(flow, model))
+    return _collective_method(flow, trainer, name, call)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis import devices, environment
-from gpulint.analysis.effects.registry import function
+from gpulint.analysis.effects.registry import ANY_CLASS, function, method
 from gpulint.analysis.events import HostCollective, Process
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.opaque import synchronized
@@ -93,7 +93,7 @@ def _sharded_state(flow: Flow, name: str, call: Invocation) -> Value:
     return Thing()
 
 
-@function(*words("send recv isend irecv new_group destroy_process_group", _PACKAGE))
+@function(*words("send recv isend irecv destroy_process_group", _PACKAGE))
 def _not_collective(flow: Flow, name: str, call: Invocation) -> Value:
     synchronized(flow, call)
     return Thing()
@@ -112,4 +112,16 @@ def _spawn(flow: Flow, name: str, call: Invocation) -> Value:
     flow.record(Process.SPAWNED, call.site)
     flow.call(call.get(0, "fn") or Thing(), Invocation(call.site, arguments, open=not is_known))
     flow.process, flow.context = parent, outer
+    return Thing()
+
+
+@function(_PACKAGE + "new_group")
+def _new_group(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.perform("new_group", call.site, sure="use_local_synchronization" not in call.keywords and not call.open)
+    return Thing()
+
+
+@method(ANY_CLASS, "consolidate_state_dict")
+def _consolidate(flow: Flow, optimizer: Value, name: str, call: Invocation) -> Value:
+    flow.perform("broadcast_object_list", call.site)
     return Thing()

@@ -253,7 +253,8 @@ def _cast(flow: Flow, name: str, call: Invocation) -> Value:
 def _copy(flow: Flow, name: str, call: Invocation) -> Value:
     value = _first(call)
     if isinstance(value, Instance) and value.is_module:
-        copy = replace(value, slots=flow.slots(), parent=None, children=[], escaped=True)
+        copy = replace(value, slots=flow.slots(), parent=None, children=[], escaped=bool(value.children))
+        copy.maker = flow.frame.nearest_receiver
         if value.cls is not None:
             copy.unbuilt, copy.assigned = flow.context, {}
         return copy

@@ -45,7 +45,7 @@ def torch_function(flow: Flow, name: str, call: Invocation) -> Value | None:
     position = 1 if last == "einsum" and text_of(call.arguments[0]) and len(call.arguments) > 1 else 0
     subject, rest = call.arguments[position], replace(call, arguments=call.arguments[position + 1 :])
     result = operations.operate(flow, last, subject, rest)
-    if result is not None and package != "einops":
+    if result is not None and package != "einops" and last not in tensors.JOINERS:
         used_as_tensor(subject, flow.context, last in tensors.NEEDS_DIMENSIONS or last in tensors.LOSS_FUNCTIONS)
     return result
 

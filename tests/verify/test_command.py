@@ -15,10 +15,10 @@ from torch import nn
 class Net(nn.Module):
     def forward(self, x):
         pad = torch.zeros(256).cuda()
-        return x + pad
-
-    def unused(self, x):
-        return x + torch.ones(1).cuda()
+        x = x + pad
+        if x.dim() > 3:
+            x = x + torch.ones(1).cuda()
+        return x
 
 
 Net()(torch.ones(1024, 256, device="cuda:1"))
@@ -57,13 +57,14 @@ def test_the_report_of_a_mismatch(project):
 
 def test_the_json_report_with_more_gpus_and_an_odd_file_name(project):
     name = os.fsdecode(b"caf\xe9 1.py") if os.uname().sysname == "Linux" else "café 1.py"
-    project.write({name: MISMATCH.replace("cuda:1", "cuda:2")})
+    model, call = MISMATCH.replace("cuda:1", "cuda:2").split("Net()")
+    project.write({"model.py": model, name: f"from model import *\nNet(){call}"})
     report = verify(project, "--gpus", "3", "--", PYTHON, name)
     (finding,) = report["findings"]
     assert (finding["name"], finding["line"]) == ("hardcoded-cuda", 8)
-    assert [related["line"] for related in finding["related"]] == [14, 7]
+    assert [related["line"] for related in finding["related"]] == [2, 7]
     assert [gpu["peak_bytes"] for gpu in report["gpus"]] == [1024, 0, 2**20]
-    assert [(line["line"], line["ran"]) for line in report["flagged"]] == [(7, True), (11, False)]
+    assert [(line["line"], line["ran"]) for line in report["flagged"]] == [(7, True), (10, False)]
     assert report["backend"]["name"] == (
         "multi-gpu" if physical_gpus() > 2 else "one-gpu" if physical_gpus() else "cpu"
     )

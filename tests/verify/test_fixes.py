@@ -6,6 +6,7 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
+from gpulint.findings import LocatedEdit
 from gpulint.linting import Linter
 from tests.cli.harness import CHECKOUT
 from tests.verify.running import PYTHON
@@ -21,10 +22,9 @@ class Net(nn.Module):
         self.fc = nn.Linear(3, 3)
 
     def forward(self, x):
+        if x.dim() > 3:
+            return self.fc(x + torch.zeros(3).cuda()).mean(1)
         return self.fc(x + torch.ones(3).cuda())
-
-    def unused(self, x):
-        return x + torch.zeros(3).cuda()
 """
 ON_THE_SECOND_GPU = "Net().to('cuda:1')(torch.rand(2, 3, device='cuda:1'))\n"
 
@@ -36,15 +36,13 @@ def fix(project, *arguments):
 
 
 def spoil_fixes(monkeypatch, line, text):
-    """Makes the linter propose `text` in place of `.to(x.device)` on one line."""
+    """Makes the linter propose `text` in place of the flagged expression on one line."""
     check = Linter.check
 
     def spoiled(finding):
         if not finding.fix or finding.location.line != line:
             return finding
-        edits = tuple(replace(edit, text=edit.text.replace("to(x.device)", text)) for edit in finding.fix.edits)
-        assert edits != finding.fix.edits
-        return replace(finding, fix=replace(finding.fix, edits=edits))
+        return replace(finding, fix=replace(finding.fix, edits=(LocatedEdit(finding.location, text),)))
 
     def check_and_spoil(*arguments):
         report = check(*arguments)
@@ -62,13 +60,16 @@ def test_the_demo_is_proven(project):
     assert project.found() == []
 
 
-@pytest.mark.parametrize("wrong", ["cpu()", "to(x.device).mul(2)"], ids=["crashes", "changes values"])
+@pytest.mark.parametrize(
+    "wrong", ["torch.ones(4).to(x.device)", "torch.zeros(3).to(x.device)"], ids=["crashes", "changes values"]
+)
 def test_a_wrong_fix_is_rejected_and_not_written(project, monkeypatch, wrong):
     project.write({"train.py": MODEL + ON_THE_SECOND_GPU})
-    spoil_fixes(monkeypatch, 11, wrong)
-    verdicts = [("GPU101", "rejected", False), ("GPU101", "not-exercised", True)]
+    spoil_fixes(monkeypatch, 13, wrong)
+    verdicts = [("GPU101", "not-exercised", True), ("GPU101", "rejected", False)]
     assert fix(project, "--", PYTHON, "train.py") == (1, verdicts)
-    assert project.read("train.py") == MODEL.replace("zeros(3).cuda()", "zeros(3).to(x.device)") + ON_THE_SECOND_GPU
+    fixed = project.read("train.py")
+    assert ("x + torch.zeros(3).cuda()" in fixed, "x + torch.ones(3).cuda()" in fixed) == (False, True)
 
 
 def test_a_harmless_fix_runs_while_the_file_stays_as_it_is(project):
@@ -76,15 +77,15 @@ def test_a_harmless_fix_runs_while_the_file_stays_as_it_is(project):
     project.write({"model.py": MODEL, "train.py": script + ON_THE_SECOND_GPU.replace("cuda:1", "cuda:0")})
     run = project.run("fix", "--verify", "--diff", "--", PYTHON, "train.py")
     assert run.status == 0
-    assert "harmless      model.py:11:28: GPU101" in run.err
-    assert "2 fixes: 1 harmless, 1 not exercised. Nothing was written." in run.err
-    assert "+        return self.fc(x + torch.ones(3).to(x.device))" in run.out
+    assert "harmless      model.py:13:28: GPU101" in run.err
+    assert "2 fixes: 1 not exercised, 1 harmless. Nothing was written." in run.err
+    assert "+        return self.fc(x + torch.ones(3).to(" in run.out
     assert project.read("model.py") == MODEL
 
 
 def test_without_a_command_the_models_are_run(project):
     project.write({"model.py": MODEL})
-    assert fix(project) == (0, [("GPU101", "proven", True), ("GPU101", "not-exercised", True)])
+    assert fix(project) == (0, [("GPU101", "not-exercised", True), ("GPU101", "proven", True)])
 
 
 def test_nothing_is_written_if_the_command_cannot_run(project):

@@ -1,7 +1,6 @@
 """Each rule's bad example fails under verify, and its good one passes."""
 
 import re
-from collections import defaultdict
 
 import pytest
 
@@ -15,15 +14,24 @@ def example(code, heading):
 
 BAD = {code: text for code in catalog.rules() if (text := example(code, "Example")).startswith("# Run: ")}
 LIGHTNING = [code for code, text in BAD.items() if "pytorch_lightning" in text]
-BY_LAUNCHER = defaultdict(list)
-for code in sorted(BAD.keys() - LIGHTNING):
-    BY_LAUNCHER[BAD[code].split()[2]].append(code)
+# A doomed job ends the whole run, and GPU204 takes a second run to confirm, so these cannot share theirs.
+ALONE = ["GPU204", "GPU304", "GPU401", "GPU404", "GPU405"]
 # Under torchrun, the unread option shows as its consequence: all ranks on one GPU.
 SEEN_AS = {"GPU405": "GPU304"}
 
 
+def by_launcher(rules):
+    return [[code for code in sorted(rules) if BAD[code].split()[2] == name] for name in ("python", "torchrun")]
+
+
+def run_examples(project, rules, heading):
+    scripts = {f"{code}.py": example(code, heading) for code in rules}
+    project.write(scripts)
+    return verify(project, "--", *launch_as_stated(BAD[rules[0]], *scripts))
+
+
 def codes(report):
-    return {finding["code"] for finding in report["findings"] if finding["path"] == "example.py"}
+    return {(finding["path"], finding["code"]) for finding in report["findings"]}
 
 
 def test_only_these_rules_have_no_example_for_two_gpus():
@@ -31,29 +39,28 @@ def test_only_these_rules_have_no_example_for_two_gpus():
     assert catalog.rules().keys() - BAD.keys() == about_the_tool | advice | needs_two_machines
 
 
-@pytest.mark.parametrize("code", sorted(BAD.keys() - LIGHTNING))
-def test_the_bad_example_fails(project, code):
-    project.write({"example.py": BAD[code]})
-    assert codes(verify(project, "--", *launch_as_stated(BAD[code], "example.py"))) == {SEEN_AS.get(code, code)}
+@pytest.mark.parametrize(
+    "rules", [*by_launcher(BAD.keys() - LIGHTNING - set(ALONE)), *([code] for code in ALONE)], ids="+".join
+)
+def test_each_bad_example_fails_with_its_rule(project, rules):
+    assert codes(run_examples(project, rules, "Example")) == {(f"{code}.py", SEEN_AS.get(code, code)) for code in rules}
 
 
-@pytest.mark.parametrize("rules", BY_LAUNCHER.values(), ids=BY_LAUNCHER)
+@pytest.mark.parametrize("rules", by_launcher(BAD.keys() - LIGHTNING), ids="+".join)
 def test_the_good_examples_pass(project, rules):
-    scripts = {f"{code}.py": example(code, "Use instead") for code in rules}
-    project.write(scripts)
-    assert_passes(verify(project, "--", *launch_as_stated(BAD[rules[0]], *scripts)))
+    assert_passes(run_examples(project, rules, "Use instead"))
 
 
 @needs("pytorch_lightning")
 @pytest.mark.parametrize("code", LIGHTNING)
 def test_a_lightning_example_fails_and_its_remedy_passes(project, code):
     project.write({"example.py": BAD[code], "good.py": example(code, "Use instead")})
-    assert codes(verify(project, "--", PYTHON, "example.py")) == {code}
+    assert codes(verify(project, "--", PYTHON, "example.py")) == {("example.py", code)}
     assert verify(project, "--", PYTHON, "good.py")["status"] == "passed"
 
 
 def test_the_global_rank_fails_on_a_second_machine(project):
     project.write({"example.py": example("GPU303", "Example"), "good.py": example("GPU303", "Use instead")})
     two_machines = forked("--ranks", "2", "--machine-each")
-    assert codes(verify(project, "--", *two_machines, "example.py")) == {"GPU303"}
+    assert codes(verify(project, "--", *two_machines, "example.py")) == {("example.py", "GPU303")}
     assert_passes(verify(project, "--", *two_machines, "good.py"))

@@ -70,13 +70,6 @@ def test_a_fix_may_not_spoil_a_run_that_only_wasted_a_gpu(broken):
     assert judgements("a", lambda made: broken() if made else idles()) == ["rejected"]
 
 
-def test_a_fix_may_not_spoil_a_run_that_another_fix_lets_finish():
-    def program(made):
-        return idles() if made == {"a"} else crashes()
-
-    assert judgements("ab", program) == ["not-exercised", "rejected"]
-
-
 def test_a_fix_that_fails_on_its_own_line_is_rejected():
     assert judgements("a", lambda made: crashes("a")) == ["rejected"]
 

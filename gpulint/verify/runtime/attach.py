@@ -58,10 +58,11 @@ def _make_logical_gpus() -> None:
     for part in (cuda_api, legacy_types, native_calls, randomness, serialization):
         part.install()
     if torch.distributed.is_available():
-        from gpulint.verify.runtime.logical import process_groups
+        from gpulint.verify.runtime.logical import process_groups, sharding
 
         os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
         process_groups.install()
+        sharding.install()
 
 
 def _starting_driver(original: Function) -> Any:

@@ -18,7 +18,7 @@ _LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote pr
 _NEEDS_REAL_CUDA = re.compile(
     "not compiled with CUDA|no NVIDIA driver|dummy base class|ATen_cuda|_cuda_[a-z]|from the '(CUDA|CPU)' backend"
     "|libcuda|[Tt]riton|must be a CUDA tensor|not implemented for '(Half|BFloat16)'|_cpu. not implemented for"
-    "|not implemented on the CPU|ProcessGroupGloo|[Gg]loo does not|CUDA graph"
+    "|not implemented on the CPU|not linked with support for cuda|ProcessGroupGloo|[Gg]loo does not|CUDA graph"
 )
 
 

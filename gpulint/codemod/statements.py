@@ -1,5 +1,7 @@
 """Edits that add, move or unwrap whole statements."""
 
+from functools import lru_cache
+
 from gpulint.diagnostics import Edit
 from gpulint.syntax import nodes
 
@@ -54,12 +56,16 @@ def drop_condition(module: nodes.Module, statement: nodes.If) -> Edit | None:
     )
 
 
+@lru_cache(8)
+def imports_of(module: nodes.Module) -> list[nodes.Import]:
+    return [statement for statement in module.body if isinstance(statement, nodes.Import)]
+
+
 def imported_name(module: nodes.Module, target: str) -> str | None:
     """How the module's top level can spell a dotted name, given its imports."""
     spellings = [
         alias.bound + target.removeprefix(alias.target)
-        for statement in module.body
-        if isinstance(statement, nodes.Import)
+        for statement in imports_of(module)
         for alias in statement.aliases
         if alias.bound != "*" and f"{target}.".startswith(f"{alias.target}.")
     ]

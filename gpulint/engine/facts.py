@@ -4,8 +4,9 @@ from collections import OrderedDict
 
 import msgspec
 
+from gpulint.engine.cheap_nodes import cheap_nodes
 from gpulint.engine.contents import Contents
-from gpulint.engine.parsing import cheap_nodes, parsed, units_within_limits
+from gpulint.engine.parsing import parsed, units_within_limits
 from gpulint.engine.store import Store
 from gpulint.engine.world import Origin, facts_name
 from gpulint.source.units import Unit

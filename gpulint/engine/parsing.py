@@ -2,9 +2,7 @@
 
 import symtable
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable
 from typing import TypeVar
 
 import libcst
@@ -18,13 +16,6 @@ from gpulint.source.units import Unit
 from gpulint.source.unreadable import Unreadable
 
 T = TypeVar("T")
-_SHORTCUTS: list[tuple[object, str, object]] = [
-    # Validation is for nodes built by hand. `tuple` is the cheapest thing to call in its place.
-    (libcst.CSTNode, "__post_init__", tuple),
-    # Half of all nodes are these, immutable and mostly alike. The parser looks their classes up by name.
-    (libcst, "SimpleWhitespace", lru_cache(256)(libcst.SimpleWhitespace)),
-    (libcst, "Newline", lru_cache(4)(libcst.Newline)),
-]
 
 
 def units_within_limits(document: Document) -> dict[str, Unit]:
@@ -48,19 +39,6 @@ def python_accepts(text: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
-
-
-@contextmanager
-def cheap_nodes() -> Iterator[None]:
-    """Saves a third of libcst's parsing time, most of which goes into building Python objects. The tree is the same."""
-    originals = [getattr(owner, name) for owner, name, _ in _SHORTCUTS]
-    try:
-        for owner, name, shortcut in _SHORTCUTS:
-            setattr(owner, name, shortcut)
-        yield
-    finally:
-        for (owner, name, _), original in zip(_SHORTCUTS, originals, strict=True):
-            setattr(owner, name, original)
 
 
 def parsed(unit: Unit, parse: Callable[[str], T]) -> T:

@@ -5,6 +5,7 @@ Nodes compare by identity. `start` and `end` are character offsets that leave ou
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
@@ -333,10 +334,15 @@ def enclosing_statements(module: Module, offset: int) -> list[Stmt]:
     """The statements around an offset, outermost first."""
     found: list[Stmt] = []
     blocks = [module.body]
-    while inner := next((s for block in blocks for s in block if s.start <= offset < s.end), None):
+    while inner := next(filter(None, (_statement_at(block, offset) for block in blocks)), None):
         found.append(inner)
         blocks = blocks_of(inner)
     return found
+
+
+def _statement_at(block: list[Stmt], offset: int) -> Stmt | None:
+    index = bisect_right(block, offset, key=lambda statement: statement.end)
+    return block[index] if index < len(block) and block[index].start <= offset else None
 
 
 def dotted(expression: Node | None) -> str | None:

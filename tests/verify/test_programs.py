@@ -10,7 +10,9 @@ from tests.verify.running import FIXTURES, PYTHON, TORCHRUN, assert_passes, fork
 CORRECT, LIBRARIES = FIXTURES / "correct", FIXTURES / "libraries"
 PROGRAMS = {
     "one process": forked(CORRECT / "everyday_api.py", CORRECT / "single_look_alikes.py"),
-    "two ranks": forked("--ranks", "2", CORRECT / "distributed_api.py", CORRECT / "rank_look_alikes.py"),
+    "two ranks": forked(
+        "--ranks", "2", CORRECT / "distributed_api.py", CORRECT / "rank_look_alikes.py", CORRECT / "short_lived_ddp.py"
+    ),
 }
 
 

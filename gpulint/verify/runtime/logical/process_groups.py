@@ -1,6 +1,7 @@
 """Gloo in place of NCCL, under NCCL's name."""
 
 import functools
+import weakref
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from gpulint.verify.runtime import machine, visibility
 from gpulint.verify.runtime.machine import HAS_CARD
-from gpulint.verify.runtime.patching import Function, around, replace
+from gpulint.verify.runtime.patching import Function, around, do_nothing, replace
 from gpulint.verify.runtime.placement import unobserved
 
 _stand_ins: dict[str, str] = {}
@@ -133,7 +134,15 @@ def _gather_padded(slots: list[torch.Tensor], own: torch.Tensor, gather: Functio
     return [slots], work
 
 
+def _outlive_reducer(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> None:
+    """A dying gloo group joins its threads, which may need the GIL. Python's handle lets go of it, and DDP's do not."""
+    original(wrapper, *args, **kwargs)
+    for holder in (wrapper.reducer, wrapper.logger):
+        weakref.finalize(holder, do_nothing, wrapper.process_group).atexit = False
+
+
 def install() -> None:
+    around(torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper")(_outlive_reducer)
     around(c10d, "_new_process_group_helper")(_create_group)
     around(c10d, "_get_object_coll_device")(_object_device)
     around(dist.ProcessGroup, "barrier")(_barrier)

@@ -49,7 +49,7 @@ def _partner(spot: Spot, partners: Sequence[Value], placement: Placement) -> str
     ranked: list[tuple[int, str]] = []
     for name, value in _candidates(spot):
         assert value.device is not None
-        if placement in value.device.placements or (value.device.kind is Kind.CUDA and value.device.placements):
+        if placement in value.device.placements or _is_hard_coded_here(value.device, spot):
             continue
         met = [each for each in partners if each is value or _share_device(value, each)]
         is_operand = any(each is value or _is_computed_from(each, value) for each in met)
@@ -58,6 +58,13 @@ def _partner(spot: Spot, partners: Sequence[Value], placement: Placement) -> str
         if _has_dimensions(value) or any(isinstance(each, Tensor) and each.scalar is False for each in met):
             ranked.append((0 if name in spot.frame.inputs else 1 if value in met else 2, name))
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _is_hard_coded_here(device: Device, spot: Spot) -> bool:
+    """A batch that the script has placed is different: that was the real transfer."""
+    return device.kind is Kind.CUDA and any(
+        each.frame.in_model or each.frame is spot.frame for each in device.placements
+    )
 
 
 def _is_computed_from(result: Value, argument: Value) -> bool:

@@ -1,5 +1,6 @@
 """Runs both arms of a test and merges what they did."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ from gpulint.analysis.truth import negated
 from gpulint.analysis.values import Const, Either, Likely, RankTest, Slots, Thing, Value, is_none, options_of
 
 Action = Callable[[], str | None]
+_ERROR_STATUS = re.compile(r"return -?[1-9]")
+"""The job is meant to end there, as with `raise`."""
 
 
 class Arm(Struct):
@@ -161,7 +164,7 @@ def _part_ranks(flow: Flow, site: Site, test: RankTest, passing: Arm, failing: A
     if jump is None or (passing.jump and failing.jump):
         return
     if passing.exit is None and failing.exit is None:
-        if test.cause is not None:
+        if test.cause is not None or _ERROR_STATUS.fullmatch(jump.site.text):
             return
         split = flow.emit(Split, site, test, [], [])
         split.is_possible = True

@@ -154,6 +154,7 @@ class Tensor(Value):
     """A parameter or buffer."""
     trainable: bool = False
     stored: Stored | None = None
+    is_buffer: bool = False
 
 
 class Stored(NamedTuple):

@@ -67,9 +67,7 @@ def _broadcasts_buffers(call: Invocation, modules: list[Instance]) -> bool:
         return False
     has_statistics = any(module.layer in layers.RUNNING_STATISTICS for module in modules)
     fields = [value for module in modules for value in module.fields.values()]
-    return has_statistics or any(
-        isinstance(each, Tensor) and each.registered and each.sure and not each.trainable for each in fields
-    )
+    return has_statistics or any(isinstance(each, Tensor) and each.is_buffer and each.sure for each in fields)
 
 
 def _run_replicas(flow: Flow, made: Wrap, modules: list[Instance]) -> None:

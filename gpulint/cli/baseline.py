@@ -3,9 +3,9 @@
 import argparse
 
 from gpulint.baseline import store
-from gpulint.baseline.recording import record
 from gpulint.cli import console, options, printing
 from gpulint.fixing.writing import write
+from gpulint.recording import record
 from gpulint.report.text import count, display_path, printable
 
 

@@ -63,7 +63,7 @@ def _parameter(flow: Flow, name: str, call: Invocation) -> Value:
     scalar = data.scalar if isinstance(data, Tensor) else None
     flag = call.get(1, "requires_grad")
     trainable = name.endswith("Parameter") and (flag is None or (isinstance(flag, Const) and flag.value is True))
-    return Tensor(scalar, registered=True, trainable=trainable, device=MODEL)
+    return Tensor(scalar, registered=True, trainable=trainable, is_buffer=name.endswith("Buffer"), device=MODEL)
 
 
 @function("torch.autograd.Variable")
@@ -170,7 +170,8 @@ def module_method(flow: Flow, module: Value, name: str, call: Invocation) -> Val
         build(flow, module)
         given = call.get(1, "tensor" if name == "register_buffer" else "param")
         scalar = given.scalar if isinstance(given, Tensor) else None
-        tensor = Tensor(scalar, not is_none(given), True, name == "register_parameter", device=MODEL)
+        is_buffer = name == "register_buffer"
+        tensor = Tensor(scalar, not is_none(given), True, not is_buffer, is_buffer=is_buffer, device=MODEL)
         if (key := text_of(call.get(0, "name"))) is not None:
             flow.store_on(module, key, tensor)
         return Thing()

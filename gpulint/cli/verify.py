@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from gpulint.cli import console
 from gpulint.errors import UserError
@@ -13,7 +13,7 @@ from gpulint.report.style import Style
 from gpulint.report.text import dump_json, printable
 
 if TYPE_CHECKING:
-    from gpulint.fixing.planner import Planner
+    from gpulint.fixing.planner import Plan, Planner
     from gpulint.linting import Linter
     from gpulint.verify.subjects import Subject
     from gpulint.verify.supervisor import Launch
@@ -106,7 +106,8 @@ def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
     launch, complete = _launch(args, show_output=False), planner.plan()
     if not complete.fixes:
         nothing = dump_json(json_report.of_fixes(Result(), [], set()))
-        console.out(nothing if args.output_format == "json" else "There is nothing to fix, so nothing was run.\n")
+        text = f"There is nothing to fix, so nothing was run.\n{_left(args, planner, complete, sys.stdout)}"
+        console.out(nothing if args.output_format == "json" else text)
         return _fix_status(args, list(complete.problems), complete.remaining.failed)
     subject, runs = _subject(args, list(planner.paths), planner.linter), itertools.count(1)
 
@@ -127,11 +128,22 @@ def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
         number = sum(len(change.fixes) for change in changes if change.path in written)
         print_diff(plan.changes if args.diff else [])
         show(report.of_fixes(result, judged.verdicts, f"Wrote {number}." if number else "Nothing was written."))
+        show("" if result.status == "not-run" else _left(args, planner, plan, stream))
     rejected = any(verdict.judgement == "rejected" for _, verdict in judged.verdicts)
     status = _fix_status(
         args, [*plan.problems, *failures.values()], rejected or result.status == "failed" or plan.remaining.failed
     )
     return 2 if result.status == "not-run" else status
+
+
+def _left(args: argparse.Namespace, planner: "Planner", plan: "Plan", stream: TextIO) -> str:
+    """The findings that remain also decide the exit status, so they must not go unmentioned."""
+    from gpulint.cli.options import scoping_flags
+    from gpulint.report import summary
+
+    if not plan.remaining.findings:
+        return ""
+    return summary.of_check(plan.remaining, planner.paths, Style.of(stream), flags=scoping_flags(args), after_fix=True)
 
 
 def _fix_status(args: argparse.Namespace, problems: list[str], failed: bool) -> int:

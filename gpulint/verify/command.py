@@ -32,8 +32,11 @@ def verify_command(command: Sequence[str], launch: Launch) -> Result:
 def require_torch(record: Record) -> None:
     if record.unavailable:
         raise UserError(record.unavailable)
-    if any(crash.cause == "no-torch" for crash in record.crashes) and not record.torch:
-        raise UserError("verify needs PyTorch in the Python that runs your code. Install it with `pip install torch`.")
+    if not record.torch and (crash := next((crash for crash in record.crashes if crash.cause == "no-torch"), None)):
+        raise UserError(
+            f"verify needs PyTorch in the Python that runs your code, and {crash.summary}. "
+            "Activate your project's environment, or run `pip install torch`."
+        )
 
 
 def judge(name: str, record: Record, launch: Launch) -> Check:

@@ -129,6 +129,11 @@ class Saved(Event, tag="saved"):
     site: Site | None
 
 
+class ModelsLeft(Event, tag="models"):
+    names: list[str]
+    """The first is about to run."""
+
+
 class ModelChecked(Event, tag="check"):
     model: str
     setting: str
@@ -158,6 +163,7 @@ _AnyEvent = (
     | Pulse
     | Gradients
     | Saved
+    | ModelsLeft
     | ModelChecked
 )
 

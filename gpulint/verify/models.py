@@ -52,8 +52,13 @@ def verify_models(requests: Sequence[Request], launch: Launch, on_file: Callable
             )
             for check in record.checks
         ]
-        if (whole := judge(path, record, launch)).status != "passed":
-            checks.append(whole)
+        running, *unreached = [f"{path}:{name}" for name in record.models_left] or [path]
+        if (whole := judge(running, record, launch)).status != "passed":
+            if record.timed_out:
+                whole.reason = f"it was still running after {launch.timeout:g} s. Pass a longer `--timeout`"
+            reason = f"the run ended in {running}. Name this model to run it alone"
+            checks += [whole, *(Check(name, "not-run", reason=reason) for name in unreached)]
+            result.cut_short |= whole.status == "not-run"
         result.checks += checks
         result.absorb(record, launch.settings.gpus)
     return result

@@ -30,6 +30,7 @@ class Record:
         self.usage: dict[int, events.Usage] = {}
         self.values: defaultdict[str, list[list[Fingerprint]]] = defaultdict(list)
         self.checks: list[ModelChecked] = []
+        self.models_left: list[str] = []
         self.status: int | None = None
         """The command's exit status. None if it was cut short."""
         self.timed_out = False
@@ -73,6 +74,8 @@ class Record:
                 self.ranks.add_gradients(event)
             case events.Saved():
                 self.ranks.add_save(event)
+            case events.ModelsLeft():
+                self.models_left = event.names
             case events.ModelChecked():
                 self.checks.append(event)
 

@@ -45,11 +45,15 @@ class Result(Struct):
     """By the card's machine-wide name."""
     notes: list[str] = []
     steps: int = 0
+    cut_short: bool = False
+    """Whether a model hung or took its process down, which the passes of others do not make up for."""
 
     @property
     def status(self) -> Status:
         statuses = {check.status for check in self.checks}
-        return "failed" if "failed" in statuses else "passed" if "passed" in statuses else "not-run"
+        if "failed" in statuses:
+            return "failed"
+        return "passed" if "passed" in statuses and not self.cut_short else "not-run"
 
     @property
     def lines(self) -> set[Site]:

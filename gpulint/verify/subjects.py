@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -36,8 +37,7 @@ def find_models(targets: Sequence[str], template: Request, linter: Linter) -> li
     for target in targets:
         path, _, name = (target, "", "") if os.path.exists(target) or ":" not in target else target.rpartition(":")
         if not os.path.exists(path):
-            advice = " To run a command, put `--` before it." if target in ("python", "torchrun", "pytest") else ""
-            raise UserError(f"{path} does not exist.{advice}")
+            raise UserError(f"{path} does not exist.{_advice_on_missing(target)}")
         if os.path.isdir(path) and not name:
             requests += [replace(template, path=file) for file in linter.check([path]).files if defines_models(file)]
         elif not path.endswith(".py"):
@@ -50,6 +50,15 @@ def find_models(targets: Sequence[str], template: Request, linter: Linter) -> li
             "Name a function that builds one, as in `models.py:build`, or give a command after `--`."
         )
     return requests
+
+
+def _advice_on_missing(target: str) -> str:
+    module, _, name = target.replace("::", ":").rpartition(":" if ":" in target else ".")
+    file = module if module.endswith(".py") else f"{module.replace('.', os.sep)}.py"
+    if name.isidentifier() and os.path.isfile(file):
+        return f" Did you mean `{file}:{name}`?"
+    is_command = target in ("python", "torchrun", "pytest") or shutil.which(target)
+    return " To run a command, put `--` before it." if is_command else ""
 
 
 def flagged_findings(subject: Subject, linter: Linter) -> list[Finding]:

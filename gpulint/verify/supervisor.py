@@ -100,8 +100,13 @@ def _start(command: Sequence[str], folder: str, launch: Launch, output: IO[bytes
             start_new_session=True,
         )
     except OSError as error:
-        advice = f" Did you mean `python {words[0]}`?" if words[0].endswith(".py") else ""
-        raise UserError(f"cannot run `{words[0]}`: {error.strerror}.{advice}") from None
+        raise UserError(f"cannot run `{words[0]}`: {error.strerror}.{_advice_on_program(words[0])}") from None
+
+
+def _advice_on_program(program: str) -> str:
+    if " " in program and not os.path.exists(program):
+        return " Give the command without quotes around it."
+    return f" Did you mean `python {program}`?" if program.endswith(".py") else ""
 
 
 def _follow(process: "subprocess.Popen[bytes]", log: IO[bytes], record: Record, deadline: float) -> None:

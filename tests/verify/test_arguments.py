@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from tests.cli.harness import MODEL
@@ -10,6 +12,10 @@ from tests.cli.harness import MODEL
         ("verify model.py -- python x.py", "give either a command"),
         ("verify python train.py", "put `--` before it"),
         ("verify missing.py:Net", "missing.py does not exist"),
+        ("verify model:Net", "Did you mean `model.py:Net`?"),
+        ("verify model.Net", "Did you mean `model.py:Net`?"),
+        ("verify model.py::Net", "Did you mean `model.py:Net`?"),
+        ("verify -- 'python plain.py'", "without quotes"),
         ("verify notes.txt", "notes.txt is not a Python file"),
         ("verify plain.py", "found no `nn.Module` class in plain.py"),
         ("verify -- plain.py", "Did you mean `python plain.py`?"),
@@ -26,6 +32,6 @@ from tests.cli.harness import MODEL
 )
 def test_a_mistake_is_explained(project, line, message):
     project.write({"model.py": MODEL, "plain.py": "", "notes.txt": ""})
-    run = project.run(*line.split())
+    run = project.run(*shlex.split(line))
     assert (run.status, run.out) == (2, "")
     assert message in run.err

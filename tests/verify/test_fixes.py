@@ -98,3 +98,10 @@ def test_nothing_runs_if_there_is_nothing_to_fix(project):
     project.write({"train.py": "open('ran', 'w')\n"})
     assert fix(project, "--", PYTHON, "train.py") == (0, [])
     assert not (project.root / "ran").exists()
+
+
+def test_findings_without_a_fix_explain_the_exit_status(project):
+    project.write({"train.py": "import torch.distributed as dist\nif dist.get_rank() == 0:\n    dist.barrier()\n"})
+    run = project.run("fix", "--verify", "--", PYTHON, "train.py")
+    assert run.status == 1
+    assert "nothing was run.\nLeft: 1 error in 1 file." in run.out

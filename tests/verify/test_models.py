@@ -61,9 +61,40 @@ def test_a_folder_runs_only_the_files_that_define_models(project):
 
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
-    [("Token", [], "Did you mean `Tokens`?"), ("Tokens", ["--input", "4x2:lung"], "torch has no dtype `lung`")],
+    [
+        ("Token", [], "Did you mean `Tokens`?"),
+        ("Tokens", ["--input", "4x2:lung"], "torch has no dtype `lung`"),
+        ("Tokens", ["--input-from", "gone.py:make"], "gone.py does not exist"),
+    ],
 )
 def test_a_mistake_that_only_the_run_can_find(project, name, flags, message):
     run = project.run("verify", f"{MODELS}:{name}", *flags)
     assert (run.status, run.out) == (2, "")
     assert message in run.err
+
+
+def test_arguments_that_do_not_fit(project):
+    (check,) = verify(project, f"{MODELS}:NeedsArguments", "--init", "widht=6")["checks"]
+    assert check["reason"] == "`--init` does not fit `NeedsArguments(width)`"
+
+
+def test_a_script_that_exits_when_imported(project):
+    project.write({"train.py": "raise SystemExit(2)\ndef forward(): ...\n"})
+    (check,) = verify(project, "train.py")["checks"]
+    assert "it exits when imported" in check["reason"]
+
+
+def test_a_model_that_takes_its_process_down_is_named_and_spoils_the_pass(project):
+    models = """\
+import os
+from torch import nn
+class Fine(nn.Sequential):
+    def __init__(self): super().__init__(nn.Linear(2, 2))
+class Fatal(Fine):
+    def forward(self, x): os._exit(9)
+class Later(Fine): ...
+"""
+    project.write({"models.py": models})
+    report = verify(project, "models.py")
+    assert report["status"] == "not-run"
+    assert outcomes(report) == {"Fine": PASSES, "Fatal": {"": "not-run"}, "Later": {"": "not-run"}}

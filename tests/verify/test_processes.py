@@ -92,6 +92,7 @@ def test_an_interpreter_without_torch_or_gpulint(project, tmp_path, monkeypatch)
     venv.create(tmp_path / "bare", symlinks=True)
     run = project.run("verify", "--", str(tmp_path / "bare/bin/python"), "-c", "import torch")
     assert (run.status, run.out) == (2, "")
+    assert "bare/bin/python has no torch" in run.err
     assert "pip install torch" in run.err
 
 

@@ -42,6 +42,11 @@ def test_libraries_pass(project, launcher, script):
     assert [gpu["gpu"] for gpu in report["gpus"] if gpu["operations"]] == ["0", "1"]
 
 
+@needs("accelerate")
+def test_accelerates_own_test_of_a_multi_gpu_setup_passes(project):
+    assert_passes(verify(project, "--", *TORCHRUN, "-m", "accelerate.test_utils.scripts.test_script"))
+
+
 @pytest.mark.skipif(not physical_gpus(), reason="needs a GPU")
 def test_the_correct_programs_assert_what_real_cuda_does(project):
     assert subprocess.run([PYTHON, CORRECT / "everyday_api.py"], check=False).returncode == 0

@@ -19,7 +19,7 @@ def check_file(request: Request) -> None:
     if imported.failures:
         report("", "", "failed", findings=imported.failures, lines=imported.lines)
     elif imported.crash:
-        report("", "", "not-run", reason=f"it raised {imported.crash['summary']}", site=imported.crash["site"])
+        report("", "", "not-run", reason=_import_obstacle(imported.crash["summary"]), site=imported.crash["site"])
     elif imported.lines and values.is_enabled:  # fixes are being judged, and importing ran some of them
         report("", "", "passed", lines=imported.lines)
     if imported.crash:
@@ -31,8 +31,16 @@ def check_file(request: Request) -> None:
         classes = {request.name: _named(module, request.name, list(classes))}
     if not classes:
         report("", "", "not-run", reason="it defines no `nn.Module` with a `forward`")
-    for name, builder in classes.items():
+    for position, (name, builder) in enumerate(classes.items()):
+        emit("models", names=list(classes)[position:])
         Model(name, builder, module, request).check()
+    emit("models", names=[])
+
+
+def _import_obstacle(summary: str) -> str:
+    if summary.startswith("SystemExit"):
+        return 'it exits when imported. Put its script part under `if __name__ == "__main__":`, or run it after `--`'
+    return f"it raised {summary}"
 
 
 def _model_classes(module: ModuleType) -> dict[str, Any]:

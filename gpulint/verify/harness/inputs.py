@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -46,6 +47,8 @@ def evaluate(flag: str, text: str, module: ModuleType, template: str = "{}") -> 
 def given(request: Request, module: ModuleType) -> Inputs | None:
     if request.input_from:
         path, _, name = request.input_from.rpartition(":")
+        if path and not os.path.isfile(path):
+            raise BadFlag(f"--input-from: {path} does not exist")
         function = getattr(import_file(path) if path else module, name, None)
         if not callable(function):
             raise BadFlag(f"--input-from: {path or module.__file__} has no function `{name}`")

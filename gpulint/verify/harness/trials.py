@@ -110,6 +110,8 @@ class Model:
         elif built.failures:
             report(self.name, "", "failed", findings=built.failures, lines=built.lines)
             return None
+        elif built.crash and not self._accepts(self._arguments) and any(self._arguments):
+            reason = f"`--init` does not fit `{self.name}{inspect.signature(self._builder)}`"
         elif built.crash and not self._accepts(self._arguments):
             reason = f'its constructor needs arguments. Pass `--init "{self._needed_arguments()}"`'
         elif built.crash:
@@ -158,7 +160,7 @@ class Model:
                 if outcome.failures or not outcome.crash:
                     return outcome
                 spoiled.append((self._inputs, outcome.crash))
-        advice = "Pass `--input SHAPE` for each argument, or `--input-from FUNCTION`"
+        advice = "Pass `--input SHAPE` for each argument, as in `--input 4x3x32x32`, or `--input-from FUNCTION`"
         if not spoiled:
             report(self.name, "", "not-run", reason=f"no layer tells the shape of its input. {advice}")
         else:

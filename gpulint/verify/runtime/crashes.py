@@ -76,6 +76,8 @@ def describe(error: BaseException) -> Crash:
                 part["site"] = scene.site
         return known
     crash = Crash(summary=scene.summary, site=scene.site, finding=None, suspect=None, cause=_cause(error))
+    if crash["cause"] == "no-torch":
+        crash["summary"] = f"{sys.executable} has no torch"
     if "gpulint.verify.runtime.mode" in sys.modules and not crash["cause"]:
         from gpulint.verify.runtime import diagnosis
 

@@ -69,10 +69,17 @@ def _judge_structure(scene: Scene, modules: list[torch.nn.Module], conflict: Con
     if scene.in_replica and any(not getattr(module, "_is_replica", False) for module in modules):
         return "GPU203", "A replica is calling the original's layers, through a lambda or a stored method."
     for module in modules:
+        left_behind = [operand for operand in conflict if _may_be_left_behind(operand[1], module)]
         for name, value in _plain_attributes(module):
-            if any(_is_source(tensor, operand) for tensor in tensors_in([value]) for operand in conflict):
+            if any(_is_source(tensor, operand) for tensor in tensors_in([value]) for operand in left_behind):
                 return "GPU104", f"`.to()` and DataParallel skip `self.{name}`. Make it a buffer or a Parameter."
     return None
+
+
+def _may_be_left_behind(placement: Placement, module: torch.nn.Module) -> bool:
+    """Not if it is with the weights, or if `forward` itself sent it to the current GPU and only then stored it."""
+    weights = {gpu_of(parameter) for parameter in module.parameters()}
+    return weights != {placement.gpu} and not (placement.by_model and placement.how is How.CURRENT)
 
 
 def _plain_attributes(module: torch.nn.Module) -> Iterator[tuple[str, object]]:

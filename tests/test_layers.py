@@ -7,8 +7,8 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "gpulint"
 ORDER = (
-    *("__init__", "__version__", "errors", "diagnostics", "findings", "catalog", "source", "syntax", "knowledge"),
-    *("analysis", "codemod", "rules", "engine", "config", "baseline", "linting", "recording", "report"),
+    *("__init__", "__version__", "errors", "paths", "diagnostics", "findings", "catalog", "source", "syntax"),
+    *("knowledge", "analysis", "codemod", "rules", "engine", "config", "baseline", "linting", "recording", "report"),
     *("fixing", "verify", "flake8_plugin", "cli", "__main__"),
 )
 PARTS = sorted({file.relative_to(PACKAGE).parts[0].removesuffix(".py") for file in PACKAGE.rglob("*.py")})

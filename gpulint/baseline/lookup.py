@@ -3,9 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
-from gpulint.config.patterns import relative
 from gpulint.config.settings import Configuration
 from gpulint.findings import Finding
+from gpulint.paths import path_from
 from gpulint.source.document import Document
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Baselines:
 
 
 def name_in(baseline: str, file: str) -> str:
-    return relative(file, os.path.dirname(baseline))
+    return path_from(file, os.path.dirname(baseline))
 
 
 def new_findings(findings: list[Finding], recorded: "list[Entry]", document: Document | None) -> list[Finding]:

@@ -1,13 +1,12 @@
 """The baseline file: JSON with one finding a line, sorted, and no line numbers, so that it diffs and merges well."""
 
 import json
-import os
 from collections.abc import Iterable
 
 import msgspec
 
-from gpulint.config.patterns import relative
 from gpulint.errors import UserError
+from gpulint.paths import display_path
 
 VERSION = 1
 
@@ -23,7 +22,7 @@ class Entry(msgspec.Struct, frozen=True, order=True):
 
 
 def load(path: str) -> list[Entry]:
-    shown = relative(path, os.getcwd())
+    shown = display_path(path)
     try:
         with open(path, "rb") as file:
             data = file.read()

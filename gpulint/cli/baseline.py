@@ -5,8 +5,9 @@ import argparse
 from gpulint.baseline import store
 from gpulint.cli import console, options, printing
 from gpulint.fixing.writing import write
+from gpulint.paths import display_path
 from gpulint.recording import record
-from gpulint.report.text import count, display_path, printable
+from gpulint.report.text import count, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,9 +12,10 @@ from gpulint.errors import UserError
 from gpulint.fixing.planner import FileChange, Plan, Planner
 from gpulint.fixing.writing import write_changes
 from gpulint.linting import Report
+from gpulint.paths import display_path
 from gpulint.report import diff, summary
 from gpulint.report.style import Style
-from gpulint.report.text import count, display_path
+from gpulint.report.text import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

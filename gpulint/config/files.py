@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from gpulint.config.layer import Layer, read_layer
-from gpulint.config.patterns import relative
 from gpulint.errors import UserError
+from gpulint.paths import display_path
 
 _PYPROJECT = "pyproject.toml"
 
@@ -22,7 +22,7 @@ def layer_in(folder: str) -> Layer | None:
 
 def load(path: str) -> Layer | None:
     """None for a pyproject.toml that does not configure gpulint."""
-    shown = relative(path, os.getcwd())
+    shown = display_path(path)
     try:
         with open(path, "rb") as file:
             data = file.read()

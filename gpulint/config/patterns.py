@@ -4,6 +4,7 @@ import os
 import re
 from functools import cache
 
+from gpulint.paths import path_from
 from gpulint.source.patterns import Patterns
 
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -23,14 +24,7 @@ def rebased(pattern: str, base: str) -> str:
     if "/" not in body.rstrip("/") or body.startswith("**/"):
         return pattern
     negation = "!" if pattern.startswith("!") else ""
-    return f"{negation}/{relative(os.path.abspath(body), base)}{'/' if body.endswith('/') else ''}"
-
-
-def relative(path: str, base: str) -> str:
-    try:
-        return os.path.relpath(path, base).replace(os.sep, "/")
-    except ValueError:  # on another Windows drive
-        return path.replace(os.sep, "/")
+    return f"{negation}/{path_from(os.path.abspath(body), base)}{'/' if body.endswith('/') else ''}"
 
 
 def matches(pattern: str, relative_path: str) -> bool:

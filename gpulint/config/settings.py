@@ -9,6 +9,7 @@ from gpulint.config.layer import Layer
 from gpulint.config.selection import selected_codes
 from gpulint.diagnostics import Severity
 from gpulint.errors import UserError
+from gpulint.paths import path_from
 from gpulint.source.patterns import Patterns
 
 _T = TypeVar("_T")
@@ -43,12 +44,12 @@ class Settings:
 
     def reports(self, code: str, path: str) -> bool:
         return code in self._codes and not any(
-            code in codes and patterns.matches(pattern, patterns.relative(path, self._base))
+            code in codes and patterns.matches(pattern, path_from(path, self._base))
             for pattern, codes in self._per_file_ignores
         )
 
     def excludes(self, path: str) -> bool:
-        return bool(self.exclude) and self._excluded.covers(patterns.relative(path, self._base), os.path.isdir(path))
+        return bool(self.exclude) and self._excluded.covers(path_from(path, self._base), os.path.isdir(path))
 
     def holds(self, path: str) -> bool:
         return path.startswith(os.path.join(self._base, ""))

@@ -17,8 +17,9 @@ from gpulint.engine.store import Store
 from gpulint.engine.verdict import Verdict
 from gpulint.errors import UserError
 from gpulint.findings import Finding, Location
+from gpulint.paths import path_within
 from gpulint.source.document import Document
-from gpulint.source.ignoring import Excludes, relative
+from gpulint.source.ignoring import Excludes
 from gpulint.source.roots import Scope, scopes_of
 from gpulint.source.unreadable import Unreadable
 from gpulint.source.walk import Listing, Role
@@ -48,7 +49,7 @@ class Result:
 
     def _open(self, path: str) -> Document | None:
         for contents, verdict in self._projects:
-            within = relative(path, contents.root)
+            within = path_within(path, contents.root)
             if within in verdict.fingerprints:
                 try:
                     return contents.document(within, verdict.fingerprints[within][1])
@@ -101,7 +102,7 @@ class _Run:
         result = self.result
         result.warnings += listing.warnings
         roles = {path: role for path, role in sorted(listing.files.items()) if _is_text(path)}
-        overlay = {relative(path, scope.root) or "": data for path, data in self._unsaved.items()}
+        overlay = {path_within(path, scope.root) or "": data for path, data in self._unsaved.items()}
         contents = Contents(scope.root, {path: data for path, data in overlay.items() if path in roles})
         asked = {path for path, role in listing.files.items() if role is Role.CODE and listing.is_asked(path)}
         result.files += map(contents.absolute, asked)

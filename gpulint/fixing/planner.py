@@ -11,7 +11,8 @@ from gpulint.findings import Finding, Location
 from gpulint.fixing.batch import Batch
 from gpulint.fixing.shifts import Shifts
 from gpulint.linting import Linter, Report, by_file
-from gpulint.report.text import display_path, place
+from gpulint.paths import display_path
+from gpulint.report.text import place
 from gpulint.source.document import Document
 
 MOST_ROUNDS = 50

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gpulint.findings import LocatedEdit, Location
 from gpulint.fixing.batch import Position, end_of, start_of
-from gpulint.report.text import shared_ends
 from gpulint.source.document import Document
+from gpulint.source.positions import shared_ends
 
 Extent = tuple[Position, Position]
 

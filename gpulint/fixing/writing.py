@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from gpulint.errors import UserError
-from gpulint.report.text import display_path
+from gpulint.paths import display_path
 
 
 class Change(Protocol):

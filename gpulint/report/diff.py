@@ -3,8 +3,9 @@
 import difflib
 import re
 
+from gpulint.paths import display_path
 from gpulint.report.style import Style
-from gpulint.report.text import display_path, printable
+from gpulint.report.text import printable
 
 # Harmless in a pipe, and needed there for the patch to apply: form feeds, CRLF and bytes that are not UTF-8.
 _KEPT_IN_PATCH = re.compile(r"(\f|\r\Z|[\udc80-\udcff]+)")

@@ -3,10 +3,10 @@
 import os
 
 from gpulint import catalog
-from gpulint.config.patterns import relative
 from gpulint.diagnostics import Severity
 from gpulint.findings import Finding
 from gpulint.linting import Report
+from gpulint.paths import path_from
 from gpulint.report.text import place, printable
 
 _COMMANDS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.NOTE: "notice"}
@@ -21,7 +21,7 @@ def _annotation(finding: Finding) -> str:
     properties: dict[str, object] = {
         "title": f"{finding.code} ({catalog.rules()[finding.code].name})",
         # From the repository's root, even when the step has a working directory of its own.
-        "file": printable(relative(at.path, os.environ.get("GITHUB_WORKSPACE") or os.getcwd())),
+        "file": printable(path_from(at.path, os.environ.get("GITHUB_WORKSPACE") or os.getcwd())),
     }
     if at.cell is None:  # a cell's lines are not the lines of the notebook's file
         properties |= {"line": at.line, "endLine": at.end_line}

@@ -3,7 +3,8 @@
 from gpulint import catalog
 from gpulint.findings import Finding, LocatedFix, Location
 from gpulint.linting import Report
-from gpulint.report.text import display_path, dump_json
+from gpulint.paths import display_path
+from gpulint.report.text import dump_json
 
 VERSION = 1
 

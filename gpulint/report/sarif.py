@@ -8,7 +8,8 @@ from gpulint import __version__, catalog
 from gpulint.diagnostics import Safety
 from gpulint.findings import Finding, LocatedFix, Location
 from gpulint.linting import Report
-from gpulint.report.text import display_path, dump_json, printable
+from gpulint.paths import display_path
+from gpulint.report.text import dump_json, printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 Json = dict[str, object]

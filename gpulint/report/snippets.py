@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpulint.findings import LocatedEdit, Location
 from gpulint.report.style import Style
-from gpulint.report.text import printable, shared_ends
+from gpulint.report.text import printable
+from gpulint.source.positions import shared_ends
 
 _LONGEST_LINE = 200
 _LEAD_IN = 40

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from gpulint.diagnostics import Safety, Severity
 from gpulint.linting import Report
+from gpulint.paths import display_path
 from gpulint.report.style import Style
-from gpulint.report.text import count, display_path, printable
+from gpulint.report.text import count, printable
 
 _MOST_PATH_CHARACTERS = 60
 

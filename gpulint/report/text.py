@@ -1,10 +1,9 @@
 """Text for every format. Above all, it makes source text and file names safe to print."""
 
-import os
 import re
 
-from gpulint.config.patterns import relative
 from gpulint.findings import Location
+from gpulint.paths import display_path as display_path
 
 # Controls, line separators, what reorders text, and the bytes of names that are not UTF-8. Tabs pass.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -21,11 +20,6 @@ def without_commands(line: str) -> str:
     return _COMMAND.sub(lambda match: rf"{match[1]}\x5b" if match[1] else rf"{match[2]}\x3a", line)
 
 
-def display_path(path: str) -> str:
-    """From the working directory, with forward slashes. Not yet `printable`."""
-    return relative(path, os.getcwd())
-
-
 def place(location: Location) -> str:
     """`train.py:22:11`, or `train.ipynb:cell 3:2:11`."""
     path = display_path(location.path)
@@ -39,14 +33,6 @@ def count(number: int, noun: str) -> str:
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun}{'es' if noun.endswith('x') else 's'}"
-
-
-def shared_ends(old: str, new: str) -> tuple[int, int]:
-    """How many characters two texts share at their start, and then at their end."""
-    shortest = min(len(old), len(new))
-    head = next((index for index in range(shortest) if old[index] != new[index]), shortest)
-    tail = next((index for index in range(shortest - head) if old[~index] != new[~index]), shortest - head)
-    return head, tail
 
 
 def dump_json(value: object) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable
 
+from gpulint.paths import path_within
 from gpulint.source.patterns import Patterns
 
 INSTALLED_PACKAGES = frozenset({"site-packages", "dist-packages"})
@@ -18,14 +19,6 @@ def is_environment(names: Collection[str]) -> bool:
     return "pyvenv.cfg" in names or "conda-meta" in names
 
 
-def relative(path: str, folder: str) -> str | None:
-    """The posix path of `path` within `folder`, both absolute: empty for the folder itself, None outside it."""
-    if path == folder:
-        return ""
-    prefix = folder if folder.endswith(os.sep) else folder + os.sep
-    return path[len(prefix) :].replace(os.sep, "/") if path.startswith(prefix) else None
-
-
 class Excludes:
     """The user's patterns. Outside their base folder, only those for a bare name hold."""
 
@@ -37,13 +30,13 @@ class Excludes:
     def hides(self, path: str, is_folder: bool) -> bool:
         if self._patterns is None or path == self._base:
             return False
-        inside = relative(path, self._base)
+        inside = path_within(path, self._base)
         return self._patterns.covers(inside or f"../{os.path.basename(path)}", is_folder)
 
 
 def _anchored(pattern: str, base: str) -> str:
     """Accepts a path as a shell completes it, `./old` or absolute."""
-    pattern = (relative(pattern, base) and f"/{relative(pattern, base)}") or pattern.replace(os.sep, "/")
+    pattern = (path_within(pattern, base) and f"/{path_within(pattern, base)}") or pattern.replace(os.sep, "/")
     return pattern[1:] if pattern.startswith("./") else pattern
 
 
@@ -84,7 +77,7 @@ IGNORE_ALL = _IgnoreAll()
 def inherited_gitignores(folder: str, top: str) -> Gitignores:
     """The rules that reach `folder` from the folders between `top` and it, less any that hide the folder itself."""
     rules, current = Gitignores(), top
-    for name in filter(None, (relative(folder, top) or "").split("/")):
+    for name in filter(None, (path_within(folder, top) or "").split("/")):
         present = [entry for entry in (".git", ".gitignore") if os.path.exists(os.path.join(current, entry))]
         rules = rules.entering(current, present)
         current = os.path.join(current, name)

@@ -10,6 +10,14 @@ def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def shared_ends(old: str, new: str) -> tuple[int, int]:
+    """How many characters two texts share at their start, and then at their end."""
+    shortest = min(len(old), len(new))
+    head = next((index for index in range(shortest) if old[index] != new[index]), shortest)
+    tail = next((index for index in range(shortest - head) if old[~index] != new[~index]), shortest - head)
+    return head, tail
+
+
 class LineIndex:
     """Lines and columns count from 1."""
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gpulint.source.ignoring import INSTALLED_PACKAGES, SKIPPED_FOLDERS, relative
+from gpulint.paths import path_within
+from gpulint.source.ignoring import INSTALLED_PACKAGES, SKIPPED_FOLDERS
 from gpulint.source.kinds import is_code
 
 ROOT_MARKERS = ("gpulint.toml", "pyproject.toml", ".git")
@@ -89,7 +90,7 @@ def _guessed_scopes(paths: Sequence[str]) -> list[Scope]:
         for surrounding in {scope.root for scope in group} - folders:
             if not _is_shared(surrounding) and _holds_little_besides(surrounding, folders):
                 folders.add(surrounding)
-        outer = [folder for folder in folders if not any(relative(folder, other) for other in folders)]
+        outer = [folder for folder in folders if not any(path_within(folder, other) for other in folders)]
         scopes.append(Scope(root, tuple(sorted(outer)), tuple(scope.asked[0] for scope in group)))
     return scopes
 
@@ -104,7 +105,7 @@ def _guess(path: str) -> Scope:
         parent = os.path.dirname(folder)
         root, certain = folder if _is_shared(parent) else parent, (folder,)
     working = os.getcwd()
-    if relative(root, working) and working in _own_folders(root) and _holds_code(working):
+    if path_within(root, working) and working in _own_folders(root) and _holds_code(working):
         root = working
     return Scope(root, certain, (path,))
 

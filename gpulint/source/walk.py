@@ -5,6 +5,7 @@ from collections.abc import Collection
 from enum import IntEnum
 from functools import cached_property
 
+from gpulint.paths import path_within
 from gpulint.source import kinds
 from gpulint.source.ignoring import (
     IGNORE_ALL,
@@ -13,7 +14,6 @@ from gpulint.source.ignoring import (
     Gitignores,
     inherited_gitignores,
     is_environment,
-    relative,
 )
 from gpulint.source.roots import ROOT_MARKERS, Scope, repository_top
 from gpulint.source.tracked import tracked_paths
@@ -126,7 +126,7 @@ class Listing:
         if os.path.isdir(path):
             return None
         target = os.path.realpath(path)
-        inside = relative(target, os.path.realpath(self._scope.root))
+        inside = path_within(target, os.path.realpath(self._scope.root))
         if inside and kinds.is_code(target) and os.path.isfile(target):
             return None if kinds.is_notebook(path) else Role.IMPORTABLE
         return Role.CODE

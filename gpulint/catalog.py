@@ -11,6 +11,8 @@ from typing import NamedTuple
 from gpulint.diagnostics import Severity
 
 ALL = "ALL"
+UNREADABLE_FILE = "GPU001"
+UNUSED_SUPPRESSION = "GPU002"
 _PAGE_NAME = re.compile(r"(GPU\d{3})-([a-z0-9-]+)\.md")
 
 

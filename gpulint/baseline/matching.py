@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from gpulint.baseline.outline import Outline, essence, one_line
 from gpulint.baseline.store import Entry
-from gpulint.config.selection import UNREADABLE_FILE
+from gpulint.catalog import UNREADABLE_FILE
 from gpulint.findings import Finding
 from gpulint.source.document import Document
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
+from gpulint.catalog import UNREADABLE_FILE
 from gpulint.diagnostics import Diagnostic, Severity, Span
 from gpulint.engine.analysing import Analysis
 from gpulint.engine.contents import Changed, Contents
@@ -20,7 +21,6 @@ from gpulint.source.positions import with_lf
 from gpulint.source.units import Unit
 from gpulint.source.unreadable import Unreadable
 
-UNREADABLE_FILE = "GPU001"
 _OPEN_DOCUMENTS = 64
 
 

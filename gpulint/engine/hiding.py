@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from gpulint import catalog
+from gpulint.catalog import UNUSED_SUPPRESSION
 from gpulint.diagnostics import Diagnostic, Severity, Span
 from gpulint.source.suppression import Directive, Suppressions
 
-UNUSED_SUPPRESSION = "GPU002"
 _codes_for = cache(catalog.codes_for)
 
 

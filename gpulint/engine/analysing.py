@@ -18,7 +18,8 @@ from gpulint.engine.pool import Pool, usable_cores
 from gpulint.engine.processes import WorkerDied
 from gpulint.engine.store import Store
 from gpulint.engine.summaries import Problem, Summary
-from gpulint.engine.world import UNSETTLED, Exchange, Origin, World, facts_name, root_package
+from gpulint.engine.world import UNSETTLED, Exchange, ModuleSource, World, facts_name
+from gpulint.source.roots import root_package
 from gpulint.source.walk import Role
 
 _BYTES_PER_WORKER = 100_000
@@ -114,16 +115,16 @@ class Analysis:
         world = self.world
         for file, digest in self._digests.items():
             if self._roles[file] is Role.IMPORTABLE:
-                world.modules[file] = Origin(file, digest, file)
+                world.modules[file] = ModuleSource(file, digest, file)
                 continue
             for module in self.summaries[file].modules:
                 written = module.written_as and posixpath.join(posixpath.dirname(file), module.written_as)
-                world.modules[file + module.suffix] = Origin(file, digest, posixpath.normpath(written or file))
+                world.modules[file + module.suffix] = ModuleSource(file, digest, posixpath.normpath(written or file))
             for package, specifier in self.summaries[file].requirements:
                 specifiers = world.requirements.setdefault(package, [])
                 if specifier and specifier not in specifiers:
                     specifiers.append(specifier)
-        places = {origin.place: path for path, origin in world.modules.items()}
+        places = {source.place: path for path, source in world.modules.items()}
         world.masks = launch_masks(self.summaries, places)
 
     def _inspect(self, known: _Ledger) -> None:
@@ -173,7 +174,7 @@ class Analysis:
             if not (summary.problem and summary.problem.is_ours)
         }
         cache.write(_LEDGER, msgspec.msgpack.encode(_Ledger(summaries, list(self._exchanges), self._records)))
-        drop_unused_facts(cache, {facts_name(path, origin.digest) for path, origin in self.world.modules.items()})
+        drop_unused_facts(cache, {facts_name(path, source.digest) for path, source in self.world.modules.items()})
 
 
 def _lost(death: WorkerDied) -> Problem:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from gpulint.catalog import UNREADABLE_FILE
 from gpulint.diagnostics import Severity
 from gpulint.engine.cache import open_cache, taking_turns
 from gpulint.engine.contents import Contents
@@ -20,7 +21,7 @@ from gpulint.findings import Finding, Location
 from gpulint.paths import path_within
 from gpulint.source.document import Document
 from gpulint.source.ignoring import Excludes
-from gpulint.source.roots import Scope, scopes_of
+from gpulint.source.roots import Scope, root_package, scopes_of
 from gpulint.source.unreadable import Unreadable
 from gpulint.source.walk import Listing, Role
 
@@ -122,11 +123,7 @@ class _Run:
         known = _load(cache)
         fingerprints = contents.fingerprints(roles, known.fingerprints)
         digests = {path: digest for path, (_, digest) in fingerprints.items()}
-        settings = (
-            ascii(os.path.basename(contents.root)),
-            self._options.wrapper_classes,
-            self._options.main_process_tests,
-        )
+        settings = root_package(contents.root), self._options.wrapper_classes, self._options.main_process_tests
         key = hashlib.sha256(msgspec.msgpack.encode((digests, roles, settings))).hexdigest()
         if known.key == key and known.fingerprints == fingerprints:
             return known
@@ -176,5 +173,5 @@ def _is_text(path: str) -> bool:
 
 
 def _misnamed(path: str) -> Finding:
-    message = "The file's path is not valid UTF-8"
-    return Finding("GPU001", Severity.ERROR, Location(path, None, 1, 1, 1, 1), message, "Rename it, or exclude it.")
+    message, advice = "The file's path is not valid UTF-8", "Rename it, or exclude it."
+    return Finding(UNREADABLE_FILE, Severity.ERROR, Location(path, None, 1, 1, 1, 1), message, advice)

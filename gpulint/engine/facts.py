@@ -8,7 +8,7 @@ from gpulint.engine.cheap_nodes import cheap_nodes
 from gpulint.engine.contents import Contents
 from gpulint.engine.parsing import parsed, units_within_limits
 from gpulint.engine.store import Store
-from gpulint.engine.world import Origin, facts_name
+from gpulint.engine.world import ModuleSource, facts_name
 from gpulint.source.units import Unit
 from gpulint.syntax.nodes import Module
 from gpulint.syntax.reader import read_module
@@ -31,9 +31,9 @@ class Facts:
         self.store.write(facts_name(path, digest), blob)
         return blob
 
-    def module(self, path: str, origin: Origin, contents: Contents) -> Module:
+    def module(self, path: str, source: ModuleSource, contents: Contents) -> Module:
         """Raises `Unreadable`."""
-        name = facts_name(path, origin.digest)
+        name = facts_name(path, source.digest)
         if name in self._recent:
             self._recent.move_to_end(name)
             return self._recent[name][0]
@@ -41,8 +41,8 @@ class Facts:
         try:
             module = _DECODER.decode(blob)
         except (msgspec.DecodeError, ValueError):
-            units = units_within_limits(contents.document(origin.file, origin.digest))
-            blob = self.parse(path, origin.digest, units[path.removeprefix(origin.file)])
+            units = units_within_limits(contents.document(source.file, source.digest))
+            blob = self.parse(path, source.digest, units[path.removeprefix(source.file)])
             module = _DECODER.decode(blob)
         self._recent[name] = module, len(blob)
         self._recent_bytes += len(blob)

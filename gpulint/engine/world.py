@@ -1,7 +1,6 @@
 """Everything a project can answer without parsing. A cached outcome holds while its questions get the same answers."""
 
 import hashlib
-import os
 from enum import IntEnum
 from functools import cached_property
 
@@ -27,7 +26,7 @@ UNSETTLED = "?"
 """The answer about a module that changed during the run. It is never given again."""
 
 
-class Origin(Struct, frozen=True, array_like=True):
+class ModuleSource(Struct, frozen=True, array_like=True):
     """Where a module's text comes from."""
 
     file: str
@@ -44,13 +43,13 @@ class World(Struct, dict=True):
     wrapper_classes: tuple[str, ...] = ()
     main_process_tests: tuple[str, ...] = ()
     root_package: tuple[str, ...] = ()
-    modules: dict[str, Origin] = {}
+    modules: dict[str, ModuleSource] = {}
     masks: dict[str, list[LaunchMask]] = {}
     requirements: dict[str, list[str]] = {}
 
     @cached_property
     def resolver(self) -> Resolver:
-        places = {path: origin.place for path, origin in self.modules.items()}
+        places = {path: source.place for path, source in self.modules.items()}
         return Resolver(places, self.root_package, self.requirements)
 
     def specifiers(self, package: str) -> list[str]:
@@ -70,13 +69,3 @@ class World(Struct, dict=True):
 
 def facts_name(path: str, digest: str) -> str:
     return hashlib.sha256(f"{path}\0{digest}".encode()).hexdigest()[:32] + FACTS_SUFFIX
-
-
-def root_package(root: str) -> tuple[str, ...]:
-    """The dotted name by which code might import the root: its own, after those of any packages around it."""
-    folder, name = os.path.split(root)
-    parts = [name]
-    while name and all(os.path.isfile(os.path.join(place, "__init__.py")) for place in (root, folder)):
-        folder, name = os.path.split(folder)
-        parts.insert(0, name)
-    return tuple(parts) if all(part.isidentifier() for part in parts) else ()

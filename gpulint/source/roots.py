@@ -40,6 +40,16 @@ def repository_top(root: str) -> str:
     return next((folder for folder in _own_folders(root) if os.path.exists(os.path.join(folder, ".git"))), root)
 
 
+def root_package(root: str) -> tuple[str, ...]:
+    """The dotted name by which code might import the root: its own, after those of any packages around it."""
+    folder, name = os.path.split(root)
+    parts = [name]
+    while name and all(os.path.isfile(os.path.join(place, "__init__.py")) for place in (root, folder)):
+        folder, name = os.path.split(folder)
+        parts.insert(0, name)
+    return tuple(parts) if all(part.isidentifier() for part in parts) else ()
+
+
 def scopes_of(paths: Sequence[str], configured: str | None) -> list[Scope]:
     marked: dict[str, list[str]] = {}
     unmarked: list[str] = []

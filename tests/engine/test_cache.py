@@ -85,6 +85,13 @@ def test_cached_and_uncached_runs_agree_after_any_change(project):
     assert seen == {"GPU001", "GPU002", "GPU101", "GPU201", "GPU202", "GPU301", "GPU502"}
 
 
+def test_a_package_that_appears_above_the_root_changes_what_imports_mean(project):
+    project.write({"outer/inner/gpulint.toml": "", "outer/inner/__init__.py": "", "outer/inner/net.py": "TAINTED"})
+    project.write({"outer/inner/train.py": "import outer.inner.net"})
+    assert project.found("outer/inner") == []
+    assert project.write({"outer/__init__.py": ""}).found("outer/inner") == ["outer/inner/train.py:1:1 GPU201"]
+
+
 def test_settled_files_are_not_read_again_until_they_change(project, monkeypatch):
     monkeypatch.setattr(contents, "_SETTLED_AFTER_NS", -(10**9))
     project.write(FILES).check()

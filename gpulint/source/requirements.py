@@ -15,6 +15,7 @@ else:
 _CLAUSE = r"(?:===?|[<>~!]=|[<>])\s*\d[\w.*+!]*"
 _REQUIREMENT = re.compile(rf"\s*([A-Za-z][\w.-]*)\s*(?:\[[^\]]*\])?\s*\(?\s*({_CLAUSE}(?:\s*,\s*{_CLAUSE})*)?")
 _CONDA_PIN = re.compile(r"([\w.-]+)(?:\s*=\s*|\s+)(\d+(?:\.\d+)*)")
+_CONDA_TORCH = re.compile(r"^pytorch(?:-cpu|-gpu)?(?![\w.-])")
 
 
 def canonical(name: str) -> str:
@@ -90,5 +91,6 @@ def _from_setup_cfg(text: str) -> Iterator[str]:
 
 def _from_conda(text: str) -> Iterator[str]:
     for item in re.findall(r"(?m)^[ \t]*-[ \t]+['\"]?(?:[\w-]+::)?(.+)", text.partition("dependencies:")[2]):
-        pin = _CONDA_PIN.match(item)
-        yield f"{pin[1]}=={pin[2]}.*" if pin else item
+        line = _CONDA_TORCH.sub("torch", item)
+        pin = _CONDA_PIN.match(line)
+        yield f"{pin[1]}=={pin[2]}.*" if pin else line

@@ -33,3 +33,18 @@ def test_reads_each_format(name, text, specifier):
 @pytest.mark.parametrize("name", ["pyproject.toml", "setup.cfg"])
 def test_a_broken_file_declares_nothing(name):
     assert declared(name, "= [") == []
+
+
+@pytest.mark.parametrize(
+    ("item", "requirement"),
+    [
+        ("pytorch=1.12.1", ("torch", "==1.12.1.*")),
+        ("pytorch::pytorch=1.12.1=py3.9_cuda11.3_0", ("torch", "==1.12.1.*")),
+        ("pytorch-gpu<2", ("torch", "<2")),
+        ("pytorch", ("torch", "")),
+        ("pytorch-cuda=11.8", ("pytorch-cuda", "==11.8.*")),
+        ("pytorch3d=0.7", ("pytorch3d", "==0.7.*")),
+    ],
+)
+def test_conda_calls_torch_pytorch(item, requirement):
+    assert declared("environment.yml", f"channels:\n  - pytorch\ndependencies:\n  - {item}\n") == [requirement]

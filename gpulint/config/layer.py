@@ -50,13 +50,16 @@ def read_layer(table: Mapping[str, Any], file: str | None) -> Layer:
     for key, value in table.items():
         if key not in EXPECTED:
             raise UserError(f"{file}: unknown key `{key}`. {_key_advice(key)}")
-        where = f"{file}: `{key}`" if file else f"--{key}"
+        where = _where(key, file)
         try:
             msgspec.convert({key: value}, Layer)
         except msgspec.ValidationError:
             raise UserError(f"{where} must be {EXPECTED[key]}") from None
         _check_value(key, value, where)
-    return msgspec.convert(table, Layer)
+    layer = msgspec.convert(table, Layer)
+    if layer.select == () and not layer.extend_select:  # often an unset shell variable, and every run would pass
+        raise UserError(f"{_where('select', file)} names no rule, so nothing would be checked. `ALL` names them all.")
+    return layer
 
 
 def unknown_rule(selector: str) -> str:
@@ -66,6 +69,10 @@ def unknown_rule(selector: str) -> str:
         rule = catalog.rules().get(guess)
         advice = f"Did you mean `{guess}` ({rule.name})?" if rule else f"Did you mean `{guess}`?"
     return f"unknown rule `{selector}`. {advice}"
+
+
+def _where(key: str, file: str | None) -> str:
+    return f"{file}: `{key}`" if file else f"--{key}"
 
 
 def _check_value(key: str, value: Any, where: str) -> None:

@@ -144,6 +144,7 @@ def test_the_cache_can_be_moved_or_turned_off(project):
         ('ignore = ["GPU110"]', "`ignore`: unknown rule `GPU110`. Did you mean `GPU109` (script-cuda)?"),
         ('per-file-ignores = {"a" = ["hardcoded"]}', "Did you mean `hardcoded-cuda`?"),
         ('select = "GPU101"', "`select` must be a list of codes"),
+        ("select = []", "gpulint.toml: `select` names no rule"),
         ('fail-on = "fatal"', '`fail-on` must be "error", "warning" or "note"'),
         ('exclude = ["^docs/"]', "`^docs/` is a regular expression"),
         ('wrapper-classes = ["My DDP"]', "`My DDP` is not a name"),
@@ -157,6 +158,15 @@ def test_a_bad_configuration_is_an_error_that_names_the_cause(project, content, 
     run = project.run("check")
     assert (run.status, run.out) == (2, "")
     assert message in run.err
+
+
+@pytest.mark.parametrize("rules", ["", " , "])
+def test_an_empty_selection_is_an_error_unless_it_is_extended(project, rules):
+    project.write(BOTH)
+    run = project.run("check", "--select", rules)
+    assert (run.status, run.out) == (2, "")
+    assert "--select names no rule" in run.err
+    assert project.found("--select", rules, "--extend-select", "GPU1") == [WARNING]
 
 
 def test_a_configuration_saved_on_windows_is_read(project):

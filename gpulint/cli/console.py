@@ -50,6 +50,10 @@ def _write(stream: TextIO | None, content: str | bytes) -> None:
     if stream is None:  # started with the descriptor closed
         return
     progress.clear()
+    if not hasattr(stream, "buffer"):  # a caller's StringIO, or a notebook's output
+        stream.write(content.decode(errors="surrogateescape") if isinstance(content, bytes) else content)
+        stream.flush()
+        return
     stream.flush()
     unwritten = memoryview(
         content if isinstance(content, bytes) else content.encode(stream.encoding, "backslashreplace")

@@ -1,14 +1,16 @@
 """Terminals, pipes and signals, with real processes."""
 
+import io
 import os
 import pty
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 
 import pytest
 
+from gpulint.cli import main
 from tests.cli.harness import FIXED_MODEL, MODEL
 
 GPULINT = [sys.executable, "-m", "gpulint"]
@@ -64,6 +66,14 @@ def test_output_that_is_cut_short_is_an_error(project):
     with open("rules.txt", "w") as file:
         done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr) == (2, "error: cannot write to standard output: File too large\n")
+
+
+@pytest.mark.parametrize("arguments", [["check"], ["fix", "--diff"], ["check", "missing.py"]])
+def test_streams_that_take_only_text(project, arguments):
+    project.write({"model.py": MODEL.replace("pad", "模型")})
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        status = main(arguments)
+    assert (status, out.getvalue(), err.getvalue()) == project.run(*arguments)
 
 
 def test_an_ascii_locale_and_a_name_that_is_not_utf8(project):

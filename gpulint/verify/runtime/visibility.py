@@ -7,7 +7,7 @@ from typing import Any
 from gpulint.verify.runtime.events import finding, report_failure
 from gpulint.verify.runtime.patching import Function, around
 from gpulint.verify.runtime.settings import MASK, settings
-from gpulint.verify.runtime.sites import Site, user_site
+from gpulint.verify.runtime.sites import Site, is_ours, site_of, stack, user_site
 
 _SET_BY_PROGRAM = "GPULINT_VERIFY_MASK_SET"
 _HIDES_ALL_ON_PURPOSE = re.compile(r"\s*(-\d+|none|cpu|void|nodevfiles)?\s*", re.IGNORECASE)
@@ -68,12 +68,23 @@ def note_use(gpu: int) -> None:
         report_failure(finding("GPU302", message, help, assigned_at))
 
 
+def _is_restored(mask: str) -> bool:
+    """Whether a library puts back the inherited mask, as it does when it restores the whole environment."""
+    caller = next(frame for frame in stack() if not is_ours(frame) and frame.f_globals is not vars(os))
+    return mask == settings().hardware_mask and site_of(caller) is None
+
+
 def install() -> None:
     @around(os, "putenv")
     def assign(original: Function, name: Any, value: Any) -> None:
         global assigned_at, _ignored
         original(name, value)
-        if os.fsdecode(name) == MASK:
+        if os.fsdecode(name) != MASK:
+            return
+        if _is_restored(os.fsdecode(value)):
+            os.environ.pop(_SET_BY_PROGRAM, None)
+            _ignored = None
+        else:
             os.environ[_SET_BY_PROGRAM] = "1"
             assigned_at = user_site()
             if has_started():

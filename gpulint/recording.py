@@ -2,25 +2,40 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpulint.baseline import store
 from gpulint.baseline.lookup import FILE_NAME, Baselines, name_in
 from gpulint.baseline.matching import FileEntries
+from gpulint.catalog import UNREADABLE_FILE
 from gpulint.config.settings import Configuration
 from gpulint.linting import Report, by_file
 from gpulint.source.roots import find_root
 
 
-def record(paths: Sequence[str], report: Report, configuration: Configuration) -> dict[str, list[store.Entry]]:
-    """The entries of each baseline. Those of files and rules that this check left out are kept."""
+class Recording(NamedTuple):
+    baselines: dict[str, list[store.Entry]]
+    """The entries of each, by its path."""
+    unchecked: list[str]
+    """The files that keep their recorded findings because they cannot be read now."""
+
+
+def record(paths: Sequence[str], report: Report, configuration: Configuration) -> Recording:
+    """The entries of files and rules that this check left out are kept."""
     baselines = Baselines(configuration)
     default = _default_path(paths, configuration)
     targets = {file: baselines.path_for(file) or default for file in report.files}
-    content = {path: _kept(path, targets, configuration) for path in sorted(set(targets.values()))}
+    old = {path: store.load(path) if os.path.exists(path) else [] for path in sorted(set(targets.values()))}
+    # A file with recorded findings was once readable, so its GPU001 is a slip to mend and not a legacy to accept.
+    once_read = {_file_of(entry, path) for path in old for entry in old[path] if entry.code != UNREADABLE_FILE}
+    unchecked = once_read & targets.keys() & {file for result in report.results for file in result.unreadable}
+    checked = targets.keys() - unchecked
+    content = {path: _kept(path, entries, checked, configuration) for path, entries in old.items()}
     for file, findings in by_file(report.findings):
-        path = targets[file]
-        content[path] += FileEntries(name_in(path, file), findings, report.document(file)).entries
-    return content
+        if file in checked:
+            path = targets[file]
+            content[path] += FileEntries(name_in(path, file), findings, report.document(file)).entries
+    return Recording(content, sorted(unchecked))
 
 
 def _default_path(paths: Sequence[str], configuration: Configuration) -> str:
@@ -29,10 +44,14 @@ def _default_path(paths: Sequence[str], configuration: Configuration) -> str:
     return os.path.join(configuration.of_folder(folder).root or find_root(folder) or folder, FILE_NAME)
 
 
-def _kept(path: str, checked: dict[str, str], configuration: Configuration) -> list[store.Entry]:
+def _file_of(entry: store.Entry, baseline: str) -> str:
+    return os.path.normpath(os.path.join(os.path.dirname(baseline), entry.path))
+
+
+def _kept(path: str, entries: list[store.Entry], checked: set[str], configuration: Configuration) -> list[store.Entry]:
     kept = []
-    for entry in store.load(path) if os.path.exists(path) else []:
-        file = os.path.normpath(os.path.join(os.path.dirname(path), entry.path))
+    for entry in entries:
+        file = _file_of(entry, path)
         was_checked = file in checked and configuration.of_file(file).reports(entry.code, file)
         if os.path.exists(file) and not was_checked:
             kept.append(entry)

@@ -21,7 +21,10 @@ def run(args: argparse.Namespace) -> int:
     paths = args.paths or ["."]
     report = linter.check(paths)
     printing.print_warnings(report, paths)
-    for path, entries in record(paths, report, linter.configuration).items():
+    recording = record(paths, report, linter.configuration)
+    for file in recording.unchecked:
+        console.warn(f"{display_path(file)} cannot be checked, so its entries are kept. `gpulint check` says why.")
+    for path, entries in recording.baselines.items():
         write(path, store.encode(entries))
         recorded = f"Recorded {count(len(entries), 'finding')} in {printable(display_path(path))}."
         checks = "checks with the same --baseline" if args.baseline else "checks now"

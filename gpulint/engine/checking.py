@@ -37,6 +37,8 @@ class Result:
         """Of every rule, in the files asked for, less the suppressed ones; sorted by path, cell, line, column, code."""
         self.files: list[str] = []
         """The Python files and notebooks asked for and not excluded: absolute, sorted."""
+        self.unreadable: set[str] = set()
+        """Those of them that could not be checked in full, even where a comment hides the GPU001."""
         self.warnings: list[str] = []
         """Trouble outside those files that may have cost findings, for standard error."""
         self._projects: list[tuple[Contents, Verdict]] = []
@@ -112,6 +114,7 @@ class _Run:
             return
         verdict = self._verdict(contents, roles)
         result._projects.append((contents, verdict))
+        result.unreadable.update(map(contents.absolute, asked.intersection(verdict.unreadable)))
         for path in asked & verdict.entries.keys():
             result.findings += verdict.findings(path, self._options.honour_noqa, contents.absolute)
         result.warnings += (

@@ -52,6 +52,7 @@ def verdict_of(analysis: Analysis, contents: Contents, digests: Mapping[str, str
             entries = [Entry(unreadable_file(file, problems[file]))]
         verdict.entries[file] = msgspec.msgpack.encode(entries)
     verdict.faults = {file: problem.message for file, problem in problems.items() if problem.is_ours}
+    verdict.unreadable = sorted(problems)
     if placer.saw_change:
         verdict.key = ""
     return verdict

@@ -24,6 +24,8 @@ class Verdict(Struct, array_like=True):
     """By file, encoded: a run decodes only those it was asked for."""
     faults: dict[str, str] = {}
     """By file: failures of our own, which may have cost findings elsewhere."""
+    unreadable: list[str] = []
+    """The files with a GPU001, even one that a comment hides."""
 
     def findings(self, path: str, honour_noqa: bool, absolute: Callable[[str], str]) -> Iterator[Finding]:
         for entry in msgspec.msgpack.decode(self.entries[path], type=list[Entry]):

@@ -76,6 +76,34 @@ def test_notebook_cells_may_move_and_unreadable_files_be_recorded(project):
     assert project.found() == []
 
 
+def test_a_file_that_breaks_keeps_its_entries_and_still_fails(recorded):
+    before = recorded.read(FILE)
+    recorded.write({"model.py": f"{MODEL}def (\n"})
+    run = recorded.run("baseline")
+    assert (run.status, recorded.read(FILE)) == (0, before)
+    assert run.err.startswith("warning: model.py cannot be checked, so its entries are kept.")
+    assert recorded.found() == ["model.py GPU001"]
+    recorded.write({"model.py": MODEL})
+    assert recorded.found() == []
+
+
+@pytest.mark.parametrize(("comment", "flags"), [("# gpulint: ignore-file[GPU001]", []), ("", ["--ignore=GPU001"])])
+def test_it_keeps_them_when_the_breakage_is_hidden(recorded, comment, flags):
+    recorded.write({"model.py": f"{comment}\n{MODEL}def (\n"})
+    assert "model.py cannot be checked" in recorded.run("baseline", *flags).err
+    assert stored(recorded) == ["model.py GPU101"]
+
+
+def test_a_file_that_was_never_readable_is_recorded_until_it_is_ported(recorded):
+    recorded.write({"old.py": "print 'torch'\n"})
+    for _ in range(2):
+        assert recorded.run("baseline").err == ""
+        assert stored(recorded) == ["model.py GPU101", "old.py GPU001"]
+    recorded.write({"old.py": MODEL})
+    recorded.run("baseline")
+    assert stored(recorded) == ["model.py GPU101", "old.py GPU101"]
+
+
 def test_it_lies_at_the_root_and_holds_from_any_folder(project, monkeypatch):
     project.write({"src/é m.py": MODEL})
     monkeypatch.chdir("src")

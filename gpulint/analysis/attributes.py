@@ -228,9 +228,7 @@ def _as_module_field(flow: Flow, owner: Instance, name: str, value: Value, site:
 def _stored(value: Value, stored: Stored) -> Value:
     if isinstance(value, Tensor) and not value.registered and value.device is not None:
         kind = Kind.ELSEWHERE if value.device.kind in (Kind.INPUT, Kind.MODEL) else value.device.kind
-        statement = stored.site.module.source(
-            nodes.enclosing_statements(stored.site.module, stored.site.node.start)[-1]
-        )
+        statement = stored.site.module.source(stored.site.statement)
         if value.device.kind is Kind.MODEL and "Parameter(" in statement and "device" not in statement:
             kind = Kind.CPU  # computed from a parameter once, before the model moves
         return replace(value, stored=value.stored or stored, device=replace(value.device, kind=kind, source=None))

@@ -83,8 +83,7 @@ def use_device(flow: Flow, device: Device, site: Site) -> None:
 
 
 def use_current_device(flow: Flow, site: Site) -> None:
-    selected = flow.context.device_selected or Process.DEVICE_SELECTED in flow.process
-    flow.emit(CurrentDeviceUsed, site, selected, flow.happened(Process.GROUP))
+    flow.emit(CurrentDeviceUsed, site, flow.happened(Process.GROUP))
 
 
 def place(

@@ -35,7 +35,7 @@ def write_variable(flow: Flow, name: Value, value: Value, site: Site, is_default
     if text_of(name) != MASK_VARIABLE:
         return
     started = flow.happened(Process.CUDA_STARTED) or _started_by_imports(flow)
-    statement = nodes.enclosing_statements(site.module, site.node.start)[-1]
+    statement = site.statement
     if isinstance(statement, nodes.Assign):
         site, value_site = site.at(statement), site.at(statement.value)
     else:

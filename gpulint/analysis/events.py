@@ -26,6 +26,8 @@ class Process:
     CUDA_STARTED = "cuda started"
     GROUP = "process group"
     NCCL = "NCCL group"
+    ALONE = "group of one"
+    OWNER_GROUP = "process group started by the constructor"
     FRAMEWORK = "framework"
     DEVICE_SELECTED = "device selected"
     SPAWNED = "spawned"
@@ -108,7 +110,6 @@ class GpuChosen(Event):
 
 
 class CurrentDeviceUsed(Event):
-    selected: bool
     group: Happened | None
 
 
@@ -174,6 +175,7 @@ class Bypass(Event):
     unwrapped_at: Site | None
     method: str | None
     """None for a call of the model or its `forward`."""
+    call: Invocation
     result: Value
 
 
@@ -203,6 +205,10 @@ class Saved(Event):
 
 class Loaded(Event):
     call: Invocation
+
+
+class StateTaken(Event):
+    """`state_dict()` is called on a wrapper."""
 
 
 class StateLoaded(Event):
@@ -238,6 +244,10 @@ class Split(Event):
     exit_site: Site | None = None
     is_possible: bool = False
     """That side leaves only if a further test says so."""
+
+
+class GroupStarted(Event):
+    is_nccl: bool
 
 
 class HostCollective(Event):

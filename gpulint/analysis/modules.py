@@ -139,6 +139,8 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
         first = call.get(0)
         if first and first.device and first.device.kind is Kind.INPUT and first.device.source and module.cls:
             first.device.source.on_device |= module.cls.has_layers and not module.cls.moves_tensors
+        elif device is None and _is_unplaced_input(first) and _follows_weights(flow, module):
+            return replace(handed_value("", Kind.MODEL), marks=history(call.values))
     elif module.layer == "Sequential" and module.children:
         value = call.get(0) or Thing()
         for child in module.children:
@@ -147,6 +149,16 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
     elif module.layer and module.layer not in layers.CONTAINERS:
         return _call_layer(flow, module, device, call)
     return unknown_layer_output(call, device)
+
+
+def _is_unplaced_input(value: Value | None) -> bool:
+    return value is not None and (value.device is None or value.device.kind is Kind.ELSEWHERE)
+
+
+def _follows_weights(flow: Flow, module: Instance) -> bool:
+    """Whether it is a part of the running model, whose output can only be where its weights are."""
+    is_own = flow.frame.in_model and module.parent is not None and module.parent is flow.frame.receiver
+    return is_own and module.cls is not None and module.cls.has_layers and not module.cls.moves_tensors
 
 
 def _needs_layout(flow: Flow, call: Invocation) -> bool:

@@ -19,3 +19,9 @@ def called_names(text: str) -> set[str]:
 @lru_cache(1024)
 def times(pattern: str, text: str) -> int:
     return len(re.findall(pattern, text))
+
+
+@lru_cache(8192)
+def occurs_in_code(pattern: re.Pattern[str], text: str) -> bool:
+    """Not counting lines that are commented out."""
+    return any("#" not in text[text.rfind("\n", 0, each.start()) + 1 : each.start()] for each in pattern.finditer(text))

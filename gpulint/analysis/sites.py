@@ -39,5 +39,15 @@ class Site(NamedTuple):
             text = f"{_CUT_END.sub('', head) or head}...{_CUT_START.sub('', tail) or tail}"
         return f"`{text}`"
 
+    @property
+    def statement(self) -> nodes.Stmt:
+        return nodes.enclosing_statements(self.module, self.node.start)[-1]
+
+    @property
+    def receiver(self) -> nodes.Expr | None:
+        """The `x` of a call `x.method(...)`."""
+        callee = self.node.function if isinstance(self.node, nodes.Call) else None
+        return callee.value if isinstance(callee, nodes.Attribute) else None
+
     def at(self, node: nodes.Node) -> Site:
         return Site(self.module, node)

@@ -155,6 +155,9 @@ class Frame(Struct, eq=False):
     def nearest_receiver(self) -> Instance | None:
         return next((frame.receiver for frame in self.stack() if frame.receiver), None)
 
+    def runs_same_code(self, other: Frame) -> bool:
+        return self.function is not None and other.function is not None and self.function.node is other.function.node
+
     def stack(self) -> Iterator[Frame]:
         frame: Frame | None = self
         while frame is not None:

@@ -38,8 +38,10 @@ from gpulint.analysis.values import (
     contents_of,
     is_unknown,
 )
+from gpulint.knowledge import distributed
 from gpulint.syntax import nodes
 
+_INCREMENTED = re.compile(r"\n[ \t]+(\w+) *\+= *1\b")
 _CUDA_QUERY = re.compile(r"torch\.cuda\.")
 
 
@@ -145,6 +147,7 @@ def _loop(flow: Flow, node: nodes.Loop) -> None:
     subject = flow.evaluate(node.subject)
     element = containers.element_of(subject)
     first_collective, backward_passes = len(flow.collectives), flow.backward_passes
+    _forget_counters(flow, node)
 
     def one_pass() -> str | None:
         flow.regions.append(Region(len(flow.collectives)))
@@ -172,6 +175,14 @@ def _loop(flow: Flow, node: nodes.Loop) -> None:
     if node.otherwise:
         merge(flow, [run_arm(flow, lambda: None, outer), run_arm(flow, lambda: flow.execute(node.otherwise), outer)])
         flow.context = outer
+
+
+def _forget_counters(flow: Flow, node: nodes.Loop) -> None:
+    """The body runs once here, but `if step > 0` must not be judged by the first pass alone."""
+    for name in _INCREMENTED.findall(flow.frame.namespace.module.text, node.header_end, node.end):
+        value = flow.frame.slots.get(name)
+        if isinstance(value, Const) and type(value.value) is int:
+            flow.store(flow.frame.slots, name, Number())
 
 
 def _end_while_loop(flow: Flow, node: nodes.Loop, first_collective: int) -> None:
@@ -206,7 +217,11 @@ def _with(flow: Flow, node: nodes.With) -> str | None:
             flow.context = replace(flow.context, default_device_set=True)
         if target is not None:
             assign(flow, target, containers.element_of(value) if isinstance(value, Items) else value)
+    first = len(flow.collectives)
     exit = flow.execute(node.body)
+    if any(nodes.last_name(each) in distributed.UNSYNCED_BLOCKS for each in node.contexts):
+        for collective in flow.collectives[first:]:
+            collective.sure = collective.sure and collective.wrap is None and collective.operation != "backward"
     flow.context = replace(
         flow.context,
         no_grad=outer.no_grad,

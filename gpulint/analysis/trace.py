@@ -49,7 +49,8 @@ class Trace:
         self._top = Frame(namespace, namespace.slots)
         self._inherited = new_slots()
         self._steps = _SHARED_STEPS
-        self._start("the top level", self._run_top_level, self._top_level_is_program(), _PROGRAM_STEPS)
+        self.is_program = self._top_level_is_program()
+        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS)
         self._run_definitions()
 
     def events(self, kind: type[E]) -> list[E]:
@@ -59,6 +60,11 @@ class Trace:
     def modules(self) -> list[nodes.Module]:
         """Every module that the trace has looked into."""
         return [each.module for each in self._flow.namespaces.values() if each is not None]
+
+    @property
+    def functions(self) -> list[nodes.FunctionDef]:
+        """Every function that the trace has run."""
+        return [node for node, count in self._flow.runs.items() if count]
 
     def _top_level_is_program(self) -> bool:
         loose = [each for each in self.module.body if not isinstance(each, (nodes.FunctionDef, nodes.ClassDef))]
@@ -140,6 +146,8 @@ class Trace:
                 wraps or (not cls.is_module and self._drives_run(cls.node)) or self._drives_run(initializer.node)
             )
             self._start_function(replace(initializer, receiver=instance), drives_run, keep_changes=True)
+            if (group := flow.happened(Process.GROUP)) is not None:
+                self._inherited[Process.OWNER_GROUP] = group
         methods = [cls.function(each) for each in own if each.name != "__init__"]
         for method in self._in_calling_order(
             cls, [*self._inherited_setup(cls, wraps), *_inherited_entries(cls), *methods]
@@ -151,6 +159,7 @@ class Trace:
         for method in _inherited_users_of_wrappers(cls, instance) if wraps else ():
             if self._has_not_run(method):
                 self._start_function(_bound(method, instance), drives_run=True)
+        self._inherited.pop(Process.OWNER_GROUP, None)
 
     def _stand_in(self, cls: Class) -> Instance:
         instance = instantiate(self._flow, cls, Invocation(cls.site, open=True), generic=True)

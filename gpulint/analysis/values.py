@@ -358,6 +358,10 @@ def integer_of(value: Value | None) -> int | None:
     return value.value if isinstance(value, Const) and type(value.value) is int else None
 
 
+def gpu_number_of(value: Value) -> int | None:
+    return value.number if isinstance(value, Device) else integer_of(value)
+
+
 def bare(value: Value) -> Value:
     """The model itself, from any view of it."""
     while isinstance(value, (Wrapper, Unwrapped)):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis import devices
 from gpulint.analysis.classes import Class
-from gpulint.analysis.events import Bypass, Gathered, Process, Wrapped, WrapperAttribute, WrapperCall
+from gpulint.analysis.events import Bypass, Gathered, Process, StateTaken, Wrapped, WrapperAttribute, WrapperCall
 from gpulint.analysis.evidence import handed_value
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.marks import history, remarked
@@ -33,6 +33,7 @@ from gpulint.analysis.values import (
     is_unknown,
     options_of,
 )
+from gpulint.analysis.wrapper_tests import is_told_apart
 from gpulint.knowledge import conventions, distributed, layers
 from gpulint.knowledge.distributed import Parallel
 from gpulint.syntax import nodes
@@ -47,7 +48,7 @@ def wrap(flow: Flow, kind: Parallel, call: Invocation, cls: Class | None = None)
     flow.epoch += 1
     if kind is Parallel.DATA:
         flow.record(Process.CUDA_STARTED, call.site)
-    elif kind is not Parallel.ACCELERATE:
+    elif kind is not Parallel.ACCELERATE and Process.ALONE not in flow.process:
         flow.record(Process.GROUP, call.site)
         flow.perform("broadcast", call.site, wrap=made, sure="process_group" not in call.keywords)
     for option in options_of(made.inner):
@@ -176,7 +177,8 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
     if name in layers.RETURNS_SELF:
         return wrapper
     if name == "state_dict":
-        return Weights(wrapper, call.site)
+        is_either = wrapper.only_if and is_told_apart(wrapper, flow.emit(StateTaken, call.site))
+        return Weights(Thing() if is_either else wrapper, call.site)
     node = getattr(call.site.node, "function", call.site.node)
     takes_data = any(not isinstance(each, (Const, Number, Device, Rank)) for each in call.values)
     computes = takes_data and not flow.context.no_grad
@@ -201,7 +203,9 @@ def bypassed(flow: Flow, made: Wrap, model: Value, method: str | None, call: Inv
         return result
     if method is not None and not _takes_fresh_data(call):
         return result
-    event = flow.emit(Bypass, call.site, made, model.site if isinstance(model, Unwrapped) else None, method, result)
+    event = flow.emit(
+        Bypass, call.site, made, model.site if isinstance(model, Unwrapped) else None, method, call, result
+    )
     if flow.context.no_grad or flow.context.fallback:
         return result
     return remarked(result, add=frozenset({Mark(Trait.BYPASSED, call.site, event)}))
@@ -209,7 +213,7 @@ def bypassed(flow: Flow, made: Wrap, model: Value, method: str | None, call: Inv
 
 def _is_read_from_wrapped_field(made: Wrap, method: str | None, call: Invocation) -> bool:
     """Then it is the analysis that has lost the wrapper, not the program."""
-    statement = nodes.enclosing_statements(made.site.module, made.site.node.start)[-1]
+    statement = made.site.statement
     fields = {each.name for each in getattr(statement, "targets", ()) if isinstance(each, nodes.Attribute)}
     callee = getattr(call.site.node, "function", None)
     holder = getattr(callee, "value", None) if method is not None else callee

@@ -125,10 +125,6 @@ def change_keywords(
     return _rewrite(module, node, change)
 
 
-def rename_keyword(keyword: nodes.Keyword, name: str) -> Edit:
-    return Edit(keyword.start, keyword.start + len(keyword.name or ""), name)
-
-
 def requote(module: nodes.Module, node: nodes.Node, text: str) -> Edit:
     """Changes a string literal's content, keeping the author's quote marks."""
     quote = "'" if module.source(node).endswith("'") else '"'

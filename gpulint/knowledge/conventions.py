@@ -88,6 +88,6 @@ DEVICE_WORDS = re.compile(
 
 
 SELECTS_DEVICE = re.compile(
-    r"set_device|cuda\.device\(|Accelerator\(|Trainer\(|Fabric\(|deepspeed|ray\.|horovod|submitit"
+    r"set_device|cuda\.device\(|Accelerator\(|Trainer\(|Fabric\(|deepspeed|ray(?<!\wray)\.|horovod|submitit"
 )
 """Code with one of these may make this process's own GPU the current one."""

@@ -56,6 +56,9 @@ FSDP_COLLECTIVES = words(
     "state_dict clip_grad_norm_ summon_full_params optim_state_dict full_optim_state_dict sharded_optim_state_dict"
 )
 
+UNSYNCED_BLOCKS = words("no_sync no_backward_sync join Join join_uneven_inputs")
+"""In these `with` blocks, ranks need not run the same passes of a wrapped model."""
+
 FILE_WRITERS = {
     "torch.save": (1, "f"),
     "numpy.save": (0, "file"),

@@ -76,5 +76,6 @@ REMOVED_PLUGINS = {
 
 
 OTHER_FRAMEWORKS = words(
-    "mxnet tvm paddle chainer jax flax tensorflow keras tinygrad megengine jittor oneflow mindspore mlx dspy"
+    "mxnet tvm paddle chainer jax flax tensorflow keras tinygrad megengine jittor oneflow mindspore mlx dspy "
+    "openvino optimum onnxruntime"
 )

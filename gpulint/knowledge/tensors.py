@@ -57,7 +57,7 @@ SAME_DEVICE = words(
     "index_fill_ index_copy_ masked_fill masked_fill_ masked_select masked_scatter masked_scatter_ linear bilinear "
     "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d embedding grid_sample layer_norm "
     "batch_norm group_norm cosine_similarity pairwise_distance scaled_dot_product_attention stft istft bucketize "
-    "searchsorted"
+    "searchsorted isin"
 )
 """Refuse any CPU operand beside GPU ones."""
 LOSS_FUNCTIONS = words(

@@ -1,28 +1,26 @@
 """Model code sends a tensor to whichever GPU is current."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Placement
-from gpulint.analysis.scopes import Origin
+from gpulint.analysis.questions import Origin
 from gpulint.analysis.trace import Trace
-from gpulint.rules import moves
+from gpulint.rules import facts, moves
 from gpulint.rules.reporting import WARNING, Report, Results
 
 SPECIFICITY = 1
 
 
 def check(trace: Trace) -> Results:
-    yield from moves.model_placements(trace)
-    yield from moves.replaced_layers(trace)
-    split = scopes.split_files(trace)
+    split = questions.split_files(trace)
     for placement in trace.events(Placement):
-        if not scopes.is_hard_coded(placement) or placement.device.index is not None:
+        if not questions.is_hard_coded(placement) or placement.device.index is not None:
             continue
-        if placement.context.device_selected or not scopes.is_model_code(placement):
+        if placement.context.device_selected or not questions.is_model_code(placement):
             continue
-        origin = scopes.origin_of(placement)
+        origin = questions.origin_of(placement)
         if origin is Origin.CONFIGURED:
             continue
-        whose = "the model" if placement.frame.builds_module else "the input"
+        whose = "the input" if placement.frame.inputs and not placement.frame.builds_module else "the model"
         yield Report(
             WARNING,
             placement.site,
@@ -30,6 +28,6 @@ def check(trace: Trace) -> Results:
             moves.advice(placement),
             [(placement.device.site, "the device is named here")] if origin is Origin.SHARED else [],
             moves.follow_anchor(placement, partners_only=placement.site.module.path in split),
-            unless=(moves.places_model(placement),) if origin is Origin.SHARED else (),
+            unless=(facts.places_model(placement),) if origin is Origin.SHARED else (),
             forbids_fix=moves.runs_before_the_move(placement),
         )

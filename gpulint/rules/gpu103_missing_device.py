@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.anchors import anchor_for
-from gpulint.analysis.events import Form, HostCollective, Meeting, Placement
+from gpulint.analysis.events import Form, HostCollective, Meeting, Placement, Process
 from gpulint.analysis.evidence import is_on_compute_device
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Const, Instance, Kind, Number, Tensor, Value
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import tensors
-from gpulint.rules import defaults, moves
-from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
+from gpulint.rules import facts, moves
+from gpulint.rules.reporting import ERROR, WARNING, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
 
 SPECIFICITY = 3
 
 
 def check(trace: Trace) -> Results:
-    yield from defaults.facts(trace)
     for meeting in trace.events(Meeting):
         for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
             if not is_on_compute_device(other) or meeting.context.fallback:
@@ -34,20 +33,29 @@ def check(trace: Trace) -> Results:
                         _advice(made),
                         [(meeting.site, "meets a tensor on the GPU"), *calls_to(made.frame, made.site, meeting.site)],
                         _make_on_device(made),
-                        unless=(defaults.CHANGED,),
+                        unless=(facts.DEFAULT_DEVICE_CHANGED,),
                         explains=[meeting.site],
                     )
     for collective in trace.events(HostCollective):
-        if (collective.framework or collective.group is not None) and not collective.context.fallback:
-            for made in _made_on_cpu(collective.tensor, accepts_scalar=False):
-                yield Report(
-                    ERROR,
-                    made.site,
-                    f"{made.site.quote} is on the CPU, so {collective.site.quote} crashes: NCCL only takes GPU tensors",
-                    "Make the tensor on this process's GPU, with `device=`",
-                    [(collective.site, "given to a collective")],
-                    unless=(defaults.CHANGED,),
-                )
+        if not collective.context.fallback:
+            yield from _given_to_nccl(collective)
+
+
+def _given_to_nccl(collective: HostCollective) -> Results:
+    """Where the trace has not seen the group start, the project's only backend is likely to be the one."""
+    is_known = collective.framework or collective.group is not None
+    if not is_known and Process.GROUP in collective.process:
+        return
+    for made in _made_on_cpu(collective.tensor, accepts_scalar=False):
+        yield Report(
+            ERROR if is_known else WARNING,
+            made.site,
+            f"{made.site.quote} is on the CPU, so {collective.site.quote} crashes: NCCL only takes GPU tensors",
+            "Make the tensor on this process's GPU, with `device=`",
+            [(collective.site, "given to a collective")],
+            requires=() if is_known else (facts.USES_NCCL,),
+            unless=(facts.DEFAULT_DEVICE_CHANGED, *(() if is_known else (facts.NAMES_CPU_BACKEND,))),
+        )
 
 
 def _advice(made: Placement) -> str:
@@ -66,7 +74,7 @@ def _made_on_cpu(value: Value, accepts_scalar: bool) -> Iterator[Placement]:
 def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
     frames = [*made.frame.stack(), *meeting.frame.stack()]
     if any(
-        scopes.is_data_pipeline(frame) for frame in frames if frame.in_model or frame in (made.frame, meeting.frame)
+        questions.is_data_pipeline(frame) for frame in frames if frame.in_model or frame in (made.frame, meeting.frame)
     ):
         return False
     if made.frame.in_model:
@@ -77,7 +85,7 @@ def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
     module = made.frame.receiver
     is_method = isinstance(module, Instance) and module.is_module and not made.frame.builds_module
     is_weight = other.device is not None and other.device.kind is Kind.MODEL
-    return is_method and is_weight and scopes.computes_on_arguments(made.frame)
+    return is_method and is_weight and questions.computes_on_arguments(made.frame)
 
 
 def _make_on_device(made: Placement) -> Fix | None:

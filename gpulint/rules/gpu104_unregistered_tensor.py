@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import FieldWritten, Form, Meeting, Placement
 from gpulint.analysis.evidence import is_on_compute_device
 from gpulint.analysis.searching import occurs
@@ -11,7 +11,7 @@ from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import Entries, Items, Kind, Stored, Tensor
 from gpulint.diagnostics import Edit, Fix
-from gpulint.rules import defaults
+from gpulint.rules import facts
 from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
 from gpulint.syntax import nodes
 
@@ -38,20 +38,18 @@ def _set_from_outside(name: str) -> str:
 
 
 def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
-    device, cls, wrap = tensor.device, stored.owner.cls, scopes.data_parallel_replica(meeting)
+    device, cls, wrap = tensor.device, stored.owner.cls, questions.data_parallel_replica(meeting)
     if (
         device is None
         or cls is None
         or (meeting.accepts_scalar and tensor.scalar is not False and device.kind is Kind.CPU)
     ):
         return
-    if meeting.frame.builds_module or meeting.context.fallback or scopes.is_data_pipeline(meeting.frame):
+    if meeting.frame.builds_module or meeting.context.fallback or questions.is_data_pipeline(meeting.frame):
         return
-    if not meeting.frame.in_model and not scopes.computes_on_arguments(meeting.frame):
+    if not meeting.frame.in_model and not questions.computes_on_arguments(meeting.frame):
         return
-    if tensor.device is not None and any(
-        getattr(each.subject, "trainable", False) for each in tensor.device.placements
-    ):
+    if any(getattr(each.subject, "trainable", False) for each in device.placements):
         return  # reported where the parameter is moved
     if any(map(cls.defines, ("_apply", "to", "cuda"))) or _is_moved_by_hand(cls.text, stored.name):
         return
@@ -68,7 +66,7 @@ def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
         _advice(stored),
         [(meeting.site, "meets the input here"), (wrap.site if wrap else None, "replicated here")],
         _register(stored, tensor),
-        unless=(defaults.CHANGED, _set_from_outside(stored.name)),
+        unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name)),
         explains=[meeting.site, *(each.site for each in device.placements)],
     )
 
@@ -80,6 +78,7 @@ def _advice(stored: Stored) -> str:
 
 
 def _is_moved_by_hand(text: str, name: str) -> bool:
+    name = re.escape(name)
     return re.search(rf"self\.{name}(\[.*\]|\.data)? *= *.*self\.{name}\b|self\.{name}\.device\b", text) is not None
 
 
@@ -91,10 +90,10 @@ def _register(stored: Stored, tensor: Tensor) -> Fix | None:
         return None
     if not isinstance(held, Tensor) or len(re.findall(rf"self\.{name} *=[^=]", cls.text)) != 1 or cls.defines(name):
         return None
-    if "requires_grad=True" in module.source(statement).replace(" ", "") or "requires_grad_(" in module.source(
-        statement
-    ):
+    if re.search(r"requires_grad( *= *True|_\()", module.source(statement)):
         return None  # it is meant to be trained, which a buffer is not
+    if _precedes_base_constructor(stored.site):
+        return None
     between = module.text[stored.site.node.end : statement.value.start]
     if between.strip() != "=" or statement.end != statement.value.end:
         return None
@@ -104,7 +103,16 @@ def _register(stored: Stored, tensor: Tensor) -> Fix | None:
     placements = tensor.device.placements if tensor.device else ()
     is_only_use = len(re.findall(rf"self\.{name}\b", cls.text)) == 2 and not any(p.needed_on_host for p in placements)
     is_alike = not tensor.marked(Trait.RANKED) and not occurs(_CASTS, module.text)
-    return fix("register it as a buffer", opening, closing, safe=is_only_use and is_alike)
+    doubts = (facts.CASTS_MODEL, facts.replaces(name))
+    return fix("register it as a buffer", opening, closing, safe=is_only_use and is_alike, unsafe_if=doubts)
+
+
+def _precedes_base_constructor(site: Site) -> bool:
+    """A plain attribute may be set before `Module.__init__`, but no buffer."""
+    functions = [
+        e for e in nodes.enclosing_statements(site.module, site.node.start) if isinstance(e, nodes.FunctionDef)
+    ]
+    return bool(functions) and ".__init__(" in site.module.text[site.node.end : functions[-1].end]
 
 
 def _moved_parameter(placement: Placement) -> Results:

@@ -15,12 +15,12 @@ def check(trace: Trace) -> Results:
         subject, node = move.subject, move.site.node
         if not _is_surely_tensor(subject) or move.context.tried:
             continue
-        name = nodes.dotted(getattr(getattr(node, "function", None), "value", None))
-        if isinstance(getattr(getattr(node, "function", None), "value", None), nodes.Call) and not source_of(subject):
+        name = nodes.dotted(move.site.receiver)
+        if isinstance(move.site.receiver, nodes.Call) and not source_of(subject):
             continue  # nothing keeps the original either, as when CUDA is warmed up
         origins = subject.device.placements if subject.device else ()
         meetings = [each for each in trace.events(Meeting) if each.frame is move.frame and _involves(each, subject)]
-        is_statement = getattr(nodes.enclosing_statements(move.site.module, node.start)[-1], "value", None) is node
+        is_statement = getattr(move.site.statement, "value", None) is node
         can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
         yield Report(
             WARNING,

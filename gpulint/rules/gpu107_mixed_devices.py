@@ -8,7 +8,7 @@ from gpulint.analysis.values import Device, Instance, Kind, Tensor, Value
 from gpulint.codemod import expressions
 from gpulint.diagnostics import Fix
 from gpulint.knowledge import layers
-from gpulint.rules import defaults
+from gpulint.rules import facts
 from gpulint.rules.reporting import ERROR, Pointer, Report, Results, fix
 from gpulint.syntax import nodes
 
@@ -31,7 +31,7 @@ def check(trace: Trace) -> Results:
                 _HELP,
                 [*_placed(a), *_placed(b)],
                 _hand_over(meeting, meeting.right, b) if _are_two_gpus(a, b) else None,
-                unless=(defaults.CHANGED,) if Kind.CPU in (a.kind, b.kind) else (),
+                unless=(facts.DEFAULT_DEVICE_CHANGED,) if Kind.CPU in (a.kind, b.kind) else (),
             )
     for call in trace.events(LayerCall):
         yield from _left_on_cpu(trace, call)
@@ -92,7 +92,7 @@ def _left_on_cpu(trace: Trace, call: LayerCall) -> Results:
         or layer.layer not in layers.TRAINABLE
     ):
         return
-    if place_of(layer) is not None or given is None or given.device is None or given.device.number is None:
+    if call.device or place_of(layer) or given is None or given.device is None or given.device.number is None:
         return
     siblings = set(parts_of(parent))
     placed = [
@@ -105,5 +105,5 @@ def _left_on_cpu(trace: Trace, call: LayerCall) -> Results:
             f"{call.site.quote} feeds a tensor on {given.device} to a layer that was left on the CPU, which crashes",
             f"Put the layer on {given.device} where the others are placed",
             [(layer.site, "never moved"), *((each.site, f"put on {each.device}") for each in placed[:4])],
-            unless=(defaults.CHANGED,),
+            unless=(facts.DEFAULT_DEVICE_CHANGED,),
         )

@@ -29,11 +29,15 @@ def check(trace: Trace) -> Results:
             yield from _bad_method(move, move.subject, move.site.node)
 
 
+def _is_surely_torch(value: Value | None) -> bool:
+    return value is None or is_tensor(value) or (isinstance(value, Instance) and value.is_module)
+
+
 def _is_torch(value: Value, site: Site) -> bool:
-    if is_tensor(value) or (isinstance(value, Instance) and value.is_module):
+    if _is_surely_torch(value):
         return True
     # With nothing to go by, a name and the company that the file keeps must do.
-    name = nodes.last_name(getattr(getattr(site.node, "function", None), "value", None))
+    name = nodes.last_name(site.receiver)
     is_named_so = re.search(r"tensor|model|net$|chunk", name, re.IGNORECASE) is not None
     imports = "".join(site.module.source(each) for each in site.module.body if isinstance(each, nodes.Import))
     return (
@@ -72,7 +76,8 @@ def _bad_string(move: InvalidMove, spelling: Site) -> Report:
                 move.call.site_of(None, "device").node,
             )
             edit = expressions.requote(spelling.module, spelling.node, valid)
-            repair = fix(f'write "{valid}"', edit, safe=is_only_use) if spelling.module is move.site.module else None
+            is_safe = is_only_use and _is_surely_torch(move.subject)
+            repair = fix(f'write "{valid}"', edit, safe=is_safe) if spelling.module is move.site.module else None
     else:
         help = 'A device is one GPU, such as "cuda:0". To use several, wrap the model in DDP or DataParallel'
     message = f'{move.site.quote} crashes: "{move.text}" is not a device'

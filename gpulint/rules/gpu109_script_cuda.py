@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Form, Placement, Process
 from gpulint.analysis.searching import times
 from gpulint.analysis.trace import Trace
@@ -15,18 +15,18 @@ SPECIFICITY = 0
 
 
 def check(trace: Trace) -> Results:
-    split = scopes.split_files(trace)
+    split = questions.split_files(trace)
     selects_device = any(Process.DEVICE_SELECTED in each.process for each in trace.events(Placement))
     if selects_device or "set_device(" in trace.module.text:
         yield from (Fact(_selects(module.path)) for module in trace.modules)
     for placement in trace.events(Placement):
         site = placement.site
-        if placement.form is not Form.CUDA or not scopes.is_hard_coded(placement) or site.module.path in split:
+        if placement.form is not Form.CUDA or not questions.is_hard_coded(placement) or site.module.path in split:
             continue
         if (
             placement.context.device_selected
             or Process.FRAMEWORK in placement.process
-            or scopes.is_model_code(placement)
+            or questions.is_model_code(placement)
         ):
             continue
         if placement.named_by is None or isinstance(placement.named_by.node, nodes.Constant):

@@ -2,12 +2,13 @@
 
 import re
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Bypass, FieldWritten, ScalarUse
 from gpulint.analysis.searching import occurs
+from gpulint.analysis.strings import is_text
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
-from gpulint.analysis.values import Instance, Number, Tensor, contents_of
+from gpulint.analysis.values import Const, Instance, Number, Tensor, contents_of
 from gpulint.diagnostics import Edit, Fix
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules.reporting import ERROR, Report, Results, calls_to, fix
@@ -28,7 +29,7 @@ def check(trace: Trace) -> Results:
         wrap, site, use_of_result = bypass.wrap, bypass.site, trained.get(bypass)
         member = _module_member(bypass)
         is_data_parallel = wrap.kind is Parallel.DATA
-        if not scopes.replicates(wrap) or wrap.kind is Parallel.FSDP or bypass.context.fallback:
+        if not questions.replicates(wrap) or wrap.kind is Parallel.FSDP or bypass.context.fallback:
             continue
         if use_of_result is None and not (is_data_parallel and member is not None):
             continue
@@ -82,6 +83,12 @@ def _call_wrapper(trace: Trace, bypass: Bypass, member: nodes.Attribute) -> Fix 
 def _survives_replication(trace: Trace, bypass: Bypass) -> bool:
     """DataParallel gathers scalars into a vector, refuses other objects, and drops what `forward` stores."""
     parts = contents_of(bypass.result) or [bypass.result]
-    if any(part.scalar if isinstance(part, Tensor) else isinstance(part, (Instance, Number)) for part in parts):
+    if any(
+        part.scalar if isinstance(part, Tensor) else isinstance(part, (Instance, Number)) or is_text(part)
+        for part in parts
+    ):
         return False
+    data = [each for each in bypass.call.values if not isinstance(each, (Const, Number))]
+    if len(data) > 1 and not all(each.marked(Trait.BATCH) for each in data):
+        return False  # every tensor is split, also one that all samples share, such as an adjacency matrix
     return not any(each.context.replica is bypass.wrap and each.frame.in_model for each in trace.events(FieldWritten))

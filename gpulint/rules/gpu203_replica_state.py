@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.anchors import Spot, tensor_on_compute_device
 from gpulint.analysis.events import Event, FieldRead, FieldWritten, FirstParameter, LayerCall, Wrapped
 from gpulint.analysis.trace import Trace
@@ -22,9 +22,9 @@ def check(trace: Trace) -> Results:
         wrap = wrapped.wrap
         if (
             wrap.kind is Parallel.DATA
-            and scopes.replicates(wrap)
+            and questions.replicates(wrap)
             and not wrapped.modules
-            and not scopes.is_test_code(wrap.site)
+            and not questions.is_test_code(wrap.site)
         ):
             for name in {_any_model_of(module) for module in trace.modules}:
                 yield Fact(name, wrap.site, "may be replicated here")
@@ -42,10 +42,10 @@ def _any_model_of(module: nodes.Module) -> str:
 
 def _in_replica(event: Event, report: Report) -> Results:
     """An error where the wrapper is known; a warning where the project wraps whatever model it is given."""
-    if (wrap := scopes.data_parallel_replica(event)) is not None:
+    if (wrap := questions.data_parallel_replica(event)) is not None:
         related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
         yield replace(report, related=related)
-    elif event.context.replica is None and not scopes.in_lightning_step(event.frame):
+    elif event.context.replica is None and not questions.in_lightning_step(event.frame):
         yield replace(report, severity=WARNING, requires=(_any_model_of(event.site.module),))
 
 
@@ -72,7 +72,7 @@ def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
 
 def _lost_stores(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
-        wrap, owner, site = scopes.data_parallel_replica(written), written.owner, written.site
+        wrap, owner, site = questions.data_parallel_replica(written), written.owner, written.site
         if wrap is None or written.in_place or not written.frame.in_model:
             continue
         reads = (each for each in trace.events(FieldRead) if each.owner is owner and each.name == written.name)
@@ -88,10 +88,7 @@ def _lost_stores(trace: Trace) -> Results:
 
 
 def _expects_store(read: FieldRead, written: FieldWritten) -> bool:
-    is_same_code = (
-        read.frame.function and written.frame.function and read.frame.function.node is written.frame.function.node
-    )
-    return read.context.replica is None and not read.context.fallback and not is_same_code
+    return read.context.replica is None and not read.context.fallback and not read.frame.runs_same_code(written.frame)
 
 
 def _first_parameters(trace: Trace) -> Results:
@@ -124,7 +121,7 @@ def _use_input(first: FirstParameter) -> Fix | None:
 
 def _captured_functions(trace: Trace) -> Results:
     for call in trace.events(LayerCall):
-        wrap, stored = scopes.data_parallel_replica(call), call.context.captured
+        wrap, stored = questions.data_parallel_replica(call), call.context.captured
         if wrap is not None and stored is not None and call.layer.layer in layers.TRAINABLE:
             yield Report(
                 ERROR,

@@ -1,6 +1,6 @@
 """DataParallel splits or gathers along a dimension that is not the batch."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Gathered, LayerCall
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Mark, Trait
@@ -16,7 +16,7 @@ _SEQUENCE_LAYERS = {*layers.BATCH_FIRST_POSITION, "TransformerEncoder"}
 
 def check(trace: Trace) -> Results:
     for call in trace.events(LayerCall):
-        wrap = scopes.data_parallel_replica(call)
+        wrap = questions.data_parallel_replica(call)
         if wrap is None or call.layer.layer not in _SEQUENCE_LAYERS or not _splits_first_dimension(wrap):
             continue
         sequence, state = call.call.get(0, "input"), call.call.get(1, "hx")
@@ -29,7 +29,7 @@ def check(trace: Trace) -> Results:
             help = "Pass the state as (batch, layers, width) and transpose it inside `forward`"
             yield Report(ERROR, call.site, message, help, related)
     for gathered in trace.events(Gathered):
-        if scopes.replicates(gathered.wrap):
+        if questions.replicates(gathered.wrap):
             for mark in _marks_in(gathered.result, Trait.RNN_STATE) if _splits_first_dimension(gathered.wrap) else ():
                 yield Report(
                     ERROR,

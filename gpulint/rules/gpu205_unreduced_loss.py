@@ -1,6 +1,6 @@
 """A loss that DataParallel gathered into a vector is used as one number."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import ScalarUse
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
@@ -13,12 +13,12 @@ from gpulint.syntax import nodes
 def check(trace: Trace) -> Results:
     for use in trace.events(ScalarUse):
         marks = [
-            m for m in use.value.marked(Trait.GATHERED) if isinstance(m.about, Wrap) and scopes.replicates(m.about)
+            m for m in use.value.marked(Trait.GATHERED) if isinstance(m.about, Wrap) and questions.replicates(m.about)
         ]
         if not marks or use.method not in ("backward", "item") or use.context.fallback:
             continue
         module, node = use.site
-        loss = getattr(getattr(node, "function", None), "value", None)
+        loss = use.site.receiver
         is_method = isinstance(node, nodes.Call) and not node.arguments and loss is not None
         yield Report(
             ERROR,

@@ -9,10 +9,11 @@ from gpulint.analysis.sites import Site
 from gpulint.analysis.strings import template_of
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Checkpoint, Entries, Instance, Unwrapped, Value, Weights, Wrapper, bare
+from gpulint.analysis.wrapper_tests import is_told_apart
 from gpulint.codemod import expressions
-from gpulint.diagnostics import Fix
+from gpulint.diagnostics import Fix, Severity
 from gpulint.knowledge.distributed import Parallel
-from gpulint.rules.reporting import ERROR, Fact, Report, Results, fix
+from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results, fix
 from gpulint.syntax import nodes
 
 _HELP = "Save and load the model itself, with `.module.state_dict()` and `.module.load_state_dict(...)`"
@@ -35,20 +36,34 @@ def check(trace: Trace) -> Results:
         is_wrapped, state, site = _is_wrapped(loaded.target), loaded.state, loaded.site
         if is_wrapped is None or loaded.context.tried or _RENAMES_KEYS.search(site.module.text):
             continue
+        if isinstance(loaded.target, Wrapper) and loaded.target.only_if and is_told_apart(loaded.target, loaded):
+            continue
         if is_wrapped:
             message = f"{site.quote} expects keys that start with `module.`, but these were saved from the bare model"
         else:
             message = f"{site.quote} gets keys that start with `module.`, saved from a wrapper, so none of them matches"
         repair = _through_module(site) if isinstance(loaded.target, Wrapper) and not loaded.target.only_if else None
         if isinstance(state, Weights) and _is_wrapped(state.owner) is (not is_wrapped):
-            repair = repair or (_through_module(state.site) if state.site.module is site.module else None)
-            yield Report(ERROR, site, message, _HELP, [(state.site, "the keys come from here")], repair)
+            severity = _severity(loaded.target, state.owner)
+            if severity is ERROR and state.site.module is site.module:
+                repair = repair or _through_module(state.site)
+            yield Report(severity, site, message, _HELP, [(state.site, "the keys come from here")], repair)
         elif isinstance(state, Checkpoint):
             for name in _names(state.path, state.keys, loaded.target)[:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
                 yield Report(
-                    ERROR, site, message, _HELP, fix=repair, requires=(saved_otherwise,), unless=(saved_alike,)
+                    _severity(loaded.target),
+                    site,
+                    message,
+                    _HELP,
+                    fix=repair,
+                    requires=(saved_otherwise,),
+                    unless=(saved_alike,),
                 )
+
+
+def _severity(*models: Value) -> Severity:
+    return WARNING if any(isinstance(model, Wrapper) and model.only_if for model in models) else ERROR
 
 
 def _weights_in(content: Value | None, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Weights]]:
@@ -60,11 +75,11 @@ def _weights_in(content: Value | None, keys: tuple[str, ...]) -> Iterator[tuple[
 
 
 def _is_wrapped(model: Value) -> bool | None:
-    """None if that is not known, or depends on the run."""
+    """In a multi-GPU run. None if that is not known."""
     if isinstance(model, Wrapper):
         is_prefixed = model.wrap.kind in (Parallel.DATA, Parallel.DDP)
         has_own_format = model.wrap.cls is not None and model.wrap.cls.defines("state_dict")
-        return True if is_prefixed and not has_own_format and not model.only_if else None
+        return True if is_prefixed and not has_own_format and not model.alternatives else None
     if isinstance(model, Instance):
         has_own_format = model.cls is not None and (
             model.cls.defines("load_state_dict") or model.cls.defines("state_dict")

@@ -1,6 +1,6 @@
 """DataParallel gets fewer samples than it has GPUs."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Wrapped, WrapperCall
 from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
@@ -14,7 +14,7 @@ from gpulint.rules.reporting import WARNING, Report, Results
 def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
-        if wrap.kind is not Parallel.DATA or not scopes.replicates(wrap) or wrap.cls or wrap.call.get(3, "dim"):
+        if wrap.kind is not Parallel.DATA or not questions.replicates(wrap) or wrap.cls or wrap.call.get(3, "dim"):
             continue
         calls = [each for each in trace.events(WrapperCall) if each.wrap is wrap]
         training = [each for each in calls if not each.context.no_grad]

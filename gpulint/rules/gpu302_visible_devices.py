@@ -6,6 +6,7 @@ from gpulint.analysis.events import MaskSet, Process
 from gpulint.analysis.sites import Site
 from gpulint.analysis.strings import template_of
 from gpulint.analysis.trace import Trace
+from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import Const, Items, Number, Thing, is_none
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Fix
@@ -48,7 +49,7 @@ def check(trace: Trace) -> Results:
 
 def _may_be_text(mask: MaskSet) -> bool:
     """An option's default says nothing about what the command line gives."""
-    return bool(mask.value.marks) and any(each.trait.name == "OPTION_TEXT" for each in mask.value.marks)
+    return bool(mask.value.marked(Trait.OPTION_TEXT))
 
 
 def _is_malformed(text: str, is_template: bool) -> bool:

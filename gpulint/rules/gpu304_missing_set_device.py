@@ -1,17 +1,15 @@
 """An NCCL process uses its current GPU without ever choosing one."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import CurrentDeviceUsed, Process
-from gpulint.analysis.searching import occurs
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.values import Const, Happened
-from gpulint.knowledge import conventions
 from gpulint.rules.reporting import ERROR, WARNING, Fact, Report, Results
 from gpulint.syntax import nodes
 
 
 def check(trace: Trace) -> Results:
-    if any(occurs(conventions.SELECTS_DEVICE, module.text) for module in trace.modules):
+    if questions.may_select_device(trace):
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
         return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}
@@ -19,7 +17,7 @@ def check(trace: Trace) -> Results:
         group = use.process.get(Process.NCCL)
         if (
             isinstance(group, Happened)
-            and not scopes.has_own_mask(use)
+            and not questions.has_own_mask(use)
             and not use.context.fallback
             and use.group is not None
         ):

@@ -1,6 +1,6 @@
 """Every rank loads a checkpoint onto the GPU that it was saved from."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.devices import is_module
 from gpulint.analysis.events import Loaded, Process, StateLoaded
 from gpulint.analysis.trace import Trace
@@ -25,10 +25,10 @@ def check(trace: Trace) -> Results:
         )
         if call.open or not is_left_out or _holds_no_gpu_tensors(loaded):
             continue
-        group = loaded.process.get(Process.GROUP)
+        group = loaded.process.get(Process.GROUP) or loaded.process.get(Process.OWNER_GROUP)
         if not isinstance(group, Happened) or loaded.context.guard is not None or loaded.context.fallback:
             continue
-        if scopes.has_own_mask(loaded):
+        if questions.has_own_mask(loaded):
             continue
         path = call.get(0, "f")
         if (path is not None and path.marked(Trait.RANKED)) or not isinstance(node, nodes.Call):
@@ -60,7 +60,7 @@ def _holds_no_gpu_tensors(loaded: Loaded) -> bool:
 
 
 def _is_named_checkpoint(loaded: Loaded) -> bool:
-    statement = nodes.enclosing_statements(loaded.site.module, loaded.site.node.start)[-1]
+    statement = loaded.site.statement
     text = loaded.site.module.source(statement)
     has_unused_parameter = "map_location" in loaded.frame.slots
     return has_unused_parameter or conventions.CHECKPOINT.search(text) is not None
@@ -71,7 +71,7 @@ def _copies(restore: StateLoaded) -> bool:
     target = bare(restore.target)
     if isinstance(target, Instance) and target.cls is not None and target.cls.defines("load_state_dict"):
         return False
-    name = nodes.last_name(getattr(getattr(restore.site.node, "function", None), "value", None))
+    name = nodes.last_name(restore.site.receiver)
     return is_module(restore.target, name) or name.lower().startswith(("opt", "module", "sched", "scaler", "lr_sched"))
 
 

@@ -86,7 +86,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
         return
     own = [each for each in loops if isinstance(each.loader, Instance) and sampler in samplers_of(each.loader)]
     training = next((each for each in own if each.trains and each.context.loops), None)
-    statement = made.site.module.source(nodes.enclosing_statements(made.site.module, made.site.node.start)[-1])
+    statement = made.site.module.source(made.site.statement)
     if training is None:
         is_for_training = not conventions.EVALUATION.search(f"{statement} {made.frame.name}".replace("device", ""))
         trains = any(".backward(" in module.text for module in trace.modules) or "train" in statement.lower()

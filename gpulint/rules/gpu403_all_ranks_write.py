@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Saved
 from gpulint.analysis.marks import history
 from gpulint.analysis.sites import Site
@@ -24,7 +24,7 @@ def check(trace: Trace) -> Results:
         traits = {mark.trait for mark in history([saved.path])}
         if saved.context.fallback or Trait.RANKED in traits or not _is_one_file(saved):
             continue
-        if "rank" in site.text or any(map(scopes.is_data_pipeline, list(saved.frame.stack())[:2])):
+        if "rank" in site.text or any(map(questions.is_data_pipeline, list(saved.frame.stack())[:2])):
             continue
         if guard is None and saved.group and Trait.CLOCK not in traits and not _may_single_out_a_rank(saved):
             yield Report(

@@ -44,7 +44,7 @@ def _needs_every_gradient(trace: Trace, wrap: Wrap) -> bool:
 
 
 def _unused_layers(trace: Trace, wrapped_at: Site, modules: list[Instance]) -> Results:
-    if occurs(_FREEZES, wrapped_at.module.text):
+    if any(occurs(_FREEZES, module.text) for module in trace.modules):
         return
     for module in modules:
         if module.cls is None or module.generic or not _is_plain(module.cls):

@@ -3,18 +3,20 @@
 import re
 
 from gpulint.analysis.events import OptionDeclared
+from gpulint.analysis.searching import occurs_in_code
 from gpulint.analysis.trace import Trace
 from gpulint.rules import pins
 from gpulint.rules.reporting import WARNING, Fact, Report, Results
 
 _READS_VARIABLE = "reads LOCAL_RANK"
 _USES_OPTION = "uses the local_rank option"
+_VARIABLE = re.compile(r"""LOCAL_RANK["']|SLURM_LOCALID["']""")
 _OTHER_SOURCES = re.compile(r"deepspeed|--local-rank|spawn\(|\.local_rank *=[^=]")
 
 
 def check(trace: Trace) -> Results:
     text = trace.module.text
-    if "LOCAL_RANK" in text or "SLURM_LOCALID" in text:
+    if occurs_in_code(_VARIABLE, text):
         yield Fact(_READS_VARIABLE)
     if "local_rank" in text and re.search(r"(set_device|device_ids|\.to|\.cuda|device)\W.*local_rank", text):
         yield Fact(_USES_OPTION)

@@ -1,13 +1,14 @@
 """Code places tensors or layers by hand where Lightning or Accelerate does the placing."""
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.events import Constructed, EarlyDeviceRead, Form, Placement
 from gpulint.analysis.evidence import is_tensor
-from gpulint.analysis.scopes import Origin
+from gpulint.analysis.questions import Origin
 from gpulint.analysis.sites import Site
 from gpulint.analysis.trace import Trace
 from gpulint.analysis.traits import Trait
 from gpulint.analysis.values import Instance, Wrapper
+from gpulint.diagnostics import Fix
 from gpulint.knowledge import frameworks
 from gpulint.knowledge.distributed import Parallel
 from gpulint.rules import moves
@@ -19,63 +20,17 @@ _FOLLOW = "Lightning has already moved the batch and the model; make new tensors
 
 
 def check(trace: Trace) -> Results:
-    split = scopes.split_files(trace)
-    trainer = next(
-        (each.site for each in trace.events(Constructed) if each.instance.library == frameworks.TRAINER), None
-    )
-    early = {each.site: each for each in trace.events(EarlyDeviceRead)}
+    split = questions.split_files(trace)
+    trainers = [each.site for each in trace.events(Constructed) if each.instance.library == frameworks.TRAINER]
+    early = {each.site for each in trace.events(EarlyDeviceRead)}
     for placement in trace.events(Placement):
         site, device = placement.site, placement.device
         if device.site in early and (placement.frame.in_model or not _becomes_registered(placement)):
-            message = f"{site.quote} reads `self.device` in the constructor, where it is still the CPU"
-            yield Report(
-                ERROR,
-                site,
-                message,
-                "Use `register_buffer` for a tensor to keep, and the input's device for one made in a step",
-                [(device.site, "read before the model has moved")],
-                explains=_stores(placement),
-            )
-        elif not scopes.is_hard_coded(placement) or scopes.origin_of(placement) is Origin.CONFIGURED:
+            yield _read_too_early(placement)
+        elif not questions.is_hard_coded(placement) or questions.origin_of(placement) is Origin.CONFIGURED:
             continue
-        elif scopes.in_lightning_step(placement.frame):
-            is_layer = isinstance(placement.subject, Instance) or _is_statement(site)
-            is_split = site.module.path in split
-            if device.number is None:
-                problem = "ties the step to CUDA, though Lightning chooses the device"
-            elif is_layer:
-                problem = (
-                    f"moves a layer to {device} on every rank, but Lightning runs one whole copy of the model on each "
-                    "GPU and does not split it"
-                )
-            else:
-                problem = (
-                    f"uses {device} on every rank, but Lightning has put each rank's model on a GPU of its own, so the "
-                    "others crash"
-                )
-            is_movable = (
-                not is_layer
-                and not is_split
-                and (
-                    placement.subject is None
-                    or placement.form is not Form.CUDA
-                    or is_tensor(placement.subject)
-                    or bool(placement.meets)
-                )
-            )
-            yield Report(
-                WARNING if device.number is None else ERROR,
-                site,
-                f"{site.quote} {problem}",
-                _TO_SPLIT if is_layer or is_split else _FOLLOW,
-                [
-                    (device.site if scopes.origin_of(placement) is Origin.SHARED else None, "the GPU is chosen here"),
-                    (trainer, "the trainer places the model"),
-                ],
-                moves.retarget(placement, "self.device", safe=not device.number)
-                if is_movable and placement.visible.get("self") is placement.frame.receiver
-                else None,
-            )
+        elif questions.in_lightning_step(placement.frame):
+            yield _moved_in_step(placement, site.module.path in split, trainers[0] if trainers else None)
         elif device.number is not None and _is_prepared(placement):
             message = (
                 f"{site.quote} uses {device} on every rank, but the framework has given each rank a GPU of its own"
@@ -83,9 +38,54 @@ def check(trace: Trace) -> Results:
             yield Report(ERROR, site, message, "Drop the move, or use `accelerator.device` or `fabric.device`")
 
 
+def _read_too_early(placement: Placement) -> Report:
+    return Report(
+        ERROR,
+        placement.site,
+        f"{placement.site.quote} reads `self.device` in the constructor, where it is still the CPU",
+        "Use `register_buffer` for a tensor to keep, and the input's device for one made in a step",
+        [(placement.device.site, "read before the model has moved")],
+        explains=_stores(placement),
+    )
+
+
+def _moved_in_step(placement: Placement, is_split: bool, trainer: Site | None) -> Report:
+    site, device = placement.site, placement.device
+    is_layer = isinstance(placement.subject, Instance) or _is_statement(site)
+    if device.number is None:
+        problem = "ties the step to CUDA, though Lightning chooses the device"
+    elif is_layer:
+        problem = (
+            f"moves a layer to {device} on every rank, but Lightning runs one whole copy of the model on each GPU and "
+            "does not split it"
+        )
+    else:
+        problem = (
+            f"uses {device} on every rank, but Lightning has put each rank's model on a GPU of its own, so the others "
+            "crash"
+        )
+    chosen_at = device.site if questions.origin_of(placement) is Origin.SHARED else None
+    return Report(
+        WARNING if device.number is None else ERROR,
+        site,
+        f"{site.quote} {problem}",
+        _TO_SPLIT if is_layer or is_split else _FOLLOW,
+        [(chosen_at, "the GPU is chosen here"), (trainer, "the trainer places the model")],
+        None if is_layer or is_split else _use_own_device(placement),
+    )
+
+
+def _use_own_device(placement: Placement) -> Fix | None:
+    subject = placement.subject
+    is_movable = subject is None or placement.form is not Form.CUDA or is_tensor(subject) or bool(placement.meets)
+    if not is_movable or placement.visible.get("self") is not placement.frame.receiver:
+        return None
+    return moves.retarget(placement, "self.device", safe=not placement.device.number)
+
+
 def _becomes_registered(placement: Placement) -> bool:
     """Layers, parameters and buffers start on the CPU anyway, and are moved later."""
-    statement = nodes.enclosing_statements(placement.site.module, placement.site.node.start)[-1]
+    statement = placement.site.statement
     text = placement.site.module.source(statement)
     is_stored = isinstance(statement, nodes.Assign) and (nodes.dotted(statement.targets[0]) or "").startswith("self.")
     is_plain_tensor = placement.subject is None or is_tensor(placement.subject)
@@ -93,7 +93,7 @@ def _becomes_registered(placement: Placement) -> bool:
 
 
 def _stores(placement: Placement) -> list[Site]:
-    statement = nodes.enclosing_statements(placement.site.module, placement.site.node.start)[-1]
+    statement = placement.site.statement
     return [placement.site.at(each) for each in getattr(statement, "targets", ())]
 
 
@@ -106,5 +106,5 @@ def _is_prepared(placement: Placement) -> bool:
 
 def _is_statement(site: Site) -> bool:
     """Only a module is worth moving without keeping the result."""
-    statement = nodes.enclosing_statements(site.module, site.node.start)[-1]
+    statement = site.statement
     return isinstance(statement, nodes.Evaluate) and statement.value is site.node and site.text.startswith("self.")

@@ -10,6 +10,7 @@ from gpulint import rules
 from gpulint.analysis.project import Project
 from gpulint.analysis.trace import Trace, describe_fault
 from gpulint.diagnostics import Diagnostic, Related, Span
+from gpulint.rules import facts
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.reporting import Fact, Report
 from gpulint.syntax import nodes
@@ -37,17 +38,23 @@ def inspect_module(path: str, project: Project) -> Outcome:
 def _run_rules(trace: Trace) -> Outcome:
     outcome = Outcome(faults=trace.faults)
     claims: dict[Claim, None] = {}
+    for fact in facts.of(trace):
+        _note(outcome, fact)
     for code, rule in discover().items():
         try:
             for result in rule.check(trace):
                 if isinstance(result, Fact):
-                    outcome.facts.setdefault(result.name, result.site and Related(result.site.span, result.label))
+                    _note(outcome, result)
                 else:
                     claims[_claim(code, getattr(rule, "SPECIFICITY", _DEFAULT_SPECIFICITY), result)] = None
         except Exception as error:  # one rule's fault must not silence the others
             outcome.faults.append(describe_fault(f"rule {code}", error))
     outcome.claims = list(claims)
     return outcome
+
+
+def _note(outcome: Outcome, fact: Fact) -> None:
+    outcome.facts.setdefault(fact.name, fact.site and Related(fact.site.span, fact.label))
 
 
 def _claim(code: str, specificity: int, report: Report) -> Claim:

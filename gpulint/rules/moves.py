@@ -1,22 +1,20 @@
 """The fix that the device rules share: follow a tensor or the module instead of naming a GPU."""
 
 import re
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpulint.analysis import scopes
+from gpulint.analysis import questions
 from gpulint.analysis.anchors import anchor_for
-from gpulint.analysis.events import FieldWritten, Form, Placement
+from gpulint.analysis.events import Form, Placement
 from gpulint.analysis.evidence import is_tensor
-from gpulint.analysis.scopes import bare_subject
-from gpulint.analysis.state import Frame
-from gpulint.analysis.trace import Trace
+from gpulint.analysis.questions import bare_subject
 from gpulint.analysis.values import Const, Instance, Items, Number, Thing, Value
 from gpulint.codemod import expressions, statements
 from gpulint.diagnostics import Edit, Fix
 from gpulint.knowledge.tensors import ARRAY_MAKERS, LEGACY_DTYPES
-from gpulint.rules.reporting import Fact, fix
+from gpulint.rules import facts
+from gpulint.rules.reporting import fix
 from gpulint.syntax import nodes
 
 FOLLOW_THE_INPUT = "Take the device from a tensor that is already in the right place, as in `.to(x.device)`"
@@ -27,19 +25,6 @@ LEAVE_IT_TO_THE_CALLER = (
 
 def advice(placement: Placement) -> str:
     return LEAVE_IT_TO_THE_CALLER if placement.frame.builds_module else FOLLOW_THE_INPUT
-
-
-def places_model(placement: Placement) -> str:
-    """The fact that a script puts a model on the very device that this placement names."""
-    return f"places a model:{placement.device.site.key if placement.device.site else ''}"
-
-
-def model_placements(trace: Trace) -> Iterator[Fact]:
-    for placement in trace.events(Placement):
-        frame, subject = placement.frame, placement.subject
-        is_script = not frame.in_model and (not frame.builds_module or subject is frame.receiver)
-        if is_script and subject is not None and not is_tensor(subject) and placement.named_by is not None:
-            yield Fact(places_model(placement))
 
 
 def follow_anchor(placement: Placement, partners_only: bool) -> Fix | None:
@@ -67,22 +52,7 @@ def retarget(placement: Placement, device: str, *more: Edit, safe: bool = True) 
 def doubts_about(device: str) -> tuple[str, ...]:
     """A layer that something replaces may have no `weight`."""
     own = re.match(r"self\.(\w+)[.\[]", device)
-    return (_replaces(own[1]),) if own else ()
-
-
-def replaced_layers(trace: Trace) -> Iterator[Fact]:
-    first_writers: dict[tuple[Value, str], Frame] = {}
-    for written in trace.events(FieldWritten):
-        writer = first_writers.setdefault((written.owner, written.name), written.frame)
-        is_same_code = (
-            writer.function and written.frame.function and writer.function.node is written.frame.function.node
-        )
-        if written.owner is not written.frame.receiver or not is_same_code:
-            yield Fact(_replaces(written.name))
-
-
-def _replaces(name: str) -> str:
-    return f"replaces the attribute:{name}"
+    return (facts.replaces(own[1]),) if own else ()
 
 
 def runs_before_the_move(placement: Placement) -> bool:
@@ -102,7 +72,7 @@ def _edit_for(placement: Placement, device: str) -> Edit | None:
     if placement.form is Form.CUDA:
         return expressions.move_to(module, node, device)
     named = placement.named_by.node if placement.named_by is not None else node
-    if named is node or nodes.dotted(named) in scopes.parameters_of(placement.frame):
+    if named is node or nodes.dotted(named) in questions.parameters_of(placement.frame):
         return None  # other callers may choose the device
     return expressions.replace_with(module, named, device)
 

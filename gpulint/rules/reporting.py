@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from gpulint.analysis.scopes import call_path
+from gpulint.analysis.questions import call_path
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Frame
 from gpulint.diagnostics import Edit, Fix, Safety, Severity, Span

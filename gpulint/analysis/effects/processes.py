@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis import devices, environment
 from gpulint.analysis.effects.registry import ANY_CLASS, function, method
-from gpulint.analysis.events import HostCollective, Process
+from gpulint.analysis.events import GroupStarted, HostCollective, Process
 from gpulint.analysis.flow import Flow
 from gpulint.analysis.opaque import synchronized
 from gpulint.analysis.state import Invocation
@@ -33,13 +33,20 @@ _PACKAGE = "torch.distributed."
 @function(_PACKAGE + "init_process_group", "deepspeed.init_distributed", _PACKAGE + "init_distributed")
 def _join(flow: Flow, name: str, call: Invocation) -> Value:
     rank, backend = call.get(4, "rank"), call.get(0, "backend")
+    size = call.get(3, "world_size")
+    if isinstance(size, Const) and size.sure and size.value == 1:
+        if flow.context.condition is None or flow.context.condition.site.text.startswith("__name__"):
+            flow.record(Process.ALONE, call.site)
+        return Thing()
     is_one_machine = isinstance(rank, Rank) and rank.scope in (Scope.SPAWNED, Scope.LOCAL)
     if is_one_machine:
         rank = Rank(Scope.SPAWNED, call.site)
     elif rank is not None and not (isinstance(rank, Rank) and rank.scope is Scope.GLOBAL):
         rank = Rank(Scope.UNKNOWN, call.site)
     flow.record(Process.GROUP, call.site, rank or Thing())
-    if text_of(backend) == "nccl" or (isinstance(backend, Library) and backend.name.endswith(".NCCL")):
+    is_nccl = text_of(backend) == "nccl" or (isinstance(backend, Library) and backend.name.endswith(".NCCL"))
+    flow.emit(GroupStarted, call.site, is_nccl)
+    if is_nccl:
         flow.record(Process.NCCL, call.site, Const("device_id" in call.keywords))
     if not name.endswith("init_process_group"):
         flow.record(Process.FRAMEWORK, call.site)

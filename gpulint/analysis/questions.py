@@ -4,8 +4,10 @@ import re
 from enum import Enum, auto
 
 from gpulint.analysis.classes import Class
+from gpulint.analysis.environment import MASK_VARIABLE
 from gpulint.analysis.events import Event, Form, Placement, Process
 from gpulint.analysis.evidence import source_of
+from gpulint.analysis.searching import occurs_in_code
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Frame
 from gpulint.analysis.trace import Trace
@@ -31,14 +33,15 @@ def is_hard_coded(placement: Placement) -> bool:
 
 
 def is_model_code(placement: Placement) -> bool:
-    """In a forward pass or a module's constructor, or making a tensor to go with ones that were handed in."""
+    """In a forward pass or a module's constructor, or making a tensor to go with its weights or with arguments."""
     frame = placement.frame
     if frame.in_model or frame.builds_module:
         return True
     subject = placement.subject
     if subject is not None and (not isinstance(subject, Tensor) or source_of(subject) is not None):
         return False
-    return computes_on_arguments(frame)
+    is_method = frame.receiver is not None and frame.receiver.is_module and not is_data_pipeline(frame)
+    return computes_on_arguments(frame) or (is_method and not any(each.moved for each in frame.inputs.values()))
 
 
 def computes_on_arguments(frame: Frame) -> bool:
@@ -150,3 +153,12 @@ def has_own_mask(event: Event) -> bool:
     """Whether the process may see one GPU only, and another than its peers."""
     mask = event.process.get(Process.MASK)
     return isinstance(mask, Happened) and text_of(mask.detail) is None
+
+
+def may_select_device(trace: Trace) -> bool:
+    """Whether code that the trace has looked into can make a process's own GPU the current one."""
+    return any(occurs_in_code(conventions.SELECTS_DEVICE, module.text) for module in trace.modules)
+
+
+def mentions_mask(trace: Trace) -> bool:
+    return any(MASK_VARIABLE in module.text for module in trace.modules)

@@ -19,6 +19,7 @@ COMMANDS = {
     "explain": "Say why a rule matters, with examples",
     "rules": "List the rules",
 }
+_LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed", "pytest")
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 
@@ -76,16 +77,24 @@ def _parse(parser: argparse.ArgumentParser, name: str, words: list[str]) -> argp
     """What follows `--` is a command to run where the subcommand runs one, and paths elsewhere."""
     cut = words.index("--") if "--" in words else len(words)
     args, unknown = parser.parse_known_intermixed_args(words[:cut])
+    if unknown and name == "verify" and (launcher := next(filter(_is_launcher, words[:cut]), None)):
+        raise UserError(f"put `--` before the command to run: `gpulint verify -- {launcher} ...`")
     if unknown:
         raise UserError(_unknown_argument(parser, unknown[0]))
     rest = words[cut + 1 :]
     if name == "verify" or getattr(args, "verify", False):
         args.command = rest
+    elif name == "fix" and rest and _is_launcher(rest[0]):
+        raise UserError(f"only `--verify` runs a command: `gpulint fix --verify -- {rest[0]} ...`")
     elif hasattr(args, "paths"):
         args.paths = [*args.paths, *rest]
     elif rest:
         raise UserError(_unknown_argument(parser, rest[0]))
     return args
+
+
+def _is_launcher(word: str) -> bool:
+    return word in _LAUNCHERS and not os.path.exists(word)
 
 
 def _overview() -> str:

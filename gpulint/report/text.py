@@ -3,7 +3,7 @@
 import re
 
 from gpulint.findings import Location
-from gpulint.paths import display_path as display_path
+from gpulint.paths import display_path
 
 # Controls, line separators, what reorders text, and the bytes of names that are not UTF-8. Tabs pass.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
-from gpulint.report.text import display_path
+from gpulint.paths import display_path
 from gpulint.verify.command import judge, require_torch
 from gpulint.verify.harness.request import Request
 from gpulint.verify.results import Check, Result

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from gpulint import catalog
 from gpulint.findings import Finding
 from gpulint.fixing.planner import AppliedFix
+from gpulint.paths import display_path
 from gpulint.report.style import Style
-from gpulint.report.text import count, display_path, place, printable
+from gpulint.report.text import count, place, printable
 from gpulint.verify.events import Failure, Site
 from gpulint.verify.results import Backend, Check, Result, distinct
 from gpulint.verify.runtime.settings import CPU, ONE_GPU

@@ -63,6 +63,8 @@ def test_rules_lists_them_all(project):
         ("fix --diff --output-format json", "--diff prints a patch"),
         ("fix --verify -", "cannot read standard input"),
         ("fix --steps 3", "--steps has no effect without --verify"),
+        ("fix -- python train.py", "`gpulint fix --verify -- python ...`"),
+        ("verify python train.py --epochs 1", "`gpulint verify -- python ...`"),
         ("explain wraper-bypass", "Did you mean `wrapper-bypass`?"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from collections.abc import Iterable
 
 from gpulint.analysis.events import Event
 from gpulint.analysis.state import Condition
@@ -19,7 +20,14 @@ def is_told_apart(wrapper: Wrapper, use: Event, wants_module: bool = False) -> b
         return True
     earlier = set(wrapper.wrap.context.conditions())
     tests = [each for each in use.context.conditions() if each not in earlier or each.site in wrapper.only_if]
-    return _is_for_another_run(wrapper, use) or any(_may_tell(each, wrapper, use, wants_module) for each in tests)
+    if _is_for_another_run(wrapper, use) or _contradict(tests, earlier):
+        return True
+    return any(_may_tell(each, wrapper, use, wants_module) for each in tests)
+
+
+def _contradict(tests: Iterable[Condition], earlier: Iterable[Condition]) -> bool:
+    answers = {(each.site.text, each.holds) for each in earlier}
+    return any((each.site.text, not each.holds) in answers for each in tests)
 
 
 def _is_for_another_run(wrapper: Wrapper, use: Event) -> bool:

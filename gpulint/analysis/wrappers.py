@@ -43,7 +43,10 @@ _WRAPPED_BY = "<wrapped by>"
 
 def wrap(flow: Flow, kind: Parallel, call: Invocation, cls: Class | None = None) -> Wrapper:
     inner = call.get(0, "module") or call.keywords.get("model") or Thing()
-    made = Wrap(kind, call.site, inner.wrap.inner if isinstance(inner, Unwrapped) else inner, call, flow.context, cls)
+    # Two wraps under separate tests are meant as alternatives, not as layers.
+    if isinstance(inner, Unwrapped) or (isinstance(inner, Wrapper) and inner.only_if):
+        inner = inner.wrap.inner
+    made = Wrap(kind, call.site, inner, call, flow.context, cls)
     wrapper = Wrapper(made)
     flow.epoch += 1
     if kind is Parallel.DATA:

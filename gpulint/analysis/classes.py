@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from gpulint.analysis.flow import Flow
+from gpulint.analysis.searching import called_names
 from gpulint.analysis.sites import Site
 from gpulint.analysis.state import Context, Frame
 from gpulint.analysis.values import ClassValue, Function, Library, Thing, Value, options_of
@@ -88,7 +89,7 @@ class Class:
 
     @cached_property
     def has_layers(self) -> bool:
-        return layers.MAKES_WEIGHTS.search(self.text) is not None
+        return not layers.MAKES_WEIGHTS.isdisjoint(called_names(self.text))
 
     @cached_property
     def moves_tensors(self) -> bool:

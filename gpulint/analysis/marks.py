@@ -6,13 +6,16 @@ from msgspec.structs import replace
 
 from gpulint.analysis.traits import NO_MARKS, Mark, Marks, Trait
 from gpulint.analysis.values import (
+    Const,
     Device,
     Either,
     Entries,
     Instance,
     Items,
+    Number,
     Rank,
     RankTest,
+    Tensor,
     Thing,
     Value,
     contents_of,
@@ -28,6 +31,8 @@ PER_RANK = frozenset({Trait.OWN_DATA, Trait.CLOCK})
 
 _MOST_MARKS = 24
 _DEEPEST = 3
+_WITHOUT_PARTS = frozenset({Thing, Const, Number, Tensor, Instance})
+"""Most values are of these types, and testing each for parts would dominate `history`."""
 
 
 def without(marks: Marks, traits: Collection[Trait]) -> Marks:
@@ -40,6 +45,8 @@ def history(values: Iterable[Value], depth: int = 0) -> Marks:
     for value in values:
         if value.marks and len(marks) < _MOST_MARKS:
             marks |= value.marks
+        if type(value) in _WITHOUT_PARTS:
+            continue
         if isinstance(value, Device) and value.index is not None:
             value = value.index
             marks |= value.marks

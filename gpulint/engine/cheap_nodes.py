@@ -17,6 +17,7 @@ _COMMONEST = (
     *("Annotation", "SimpleStatementLine", "Assign", "AssignTarget", "Expr", "Return", "If", "IndentedBlock"),
     *("ImportAlias", "Comparison", "ComparisonTarget", "BitOr", "LeftParen", "RightParen", "LeftSquareBracket"),
     *("RightSquareBracket", "TrailingWhitespace", "ParenthesizedWhitespace", "EmptyLine", "Comment"),
+    *("UnaryOperation", "Minus", "Add", "Multiply", "IsNot", "Colon", "Slice", "Decorator", "Else", "List", "Dict"),
 )
 
 

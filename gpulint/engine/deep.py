@@ -10,6 +10,9 @@ from typing import TypeVar
 T = TypeVar("T")
 _STACK_BYTES = 240 * 1024 * 1024  # only address space until used; Windows refuses 256 MB
 _RECURSION_LIMIT = 20_000
+_FIRST_FRAME_SLOTS = 2**17
+"""CPython keeps frames in 16 kB blocks, and maps and unmaps one each time that recursion crosses an edge. A frame
+just over 1 MB gets a block of 2 MB, whose other half then holds the frames above it."""
 
 
 @contextmanager
@@ -33,6 +36,7 @@ def on_deep_stack(function: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
 
+    run.__code__ = run.__code__.replace(co_stacksize=_FIRST_FRAME_SLOTS)
     thread = threading.Thread(target=run, daemon=True)  # so that Ctrl-C need not wait for it
     limit, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))

@@ -13,8 +13,8 @@ from gpulint.source.units import Unit
 from gpulint.syntax.nodes import Module
 from gpulint.syntax.reader import read_module
 
-_MOST_DECODED_BYTES = 20_000_000
-"""Of encoded facts. Decoded, they take about ten times as much."""
+_MOST_DECODED_BYTES = 12_000_000
+"""Of encoded facts. Decoded, they take about fifteen times as much."""
 _DECODER = msgspec.msgpack.Decoder(Module)
 
 

@@ -24,7 +24,7 @@ KEEPS_LEADING_DIMENSIONS = RECURRENT | words(
 )
 BATCH_FIRST_POSITION = {"LSTM": 4, "GRU": 4, "RNN": 5, "TransformerEncoderLayer": 6}
 
-MAKES_WEIGHTS = re.compile(r"\b(Parameter|" + "|".join(sorted(TRAINABLE)) + r")\(")
+MAKES_WEIGHTS = TRAINABLE | {"Parameter"}
 VISION_MODEL = re.compile(
     r"torchvision\.models\.(\w+\.)?"
     r"((?P<normalized>(wide_)?resne[x]?t\d|densenet\d|mobilenet_|efficientnet_|regnet_|vgg\d+_bn)|vgg\d|alexnet$|vit_)"

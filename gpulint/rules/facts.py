@@ -54,7 +54,7 @@ def _told_by_text(text: str) -> Iterator[Fact]:
         yield Fact(DEFAULT_DEVICE_CHANGED)
     if occurs_in_code(_CAST, text):
         yield Fact(CASTS_MODEL)
-    if ("gloo" in text or "mpi" in text) and occurs_in_code(_CPU_BACKEND, text):
+    if any(word in text for word in ("gloo", '"mpi', "'mpi")) and occurs_in_code(_CPU_BACKEND, text):
         yield Fact(NAMES_CPU_BACKEND)
 
 

@@ -7,11 +7,15 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import count
 
 from msgspec import Struct, structs
 
+_TAGS = count()
+"""Numbers make the stored trees much smaller than class names would."""
 
-class Node(Struct, array_like=True, tag=True, eq=False, gc=False):
+
+class Node(Struct, array_like=True, tag=lambda name: next(_TAGS), eq=False, gc=False):
     start: int
     end: int
 

@@ -11,11 +11,15 @@ from itertools import count
 
 from msgspec import Struct, structs
 
-_TAGS = count()
-"""Numbers make the stored trees much smaller than class names would."""
+_NUMBERS = count()
 
 
-class Node(Struct, array_like=True, tag=lambda name: next(_TAGS), eq=False, gc=False):
+def _numbered(class_name: str) -> int:
+    """Numbers make the stored trees much smaller than class names would."""
+    return next(_NUMBERS)
+
+
+class Node(Struct, array_like=True, tag=_numbered, eq=False, gc=False):
     start: int
     end: int
 

@@ -141,7 +141,7 @@ def _changes_in_loop(name: str, spot: Spot) -> bool:
     loops = [loop for loop in loops if function is None or loop.start > function.node.start]
     if not loops:
         return False
-    statement_start = nodes.enclosing_statements(spot.site.module, start)[-1].start
+    statement_start = spot.site.statement.start
     own = [each for each in spot.frame.bindings if each.name == name]
     if any(loops[-1].start <= each.offset < loops[-1].header_end for each in own):
         return False  # the loop's own target is bound anew on each pass

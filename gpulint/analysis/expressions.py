@@ -225,6 +225,13 @@ def _dict(flow: Flow, node: nodes.DictDisplay) -> Value:
     return entries
 
 
+def _is_worth_unrolling(source: Value) -> bool:
+    """A short run of constants, or of pairs that start with one."""
+    if not isinstance(source, Items) or not source.exact or len(source.items) > _LONGEST_UNROLLED:
+        return False
+    return all(isinstance((contents_of(item) or [item])[0], Const) for item in source.items)
+
+
 def _comprehension(flow: Flow, node: nodes.Comprehension) -> Value:
     slots, outer = flow.frame.slots, flow.context
     names = [n.id for clause in node.clauses for n in nodes.walk(clause.target) if isinstance(n, nodes.Name)]
@@ -233,13 +240,7 @@ def _comprehension(flow: Flow, node: nodes.Comprehension) -> Value:
     source = flow.evaluate(first.iterable)
     if isinstance(source, Entries) and not source.others:
         source = Items([Const(key) for key in source.slots])
-    exact = isinstance(source, Items) and source.exact and len(node.clauses) == 1 and not first.tests
-    exact = exact and isinstance(source, Items) and len(source.items) <= _LONGEST_UNROLLED
-    exact = (
-        exact
-        and isinstance(source, Items)
-        and all(isinstance((contents_of(item) or [item])[0], Const) for item in source.items)
-    )
+    exact = len(node.clauses) == 1 and not first.tests and _is_worth_unrolling(source)
     flow.context = replace(outer, loops=outer.loops + (not exact))
     pairs = []
     for element in source.items if exact and isinstance(source, Items) else [containers.element_of(source)]:

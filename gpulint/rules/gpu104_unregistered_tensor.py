@@ -84,7 +84,7 @@ def _is_moved_by_hand(text: str, name: str) -> bool:
 
 def _register(stored: Stored, tensor: Tensor) -> Fix | None:
     module, name, cls = stored.site.module, stored.name, stored.owner.cls
-    statement = nodes.enclosing_statements(module, stored.site.node.start)[-1]
+    statement = stored.site.statement
     held = stored.owner.fields.get(name)
     if cls is None or not isinstance(statement, nodes.Assign) or statement.targets != [stored.site.node]:
         return None
@@ -116,13 +116,13 @@ def _precedes_base_constructor(site: Site) -> bool:
 
 
 def _moved_parameter(placement: Placement) -> Results:
-    subject, (module, node) = placement.subject, placement.site
+    subject, node = placement.subject, placement.site.node
     if not isinstance(subject, Tensor) or not subject.registered or placement.form not in (Form.CUDA, Form.TO):
         return
     if not placement.frame.builds_module or placement.device.kind is Kind.CPU or not isinstance(node, nodes.Call):
         return
     made = getattr(node.function, "value", None)
-    statement = nodes.enclosing_statements(module, node.start)[-1]
+    statement = placement.site.statement
     if not isinstance(statement, nodes.Assign) or statement.value is not node or isinstance(made, nodes.Attribute):
         return
     if nodes.last_name(made) != "Parameter" and not subject.trainable:

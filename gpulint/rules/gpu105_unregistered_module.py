@@ -73,7 +73,7 @@ def _has_weights(layer: Instance) -> bool:
 
 def _use_container(written: FieldWritten, container: str) -> Fix | None:
     module = written.site.module
-    statement = nodes.enclosing_statements(module, written.site.node.start)[-1]
+    statement = written.site.statement
     if not isinstance(statement, nodes.Assign) or statement.targets != [written.site.node]:
         return None
     parts = contents_of(written.value)

@@ -109,7 +109,7 @@ def _first_parameters(trace: Trace) -> Results:
 
 def _use_input(first: FirstParameter) -> Fix | None:
     module, node = first.site
-    statement = nodes.enclosing_statements(module, node.start)[-1]
+    statement = first.site.statement
     is_for_device = any(
         getattr(each, "value", None) is node and nodes.last_name(each) == "device" for each in nodes.walk(statement)
     )

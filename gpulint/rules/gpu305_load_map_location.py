@@ -78,7 +78,7 @@ def _copies(restore: StateLoaded) -> bool:
 def _only_feeds_state(loaded: Loaded) -> bool:
     """`load_state_dict` copies into the tensors that are there, so where the file's tensors land is immaterial."""
     module, node = loaded.site
-    statement = nodes.enclosing_statements(module, node.start)[-1]
+    statement = loaded.site.statement
     scope = [loaded.frame.function.node] if loaded.frame.function else module.body
     everything = [each for root in scope for each in nodes.walk(root)]
     fed = set()

@@ -58,10 +58,7 @@ def _may_shard_itself(dataset: Value) -> bool:
 def _unsharded(loop: Iteration) -> Results:
     assert isinstance(loop.loader, Instance) and loop.loader.site is not None
     site = loop.loader.site
-    step = next(
-        (c for c in loop.collectives if c.operation == "backward" and c.wrap),
-        None,
-    )
+    step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
     if step is not None and step.wrap is not None and not conventions.PER_RANK_DATA.search(site.text):
         yield Report(
             WARNING,

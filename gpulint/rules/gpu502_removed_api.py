@@ -11,22 +11,22 @@ from gpulint.rules import pins
 from gpulint.rules.reporting import ERROR, Report, Results, fix
 from gpulint.syntax import nodes
 
-_PACKAGES = ("lightning", "pytorch-lightning")
-
 
 def check(trace: Trace) -> Results:
     for made in trace.events(Constructed):
         if made.context.tried or any("version" in each.site.text.lower() for each in made.context.conditions()):
             continue
         successor = frameworks.REMOVED_PLUGINS.get(made.instance.library)
-        if successor is not None and not pins.excludes(trace, _PACKAGES, "1.8"):
+        if successor is not None and not pins.excludes(trace, pins.LIGHTNING, "1.8"):
             message = f"Lightning 2 no longer has the plugin in {made.site.quote}, so its import fails"
             yield Report(ERROR, made.site, message, f"Pass a `{successor}` as `strategy=`")
         if made.instance.library != frameworks.TRAINER:
             continue
         found = {name: removal for name, value in made.call.keywords.items() if (removal := _removal(name, value))}
         removed = {
-            name: advice for name, (release, advice) in found.items() if not pins.excludes(trace, _PACKAGES, release)
+            name: advice
+            for name, (release, advice) in found.items()
+            if not pins.excludes(trace, pins.LIGHTNING, release)
         }
         if removed:
             strategies = [advice for advice in removed.values() if advice.startswith("write `strategy")]

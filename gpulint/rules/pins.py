@@ -7,6 +7,8 @@ from packaging.version import InvalidVersion, Version
 
 from gpulint.analysis.trace import Trace
 
+LIGHTNING = ("lightning", "pytorch-lightning")
+
 
 def excludes(trace: Trace, packages: Iterable[str], release: str) -> bool:
     """Whether the project pins one of the packages to something older than `release`."""

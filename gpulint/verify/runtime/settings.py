@@ -9,7 +9,7 @@ RUN_FOLDER = "GPULINT_VERIFY_RUN"
 EVENTS_FILE = "events.jsonl"
 MASK = "CUDA_VISIBLE_DEVICES"
 
-AUTO, MULTI_GPU, ONE_GPU, CPU = BACKENDS = ("auto", "multi-gpu", "one-gpu", "cpu")
+AUTO, MULTI_GPU, ONE_GPU, CPU = ("auto", "multi-gpu", "one-gpu", "cpu")
 
 
 @dataclass(frozen=True)

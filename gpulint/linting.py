@@ -9,7 +9,7 @@ from msgspec import structs
 from gpulint import engine
 from gpulint.baseline.lookup import Baselines, new_findings
 from gpulint.config.settings import Configuration, Settings
-from gpulint.findings import Finding
+from gpulint.findings import Finding, RelatedLocation
 from gpulint.source.document import Document
 
 
@@ -23,6 +23,8 @@ class Report:
         self.failed = False
         """Whether a finding is as severe as `fail-on`."""
         self.baselined = 0
+        self.cuts: list[RelatedLocation] = []
+        """The calls at which a budget ended the analysis, so that findings may be missing."""
         self.documents: dict[str, Document | None] = {}
         self.results: list[engine.Result] = []
 
@@ -54,7 +56,7 @@ class Linter:
             pending.setdefault(self.configuration.of_named(os.path.abspath(path)), []).append(path)
         while pending:
             settings = min(pending, key=lambda candidate: candidate.root or "")  # outer ones add work for inner ones
-            result = engine.check(pending.pop(settings), self._options_for(settings), overlay)
+            result = engine.check(pending.pop(settings), self.options_for(settings), overlay)
             report.results.append(result)
             report.warnings += [warning for warning in result.warnings if warning not in report.warnings]
             found = dict(by_file(result.findings))
@@ -64,6 +66,7 @@ class Linter:
                     pending.setdefault(own, []).append(file)
                 elif own.holds(file) or not own.excludes(file):  # the engine's excludes end at their own folder
                     findings[file] = [finding for finding in found.get(file, []) if own.reports(finding.code, file)]
+                    report.cuts += [cut for cut in result.cuts.get(file, ()) if cut not in report.cuts]
         for file in sorted(findings):
             self._add(report, file, findings[file])
         return report
@@ -77,7 +80,7 @@ class Linter:
         report.baselined += len(findings) - len(new)
         report.failed |= any(settings.fails_on(finding.severity) for finding in new)
 
-    def _options_for(self, settings: Settings) -> engine.Options:
+    def options_for(self, settings: Settings) -> engine.Options:
         return structs.replace(
             self._options,
             root=settings.root,

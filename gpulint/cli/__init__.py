@@ -16,6 +16,7 @@ COMMANDS = {
     "fix": "Apply the safe fixes, and report what is left",
     "verify": "Run the code on two or more GPUs, real or logical",
     "baseline": "Accept today's findings, so that only new ones fail",
+    "inspect": "Show what the analysis believes at one line",
     "explain": "Say why a rule matters, with examples",
     "rules": "List the rules",
 }

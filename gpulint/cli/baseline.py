@@ -4,7 +4,7 @@ import argparse
 
 from gpulint.baseline import store
 from gpulint.cli import console, options, printing
-from gpulint.fixing.writing import write
+from gpulint.edits.writing import write
 from gpulint.paths import display_path
 from gpulint.recording import record
 from gpulint.report.text import count, printable

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 
 from gpulint.cli import console, options, printing, verify
 from gpulint.diagnostics import Safety
+from gpulint.edits.writing import write_changes
 from gpulint.errors import UserError
-from gpulint.fixing.planner import FileChange, Plan, Planner
-from gpulint.fixing.writing import write_changes
+from gpulint.fixing import FileChange, Plan, Planner
 from gpulint.linting import Report
 from gpulint.paths import display_path
 from gpulint.report import diff, summary

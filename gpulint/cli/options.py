@@ -22,15 +22,17 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stdin-filename", metavar="PATH", help="read standard input as this file's content")
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, *, with_rules: bool = True) -> None:
     def add_list(group: argparse._ArgumentGroup, flag: str, metavar: str, purpose: str) -> None:
         group.add_argument(flag, metavar=metavar, help=purpose, action="extend", type=_split)
 
-    rules = parser.add_argument_group("rules", "RULES are codes, prefixes or names: GPU101,GPU2,device-ids")
-    add_list(rules, "--select", "RULES", "report only these")
-    add_list(rules, "--extend-select", "RULES", "report these too")
-    add_list(rules, "--ignore", "RULES", "do not report these")
-    add_list(rules, "--per-file-ignores", "PATTERN:RULES", "do not report these in matching files")
+    about = "RULES are codes, prefixes or names: GPU101,GPU2,device-ids" if with_rules else None
+    rules = parser.add_argument_group("rules", about)
+    if with_rules:
+        add_list(rules, "--select", "RULES", "report only these")
+        add_list(rules, "--extend-select", "RULES", "report these too")
+        add_list(rules, "--ignore", "RULES", "do not report these")
+        add_list(rules, "--per-file-ignores", "PATTERN:RULES", "do not report these in matching files")
     add_list(rules, "--wrapper-classes", "NAMES", "your own classes that wrap a model as DDP does")
     add_list(rules, "--main-process-tests", "NAMES", "your own tests that hold on the main process alone")
 
@@ -38,7 +40,10 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add_list(files, "--exclude", "PATTERNS", "skip these, in place of the configured `exclude`")
     add_list(files, "--extend-exclude", "PATTERNS", "skip these too")
     files.add_argument("--respect-gitignore", action=argparse.BooleanOptionalAction, help="skip what git ignores")
-    files.add_argument("--baseline", metavar="FILE", help="the baseline (default: the nearest gpulint-baseline.json)")
+    if with_rules:
+        files.add_argument(
+            "--baseline", metavar="FILE", help="the baseline (default: the nearest gpulint-baseline.json)"
+        )
 
     general = parser.add_argument_group("general")
     source = general.add_mutually_exclusive_group()
@@ -63,7 +68,7 @@ def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 def linter_for(args: argparse.Namespace, *, use_baseline: bool) -> Linter:
     given = {key: getattr(args, key.replace("-", "_"), None) for key in EXPECTED}
     table = {key: value for key, value in given.items() if value is not None}
-    if args.per_file_ignores is not None:
+    if given["per-file-ignores"] is not None:
         table["per-file-ignores"] = _by_pattern(args.per_file_ignores)
     configuration = Configuration(read_layer(table, None), file=args.config, isolated=args.isolated)
     progress = console.progress.show if console.progress.is_wanted else None

@@ -13,7 +13,7 @@ from gpulint.report.style import Style
 from gpulint.report.text import dump_json, printable
 
 if TYPE_CHECKING:
-    from gpulint.fixing.planner import Plan, Planner
+    from gpulint.fixing import Plan, Planner
     from gpulint.linting import Linter
     from gpulint.verify.subjects import Subject
     from gpulint.verify.supervisor import Launch
@@ -97,7 +97,7 @@ def refuse_stray_flags(args: argparse.Namespace) -> None:
 
 def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
     from gpulint.cli.fix import print_diff
-    from gpulint.fixing.writing import write_changes
+    from gpulint.edits.writing import write_changes
     from gpulint.verify import json_report
     from gpulint.verify.fixes import judge_fixes
     from gpulint.verify.results import Result

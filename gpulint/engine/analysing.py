@@ -1,4 +1,4 @@
-"""Brings one project's analysis up to date: reads what changed, then inspects what that may have affected."""
+"""Brings one project's analysis up to date: reads what changed, then checks what that may have affected."""
 
 import os
 import posixpath
@@ -9,16 +9,17 @@ from contextlib import ExitStack, suppress
 import msgspec
 from msgspec import Struct
 
-from gpulint.engine import tasks
-from gpulint.engine.cache import drop_unused_facts
-from gpulint.engine.contents import Contents
-from gpulint.engine.masks import launch_masks
+from gpulint.engine.cache.folders import drop_unused_trees
+from gpulint.engine.cache.store import Store
+from gpulint.engine.launches import launches_by_module
 from gpulint.engine.options import Options
-from gpulint.engine.pool import Pool, usable_cores
-from gpulint.engine.processes import WorkerDied
-from gpulint.engine.store import Store
-from gpulint.engine.summaries import Problem, Summary
-from gpulint.engine.world import UNSETTLED, Exchange, ModuleSource, World, facts_name
+from gpulint.engine.reading.contents import Contents
+from gpulint.engine.reading.summaries import Problem, Summary
+from gpulint.engine.workers import tasks
+from gpulint.engine.workers.pool import Pool, usable_cores
+from gpulint.engine.workers.processes import WorkerDied
+from gpulint.engine.world import UNSETTLED, Exchange, ModuleSource, Topic, World, tree_name
+from gpulint.semantic.project import Decorated
 from gpulint.source.roots import root_package
 from gpulint.source.walk import Role
 
@@ -84,10 +85,15 @@ class Analysis:
         with ExitStack() as cleanup:
             self._read(known.summaries, cleanup)
             self._describe_world()
-            self._inspect(known)
+            self._check(known)
         if self._cache:
             self._save(self._cache)
         return {path: self._records[path].outcome for path in sorted(self._records)}
+
+    def readers_of(self, path: str) -> list[str]:
+        """The modules whose traces looked into one, once `run` is done."""
+        asked = {number for said, number in self._exchanges.items() if said[:2] == (Topic.MODULE, path)}
+        return sorted(reader for reader, record in self._records.items() if not asked.isdisjoint(record.exchanges))
 
     def _read(self, known: Mapping[str, Summary], cleanup: ExitStack) -> None:
         wanted = [path for path in self._digests if self._roles[path] is not Role.IMPORTABLE]
@@ -98,7 +104,7 @@ class Analysis:
         if self._workers and not self._cache:
             with suppress(OSError):  # without a folder to share, workers parse for themselves
                 folder = tempfile.TemporaryDirectory(prefix="gpulint-", ignore_cleanup_errors=True)
-                self.world.facts_folder = os.fsencode(cleanup.enter_context(folder))
+                self.world.trees_folder = os.fsencode(cleanup.enter_context(folder))
         reads = [tasks.Read(path, self._digests[path], self._roles[path] is Role.CODE) for path in unread]
         for path, reply in self._map("Reading", reads):
             found[path] = (
@@ -120,14 +126,16 @@ class Analysis:
             for module in self.summaries[file].modules:
                 written = module.written_as and posixpath.join(posixpath.dirname(file), module.written_as)
                 world.modules[file + module.suffix] = ModuleSource(file, digest, posixpath.normpath(written or file))
+                for word, name, key in module.decorated:
+                    world.decorated.setdefault(word, []).append(Decorated(file + module.suffix, name, key))
             for package, specifier in self.summaries[file].requirements:
                 specifiers = world.requirements.setdefault(package, [])
                 if specifier and specifier not in specifiers:
                     specifiers.append(specifier)
         places = {source.place: path for path, source in world.modules.items()}
-        world.masks = launch_masks(self.summaries, places)
+        world.launches = launches_by_module(self.summaries, places)
 
-    def _inspect(self, known: _Ledger) -> None:
+    def _check(self, known: _Ledger) -> None:
         changed = {index for index, said in enumerate(known.exchanges) if self.world.answer(*said[:3]) != said[3]}
         stale = []
         for file, summary in self.summaries.items():
@@ -139,16 +147,16 @@ class Analysis:
                     stale.append(path)
         self._enlist_workers([self.world.modules[path].file for path in stale])
         # Neighbours import the same modules, so in this order the decoded ones are used again.
-        for path, reply in self._map("Checking", [tasks.Inspect(path) for path in stale]):
-            inspection = (
-                msgspec.msgpack.decode(reply, type=tasks.Inspection)
+        for path, reply in self._map("Checking", [tasks.Check(path) for path in stale]):
+            checked = (
+                msgspec.msgpack.decode(reply, type=tasks.Checked)
                 if isinstance(reply, bytes)
-                else tasks.Inspection(problem=reply)
+                else tasks.Checked(problem=reply)
             )
-            if inspection.problem:
-                self.problems[self.world.modules[path].file] = inspection.problem
+            if checked.problem:
+                self.problems[self.world.modules[path].file] = checked.problem
             else:
-                self._keep(path, inspection.outcome, inspection.exchanges)
+                self._keep(path, checked.outcome, checked.exchanges)
 
     def _keep(self, path: str, outcome: bytes, exchanges: Sequence[Exchange]) -> None:
         numbers = self._exchanges
@@ -159,7 +167,7 @@ class Analysis:
         allowed = self._options.jobs or min(usable_cores(), _MOST_WORKERS)
         self._workers = max(self._workers, min(worthwhile, allowed))
 
-    def _map(self, stage: str, jobs: Sequence[tasks.Read | tasks.Inspect]) -> Iterator[tuple[str, bytes | Problem]]:
+    def _map(self, stage: str, jobs: Sequence[tasks.Read | tasks.Check]) -> Iterator[tuple[str, bytes | Problem]]:
         messages = [msgspec.msgpack.encode(job) for job in jobs]
         replies = self._pool.map(msgspec.msgpack.encode(self.world), messages, self._workers)
         for done, (index, reply) in enumerate(replies, 1):
@@ -174,7 +182,7 @@ class Analysis:
             if not (summary.problem and summary.problem.is_ours)
         }
         cache.write(_LEDGER, msgspec.msgpack.encode(_Ledger(summaries, list(self._exchanges), self._records)))
-        drop_unused_facts(cache, {facts_name(path, source.digest) for path, source in self.world.modules.items()})
+        drop_unused_trees(cache, {tree_name(path, source.digest) for path, source in self.world.modules.items()})
 
 
 def _lost(death: WorkerDied) -> Problem:

@@ -11,13 +11,13 @@ import msgspec
 
 from gpulint.catalog import UNREADABLE_FILE
 from gpulint.diagnostics import Severity
-from gpulint.engine.cache import open_cache, taking_turns
-from gpulint.engine.contents import Contents
+from gpulint.engine.cache.folders import open_cache, taking_turns
+from gpulint.engine.cache.store import Store
+from gpulint.engine.cache.verdict import Verdict
 from gpulint.engine.options import Options
-from gpulint.engine.store import Store
-from gpulint.engine.verdict import Verdict
+from gpulint.engine.reading.contents import Contents
 from gpulint.errors import UserError
-from gpulint.findings import Finding, Location
+from gpulint.findings import Finding, Location, RelatedLocation
 from gpulint.paths import path_within
 from gpulint.source.document import Document
 from gpulint.source.ignoring import Excludes
@@ -26,7 +26,7 @@ from gpulint.source.unreadable import Unreadable
 from gpulint.source.walk import Listing, Role
 
 if TYPE_CHECKING:
-    from gpulint.engine.pool import Pool
+    from gpulint.engine.workers.pool import Pool
 
 _VERDICT = "verdict"
 
@@ -41,6 +41,8 @@ class Result:
         """Those of them that could not be checked in full, even where a comment hides the GPU001."""
         self.warnings: list[str] = []
         """Trouble outside those files that may have cost findings, for standard error."""
+        self.cuts: dict[str, list[RelatedLocation]] = {}
+        """For each of those files whose analysis a budget cut short, the calls that were not followed."""
         self._projects: list[tuple[Contents, Verdict]] = []
         self._documents: dict[str, Document | None] = {}
 
@@ -104,7 +106,7 @@ class _Run:
     def add(self, scope: Scope, listing: Listing) -> None:
         result = self.result
         result.warnings += listing.warnings
-        roles = {path: role for path, role in sorted(listing.files.items()) if _is_text(path)}
+        roles = roles_in(listing)
         overlay = {path_within(path, scope.root) or "": data for path, data in self._unsaved.items()}
         contents = Contents(scope.root, {path: data for path, data in overlay.items() if path in roles})
         asked = {path for path, role in listing.files.items() if role is Role.CODE and listing.is_asked(path)}
@@ -117,6 +119,8 @@ class _Run:
         result.unreadable.update(map(contents.absolute, asked.intersection(verdict.unreadable)))
         for path in asked & verdict.entries.keys():
             result.findings += verdict.findings(path, self._options.honour_noqa, contents.absolute)
+        for path in asked & verdict.cuts.keys():
+            result.cuts[contents.absolute(path)] = list(verdict.cuts_of(path, contents.absolute))
         result.warnings += (
             f"{contents.absolute(path)}: {why}" for path, why in verdict.faults.items() if path not in asked
         )
@@ -142,7 +146,7 @@ class _Run:
     def _analyse(
         self, contents: Contents, roles: Mapping[str, Role], digests: Mapping[str, str], cache: Store | None, key: str
     ) -> Verdict:
-        from gpulint.engine.deep import collector_off
+        from gpulint.engine.workers.deep import collector_off
 
         with collector_off():
             from gpulint.engine.analysing import Analysis
@@ -154,8 +158,8 @@ class _Run:
 
     @cached_property
     def _pool(self) -> "Pool":
-        from gpulint.engine.pool import Pool
-        from gpulint.engine.tasks import HANDLER
+        from gpulint.engine.workers.pool import Pool
+        from gpulint.engine.workers.tasks import HANDLER
 
         pool = Pool(HANDLER)
         self._cleanup.callback(pool.close)
@@ -168,6 +172,10 @@ class _Run:
 
 def _load(cache: Store | None) -> Verdict:
     return (cache and cache.load(_VERDICT, Verdict)) or Verdict()
+
+
+def roles_in(listing: Listing) -> dict[str, Role]:
+    return {path: role for path, role in sorted(listing.files.items()) if _is_text(path)}
 
 
 def _is_text(path: str) -> bool:

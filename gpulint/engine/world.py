@@ -6,18 +6,19 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gpulint.analysis.project import LaunchMask
-from gpulint.engine.cache import FACTS_SUFFIX
+from gpulint.engine.cache.folders import TREE_SUFFIX
 from gpulint.engine.imports import Resolver
+from gpulint.semantic.project import Decorated, Launched
 from gpulint.source.requirements import canonical
 
 
 class Topic(IntEnum):
     MODULE = 0
     IMPORT = 1
-    LAUNCH_MASKS = 2
+    LAUNCHES = 2
     REQUIREMENTS = 3
     SETTINGS = 4
+    DECORATED = 5
 
 
 Exchange = tuple[Topic, str, str, str]
@@ -39,12 +40,13 @@ class World(Struct, dict=True):
     root: bytes
     """As the file system spells it, which need not be UTF-8."""
     overlay: dict[str, bytes]
-    facts_folder: bytes | None
+    trees_folder: bytes | None
     wrapper_classes: tuple[str, ...] = ()
     main_process_tests: tuple[str, ...] = ()
     root_package: tuple[str, ...] = ()
     modules: dict[str, ModuleSource] = {}
-    masks: dict[str, list[LaunchMask]] = {}
+    launches: dict[str, Launched] = {}
+    decorated: dict[str, list[Decorated]] = {}
     requirements: dict[str, list[str]] = {}
 
     @cached_property
@@ -60,12 +62,14 @@ class World(Struct, dict=True):
             return self.resolver.resolve(subject, importer) or ""
         if topic is Topic.MODULE:
             return self.modules[subject].digest if subject in self.modules else ""
-        if topic is Topic.LAUNCH_MASKS:
-            return repr(self.masks.get(subject, []))
+        if topic is Topic.LAUNCHES:
+            return repr(self.launches.get(subject))
+        if topic is Topic.DECORATED:
+            return hashlib.sha256(repr(self.decorated.get(subject)).encode()).hexdigest()[:16]
         if topic is Topic.REQUIREMENTS:
             return repr(self.specifiers(subject))
         return repr((self.wrapper_classes, self.main_process_tests))
 
 
-def facts_name(path: str, digest: str) -> str:
-    return hashlib.sha256(f"{path}\0{digest}".encode()).hexdigest()[:32] + FACTS_SUFFIX
+def tree_name(path: str, digest: str) -> str:
+    return hashlib.sha256(f"{path}\0{digest}".encode()).hexdigest()[:32] + TREE_SUFFIX

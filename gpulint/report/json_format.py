@@ -1,7 +1,7 @@
 """The JSON format. Its fields may be added to, never changed."""
 
 from gpulint import catalog
-from gpulint.findings import Finding, LocatedFix, Location
+from gpulint.findings import Finding, LocatedFix, Location, RelatedLocation
 from gpulint.linting import Report
 from gpulint.paths import display_path
 from gpulint.report.text import dump_json
@@ -10,7 +10,12 @@ VERSION = 1
 
 
 def render(report: Report) -> str:
-    return dump_json({"version": VERSION, "findings": [_finding(finding) for finding in report.findings]})
+    findings = [_finding(finding) for finding in report.findings]
+    return dump_json({"version": VERSION, "findings": findings, "cut_short": list(map(remark, report.cuts))})
+
+
+def remark(related: RelatedLocation) -> dict[str, object]:
+    return {**located(related.location), "message": related.message}
 
 
 def _finding(finding: Finding) -> dict[str, object]:
@@ -18,20 +23,20 @@ def _finding(finding: Finding) -> dict[str, object]:
         "code": finding.code,
         "name": catalog.rules()[finding.code].name,
         "severity": finding.severity.value,
-        **_location(finding.location),
+        **located(finding.location),
         "message": finding.message,
         "help": finding.help,
-        "related": [{**_location(related.location), "message": related.message} for related in finding.related],
+        "related": list(map(remark, finding.related)),
         "fix": finding.fix and _fix(finding.fix),
     }
 
 
 def _fix(fix: LocatedFix) -> dict[str, object]:
-    edits = [{**_location(edit.location), "text": edit.text} for edit in fix.edits]
+    edits = [{**located(edit.location), "text": edit.text} for edit in fix.edits]
     return {"safety": fix.safety.value, "title": fix.title, "edits": edits}
 
 
-def _location(at: Location) -> dict[str, object]:
+def located(at: Location) -> dict[str, object]:
     return {
         "path": display_path(at.path),
         "cell": at.cell,

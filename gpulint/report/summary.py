@@ -7,7 +7,7 @@ from gpulint.diagnostics import Safety, Severity
 from gpulint.linting import Report
 from gpulint.paths import display_path
 from gpulint.report.style import Style
-from gpulint.report.text import count, printable
+from gpulint.report.text import count, place, printable
 
 _MOST_PATH_CHARACTERS = 60
 
@@ -19,6 +19,11 @@ def of_check(
     lines = [_totals(report, style, after_fix)]
     if report.baselined:
         lines.append(style.dim(f"The baseline hides {count(report.baselined, 'older finding')} (see --no-baseline)."))
+    if report.cuts:
+        where, first = count(len(report.cuts), "call"), place(report.cuts[0].location)
+        lines.append(
+            style.dim(f"A budget cut the analysis short at {where} (first: {first}), so findings may be missing.")
+        )
     steps = _next_steps(report, paths, flags, after_fix)
     width = max((len(command) for command, _ in steps), default=0)
     lines += [f"  {style.cyan(command.ljust(width))}  {purpose}" for command, purpose in steps]

@@ -1,4 +1,4 @@
-"""What inspecting one module yields, and how the outcomes of a whole project become its diagnostics."""
+"""What checking one module yields, and how the outcomes of a whole project become its diagnostics."""
 
 from collections.abc import Container, Iterable
 
@@ -27,6 +27,8 @@ class Outcome(Struct):
     claims: list[Claim] = []
     facts: dict[str, Related | None] = {}
     faults: list[str] = []
+    cuts: list[Related] = []
+    """The calls at which a budget ended the analysis."""
 
 
 def conclude(outcomes: Iterable[Outcome]) -> list[Diagnostic]:

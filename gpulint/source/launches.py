@@ -6,8 +6,10 @@ A mask counts only where the text leaves no doubt. Every other mention of a prog
 import posixpath
 import re
 from collections.abc import Sequence
+from enum import IntEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpulint.source import shell
 from gpulint.source.magics import Command
@@ -23,6 +25,9 @@ _LOOPS = frozenset({"for", "while", "until", "select"})
 _OPENERS = _LOOPS | {"if", "case", "{"}
 _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
+_STARTS_RANKS = re.compile(r"torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|torch\.distributed\.\w+")
+_ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)")
+_SHARDS = re.compile(r"--use[-_](fsdp|deepspeed)|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])", re.IGNORECASE)
 
 
 class Mask(Struct, frozen=True, array_like=True):
@@ -31,12 +36,21 @@ class Mask(Struct, frozen=True, array_like=True):
     end: int
 
 
+class RankCount(IntEnum):
+    UNKNOWN = 0
+    ONE = 1
+    SEVERAL = 2
+
+
 class Launch(Struct, frozen=True, array_like=True):
     program: str
     """A path as written, or as `-m` implies it. `UNKNOWN` stands for parts that the script computes."""
     folder: str
     """Where `cd` has led since the start."""
     mask: Mask | None
+    ranks: RankCount = RankCount.UNKNOWN
+    sharded: bool = False
+    """Accelerate is told to use FSDP or DeepSpeed."""
 
 
 def script_launches(text: str) -> list[Launch]:
@@ -67,6 +81,13 @@ def notebook_launches(commands: Sequence[Command]) -> tuple[Mask | None, list[La
 
 def _is_literal(value: str) -> bool:
     return not any(sign in value for sign in f"${{{UNKNOWN}")  # IPython fills in `$name` and `{name}`
+
+
+def _ranks(command: list[str]) -> RankCount:
+    """From the words before the program."""
+    if any(_STARTS_RANKS.fullmatch(posixpath.basename(word)) for word in command):
+        return RankCount.ONE if _ONE_RANK.search(" ".join(command)) else RankCount.SEVERAL
+    return RankCount.UNKNOWN
 
 
 class _Block(Struct):
@@ -131,7 +152,7 @@ class _Script:
             self._folder = block.folder
         elif block.keyword in _LOOPS and block.assigned & block.known:  # later rounds see other values
             inside = self.launches[block.first_launch :]
-            self.launches[block.first_launch :] = [Launch(launch.program, launch.folder, None) for launch in inside]
+            self.launches[block.first_launch :] = [replace(launch, mask=None) for launch in inside]
 
     def _run_command(self, words: list[Word], is_conditional: bool) -> None:
         assignments = []
@@ -187,6 +208,8 @@ class _Script:
             else:
                 is_launcher = is_launcher and not argument.startswith(_CHOOSES_GPUS)
                 continue
-            self.launches.append(Launch(program, self._folder, mask if is_launcher else None))
+            before = arguments[:index]
+            sharded = _SHARDS.search(" ".join(before)) is not None
+            self.launches.append(Launch(program, self._folder, mask if is_launcher else None, _ranks(before), sharded))
             if is_launcher:
                 return  # further files are the program's own arguments

@@ -1,1 +1,1 @@
-"""Reads Python text into compact, cacheable facts."""
+"""Reads Python text into compact, cacheable trees."""

@@ -20,6 +20,7 @@ _SYMBOLS = {
 }  # fmt: skip
 _NAMED_CONSTANTS = {"True": True, "False": False, "None": None}
 _LONGEST_USEFUL_STRING = 200
+_LONGEST_MENTIONED_STRING = 32
 _LARGEST_USEFUL_INTEGER = 2**53
 
 
@@ -38,6 +39,10 @@ class ExpressionReader(Cursor):
 
     opened = 0
     """Where the expression read last starts, its parentheses included."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.mentions = nodes.Mentions()
 
     def expression(self, node: cst.BaseExpression) -> Expr:
         if not node.lpar:
@@ -60,17 +65,20 @@ class ExpressionReader(Cursor):
         start = self.take(name)
         if name in _NAMED_CONSTANTS:
             return nodes.Constant(start, self.position, _NAMED_CONSTANTS[name])
+        self.mentions.words.append(name)
         return nodes.Name(start, self.position, name)
 
     def visit_Attribute(self, node: cst.Attribute) -> Expr:
         value = self.expression(node.value)
         name = node.attr.value
         self.take(name)
+        self.mentions.words.append(name)
         return nodes.Attribute(self.opened, self.position, value, name)
 
     def visit_Call(self, node: cst.Call) -> Expr:
         function = self.expression(node.func)
         start = self.opened
+        self.mentions.calls.append(nodes.callee_name(function))
         self.take("(")
         arguments, keywords = self.arguments(node.args)
         return nodes.Call(start, self.take(")") + 1, function, arguments, keywords)
@@ -81,6 +89,7 @@ class ExpressionReader(Cursor):
         for argument in given:
             if argument.keyword is not None:
                 start = self.take(argument.keyword.value)
+                self.mentions.words.append(argument.keyword.value)
                 value = self.expression(argument.value)
                 keywords.append(nodes.Keyword(start, self.position, argument.keyword.value, value))
             elif not argument.star:
@@ -127,8 +136,13 @@ class ExpressionReader(Cursor):
         else:
             value = _evaluate_string(literal)
         if isinstance(value, str):
+            self._mention_string(value)
             return nodes.Constant(start, self.position, value)
         return nodes.Opaque(start, self.position, [])
+
+    def _mention_string(self, value: str) -> None:
+        if len(value) <= _LONGEST_MENTIONED_STRING and " " not in value:
+            self.mentions.strings.append(value)
 
     def visit_ConcatenatedString(self, node: cst.ConcatenatedString) -> Expr:
         parts = [self.expression(node.left), self.expression(node.right)]
@@ -147,6 +161,7 @@ class ExpressionReader(Cursor):
         for content in contents:
             if isinstance(content, (cst.FormattedStringText, cst.TemplatedStringText)):
                 parts.append(nodes.Constant(self.take(content.value), self.position, content.value))
+                self._mention_string(content.value)
                 continue
             self.take("{")
             parts.append(self.expression(content.expression))
@@ -288,7 +303,9 @@ class ExpressionReader(Cursor):
         header_end = self.position
         value = self.expression(node.body)
         body: list[nodes.Stmt] = [nodes.Return(value.start, value.end, value)]
-        function = nodes.FunctionDef(start, self.position, header_end, body, "<lambda>", parameters, [])
+        function = nodes.FunctionDef(
+            start, self.position, header_end, body, "<lambda>", parameters, [], nodes.Mentions()
+        )
         return nodes.Lambda(start, self.position, function)
 
     def parameters(self, node: cst.Parameters) -> list[nodes.Parameter]:
@@ -302,10 +319,8 @@ class ExpressionReader(Cursor):
         for parameter, kind in declared:
             name = parameter.name.value
             start = self.take(name)
-            annotation = ""
-            if parameter.annotation is not None:
-                hint = self.expression(parameter.annotation.annotation)
-                annotation = self.text[hint.start : hint.end]
+            self.mentions.words.append(name)
+            annotation = self.expression(parameter.annotation.annotation) if parameter.annotation else None
             default = self.optional(parameter.default)
             parameters.append(nodes.Parameter(start, self.position, name, kind, annotation, default))
         return parameters

@@ -224,6 +224,22 @@ class Import(Node):
     aliases: list[Alias]
 
 
+class Mentions(Struct, array_like=True, gc=False):
+    """What a stretch of code spells, noted while it is read so that no later question needs a walk."""
+
+    calls: list[str] = []
+    """Dotted callees. `?` stands for a receiver that is no chain of names."""
+    words: list[str] = []
+    """Variables, attributes and keywords."""
+    strings: list[str] = []
+    """The short ones without spaces."""
+    imports: list[Alias] = []
+    rebinds: list[str] = []
+    """Names declared `global`."""
+    size: int = 0
+    """The number of words, repeats included."""
+
+
 class Compound(Node):
     header_end: int
     body: list[Stmt]
@@ -247,6 +263,8 @@ class With(Compound):
 
 
 class Try(Compound):
+    caught: list[Expr | None]
+    """For each handler, its exception; None for a bare `except`."""
     handlers: list[list[Stmt]]
     otherwise: list[Stmt]
     final: list[Stmt]
@@ -261,7 +279,7 @@ class Parameter(Node):
     name: str
     kind: str
     """`positional`, `keyword`, `*` or `**`."""
-    annotation: str
+    annotation: Expr | None
     default: Expr | None
 
 
@@ -269,12 +287,16 @@ class FunctionDef(Compound):
     name: str
     parameters: list[Parameter]
     decorators: list[Expr]
+    mentions: Mentions
+    """With those of nested functions and classes. A lambda's belong to the code around it."""
 
 
 class ClassDef(Compound):
     name: str
     bases: list[Expr]
     decorators: list[Expr]
+    mentions: Mentions
+    """Without those of its methods."""
 
 
 Stmt = (
@@ -301,8 +323,11 @@ class Module(Struct, array_like=True, eq=False, gc=False):
     path: str
     text: str
     body: list[Stmt]
+    mentions: Mentions
+    """Without those of its functions and classes."""
 
     def source(self, node: Node) -> str:
+        """For quoting and for edits. Nothing may be decided from it."""
         return self.text[node.start : node.end]
 
 
@@ -314,6 +339,16 @@ def walk(root: Node) -> Iterator[Node]:
         if isinstance(item, Node):
             yield item
             pending.extend(structs.astuple(item)[2:])
+        elif isinstance(item, list):
+            pending.extend(item)
+
+
+def children(node: Node) -> Iterator[Node]:
+    pending = list(structs.astuple(node)[2:])
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Node):
+            yield item
         elif isinstance(item, list):
             pending.extend(item)
 
@@ -338,6 +373,15 @@ def statements_in_scope(body: list[Stmt]) -> Iterator[Stmt]:
                 yield from statements_in_scope(block)
 
 
+def unconditional(body: list[Stmt]) -> Iterator[Stmt]:
+    """The statements of a block, with each `try` opened up into those that run when nothing fails."""
+    for statement in body:
+        if isinstance(statement, Try):
+            yield from unconditional([*statement.body, *statement.otherwise, *statement.final])
+        else:
+            yield statement
+
+
 def enclosing_statements(module: Module, offset: int) -> list[Stmt]:
     """The statements around an offset, outermost first."""
     found: list[Stmt] = []
@@ -346,6 +390,15 @@ def enclosing_statements(module: Module, offset: int) -> list[Stmt]:
         found.append(inner)
         blocks = blocks_of(inner)
     return found
+
+
+def enclosing_blocks(module: Module, offset: int) -> list[Stmt]:
+    """Like `enclosing_statements`, less each `try` whose body holds the offset: it changes nothing that runs."""
+    return [
+        each
+        for each in enclosing_statements(module, offset)
+        if not (isinstance(each, Try) and each.body and offset < each.body[-1].end)
+    ]
 
 
 def _statement_at(block: list[Stmt], offset: int) -> Stmt | None:
@@ -360,6 +413,15 @@ def dotted(expression: Node | None) -> str | None:
     if isinstance(expression, Attribute) and (owner := dotted(expression.value)):
         return f"{owner}.{expression.name}"
     return None
+
+
+def callee_name(function: Expr) -> str:
+    """`a.b.c` for a chain of names, `super.c` for `super().c`, and `?.c` for a method of anything else."""
+    if type(function) is Attribute:
+        return f"{callee_name(function.value)}.{function.name}"
+    if type(function) is Name:
+        return function.id
+    return "super" if type(function) is Call and dotted(function.function) == "super" else "?"
 
 
 def last_name(expression: Node | None) -> str:

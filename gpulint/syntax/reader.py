@@ -13,11 +13,19 @@ from gpulint.syntax.nodes import Expr, Stmt
 
 def read_module(path: str, text: str) -> nodes.Module:
     """Reads decoded text whose line ends are `\\n`. Raises libcst's errors for invalid syntax."""
-    return nodes.Module(path, text, _StatementReader(text).block(cst.parse_module(text).body))
+    reader = _StatementReader(text)
+    return nodes.Module(path, text, reader.block(cst.parse_module(text).body), _without_repeats(reader.mentions))
+
+
+def _without_repeats(found: nodes.Mentions) -> nodes.Mentions:
+    calls, words, strings = (list(dict.fromkeys(each)) for each in (found.calls, found.words, found.strings))
+    return nodes.Mentions(calls, words, strings, found.imports, found.rebinds, len(found.words))
 
 
 class _StatementReader(ExpressionReader):
     _statement_visitors: ClassVar[dict[type, Callable[..., Stmt | None]]]
+
+    _open_functions = 0
 
     def block(self, body: Sequence[cst.CSTNode]) -> list[Stmt]:
         statements = []
@@ -43,9 +51,12 @@ class _StatementReader(ExpressionReader):
         return start
 
     def visit_Expr(self, node: cst.Expr) -> Stmt | None:
-        value = self.expression(node.value)
-        if isinstance(node.value, cst.SimpleString):
+        if isinstance(node.value, (cst.SimpleString, cst.ConcatenatedString)):  # a docstring, or a comment of a kind
+            outer, self.mentions = self.mentions, nodes.Mentions()
+            self.expression(node.value)
+            self.mentions = outer
             return None
+        value = self.expression(node.value)
         return nodes.Evaluate(self.opened, self.position, value)
 
     def visit_Assign(self, node: cst.Assign) -> Stmt:
@@ -109,6 +120,7 @@ class _StatementReader(ExpressionReader):
         names = [item.name.value for item in node.names]
         for name in names:
             self.take(name)
+        self.mentions.rebinds += names if is_global else []
         return nodes.Declare(start, self.position, is_global, names)
 
     visit_Nonlocal = visit_Global
@@ -132,6 +144,10 @@ class _StatementReader(ExpressionReader):
         for name, renamed in map(self._imported, node.names):
             top = name.partition(".")[0]
             aliases.append(nodes.Alias(renamed or top, name if renamed else top, name))
+        return self._import(start, aliases)
+
+    def _import(self, start: int, aliases: list[nodes.Alias]) -> Stmt:
+        self.mentions.imports += aliases
         return nodes.Import(start, self.position, aliases)
 
     def visit_ImportFrom(self, node: cst.ImportFrom) -> Stmt:
@@ -139,7 +155,8 @@ class _StatementReader(ExpressionReader):
         source = "." * len(node.relative) + self._dotted(node.module)
         self.take("import")
         if isinstance(node.names, cst.ImportStar):
-            return nodes.Import(start, self.take("*") + 1, [nodes.Alias("*", source, source)])
+            self.take("*")
+            return self._import(start, [nodes.Alias("*", source, source)])
         if node.lpar:
             self.take("(")
         prefix = source if source.endswith(".") else f"{source}."
@@ -147,7 +164,7 @@ class _StatementReader(ExpressionReader):
         aliases = [nodes.Alias(renamed or name, prefix + name, source) for name, renamed in names]
         if node.rpar:
             self.take(")")
-        return nodes.Import(start, self.position, aliases)
+        return self._import(start, aliases)
 
     def visit_If(self, node: cst.If, keyword: str = "if") -> Stmt:
         start = self.take(keyword)
@@ -199,15 +216,15 @@ class _StatementReader(ExpressionReader):
         start = self.take("try")
         header_end = self.position
         body = self.block(node.body.body)
-        handlers = []
+        caught, handlers = [], []
         for handler in node.handlers:
             self.take("except")
-            self.optional(handler.type)
+            caught.append(self.optional(handler.type))
             self._as_name(handler.name)
             handlers.append(self.block(handler.body.body))
         otherwise = self._clause("else", node.orelse)
         final = self._clause("finally", node.finalbody)
-        return nodes.Try(start, self.position, header_end, body, handlers, otherwise, final)
+        return nodes.Try(start, self.position, header_end, body, caught, handlers, otherwise, final)
 
     visit_TryStar = visit_Try
 
@@ -239,6 +256,8 @@ class _StatementReader(ExpressionReader):
 
     def visit_FunctionDef(self, node: cst.FunctionDef) -> Stmt:
         start, decorators = self._heading(node)
+        outer, self.mentions = self.mentions, nodes.Mentions()
+        self._open_functions += 1
         self.take("(")
         parameters = self.parameters(node.params)
         self.take(")")
@@ -246,7 +265,16 @@ class _StatementReader(ExpressionReader):
             self.expression(node.returns.annotation)
         header_end = self.position
         body = self.block(node.body.body)
-        return nodes.FunctionDef(start, self.position, header_end, body, node.name.value, parameters, decorators)
+        self._open_functions -= 1
+        mentions, name = self._leave_scope(outer), node.name.value
+        return nodes.FunctionDef(start, self.position, header_end, body, name, parameters, decorators, mentions)
+
+    def _leave_scope(self, outer: nodes.Mentions) -> nodes.Mentions:
+        inner, self.mentions = self.mentions, outer
+        if self._open_functions:
+            for field in ("calls", "words", "strings", "imports", "rebinds"):
+                getattr(outer, field).extend(getattr(inner, field))
+        return _without_repeats(inner)
 
     def visit_ClassDef(self, node: cst.ClassDef) -> Stmt:
         start, decorators = self._heading(node)
@@ -256,8 +284,10 @@ class _StatementReader(ExpressionReader):
             bases, _ = self.arguments([*node.bases, *node.keywords])
             self.take(")")
         header_end = self.position
+        outer, self.mentions = self.mentions, nodes.Mentions()
         body = self.block(node.body.body)
-        return nodes.ClassDef(start, self.position, header_end, body, node.name.value, bases, decorators)
+        mentions = self._leave_scope(outer)
+        return nodes.ClassDef(start, self.position, header_end, body, node.name.value, bases, decorators, mentions)
 
 
 _StatementReader._statement_visitors = visitors_of(_StatementReader)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gpulint.diagnostics import Safety
 from gpulint.findings import Location
-from gpulint.fixing.planner import AppliedFix, Origin, Plan, Planner
+from gpulint.fixing import AppliedFix, Origin, Plan, Planner
 from gpulint.verify.events import Site
 from gpulint.verify.results import Result
 from gpulint.verify.runtime.settings import MULTI_GPU, ONE_GPU

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from gpulint import catalog
 from gpulint.findings import Finding, Location
-from gpulint.fixing.planner import AppliedFix
+from gpulint.fixing import AppliedFix
 from gpulint.paths import display_path
 from gpulint.verify.events import Failure, Site
 from gpulint.verify.results import Result

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gpulint import catalog
 from gpulint.findings import Finding
-from gpulint.fixing.planner import AppliedFix
+from gpulint.fixing import AppliedFix
 from gpulint.paths import display_path
 from gpulint.report.style import Style
 from gpulint.report.text import count, place, printable

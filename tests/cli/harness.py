@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import pytest
 
-import gpulint.rules.inspect
+import gpulint.rules.running
 import gpulint.syntax.reader  # noqa: F401  (imported once here instead of in every worker)
 from gpulint.cli import main
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpulint.fixing.planner import Planner
+from gpulint.fixing import Planner
 from tests.cli.harness import BUILD, FIXED_MODEL, FIXED_TRAIN, MASKED, MODEL, SCRIPT, TRAIN, notebook
 
 

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from gpulint.engine import Options, check, concluding, jobs, tasks
+from gpulint.engine import Options, check, concluding
+from gpulint.engine.workers import jobs, tasks
 from tests.engine import toy
 from tests.source.files import write
 
@@ -44,8 +45,9 @@ def real_project(tmp_path, monkeypatch):
 def project(real_project, monkeypatch):
     """The same, checked by the toy rules."""
     monkeypatch.setattr(tasks, "HANDLER", "tests.engine.toy:Jobs")
-    monkeypatch.setattr(jobs, "inspect_module", toy.inspect_module)
-    monkeypatch.setattr(jobs, "could_matter", toy.could_matter)
+    monkeypatch.setattr(jobs, "check_module", toy.check_module)
+    monkeypatch.setattr(jobs, "matters", toy.matters)
+    monkeypatch.setattr(jobs, "SIGNS", toy.SIGNS)
     monkeypatch.setattr(concluding, "Outcome", toy.Outcome)
     monkeypatch.setattr(concluding, "conclude", toy.conclude)
     return real_project

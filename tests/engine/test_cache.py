@@ -6,9 +6,11 @@ import threading
 
 import pytest
 
-from gpulint.engine import Options, cache, contents, facts
-from gpulint.engine.store import Store
-from gpulint.engine.version import source_digest
+from gpulint.engine import Options
+from gpulint.engine.cache import folders as cache
+from gpulint.engine.cache.store import Store
+from gpulint.engine.cache.version import source_digest
+from gpulint.engine.reading import contents, trees
 from tests.source.files import notebook
 
 FILES = {"train.py": "import net\n", "net.py": "TAINTED = BAD\n", "other.py": "BAD\n"}
@@ -18,8 +20,8 @@ FOUND = ["net.py:1:11 GPU101", "other.py:1:1 GPU101", "train.py:1:1 GPU201"]
 @pytest.fixture
 def parsed(monkeypatch):
     paths = []
-    read_module = facts.read_module
-    monkeypatch.setattr(facts, "read_module", lambda path, text: paths.append(path) or read_module(path, text))
+    read_module = trees.read_module
+    monkeypatch.setattr(trees, "read_module", lambda path, text: paths.append(path) or read_module(path, text))
     return paths
 
 
@@ -172,7 +174,7 @@ def test_the_cache_survives_a_move(project, tmp_path, monkeypatch):
 def test_old_facts_and_versions_are_dropped(project, monkeypatch):
     for number in range(4):
         project.write({"a.py": f"x = {number}"}).check()
-    assert sum(path.suffix == ".facts" for path in blobs(project)) == 1
+    assert sum(path.suffix == ".tree" for path in blobs(project)) == 1
     for number in range(4):
         monkeypatch.setattr(cache, "version_key", lambda number=number: str(number) * 16)
         project.check()

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gpulint.engine import pool
-from gpulint.engine.pool import Pool
-from gpulint.engine.processes import WorkerDied
+from gpulint.engine.workers import pool
+from gpulint.engine.workers.pool import Pool
+from gpulint.engine.workers.processes import WorkerDied
 
 ECHO = "tests.engine.echo:Echo"
 
@@ -19,7 +19,7 @@ def replies(workers, context, tasks, count):
 
 def run_script(code):
     """In an interpreter of its own, which has no threads and therefore forks."""
-    prelude = f"import os\nfrom gpulint.engine.pool import Pool, can_fork\npool = Pool({ECHO!r})\n"
+    prelude = f"import os\nfrom gpulint.engine.workers.pool import Pool, can_fork\npool = Pool({ECHO!r})\n"
     command = [sys.executable, "-c", prelude + code]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=60)
     assert done.stderr == ""

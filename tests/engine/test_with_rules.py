@@ -102,5 +102,5 @@ def test_an_unchanged_project_loads_neither_the_parser_nor_the_analysis(real_pro
     )
     found, modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     assert found == count > 0
-    heavy = ("libcst", "gpulint.syntax", "gpulint.analysis", "gpulint.rules", "torch", "gpulint.engine.pool")
+    heavy = ("libcst", "gpulint.syntax", "gpulint.analysis", "gpulint.rules", "torch", "gpulint.engine.workers.pool")
     assert [module for module in modules if module.startswith(heavy)] == []

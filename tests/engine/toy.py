@@ -11,23 +11,27 @@ import signal
 from msgspec import Struct
 
 from gpulint.diagnostics import Diagnostic, Edit, Fix, Related, Safety, Severity, Span
-from gpulint.engine import jobs
+from gpulint.engine.workers import jobs
 
 
 class Outcome(Struct):
     diagnostics: list[Diagnostic]
     faults: list[str]
+    cuts: list[Related] = []
 
 
 def conclude(outcomes):
     return [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
 
 
-def could_matter(text):
-    return "IRRELEVANT" not in text
+SIGNS = ("",)
 
 
-def inspect_module(path, project):
+def matters(module):
+    return "IRRELEVANT" not in module.text
+
+
+def check_module(path, project):
     module = project.module(path)
     text = module.text
     if "KILL" in text:
@@ -51,7 +55,7 @@ def _diagnostics(module, project):
         imported = target and project.module(target)
         if imported and (start := imported.text.find("TAINTED")) >= 0:
             yield report("GPU201", *match.span(), related=(Related(Span(target, start, start + 7), ""),))
-    for mask in project.launch_masks(path):
+    for mask in project.launched(path).masks:
         yield report("GPU301", 0, 1, mask.value, (Related(mask.span, ""),))
     for match in re.finditer(r"NEEDS_(\w+)", text):
         for specifier in project.requirements(match[1]):
@@ -63,4 +67,4 @@ def _diagnostics(module, project):
 class Jobs(jobs.Jobs):
     def __init__(self):
         super().__init__()
-        jobs.inspect_module, jobs.could_matter = inspect_module, could_matter
+        jobs.check_module, jobs.matters, jobs.SIGNS = check_module, matters, SIGNS

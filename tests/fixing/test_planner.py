@@ -4,7 +4,7 @@ import re
 
 from gpulint.diagnostics import Safety, Severity
 from gpulint.findings import Finding, LocatedEdit, LocatedFix, Location
-from gpulint.fixing.planner import Planner
+from gpulint.fixing import Planner
 from gpulint.linting import Report
 from gpulint.source.document import Document
 

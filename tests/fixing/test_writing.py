@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
+from gpulint.edits.writing import write
 from gpulint.errors import UserError
-from gpulint.fixing.writing import write
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gpulint import catalog
-from gpulint.rules.inspect import discover
+from gpulint.rules.running import discover
 
 HEADINGS = ["What it does", "Why it is bad", "Example", "Use instead", "Fix safety"]
 each_rule = pytest.mark.parametrize("rule", catalog.rules().values(), ids=catalog.rules())

@@ -7,7 +7,6 @@ import pytest
 import gpulint
 from gpulint.syntax import nodes
 from gpulint.syntax.reader import read_module
-from gpulint.syntax.relevance import could_matter
 
 AWKWARD = '''\
 import a.b as c, d  # import c
@@ -64,9 +63,3 @@ def test_facts_round_trip_through_the_cache_format():
     module = read_module("a.py", AWKWARD + "big, odd = 10**30 + 123456789012345678901234567890, '\\ud800'\n")
     packed = msgspec.msgpack.encode(module)
     assert msgspec.msgpack.encode(msgspec.msgpack.decode(packed, type=nodes.Module)) == packed
-
-
-def test_only_modules_near_torch_matter():
-    assert could_matter("import torch\n")
-    assert could_matter("x = net.module(y)\n")
-    assert not could_matter('"""Nothing to do with torch."""\nimport json\n')

@@ -1,0 +1,125 @@
+"""Where the analysis stands: in which module, function and branch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gpulint.analysis.domain.objects import Context, Instance, Stored
+from gpulint.analysis.domain.values import Input, Slots, Value
+from gpulint.semantic.effects import Callee
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.scopes import ModuleScope, name_at
+from gpulint.semantic.uses import Uses
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+class Namespace(Struct, eq=False):
+    """A module's globals. Those of an imported module are computed when first asked for."""
+
+    module: nodes.Module
+    scope: ModuleScope
+    slots: Slots[str]
+    asked: set[str] = set()
+    """The globals whose statements have been run on demand."""
+    executed: set[nodes.Stmt] = set()
+
+
+class Binding(Struct):
+    offset: int
+    value: Value
+
+
+class Frame(Struct, eq=False):
+    """One run of a function, or of a module's top level."""
+
+    namespace: Namespace
+    slots: Slots[str]
+    function: Function | None = None
+    caller: Frame | None = None
+    call_site: Site | None = None
+    depth: int = 0
+    in_model: bool = False
+    """`forward`, a step hook, or something that they call."""
+    inputs: dict[str, Input] = {}
+    no_tensors: set[str] = set()
+    """The parameters that some call in the trace fills with a number, a container or None."""
+    declared: dict[str, bool] = {}
+    """Names declared `global` (True) or `nonlocal`."""
+    bindings: dict[str, list[Binding]] = {}
+    results: list[tuple[Value, Context]] = []
+    yields: list[Value] = []
+
+    @property
+    def name(self) -> str:
+        return self.function.node.name if self.function else "<module>"
+
+    @property
+    def is_entry(self) -> bool:
+        """Started by the analysis, with unknown arguments, for want of a caller."""
+        return self.call_site is not None and isinstance(self.call_site.node, nodes.FunctionDef)
+
+    @property
+    def receiver(self) -> Instance | None:
+        """`self`, also inside a method's nested functions."""
+        function = self.function
+        while function is not None:
+            if isinstance(function.receiver, Instance):
+                return function.receiver
+            function = function.closure.function if function.closure else None
+        return None
+
+    @property
+    def owner(self) -> Class | None:
+        return self.receiver.cls if self.receiver else None
+
+    @property
+    def builds_module(self) -> bool:
+        """In a module's `__init__`, or a method that it calls."""
+        receiver = self.receiver
+        if receiver is None or not receiver.is_module:
+            return False
+        return self.name == "__init__" or bool(
+            self.caller and self.caller.receiver is receiver and self.caller.builds_module
+        )
+
+    @property
+    def nearest_receiver(self) -> Instance | None:
+        return next((frame.receiver for frame in self.stack() if frame.receiver), None)
+
+    def runs_same_code(self, other: Frame) -> bool:
+        return self.function is not None and other.function is not None and self.function.node is other.function.node
+
+    def stack(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.caller
+
+
+class Function(Value):
+    node: nodes.FunctionDef
+    namespace: Namespace
+    closure: Frame | None = None
+    owner: Class | None = None
+    receiver: Value | None = None
+    stored: Stored | None = None
+    undecorated: bool = False
+
+    @property
+    def site(self) -> Site:
+        return Site(self.namespace.module, self.node)
+
+    @property
+    def uses(self) -> Uses:
+        return self.namespace.scope.uses(self.node)
+
+    @property
+    def callee(self) -> Callee:
+        """As the call graph knows it."""
+        return Callee(self.site, (self.receiver.cls if isinstance(self.receiver, Instance) else None) or self.owner)
+
+    def has_decorator(self, *wanted: str) -> bool:
+        return any(name_at(self.site.at(each)) in wanted for each in self.node.decorators)

@@ -1,0 +1,136 @@
+"""The least value that covers two others. It is commutative, associative and idempotent, and prefers nothing.
+
+Values of one family merge into one. Others stand side by side in an `Either`, which `preference` then narrows.
+"""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.marks import SHAPE, without
+from gpulint.analysis.domain.objects import ClassValue, Instance, Tensor, Unwrapped, Wrapper
+from gpulint.analysis.domain.traits import Marks
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Const,
+    Count,
+    Device,
+    Either,
+    Entries,
+    Input,
+    Items,
+    Kind,
+    Library,
+    Likely,
+    Number,
+    Occurrence,
+    Rank,
+    RankTest,
+    Thing,
+    Value,
+    options_of,
+)
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.syntax.sites import Site
+
+_MOST_PLACEMENTS = 8
+_ORDER = (Wrapper, Unwrapped, Instance, ClassValue, Function, Library, Tensor, Items, Entries, Thing)
+_POSITIONS: dict[type, int] = {kind: position for position, kind in enumerate(_ORDER)}
+
+
+def join(a: Value, b: Value) -> Value:
+    if a is b:
+        return a
+    families: dict[object, Value] = {}
+    for option in (*options_of(a), *options_of(b)):
+        family = _family(option)
+        known = families.get(family)
+        families[family] = option if known is None or known is option else _join_alike(known, option)
+    if len(families) == 1:
+        return next(iter(families.values()))
+    return Either(tuple(sorted(families.values(), key=position_of)))
+
+
+def position_of(value: Value) -> tuple[object, ...]:
+    """Sorts by kind and then by place in the code, so that the order of two branches decides nothing."""
+    site = value.wrap.site if isinstance(value, Wrapper) else getattr(value, "site", None)
+    site = value.cls.site if isinstance(value, ClassValue) else site
+    return _POSITIONS.get(type(value), len(_ORDER)), site.order if site else (), getattr(value, "name", "")
+
+
+def _family(value: Value) -> object:
+    if isinstance(value, Const):
+        return Const, type(value.value), value.value
+    if isinstance(value, Likely):
+        return Likely, value.holds
+    if isinstance(value, Library):
+        return Library, value.name
+    if isinstance(value, Device):
+        return Device, value.kind, value.index if value.number is None else value.number
+    return type(value) if isinstance(value, (Tensor, Rank, RankTest, Number, Count, Wrapper)) else value
+
+
+def _join_alike(a: Value, b: Value) -> Value:
+    marks, certainty = join_marks(a.marks, b.marks), min(a.certainty, b.certainty)
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return Tensor(
+            a.scalar if a.scalar == b.scalar else None,
+            a.registered and b.registered,
+            a.trainable and b.trainable,
+            a.stored if a.stored == b.stored else None,
+            a.is_buffer and b.is_buffer,
+            marks=marks,
+            device=join_locations(a.device or ELSEWHERE, b.device or ELSEWHERE),
+            certainty=certainty,
+        )
+    if isinstance(a, Wrapper) and isinstance(b, Wrapper):
+        wrap = min(a.wrap, b.wrap, key=lambda each: (each.strategy.splits_batch, each.site.order, each.serial))
+        alternatives = a.alternatives or b.alternatives or a.wrap.site != b.wrap.site
+        return Wrapper(wrap, sorted_sites(*a.only_if, *b.only_if), alternatives, marks=marks, certainty=certainty)
+    kept = min(a, b, key=position_of)
+    if isinstance(a, (Rank, RankTest)) and isinstance(b, (Rank, RankTest)) and a.scope is not b.scope:
+        kept = replace(kept, scope=RankScope.UNKNOWN)
+    if isinstance(a, Count) and isinstance(b, Count):
+        kept = Count(a.of_gpus and b.of_gpus)
+    if isinstance(a, RankTest) and isinstance(b, RankTest):
+        cause = min(filter(None, (a.cause, b.cause)), key=lambda mark: mark.site.order, default=None)
+        main = a.main if a.main == b.main else None
+        kept = replace(kept, main=main, always_splits=a.always_splits and b.always_splits, cause=cause)
+    return replace(kept, marks=marks, certainty=certainty)
+
+
+def sorted_sites(*sites: Site) -> tuple[Site, ...]:
+    return tuple(sorted(set(sites), key=lambda site: site.order))
+
+
+def join_locations(a: Device, b: Device) -> Device:
+    """Where a tensor is, if it is on one of two devices."""
+    if a is b:
+        return a
+    placements, source = merged_placements(a, b), _first_input(a.source, b.source)
+    follow_model = {a.kind, b.kind} == {Kind.INPUT, Kind.MODEL}
+    if (a.kind is not b.kind and not follow_model) or a.number != b.number or a.kind is Kind.ELSEWHERE:
+        return Device(Kind.ELSEWHERE, placements=placements, source=source)
+    kept = min(a, b, key=lambda each: (each.kind is not Kind.INPUT, each.site.order if each.site else ()))
+    return replace(
+        kept,
+        placements=placements,
+        source=source,
+        part=a.part if a.part is b.part else _first_input(a.part, b.part),
+        borrowed=a.borrowed and b.borrowed,
+        marks=a.marks | b.marks,
+        certainty=min(a.certainty, b.certainty),
+    )
+
+
+def _first_input(a: Input | None, b: Input | None) -> Input | None:
+    return b if a is None or (b is not None and b.serial < a.serial) else a
+
+
+def merged_placements(*devices: Device) -> tuple[Occurrence, ...]:
+    found = {placement for device in devices for placement in device.placements}
+    return tuple(sorted(found, key=lambda placement: placement.serial)[:_MOST_PLACEMENTS]) if found else ()
+
+
+def join_marks(a: Marks, b: Marks) -> Marks:
+    """A history holds if either path has it; a shape only if both do."""
+    return without(a | b, SHAPE) | (a & b) if a or b else a

@@ -1,0 +1,51 @@
+"""What a value remembers of its past."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gpulint.syntax.sites import Site
+
+
+class Trait(Enum):
+    BYPASSED = auto()
+    """Computed by a wrapped model without its wrapper."""
+    FORWARDED = auto()
+    """Computed through a wrapper."""
+    OWN_DATA = auto()
+    CLOCK = auto()
+    RANKED = auto()
+    """Built from the rank or another per-process name."""
+    OPTION = auto()
+    TYPE_TEST = auto()
+    """Decided by `isinstance` or `hasattr`."""
+    LOADED = auto()
+    PREPARED = auto()
+    """From a loader that a framework has prepared."""
+
+    # These describe a shape or type, so only operations that keep it pass them on.
+    GATHERED = auto()
+    """One scalar for each DataParallel replica."""
+    SCATTERED = auto()
+    """Laid out as DataParallel split it."""
+    PADDED = auto()
+    RNN_STATE = auto()
+    """Has the batch as dimension 1."""
+    BATCH = auto()
+    UNPACKED = auto()
+    """One of the parts of a batch."""
+    OPTION_TEXT = auto()
+    """A command-line option that nothing has converted."""
+    PLACEHOLDER = auto()
+    """On some path it is a constant that stands for "nothing"."""
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and marks are hashed all the time
+
+
+class Mark(NamedTuple):
+    trait: Trait
+    site: Site
+    about: object = None
+
+
+Marks = frozenset[Mark]
+NO_MARKS: Marks = frozenset()

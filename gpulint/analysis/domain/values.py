@@ -1,0 +1,358 @@
+"""What the analysis can know about a value. Values compare by identity."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from enum import Enum, IntEnum, auto
+from itertools import count
+from typing import TypeVar
+
+from msgspec import Struct, field
+
+from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.semantic.project import Decorated
+from gpulint.semantic.resolution import Global, Importable
+from gpulint.syntax.sites import Site
+
+K = TypeVar("K")
+
+
+class Status(Enum):
+    """What is known of an object apart from its attributes."""
+
+    PLACE = auto()
+    """The device of a module."""
+    WRAPPER = auto()
+    FROZEN = auto()
+    """None of its parameters is trained."""
+    HAS_PARAMETERS = auto()
+    """Its parameters were asked for, so it is a module whatever made it."""
+
+    __hash__ = object.__hash__
+
+
+class Slots(dict[K, "Value"]):
+    """Variables or fields. `born` tells a branch whether they existed before it, and so need merging after it."""
+
+    __slots__ = ("born", "status")
+    born: int
+    status: Slots[Status] | None
+
+    @classmethod
+    def made_at(cls, born: int = 0) -> Slots[K]:
+        slots: Slots[K] = cls()
+        slots.born, slots.status = born, None
+        return slots
+
+
+class Certainty(IntEnum):
+    GUESSED = 0
+    """From a name. It supports no error and no safe fix."""
+    DEFAULT = 1
+    """Holds unless an option, a caller or another path says otherwise."""
+    PROVED = 2
+
+
+def proved_if(condition: bool) -> Certainty:
+    return Certainty.PROVED if condition else Certainty.DEFAULT
+
+
+class Condition(Struct, eq=False):
+    """One test on the way to a line."""
+
+    site: Site
+    value: Value
+    holds: bool
+    outer: Condition | None
+    frame: object
+    """The run of a function that made the test. Only its identity matters."""
+    left_behind: bool = False
+    """The other branch has returned or raised, so this line is not inside the `if`."""
+    by_raising: bool = False
+
+
+class Route(Struct, eq=False):
+    """The tests and `try` blocks on the way to a line."""
+
+    condition: Condition | None = None
+    caught: frozenset[type[BaseException]] = frozenset()
+    """The built-in exceptions that a handler around it swallows."""
+    fallback: bool = False
+    """Not reached in a multi-GPU run."""
+
+    def conditions(self) -> Iterator[Condition]:
+        condition = self.condition
+        while condition is not None:
+            yield condition
+            condition = condition.outer
+
+    def catches(self, failure: type[BaseException]) -> bool:
+        return any(issubclass(failure, each) for each in self.caught)
+
+
+class Occurrence(Struct, eq=False):
+    """Something that happened in a trace. Values remember their placements in this form."""
+
+    serial: int
+    """Counts up in the order of the trace."""
+    site: Site
+
+
+class Value(Struct, eq=False, kw_only=True):
+    marks: Marks = NO_MARKS
+    device: Device | None = None
+    """Where it lives, if it is a tensor."""
+    certainty: Certainty = Certainty.PROVED
+
+    @property
+    def sure(self) -> bool:
+        return self.certainty is Certainty.PROVED
+
+    @property
+    def is_guessed(self) -> bool:
+        return self.certainty is Certainty.GUESSED
+
+    def marked(self, trait: Trait) -> list[Mark]:
+        found = [mark for mark in self.marks if mark.trait is trait]
+        return sorted(found, key=lambda mark: mark.site.span) if len(found) > 1 else found
+
+
+class Const(Value):
+    value: bool | int | float | str | None
+    site: Site | None = None
+
+
+class Likely(Value):
+    """A test with a known answer in a multi-GPU run. The other answer is a fallback."""
+
+    holds: bool
+
+
+class Count(Value):
+    """The number of GPUs or processes."""
+
+    of_gpus: bool = False
+    """It is `device_count()` itself."""
+
+
+class Number(Value):
+    """A plain number or a size."""
+
+
+class Rank(Value):
+    scope: RankScope
+    site: Site
+
+
+class RankTest(Value):
+    """A test on which ranks disagree."""
+
+    site: Site
+    scope: RankScope
+    main: bool | None
+    """True if it holds on the main process only, False if on the others only, None for any other split."""
+    always_splits: bool = True
+    """False if an unknown setting can make all ranks agree."""
+    cause: Mark | None = None
+    """Set if it is each rank's own data or clock that decides."""
+
+
+class Kind(Enum):
+    CPU = auto()
+    CUDA = auto()
+    INPUT = auto()
+    """Wherever a function's argument is."""
+    MODEL = auto()
+    """Wherever the module's weights are."""
+    ELSEWHERE = auto()
+    """Moved to a device that the analysis does not know."""
+
+    __hash__ = object.__hash__
+
+
+_INPUT_SERIALS = count()
+
+
+class Input(Struct, eq=False):
+    """What a function reveals about a value that it was handed. Complete only once the function has run."""
+
+    name: str
+    parent: Input | None = None
+    """The caller's argument that it came from."""
+    primary: bool = False
+    """The first argument of `forward`."""
+    tensor_in: list[Route] = []
+    """Where it was used as only a tensor can be."""
+    given_tensor: bool = False
+    """This caller passed a tensor. Others may not."""
+    is_part: bool = False
+    """It is an item of its parent."""
+    holds_tensors: bool = False
+    shaped: bool = False
+    on_device: bool = False
+    feeds_layer: bool = False
+    handed_on: bool = False
+    """Given to code that may be what brings it to the GPU."""
+    moved: bool = False
+    on_host: bool = False
+    serial: int = field(default_factory=_INPUT_SERIALS.__next__)
+
+
+class Device(Value):
+    kind: Kind
+    index: Value | None = None
+    """None for the current GPU."""
+    site: Site | None = None
+    """Where it is spelled out."""
+    borrowed: bool = False
+    """Read from a tensor or module, not chosen here."""
+    source: Input | None = None
+    part: Input | None = None
+    """The item of `source` that it belongs to. A dict's or tuple's items need not share a device."""
+    placements: tuple[Occurrence, ...] = ()
+
+    @property
+    def number(self) -> int | None:
+        value = self.index.value if isinstance(self.index, Const) else None
+        return value if self.kind is Kind.CUDA and type(value) is int else None
+
+    def __str__(self) -> str:
+        if self.kind is Kind.CPU:
+            return "the CPU"
+        return "a GPU" if self.number is None else f"GPU {self.number}"
+
+
+ELSEWHERE = Device(Kind.ELSEWHERE)
+MODEL = Device(Kind.MODEL)
+
+
+class Thing(Value):
+    """Any other object. Its identity and the attributes stored on it are still followed."""
+
+    slots: Slots[str] | None = None
+    handed: Input | None = None
+    """Collects the evidence that it is a tensor. Without one, it is a tensor if its device's source is."""
+    template: str | None = None
+    """A string, with `{}` for its unknown parts."""
+    array: bool = False
+    """From NumPy."""
+    from_outside: bool = False
+    """The trace has not seen it made: an option, or what an unknown caller passes. Only then may its name be asked."""
+
+    def status(self, which: Status) -> Value | None:
+        return self.slots.status.get(which) if self.slots is not None and self.slots.status else None
+
+    @property
+    def fields(self) -> Mapping[str, Value]:
+        return self.slots if self.slots is not None else {}
+
+
+class Checkpoint(Value):
+    """What `torch.load` returned, or a part of it."""
+
+    path: Value
+    keys: tuple[str, ...] = ()
+    renamed: bool = False
+    """Code may have changed its keys."""
+
+
+class Items(Value):
+    """A list, tuple or set."""
+
+    items: list[Value]
+    exact: bool = True
+    """False if `items` only samples the contents."""
+    site: Site | None = None
+    every_gpu: bool = False
+    """It is `range(device_count())`."""
+
+
+class Entries(Value):
+    """A dict."""
+
+    slots: Slots[str]
+    others: list[Value] = []
+    """Values under keys that are not known."""
+    site: Site | None = None
+
+
+class Imported(Value):
+    """An import that has not been looked up yet."""
+
+    name: str
+    importer: str
+
+
+class Package(Value):
+    """A module or package of the project."""
+
+    target: Importable
+
+
+class Members(Value):
+    """A module's `__dict__`, or `globals()`."""
+
+    owner: Value
+
+
+class Registry(Value):
+    """A global that decorators fill."""
+
+    target: Global
+    entries: list[Decorated]
+
+
+class Library(Value):
+    """Something outside the project, by its dotted name."""
+
+    name: str
+
+
+class Exited(Value):
+    """What a call returns if it ends the process."""
+
+
+class Either(Value):
+    options: tuple[Value, ...]
+    present_if: RankTest | None = None
+    """Set if it is None on the ranks that fail this test."""
+
+
+class Happened(Value):
+    """Something that the process has done, on some path."""
+
+    site: Site
+    detail: Value | None = None
+
+
+def options_of(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, Either) else (value,)
+
+
+def contents_of(value: Value) -> list[Value]:
+    if isinstance(value, Items):
+        return value.items
+    if isinstance(value, Entries):
+        return [*value.slots.values(), *value.others]
+    return []
+
+
+def is_none(value: Value | None) -> bool:
+    return value is None or (isinstance(value, Const) and value.value is None)
+
+
+def is_unknown(value: Value) -> bool:
+    return type(value) is Thing
+
+
+def text_of(value: Value | None) -> str | None:
+    return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
+
+
+def integer_of(value: Value | None) -> int | None:
+    return value.value if isinstance(value, Const) and type(value.value) is int else None
+
+
+def gpu_number_of(value: Value) -> int | None:
+    return value.number if isinstance(value, Device) else integer_of(value)

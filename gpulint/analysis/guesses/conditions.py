@@ -1,0 +1,30 @@
+"""What the names in a test of unknown outcome suggest that it decides. These guesses only ever silence a rule."""
+
+import re
+
+from gpulint.analysis.guesses.names import any_matches
+from gpulint.semantic.uses import Uses
+
+_RANK = re.compile(r"rank|master|main|primary|chief|zero|leader|root|should_(save|log)|gpu|process|proc_id", re.I)
+_PARALLEL = re.compile(
+    r"distrib|parallel|ddp|fsdp|deepspeed|^dp|gpu|cuda|multi|world|rank|device|module|wrap|dist($|_)", re.I
+)
+_PHASE = re.compile(r"train|eval|test|infer|phase|mode$", re.I)
+_OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
+
+
+def may_single_out_a_rank(test: Uses) -> bool:
+    return any_matches(_RANK, test.words, test.strings)
+
+
+def may_choose_parallelism(test: Uses) -> bool:
+    return any_matches(_PARALLEL, test.words, test.strings)
+
+
+def chooses_phase(test: Uses) -> bool:
+    """Such a test tends to have one answer in each script."""
+    return any_matches(_PHASE, test.words, test.strings)
+
+
+def chooses_other_strategy(test: Uses) -> bool:
+    return any_matches(_OTHER_STRATEGY, test.words, test.strings)

@@ -1,0 +1,41 @@
+"""What the names around a file's path suggest about its content."""
+
+import re
+from collections.abc import Iterable
+
+from gpulint.analysis.guesses.names import any_matches
+
+_CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|model|\.pth?$", re.I)
+_LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
+_PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab", re.I)
+_RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
+_PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
+_RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
+
+
+def is_checkpoint(names: Iterable[str]) -> bool:
+    return any_matches(_CHECKPOINT, names)
+
+
+def is_local_copy(names: Iterable[str]) -> bool:
+    """Downloads and caches are often meant to be on each machine's own disk."""
+    return any_matches(_LOCAL_COPY, names)
+
+
+def holds_plain_state(names: Iterable[str]) -> bool:
+    """Numbers and CPU tensors only."""
+    return any_matches(_PLAIN_STATE, names)
+
+
+def is_resumed(names: Iterable[str]) -> bool:
+    """Written by an earlier run of the same training."""
+    return any_matches(_RESUMED, names)
+
+
+def is_published(names: Iterable[str]) -> bool:
+    """Made by someone else, so that nothing shows where its tensors were."""
+    return any_matches(_PUBLISHED, names)
+
+
+def holds_results(names: Iterable[str]) -> bool:
+    return any_matches(_RESULTS, names)

@@ -1,0 +1,138 @@
+"""What the name of a variable, function, class or file suggests about the data that it stands for."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from gpulint.libraries.words import words
+from gpulint.semantic.uses import Uses
+
+_OPTION_HOLDERS = words("args opt opts options cfg config conf flags hparams params")
+_MODEL = re.compile(r"(^|_)(model|net|network|unet|generator|discriminator|encoder|decoder|transformer|vae)$", re.I)
+_NOT_A_MODEL = re.compile(r"^$|opt|sched|load|dl$|dl_|data|iter|scaler|batch|obj|arg|item|ds$", re.I)
+_NOT_A_TENSOR = re.compile(
+    r"^(n|k|i|j|h|w|b|t|p|dim|axis|eps|args|opt|cfg|config|self|cls|ctx|device|dtype|mode|name|path|epoch|step)$"
+    r"|^(num|n|max|min|use|is)_|(size|shape|len|length|dim|count|flag|rate|scale|factor|list|dict|steps?)$",
+    re.I,
+)
+_NUMBER = re.compile(
+    r"alpha|beta|gamma|sigma|lam|tau|temp|strength|ratio|weight|prob|value|amount|level|time|margin|thresh|lr$", re.I
+)
+_TENSOR = re.compile(
+    r"^[xyzqv](_?\w|\d*)$|inp|out|im(g|age)|feat|hidden|emb|token|logit|pred|tensor|src|query|audio|data|batch$", re.I
+)
+_HOST_SIDE = re.compile(
+    r"(^|_)(lens?|lengths?|sizes?|shapes?|idx|idxs|inds?|index|indexes|indices|counts?|offsets?|splits?|thw|cpu)($|_)"
+    r"|seqlen|[xyi]lens",
+    re.I,
+)
+_DATA_PIPELINE = re.compile(
+    r"transform(?!er)|augment|dataset|preprocess|collat|(^|/)data/|feature_?extract|processing", re.I
+)
+_PER_RANK_DATA = re.compile(r"shard|partition|split_by|rank|distributed|stream|webdataset|iterable", re.I)
+_EVALUATION = re.compile(r"(^|[^a-z])(val|test|eval|dev(?!ice))", re.I)
+_TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
+_SETUP = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
+
+
+def any_matches(pattern: re.Pattern[str], *groups: Iterable[str]) -> bool:
+    return any(pattern.search(name) for group in groups for name in group)
+
+
+def holds_options(name: str) -> bool:
+    return name in _OPTION_HOLDERS
+
+
+def is_model(name: str) -> bool:
+    return _MODEL.search(name) is not None and may_be_model(name)
+
+
+def may_be_model(name: str) -> bool:
+    return _NOT_A_MODEL.search(name) is None
+
+
+def is_loader(name: str) -> bool:
+    return "loader" in name or name.endswith("dl")
+
+
+def is_tensor_or_model(name: str) -> bool:
+    return re.search(r"tensor|model|net$|chunk", name, re.I) is not None
+
+
+def copies_loaded_state(name: str) -> bool:
+    return is_model(name) or name.lower().startswith(("opt", "module", "sched", "scaler", "lr_sched"))
+
+
+def is_optimizer(name: str) -> bool:
+    return "optim" in name.lower() or "opt" in name.lower().split("_")
+
+
+@cache
+def may_be_tensor(name: str) -> bool:
+    return _NOT_A_TENSOR.search(name) is None
+
+
+def is_main_tensor(name: str) -> bool:
+    return _TENSOR.search(name) is not None
+
+
+def may_be_number(name: str) -> bool:
+    return _NUMBER.search(name) is not None
+
+
+def is_dtype(name: str) -> bool:
+    return "dtype" in name
+
+
+@cache
+def stays_on_host(name: str) -> bool:
+    """Such tensors are often kept on the CPU on purpose."""
+    return _HOST_SIDE.search(name) is not None
+
+
+def is_about_gpus(name: str) -> bool:
+    return "gpu" in name.lower() or "device" in name.lower()
+
+
+def lists_gpus(statement: Uses) -> bool:
+    return any(is_about_gpus(word) or word.endswith(("ids", "Parallel")) for word in statement.words)
+
+
+def is_about_cuda(test: Uses) -> bool:
+    return any("cuda" in word.lower() or "gpu" in word.lower() for word in test.words)
+
+
+def is_export_file(path: str) -> bool:
+    """Models are exported on the CPU."""
+    return "onnx" in path.lower()
+
+
+@cache
+def prepares_data(name: str) -> bool:
+    return _DATA_PIPELINE.search(name) is not None
+
+
+def may_shard_data(uses: Uses) -> bool:
+    return any_matches(_PER_RANK_DATA, uses.words)
+
+
+def evaluates(uses: Uses, function: str) -> bool:
+    return any_matches(_EVALUATION, uses.words, uses.strings, [function])
+
+
+def trains(uses: Uses) -> bool:
+    return any("train" in name.lower() for name in (*uses.words, *uses.strings))
+
+
+def tests_version(uses: Uses) -> bool:
+    return any("version" in name.lower() for name in uses.words)
+
+
+def is_test_file(path: str) -> bool:
+    return _TEST_PATH.search(path) is not None
+
+
+@cache
+def sets_up(method: str) -> bool:
+    """Such a method runs before the others, which see what it stores."""
+    return _SETUP.search(method) is not None

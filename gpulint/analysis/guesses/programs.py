@@ -1,0 +1,55 @@
+"""Which code is worth following far. A wrong guess here costs time or a finding, but states nothing."""
+
+import re
+from functools import cache, lru_cache
+
+from gpulint.libraries.words import words
+from gpulint.semantic.effects import STARTS_RUN, Effect, own_effects
+from gpulint.semantic.uses import Uses
+
+_RUN_WORDS = words("accelerator Accelerator local_rank global_rank get_rank rank")
+_RUN_CALLS = words("set_device spawn backward cuda load_state_dict reduce")
+_RUN_CALL = re.compile(r"(DataParallel|DDP|FSDP|Trainer|Sampler|barrier)$|(ddp|distributed)(_[a-z]+)?$|all_gather")
+_RUN_EFFECTS = STARTS_RUN | {Effect.COMMUNICATES}
+
+
+@lru_cache(8192)
+def drives_run(uses: Uses) -> bool:
+    return (
+        not _RUN_EFFECTS.isdisjoint(own_effects(uses))
+        or not _RUN_WORDS.isdisjoint(uses.words)
+        or not _RUN_CALLS.isdisjoint(uses.called)
+        or any(map(_is_run_call, uses.calls))
+        or any(word.startswith(("is_main", "is_master")) for word in uses.words)
+    )
+
+
+@cache
+def _is_run_call(call: str) -> bool:
+    return "dist." in call or "distributed." in call or _RUN_CALL.search(call) is not None
+
+
+@lru_cache(8192)
+def may_wrap(uses: Uses) -> bool:
+    """Also through a subclass of a wrapper, which tends to keep the end of its name."""
+    return Effect.WRAPS in own_effects(uses) or any(
+        each.endswith(("DataParallel", "DDP", "FSDP")) for each in uses.called
+    )
+
+
+def may_start_run(uses: Uses) -> bool:
+    return not STARTS_RUN.isdisjoint(own_effects(uses)) or may_wrap(uses)
+
+
+@lru_cache(8192)
+def may_choose_device(uses: Uses) -> bool:
+    """Or need other ranks."""
+    return (
+        not own_effects(uses).isdisjoint((Effect.PLACES, Effect.COMMUNICATES))
+        or not uses.called.isdisjoint(("parameters", "pad_packed_sequence"))
+        or not uses.words.isdisjoint(("dist", "distributed"))
+    )
+
+
+def may_test_rank(uses: Uses) -> bool:
+    return any(part in word.lower() for word in uses.words for part in ("rank", "main_process", "is_master"))

@@ -1,0 +1,1 @@
+"""Runs a program on abstract values, and records events for the rules."""

@@ -1,0 +1,1 @@
+"""Attributes, items and environment variables, and calls into unseen code."""

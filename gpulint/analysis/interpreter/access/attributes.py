@@ -1,0 +1,284 @@
+"""Reads and writes `value.name`."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import EarlyDeviceRead, FieldRead, FieldWritten
+from gpulint.analysis.domain.evidence import source_of, used_as_tensor
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.marks import GRAPH, history, without
+from gpulint.analysis.domain.models import adopt, place_of
+from gpulint.analysis.domain.objects import (
+    ClassValue,
+    Instance,
+    Invocation,
+    Partial,
+    Stored,
+    Super,
+    Tensor,
+    Unwrapped,
+    Wrapper,
+)
+from gpulint.analysis.domain.preference import any_of, weakened
+from gpulint.analysis.domain.traits import NO_MARKS, Mark, Trait
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Certainty,
+    Const,
+    Count,
+    Device,
+    Either,
+    Entries,
+    Items,
+    Kind,
+    Library,
+    Likely,
+    Members,
+    Number,
+    Package,
+    Rank,
+    RankTest,
+    Thing,
+    Value,
+    is_none,
+    text_of,
+)
+from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.ranks import guess, guess_in_place_of
+from gpulint.analysis.interpreter.lookup.instances import build
+from gpulint.analysis.interpreter.lookup.members import bound, member_of
+from gpulint.analysis.interpreter.lookup.symbols import library_member, package_member
+from gpulint.analysis.interpreter.pytorch import wrappers
+from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
+from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries import accelerate, lightning
+from gpulint.libraries.accelerate import ACCELERATOR
+from gpulint.libraries.lightning import FABRIC, STRATEGY, TRAINER
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_METADATA = frozenset({"shape", "ndim", "dtype", "requires_grad", "layout"})
+_TENSOR_VIEWS = frozenset({"data", "grad", "T", "mT", "real", "imag"})
+
+
+def read(flow: Flow, owner: Value, name: str, node: nodes.Node) -> Value:
+    if name == "__dict__" and isinstance(owner, (Library, Package)):
+        return Members(owner)
+    if isinstance(owner, Library):
+        return library_member(flow, owner, name)
+    if isinstance(owner, Instance):
+        return _instance_attribute(flow, owner, name, node)
+    if isinstance(owner, (Tensor, Thing)):
+        return _data_attribute(flow, owner, name, node)
+    if isinstance(owner, Package):
+        return package_member(flow, owner, name)
+    if isinstance(owner, Wrapper):
+        return wrappers.attribute(flow, owner, name, flow.site(node))
+    if isinstance(owner, Unwrapped):
+        return read(flow, owner.wrap.inner, name, node)
+    if isinstance(owner, Either):
+        return any_of([read(flow, option, name, node) for option in owner.options if not is_none(option)])
+    if isinstance(owner, ClassValue):
+        member = member_of(flow, owner.cls, name)
+        if isinstance(member, Function):
+            return replace(member, receiver=owner) if member.has_decorator("classmethod") else member
+        return _setting(flow, member, name, node)
+    if isinstance(owner, Super):
+        cls = owner.receiver.cls if isinstance(owner.receiver, (Instance, ClassValue)) else None
+        member = member_of(flow, cls or owner.after, name, after=owner.after)
+        return _bound(flow, member, owner.receiver, node) if member else Thing()
+    if isinstance(owner, Device):
+        if name == "type" and owner.kind is Kind.CUDA and not owner.borrowed:
+            return Const("cuda", certainty=Certainty.DEFAULT)
+        return owner if name == "index" and (owner.borrowed or owner.index) else Thing()
+    if isinstance(owner, Entries) and name in owner.slots:
+        return owner.slots[name]
+    return guess(name, flow.module, node) or Thing(marks=history([owner]))
+
+
+def named_by(flow: Flow, owner: Value, name: Value | None, node: nodes.Node) -> Value:
+    """An attribute whose name is computed. For a module's member, an option's default stands for the option."""
+    wanted = text_of(name)
+    if name is None or wanted is None or not (name.sure or isinstance(owner, (Library, Package))):
+        return Thing(from_outside=not isinstance(owner, (Library, Package)))
+    return read(flow, owner, wanted, node)
+
+
+def _data_attribute(flow: Flow, owner: Tensor | Thing, name: str, node: nodes.Node) -> Value:
+    if isinstance(owner, Thing) and owner.slots and name in owner.slots:
+        return _setting(flow, owner.slots[name], name, node)
+    if name in _METADATA:
+        if name == "shape" and isinstance(owner, Thing) and owner.handed is not None:
+            owner.handed.shaped = True
+        return Items([Number()], exact=False) if name == "shape" else Thing()
+    holder = nodes.last_name(getattr(node, "value", None))
+    is_option = names.holds_options(holder)
+    if name == "device" and not is_option:
+        if flow.frame.in_model:
+            used_as_tensor(owner, flow.context)
+        return borrowed_device(owner)
+    if name == "is_cuda":
+        used_as_tensor(owner, flow.context)
+        if (source := source_of(owner)) is not None:
+            source.on_device = True
+        return Likely(
+            not (isinstance(owner, Tensor) and owner.device and owner.device.kind is Kind.CPU and not owner.stored)
+        )
+    if name in _TENSOR_VIEWS and (isinstance(owner, Tensor) or (owner.device is not None and flow.frame.in_model)):
+        marks = without(owner.marks, GRAPH) if name == "data" else history([owner])
+        if isinstance(owner, Tensor):
+            return like(owner, owner.scalar, marks)
+        return Thing(handed=owner.handed, marks=marks, device=owner.device)
+    if isinstance(owner, Tensor):
+        return Thing(marks=history([owner]))
+    return _unknown_attribute(flow, owner, name, node, is_option)
+
+
+def _unknown_attribute(flow: Flow, owner: Thing, name: str, node: nodes.Node, is_option: bool = False) -> Value:
+    value = guess(name, flow.module, node)
+    if value is None:
+        marks = history([owner]) if owner.marks else owner.marks
+        marks = marks | {Mark(Trait.OPTION, flow.site(node), name)} if is_option else marks
+        value = Thing(from_outside=True, marks=marks)
+    if owner.slots is not None and not isinstance(value, (Rank, Likely)):
+        owner.slots.setdefault(name, value)  # the same unknown each time, so that what is done to it sticks
+    return value
+
+
+def _setting(flow: Flow, value: Value | None, name: str, node: nodes.Node) -> Value:
+    """A stored value. Code that the trace does not see may have changed a constant."""
+    if value is None or (isinstance(value, Const) and value.value is None):
+        value = Thing(from_outside=True, marks=value.marks if value else NO_MARKS)
+    if value.device is None and (guessed := guess_in_place_of(value, name, flow.module, node)) is not None:
+        return guessed
+    return weakened(value) if isinstance(value, Const) else value
+
+
+def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node) -> Value:
+    build(flow, owner)
+    assert owner.slots is not None
+    if owner.is_module and not flow.frame.in_model and not flow.frame.builds_module:
+        flow.emit(FieldRead, flow.site(node), owner, name)
+    value = owner.slots.get(name)
+    if value is not None:
+        return _setting(flow, value, name, node)
+    member = member_of(flow, owner.cls, name)
+    if isinstance(member, Function):
+        return _bound(flow, member, owner, node)
+    if member is not None:  # a class attribute is a default, as in a dataclass
+        return _setting(flow, weakened(member), name, node)
+    if (known := _framework_rank(owner, name, flow.site(node))) is not None:
+        return known
+    if owner.layer and name in ("weight", "bias"):
+        return weight_of(owner)
+    if owner.library in (ACCELERATOR, FABRIC):
+        if name == "device":
+            return Device(Kind.CUDA, Rank(RankScope.LOCAL, flow.site(node)), flow.site(node), borrowed=True)
+        if name == "state":
+            return owner
+    if name == "device" and owner.is_module:
+        device = Device(Kind.MODEL, borrowed=True) if place_of(owner) is None else ELSEWHERE
+        if owner.cls is not None and owner.cls.is_lightning and flow.frame.builds_module:
+            device = Device(Kind.ELSEWHERE, site=flow.site(node))
+            flow.emit(EarlyDeviceRead, flow.site(node), device)
+        return device
+    if name == "trainer" and owner.cls is not None and owner.cls.is_lightning:
+        return Instance(library=TRAINER, generic=True, slots=flow.journal.new_slots())
+    if name == "strategy" and owner.library in (TRAINER, FABRIC):
+        return Instance(library=STRATEGY, generic=True, slots=flow.journal.new_slots())
+    if name in ("num_devices", "num_processes"):
+        return Count()
+    return _unknown_attribute(flow, owner, name, node)
+
+
+def _framework_rank(owner: Instance, name: str, site: Site) -> Value | None:
+    if owner.library == ACCELERATOR:
+        ranks, tests = accelerate.RANKS, accelerate.MAIN_TESTS
+    elif owner.library in (TRAINER, FABRIC, STRATEGY) or (owner.cls is not None and owner.cls.is_lightning):
+        ranks, tests = lightning.RANKS, lightning.MAIN_TESTS
+    else:
+        return None
+    if name in ranks:
+        return Rank(ranks[name], site, certainty=owner.certainty)
+    return RankTest(site, tests[name], main=True, certainty=owner.certainty) if name in tests else None
+
+
+def _bound(flow: Flow, member: Value, receiver: Value, node: nodes.Node) -> Value:
+    if not isinstance(member, Function):
+        return member
+    method = bound(member, receiver)
+    if member.node.decorators and member.has_decorator("property", "cached_property"):
+        return flow.call(method, Invocation(flow.site(node)))
+    return method
+
+
+def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None:
+    if isinstance(owner, Wrapper):
+        owner.wrap.fields[name] = value
+    elif isinstance(owner, Unwrapped):
+        write(flow, owner.wrap.inner, name, value, site)
+    elif isinstance(owner, Either):
+        for option in owner.options:
+            write(flow, option, name, value, site)
+    elif isinstance(owner, Package) and (namespace := flow.program.namespace_at(owner.target.path)):
+        namespace.asked.add(name)
+        flow.journal.store(namespace.slots, name, value)
+    elif isinstance(owner, Instance) and owner.is_module:
+        build(flow, owner)
+        flow.emit(FieldWritten, site, owner, name, value)
+        flow.journal.store_on(owner, name, _as_module_field(flow, owner, name, value, site))
+    elif isinstance(owner, Thing):
+        if isinstance(value, (Tensor, Device)) or value.device is not None:
+            flow.emit(FieldWritten, site, owner, name, value)
+        flow.journal.store_on(owner, name, _as_plain_field(flow, owner, name, value, site))
+    elif isinstance(owner, Tensor) and name == "data":
+        flow.emit(FieldWritten, site, owner, name, value)
+    elif isinstance(owner, Tensor) and name == "requires_grad":
+        set_trainable(flow, owner, value)
+
+
+def _as_plain_field(flow: Flow, owner: Thing, name: str, value: Value, site: Site) -> Value:
+    """What a plain object's constructor keeps is out of reach of any `.to()`, should a model come to own the object."""
+    if not isinstance(owner, Instance) or owner is not flow.frame.receiver or flow.frame.name != "__init__":
+        return value
+    if flow.frame.in_model or not (isinstance(value, Instance) or owner.maker is not None):
+        return value
+    return _stored(value, Stored(owner, name, site)) if isinstance(value, (Tensor, Instance)) else value
+
+
+def _as_module_field(flow: Flow, owner: Instance, name: str, value: Value, site: Site) -> Value:
+    previous = owner.slots.get(name) if owner.slots else None
+    if isinstance(previous, Tensor) and previous.registered:
+        return previous  # assigning to a buffer's name keeps it a buffer
+    if flow.frame.in_model:
+        return value
+    owner.assigned[name] = site
+    adopt(owner, value)
+    return _stored(value, Stored(owner, name, site)) if flow.frame.builds_module else value
+
+
+def _stored(value: Value, stored: Stored) -> Value:
+    if isinstance(value, Tensor) and not value.registered and value.device is not None:
+        kind = Kind.ELSEWHERE if value.device.kind in (Kind.INPUT, Kind.MODEL) else value.device.kind
+        if value.device.kind is Kind.MODEL:
+            uses = uses_of(stored.site.at(stored.site.statement))
+            if "Parameter" in uses.called and "device" not in uses.words:
+                kind = Kind.CPU  # computed from a parameter once, before the model moves
+        return replace(value, stored=value.stored or stored, device=replace(value.device, kind=kind, source=None))
+    if isinstance(value, Instance) and not value.is_module and value.holder is None:
+        value.holder = stored
+    if isinstance(value, Function):
+        return replace(value, stored=stored)
+    if isinstance(value, Partial):
+        return replace(value, function=_stored(value.function, stored))
+    if type(value) is Thing and value.device is not None:
+        return replace(value, device=None, handed=None)
+    if isinstance(value, Entries):
+        value.slots.update(
+            {key: _stored(item, stored) for key, item in value.slots.items() if isinstance(item, (Tensor, Function))}
+        )
+    elif isinstance(value, Items):
+        value.items = [_stored(item, stored) if isinstance(item, (Tensor, Function)) else item for item in value.items]
+    return value

@@ -1,0 +1,134 @@
+"""Lists, tuples and dicts: reading, changing and iterating over them."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.evidence import item_of
+from gpulint.analysis.domain.marks import derived, history, remarked
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
+from gpulint.analysis.domain.preference import any_of
+from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.values import (
+    Const,
+    Either,
+    Entries,
+    Items,
+    Number,
+    Status,
+    Thing,
+    Value,
+    contents_of,
+    integer_of,
+)
+from gpulint.analysis.interpreter.pytorch.operations import like
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.torch.data import LOADER
+
+_MOST_SAMPLES = 16
+_MOST_UNROLLED = 4
+
+
+def key_of(value: Value) -> str | None:
+    return str(value.value) if isinstance(value, Const) and value.sure else None
+
+
+def element_of(value: Value) -> Value:
+    """What a loop over the value gets."""
+    if isinstance(value, Items):
+        return sample(value.items)
+    if isinstance(value, Entries):
+        return Thing()
+    if isinstance(value, Tensor):
+        return like(value, None)
+    if isinstance(value, Either):
+        elements = [element_of(option) for option in value.options]
+        batches = frozenset(mark for element in elements for mark in element.marked(Trait.BATCH))
+        return remarked(any_of(elements), add=batches)
+    if isinstance(value, Instance):
+        if value.library == LOADER and value.site is not None:
+            return Thing(marks=value.marks | {Mark(Trait.BATCH, value.site, value)})
+        return sample(value.children)
+    return item_of(value, history([value]))
+
+
+def sample(values: list[Value]) -> Value:
+    """Any one of the values."""
+    if len(values) > 1 and all(isinstance(value, Const) and type(value.value) is int for value in values):
+        return Number(marks=history(values))
+    kinds = {(value.cls, value.library) if isinstance(value, Instance) else value: value for value in values}
+    if len(kinds) < len(values) and any(isinstance(v, Instance) and v.status(Status.PLACE) for v in values):
+        return Thing()  # alike layers on different GPUs: none can stand for the rest
+    return any_of(list(kinds.values()))
+
+
+def unpack(value: Value, count: int, starred: bool) -> list[Value]:
+    if isinstance(value, Items) and value.exact and len(value.items) == count and not starred:
+        return value.items
+    if isinstance(value, Either):
+        return [any_of(each) for each in zip(*(unpack(o, count, starred) for o in value.options), strict=True)]
+    if type(value) is Thing:
+        marks = value.marks | {Mark(Trait.UNPACKED, mark.site) for mark in value.marked(Trait.BATCH)}
+        parts = [remarked(element_of(value), add=marks) for _ in range(count)]
+        return [replace(each, from_outside=True) for each in parts] if value.from_outside else parts
+    if isinstance(value, Items) and (value.exact or len(value.items) > 1):
+        return [derived([value]) for _ in range(count)]
+    return [element_of(value) for _ in range(count)]
+
+
+def get_item(container: Items | Entries, index: Value) -> Value:
+    if isinstance(container, Entries):
+        key = key_of(index)
+        if key is None:
+            return sample(contents_of(container))
+        return container.slots.get(key) or Thing(from_outside=True, marks=history(container.others))
+    position = integer_of(index) if key_of(index) else None
+    if container.exact and position is not None and -len(container.items) <= position < len(container.items):
+        return container.items[position]
+    return sample(container.items)
+
+
+def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value) -> None:
+    if isinstance(container, Items):
+        _add(flow, container, [value], exact=False)
+    elif (key := key_of(index)) is not None:
+        flow.journal.store(container.slots, key, value)
+    elif len(container.others) < _MOST_SAMPLES:
+        container.others.append(value)
+
+
+def _add(flow: Flow, container: Items, values: list[Value], exact: bool) -> None:
+    flow.journal.grown.setdefault(container, len(container.items))
+    container.exact = container.exact and exact and len(container.items) + len(values) <= _MOST_SAMPLES
+    container.items += values[: max(_MOST_SAMPLES - len(container.items), 0)]
+
+
+def extend(flow: Flow, container: Items, more: Value) -> None:
+    is_certain = flow.context.loops == 0 and flow.context.condition is None
+    if isinstance(more, Items):
+        _add(flow, container, list(more.items), is_certain and more.exact)
+    else:
+        _add(flow, container, [element_of(more)], exact=False)
+
+
+def container_method(flow: Flow, container: Items | Entries, name: str, call: Invocation) -> Value:
+    first = call.get(0)
+    if name == "copy":
+        return container
+    if isinstance(container, Items):
+        if name in ("append", "add", "insert", "extend") and call.arguments:
+            extend(flow, container, call.arguments[-1] if name == "extend" else Items([call.arguments[-1]]))
+        elif name in ("pop", "remove", "clear", "sort", "reverse"):
+            container.exact = False
+        return sample(container.items) if name == "pop" else Thing()
+    if name in ("get", "pop") and first is not None:
+        return get_item(container, first)
+    if name == "items" and not container.others and 0 < len(container.slots) <= _MOST_UNROLLED:
+        return Items([Items([Const(key), value]) for key, value in container.slots.items()])
+    if name in ("values", "items"):
+        value = sample(contents_of(container))
+        return Items([value if name == "values" else Items([Thing(), value])], exact=False)
+    if name == "update":
+        if first is not None and not isinstance(first, Entries):
+            set_item(flow, container, Thing(), derived([first]))
+        for key, value in {**(first.slots if isinstance(first, Entries) else {}), **call.keywords}.items():
+            flow.journal.store(container.slots, key, value)
+    return Thing()

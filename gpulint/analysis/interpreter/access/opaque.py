@@ -1,0 +1,80 @@
+"""Calls into code that the analysis cannot, or need not, see."""
+
+from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Escaped, GpuChosen
+from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
+from gpulint.analysis.domain.marks import PER_RANK, history, remarked, without
+from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare
+from gpulint.analysis.domain.values import (
+    Checkpoint,
+    Const,
+    Device,
+    Entries,
+    Items,
+    Kind,
+    Library,
+    Rank,
+    Thing,
+    Value,
+    contents_of,
+)
+from gpulint.analysis.guesses.ranks import guess, may_synchronize
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.syntax import nodes
+
+
+def opaque_call(
+    flow: Flow, name: str, receiver: Value | None, call: Invocation, may_synchronize_too: bool = True
+) -> Value:
+    flow.note_unseen(call)
+    given = call.values
+    for value in given:
+        escape(value)
+        if isinstance(value, Wrapper):
+            flow.emit(Escaped, call.site, value.wrap)
+    for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
+        for index in contents_of(call.keywords[keyword]) or [call.keywords[keyword]]:
+            if isinstance(index, Rank):
+                flow.emit(GpuChosen, call.site, Device(Kind.CUDA, index, call.site_of(None, keyword)), None)
+    marks = history([*given, receiver] if receiver is not None else given)
+    if may_synchronize_too and may_synchronize(name):
+        flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)
+        synchronized(flow, call)
+        marks = without(marks, PER_RANK)
+    # What takes no data can only report on the process or its settings.
+    is_query = all(
+        isinstance(each, (Const, Library)) or (isinstance(each, Thing) and each.from_outside) for each in given
+    )
+    found = guess(name, flow.module, call.site.node) if is_query else None
+    return found or Thing(from_outside=not given, marks=marks)
+
+
+def escape(value: Value) -> None:
+    """Unseen code may register, move or change what it is given."""
+    needed_on_host(value)
+    may_be_transferred(value)
+    for each in (bare(value), *contents_of(value)):
+        if isinstance(each, Instance):
+            each.escaped = True
+    edited(value)
+
+
+def edited(state: Value) -> None:
+    """A state dict that code changes may no longer have the keys that it had."""
+    if isinstance(state, Checkpoint):
+        state.renamed = True
+    elif isinstance(state, Weights):
+        state.owner = Thing()
+
+
+def synchronized(flow: Flow, call: Invocation) -> None:
+    """A collective works in place: afterwards, ranks agree on the variables that it was given."""
+    for node in getattr(call.site.node, "arguments", ()):
+        while isinstance(node, nodes.Attribute) and node.name == "data":
+            node = node.value
+        if isinstance(node, nodes.Name) and (value := flow.frame.slots.get(node.id)) is not None:
+            if isinstance(value, Items):
+                agreed: Value = Items([Thing()], exact=False)
+            else:
+                agreed = value if isinstance(value, Entries) else remarked(value, drop=PER_RANK)
+            if agreed is not value:
+                flow.journal.store(flow.frame.slots, node.id, agreed)

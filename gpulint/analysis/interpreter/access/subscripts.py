@@ -1,0 +1,85 @@
+"""Reads and writes `value[index]`."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import FieldWritten
+from gpulint.analysis.domain.evidence import may_be_transferred
+from gpulint.analysis.domain.marks import derived
+from gpulint.analysis.domain.models import adopt
+from gpulint.analysis.domain.objects import ClassValue, Instance, Tensor, Weights
+from gpulint.analysis.domain.preference import any_of
+from gpulint.analysis.domain.values import (
+    Checkpoint,
+    Const,
+    Either,
+    Entries,
+    Items,
+    Library,
+    Members,
+    Registry,
+    Thing,
+    Value,
+    is_none,
+    text_of,
+)
+from gpulint.analysis.interpreter.access import attributes, containers, environment
+from gpulint.analysis.interpreter.access.opaque import edited
+from gpulint.analysis.interpreter.lookup.registered import entry_of
+from gpulint.analysis.interpreter.pytorch.operations import index_into
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.syntax import nodes
+
+
+def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Value:
+    is_slice = isinstance(node.index, nodes.Slice)
+    if isinstance(subject, Items) and is_slice:
+        return Items(list(subject.items), exact=False, site=subject.site)
+    if isinstance(subject, (Items, Entries)):
+        return containers.get_item(subject, index)
+    if isinstance(subject, Either):
+        return any_of([read(flow, option, index, node) for option in subject.options if not is_none(option)])
+    if isinstance(subject, Registry):
+        return entry_of(flow, subject, index)
+    if isinstance(subject, Members):
+        return attributes.named_by(flow, subject.owner, index, node)
+    if isinstance(subject, (Library, ClassValue)):
+        is_environment = isinstance(subject, Library) and subject.name == "os.environ"
+        return environment.read_variable(flow, index, flow.site(node)) if is_environment else subject
+    key = text_of(index)
+    if isinstance(subject, Checkpoint):
+        return replace(subject, keys=(*subject.keys, key)) if key else derived([subject])
+    if isinstance(subject, Instance) and subject.is_module:
+        named = subject.slots.get(key) if key and subject.slots else None
+        return named or (
+            Thing() if is_slice else containers.get_item(Items(subject.children, not subject.escaped), index)
+        )
+    if key is not None and isinstance(subject, Thing) and subject.device is None:
+        return flow.attribute(subject, key, node)
+    if key is not None and isinstance(subject, Thing) and not flow.frame.in_model:
+        return flow.attribute(subject, key, node)
+    if isinstance(subject, (Tensor, Thing)):
+        parts = node.index.items if isinstance(node.index, nodes.Display) else [node.index]
+        keeps = any(isinstance(p, nodes.Slice) or (isinstance(p, nodes.Constant) and p.value is None) for p in parts)
+        return index_into(flow, flow.site(node), subject, index, keeps)
+    return derived([subject, index])
+
+
+def write(flow: Flow, node: nodes.Subscript, value: Value) -> None:
+    subject, index = flow.evaluate(node.value), flow.evaluate(node.index)
+    if isinstance(subject, Tensor):
+        may_be_transferred(value)
+    elif isinstance(subject, (Items, Entries)):
+        containers.set_item(flow, subject, index, value)
+        holder = node.value
+        if isinstance(holder, nodes.Attribute) and nodes.dotted(holder.value) == "self" and flow.frame.receiver:
+            flow.emit(FieldWritten, flow.site(node), flow.frame.receiver, holder.name, value, True)
+    elif isinstance(subject, Library) and subject.name == "os.environ":
+        environment.write_variable(flow, index, value, flow.site(node))
+    elif isinstance(subject, (Checkpoint, Weights)):
+        edited(subject)
+    elif isinstance(subject, Instance) and subject.is_module:
+        adopt(subject, value)
+        subject.children.append(value)
+        subject.escaped = True
+    elif isinstance(subject, Thing) and isinstance(index, Const) and isinstance(index.value, str):
+        flow.journal.store_on(subject, index.value, value)

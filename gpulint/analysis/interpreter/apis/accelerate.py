@@ -1,0 +1,154 @@
+"""Accelerate: what `prepare` makes of each kind of object, and the accelerator's collectives."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import Milestone
+from gpulint.analysis.domain.marks import PER_RANK, history, without
+from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Certainty,
+    Const,
+    Device,
+    Items,
+    Number,
+    Status,
+    Thing,
+    Value,
+    is_none,
+    options_of,
+)
+from gpulint.analysis.guesses import names
+from gpulint.analysis.interpreter.access.opaque import escape
+from gpulint.analysis.interpreter.apis.processes import check_on_gpu
+from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
+from gpulint.analysis.interpreter.apis.tensors import backward
+from gpulint.analysis.interpreter.lookup.instances import build, library_object
+from gpulint.analysis.interpreter.pytorch import wrappers
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.accelerate import (
+    ACCELERATOR,
+    ACCELERATOR_COLLECTIVES,
+    COLLECTIVE_FUNCTIONS,
+    PREPARED_DDP,
+    PREPARED_SHARDS,
+    PREPARERS,
+    SHARDING_PLUGINS,
+    STATES,
+    TENSOR_GATHERERS,
+)
+from gpulint.libraries.lightning import FABRIC, LIGHTNING_MODULE
+from gpulint.libraries.torch import layers
+from gpulint.libraries.torch.data import LOADER
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+@function(*STATES)
+def _construct(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.record(Milestone.FRAMEWORK, call.site)
+    flow.record(Milestone.GROUP, call.site)
+    return library_object(flow, ACCELERATOR, call)
+
+
+@method(ACCELERATOR, *PREPARERS)
+def _prepare(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    assert isinstance(accelerator, Instance)
+    flow.record(Milestone.FRAMEWORK, call.site)
+    if call.open:
+        for each in call.arguments:
+            escape(each)
+        return Thing()
+    if "evaluation_mode" in call.keywords:
+        return call.first
+    given = call.arguments if name == "prepare" else call.arguments[:1]
+    prepared = [_prepared(flow, accelerator, value, call, position) for position, value in enumerate(given)]
+    return prepared[0] if len(prepared) == 1 else Items(prepared)
+
+
+def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation, position: int) -> Value:
+    name = nodes.last_name(call.site_of(position).node)
+    if isinstance(value, Wrapper):
+        return value
+    if is_module(value):
+        return _prepared_model(flow, accelerator, value, call.site, accelerator.certainty)
+    if any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value)):
+        return prepared_loader(value, call)
+    if type(value) is not Thing:
+        return value
+    if names.is_loader(name):
+        return prepared_loader(value, call)
+    if value.from_outside and (names.is_model(name) or (position == 0 and names.may_be_model(name))):
+        return _prepared_model(flow, accelerator, value, call.site, Certainty.GUESSED)
+    return Thing(marks=value.marks)
+
+
+def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site, certainty: Certainty) -> Value:
+    options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
+    for each in options:
+        flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
+    if any(may_be_frozen(each) or not _may_have_weights(flow, each) for each in options):
+        return model  # with nothing to train, it is only moved
+    strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else PREPARED_DDP
+    return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
+
+
+def _may_have_weights(flow: Flow, model: Thing) -> bool:
+    if not isinstance(model, Instance) or model.generic:
+        return True
+    build(flow, model)
+    if model.cls is None:
+        return has_own_weights(model) or model.layer in layers.CONTAINERS or not model.library.startswith("torch.nn.")
+    if model.cls.has_layers or model.cls.library_bases != {"torch.nn.Module"}:
+        return True
+    held = [each for each in model.fields.values() if not isinstance(each, (Const, Number, Device, Tensor))]
+    return not all(map(may_be_frozen, held))
+
+
+def _may_shard(flow: Flow, accelerator: Instance) -> bool:
+    built = accelerator.built_with
+    has_plugin = built is not None and any(not is_none(built.keywords.get(name)) for name in SHARDING_PLUGINS)
+    if has_plugin or Milestone.SHARDING_CHOSEN in flow.process:
+        return True
+    return flow.program.project.launched(flow.program.root.path).sharded
+
+
+def prepared_loader(loader: Value, call: Invocation) -> Value:
+    for each in options_of(loader):
+        escape(each)
+    return Thing(marks=frozenset({Mark(Trait.OWN_DATA, call.site), Mark(Trait.PREPARED, call.site)}))
+
+
+@method(ANY_CLASS, "unwrap_model", "extract_model_from_parallel")
+def _unwrap(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    model = call.get(0, "model") or Thing()
+    return Unwrapped(model.wrap, call.site) if isinstance(model, Wrapper) else model
+
+
+@method(ACCELERATOR, "backward")
+@method(FABRIC, "backward")
+@method(LIGHTNING_MODULE, "manual_backward")
+def _backward(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    flow.perform("backward", call.site)
+    return backward(flow, call.get(0, "loss") or Thing(), Invocation(call.site))
+
+
+@method(ACCELERATOR, *ACCELERATOR_COLLECTIVES)
+def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    flow.perform(ACCELERATOR_COLLECTIVES[name], call.site)
+    if name in TENSOR_GATHERERS and "use_gather_object" not in call.keywords:
+        check_on_gpu(flow, call, framework=True)
+    return agreed(call)
+
+
+def agreed(call: Invocation) -> Value:
+    """The result of a collective, which is the same on all ranks."""
+    return Thing(marks=without(history(call.values), {*PER_RANK, Trait.RANKED}))
+
+
+@function(*COLLECTIVE_FUNCTIONS)
+def _collective_function(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.perform(COLLECTIVE_FUNCTIONS[name], call.site)
+    return Thing()

@@ -1,0 +1,78 @@
+"""Lightning's `Trainer`, `Fabric` and modules."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import Constructed, Fitted, Milestone
+from gpulint.analysis.domain.objects import Instance, Invocation
+from gpulint.analysis.domain.values import Const, Items, Thing, Value, integer_of, text_of
+from gpulint.analysis.interpreter.apis.accelerate import agreed, prepared_loader
+from gpulint.analysis.interpreter.apis.table import function, method
+from gpulint.analysis.interpreter.lookup.instances import library_object
+from gpulint.analysis.interpreter.pytorch import modules
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.lightning import FABRIC, LIGHTNING_COLLECTIVES, LIGHTNING_MODULE, REMOVED_PLUGINS, TRAINER
+
+
+@function(FABRIC, TRAINER, *REMOVED_PLUGINS)
+def _construct(flow: Flow, name: str, call: Invocation) -> Value:
+    instance = library_object(flow, name, call)
+    if name not in REMOVED_PLUGINS:
+        flow.record(Milestone.FRAMEWORK, call.site)
+    flow.emit(Constructed, call.site, instance, call)
+    return instance
+
+
+def _has_one_process(owner: Value) -> bool:
+    built = owner.built_with if isinstance(owner, Instance) and owner.cls is None else None
+    if built is None:
+        return False
+    given, machines = built.keywords.get("devices") or built.keywords.get("gpus"), built.keywords.get("num_nodes")
+    if given is None or not given.sure or not (machines is None or integer_of(machines) == 1):
+        return False
+    return (
+        integer_of(given) == 1
+        or text_of(given) == "1"
+        or (isinstance(given, Items) and given.exact and len(given.items) == 1)
+    )
+
+
+@method(LIGHTNING_MODULE, "log", "log_dict")
+def _log(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    synced = call.keywords.get("sync_dist")
+    if isinstance(synced, Const) and synced.value is True and "rank_zero_only" not in call.keywords:
+        flow.perform("all_reduce", call.site)
+    return Thing()
+
+
+def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    assert isinstance(receiver, Instance)
+    if not _has_one_process(receiver):
+        library = receiver.library if receiver.cls is None else LIGHTNING_MODULE
+        flow.perform(LIGHTNING_COLLECTIVES[library][name], call.site, reportable="group" not in call.keywords)
+    return agreed(call)
+
+
+for _library, _methods in LIGHTNING_COLLECTIVES.items():
+    method(_library, *_methods)(_collective_method)
+
+
+@method(FABRIC, "launch")
+def _launch(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    if not _has_one_process(fabric):
+        flow.record(Milestone.GROUP, call.site)
+    return flow.call(call.first, replace(call, arguments=[fabric, *call.arguments[1:]])) if call.arguments else Thing()
+
+
+@method(FABRIC, "setup_dataloaders")
+def _setup_loaders(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    loaders = [prepared_loader(each, call) for each in call.arguments]
+    return loaders[0] if len(loaders) == 1 else Items(loaders)
+
+
+@method(TRAINER, "fit")
+def _fit(flow: Flow, trainer: Value, name: str, call: Invocation) -> Value:
+    built, model = getattr(trainer, "built_with", None), call.get(0, "model")
+    is_ddp = built is not None and text_of(built.keywords.get("strategy")) == "ddp" and not _has_one_process(trainer)
+    if is_ddp and isinstance(model, Instance):
+        flow.emit(Fitted, call.site, modules.modules_inside(flow, model))
+    return _collective_method(flow, trainer, name, call)

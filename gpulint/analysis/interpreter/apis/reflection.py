@@ -1,0 +1,127 @@
+"""Code that looks at or names other code: `isinstance`, `getattr`, `importlib` and their kin."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.marks import derived
+from gpulint.analysis.domain.models import adopt
+from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation, Super, Tensor, Unwrapped, Weights, Wrapper
+from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.values import (
+    Const,
+    Device,
+    Imported,
+    Items,
+    Library,
+    Likely,
+    Members,
+    Package,
+    Thing,
+    Value,
+    contents_of,
+    text_of,
+)
+from gpulint.analysis.interpreter.access import attributes
+from gpulint.analysis.interpreter.apis.table import function
+from gpulint.analysis.interpreter.lookup.symbols import resolved
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.names import canonical
+from gpulint.libraries.strategies import WRAPPERS
+from gpulint.libraries.words import words
+from gpulint.semantic.resolution import Importable
+
+_BUILTIN_TYPES = words("int float str list tuple dict torch.device")
+
+
+@function("isinstance")
+def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
+    value, given = call.first, call.get(1) or Thing()
+    classes = contents_of(given) or [given]
+    kinds = {
+        WRAPPERS.get(canonical(each.name)) if isinstance(each, Library) else each.cls.strategy
+        for each in classes
+        if isinstance(each, (Library, ClassValue))
+    } - {None}
+    if kinds and isinstance(value, Unwrapped):
+        return Likely(False)
+    if isinstance(value, Wrapper) and any(each is not None and each.name == value.wrap.strategy.name for each in kinds):
+        return Likely(True)
+    if kinds:
+        return Thing(marks=frozenset({Mark(Trait.TYPE_TEST, call.site)}))
+    spelled = {getattr(each, "name", "?") for each in classes}
+    if isinstance(value, Const) and value.sure and spelled <= _BUILTIN_TYPES and not isinstance(value.value, bool):
+        return Const(type(value.value).__name__ in spelled, call.site)
+    if isinstance(value, Items) and spelled <= _BUILTIN_TYPES - {"list", "tuple"}:
+        return Const(False, call.site)
+    return _type_test(value, call)
+
+
+def _type_test(value: Value, call: Invocation) -> Value:
+    return Thing(marks=frozenset({Mark(Trait.TYPE_TEST, call.site)})) if isinstance(value, Wrapper) else Thing()
+
+
+@function("hasattr")
+def _hasattr(flow: Flow, name: str, call: Invocation) -> Value:
+    value = call.first
+    if text_of(call.get(1)) == "module" and isinstance(value, (Wrapper, Unwrapped)):
+        return Likely(isinstance(value, Wrapper))
+    return _type_test(value, call)
+
+
+@function("getattr")
+def _getattr(flow: Flow, name: str, call: Invocation) -> Value:
+    owner, attribute = call.first, call.get(1)
+    wanted = text_of(attribute)
+    if isinstance(owner, Wrapper) and len(call.arguments) > 2:
+        return Unwrapped(owner.wrap, call.site) if wanted == "module" else Thing()
+    if wanted in ("module", "_orig_mod") and call.get(2) is owner:
+        return owner
+    return attributes.named_by(flow, owner, attribute, call.site.node)
+
+
+@function("globals", "vars")
+def _members(flow: Flow, name: str, call: Invocation) -> Value:
+    if name == "globals":
+        return Members(Package(Importable(".", flow.module.path, flow.module.path)))
+    return Members(call.first) if isinstance(call.first, (Library, Package)) else Thing(from_outside=True)
+
+
+@function("importlib.import_module")
+def _import_module(flow: Flow, name: str, call: Invocation) -> Value:
+    wanted = text_of(call.get(0, "name"))
+    return resolved(flow, Imported(wanted, flow.module.path)) if wanted and wanted.strip(".") else Thing()
+
+
+@function("setattr")
+def _setattr(flow: Flow, name: str, call: Invocation) -> Value:
+    owner, attribute, value = call.first, text_of(call.get(1)), call.get(2) or Thing()
+    if attribute is not None:
+        attributes.write(flow, owner, attribute, value, call.site)
+    elif isinstance(owner, Instance):
+        adopt(owner, value)
+        owner.children.append(value)
+    elif isinstance(owner, Wrapper):
+        owner.wrap.has_unknown_fields = True
+    return Thing()
+
+
+@function("super")
+def _super(flow: Flow, name: str, call: Invocation) -> Value:
+    method = flow.frame.function
+    if method is None or method.owner is None or method.receiver is None:
+        return Thing()
+    named = call.get(0)
+    return Super(method.receiver, named.cls if isinstance(named, ClassValue) else method.owner)
+
+
+@function("copy.deepcopy", "copy.copy")
+def _copy(flow: Flow, name: str, call: Invocation) -> Value:
+    value = call.first
+    if isinstance(value, Instance) and value.is_module:
+        copy = replace(value, slots=flow.journal.new_slots(), parent=None, children=[], escaped=bool(value.children))
+        copy.maker = flow.frame.nearest_receiver
+        if value.cls is not None:
+            copy.unbuilt, copy.assigned = flow.context, {}
+        return copy
+    if isinstance(value, Thing) and value.slots is not None and not value.device and not value.slots.status:
+        return value
+    return value if isinstance(value, (Const, Tensor, Device, Weights)) else derived([value])

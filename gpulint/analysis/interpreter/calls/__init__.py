@@ -1,0 +1,1 @@
+"""Where a call leads, and whether it is followed."""

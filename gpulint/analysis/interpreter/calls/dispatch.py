@@ -1,0 +1,215 @@
+"""Sends each call to whatever knows its callee."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain import strings
+from gpulint.analysis.domain.events import GradientsSpent, InvalidMove, StateLoaded
+from gpulint.analysis.domain.evidence import is_tensor, used_as_tensor
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.objects import (
+    ClassValue,
+    Instance,
+    Invocation,
+    Partial,
+    Super,
+    Tensor,
+    Unwrapped,
+    Weights,
+    Wrapper,
+    bare,
+)
+from gpulint.analysis.domain.preference import any_of
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Checkpoint,
+    Const,
+    Either,
+    Entries,
+    Items,
+    Library,
+    Registry,
+    Thing,
+    Value,
+    is_none,
+    text_of,
+)
+from gpulint.analysis.interpreter.access import containers
+from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
+from gpulint.analysis.interpreter.apis.tensors import module_method, tensor_action
+from gpulint.analysis.interpreter.calls.functions import call_function
+from gpulint.analysis.interpreter.calls.libraries import call_library, call_library_method
+from gpulint.analysis.interpreter.calls.parameters import Probe
+from gpulint.analysis.interpreter.lookup.instances import build, instantiate
+from gpulint.analysis.interpreter.lookup.members import method_of
+from gpulint.analysis.interpreter.lookup.registered import registry_method
+from gpulint.analysis.interpreter.pytorch import devices, modules, operations, wrappers
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.names import last_part
+from gpulint.libraries.torch import layers, tensors
+from gpulint.libraries.torch.parallel import DDP
+from gpulint.syntax import nodes
+
+
+def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
+    if isinstance(callee, Library):
+        if last_part(callee.name) in flow.program.hierarchy.wrapper_classes:
+            return wrappers.wrap(flow, DDP, replace(call, arguments=call.arguments[:1]))
+        return call_library(flow, callee.name, call)
+    if isinstance(callee, Function):
+        return call_function(flow, callee, call)
+    if isinstance(callee, ClassValue):
+        if callee.cls.strategy is None:
+            return instantiate(flow, callee.cls, call)
+        own_signature = callee.cls.defines("__init__")
+        call = replace(call, arguments=call.arguments[:1], open=True) if own_signature else call
+        return wrappers.wrap(flow, callee.cls.strategy, call, callee.cls)
+    if isinstance(callee, Wrapper):
+        return wrappers.call_wrapper(flow, callee, call)
+    if isinstance(callee, Either):
+        return any_of([call_value(flow, option, call) for option in callee.options if not is_none(option)])
+    if isinstance(callee, Partial):
+        earlier = callee.call
+        arguments, keywords = [*earlier.arguments, *call.arguments], {**earlier.keywords, **call.keywords}
+        return call_value(flow, callee.function, Invocation(call.site, arguments, keywords, call.open or earlier.open))
+    if isinstance(callee, Probe):
+        callee.called_in.append(flow.context)
+    around = wrappers.wrap_around(flow, callee)
+    compute = partial(_call_object, flow, bare(callee), call)
+    return wrappers.bypassing(flow, around, callee, None, call, compute) if around else compute()
+
+
+def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:
+    if isinstance(callee, Either):
+        return any_of([_call_object(flow, bare(option), call) for option in callee.options])
+    if isinstance(callee, Instance):
+        if (method := method_of(flow, callee, "__call__")) is not None:
+            build(flow, callee)
+            return call_function(flow, method, call)
+        if callee.is_module:
+            return modules.call_module(flow, callee, call)
+    node = getattr(call.site.node, "function", None)
+    result = opaque_call(flow, nodes.last_name(node), callee, call)
+    is_own_part = flow.frame.in_model and (nodes.dotted(node) or "").startswith("self.")
+    return modules.unknown_layer_output(call) if is_own_part and type(result) is Thing else result
+
+
+def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    node = getattr(call.site.node, "function", call.site.node)
+    if isinstance(receiver, Tensor):
+        return _tensor_method(flow, receiver, name, call) or opaque_call(flow, "", receiver, call)
+    if isinstance(receiver, (Items, Entries)):
+        return containers.container_method(flow, receiver, name, call)
+    if isinstance(receiver, Const):
+        if name.startswith("write_"):
+            return call_library_method(flow, receiver, name, call) or Thing()
+        return strings.string_method(receiver, name, call) if text_of(receiver) is not None else Thing()
+    if isinstance(receiver, Either):
+        return any_of([call_method(flow, each, name, call) for each in receiver.options if not is_none(each)])
+    if name == "load_state_dict" and (state := call.get(0, "state_dict")) is not None:
+        flow.emit(StateLoaded, call.site, receiver, replace(state), call)
+        if not (isinstance(receiver, Instance) and receiver.cls and receiver.cls.defines(name)):
+            return Thing()
+    if name in ("step", "zero_grad"):
+        flow.emit(GradientsSpent, call.site, name == "step")
+    if isinstance(receiver, Wrapper):
+        return wrappers.call_method(flow, receiver, name, call)
+    if isinstance(receiver, (Checkpoint, Weights)):
+        if name in ("get", "pop") and isinstance(receiver, Checkpoint) and (key := text_of(call.get(0))):
+            return replace(receiver, keys=(*receiver.keys, key))
+        if name in ("pop", "update", "setdefault"):
+            edited(receiver)
+        return Thing(marks=receiver.marks)
+    if isinstance(receiver, Registry):
+        return registry_method(flow, receiver, name, call)
+    if isinstance(receiver, Super):
+        return _super_method(flow, receiver, name, call, node)
+    if isinstance(receiver, (Thing, Unwrapped)):
+        return _object_method(flow, receiver, name, call, node)
+    return call_value(flow, flow.attribute(receiver, name, node), call)
+
+
+def _super_method(flow: Flow, receiver: Super, name: str, call: Invocation, node: nodes.Node) -> Value:
+    method = flow.attribute(receiver, name, node)
+    if isinstance(method, Function):
+        return call_function(flow, method, call)
+    instance = receiver.receiver
+    if name == "__init__" and isinstance(instance, Instance) and instance.is_module:
+        modules.add_children(flow, instance, call.arguments if instance.cls and instance.cls.is_container else [])
+        return Thing()
+    if name == "forward":
+        return modules.unknown_layer_output(call)
+    return opaque_call(flow, name, None, call)
+
+
+def _object_method(flow: Flow, receiver: Thing | Unwrapped, name: str, call: Invocation, node: nodes.Node) -> Value:
+    if name in ("forward", "__call__"):
+        is_recursive = flow.frame.receiver is receiver and isinstance(receiver, Instance)
+        if not is_recursive and (not isinstance(receiver, Instance) or receiver.is_module):
+            return call_value(flow, receiver, call)
+    owner = bare(receiver)
+    around = wrappers.wrap_around(flow, receiver) if name not in layers.MODULE_API and call.values else None
+    if around is None:
+        result = _bare_method(flow, owner, name, call, node)
+    else:
+        result = wrappers.bypassing(
+            flow, around, receiver, name, call, partial(_bare_method, flow, owner, name, call, node)
+        )
+    is_same = result is owner or (name in ("cuda", "to", "cpu") and isinstance(receiver, Unwrapped))
+    return receiver if is_same else result
+
+
+def _bare_method(flow: Flow, owner: Value, name: str, call: Invocation, node: nodes.Node) -> Value:
+    if isinstance(owner, Either):
+        return call_method(flow, owner, name, call)
+    if isinstance(owner, Instance):
+        return _instance_method(flow, owner, name, call, node)
+    return _unknown_method(flow, owner, name, call, node)
+
+
+def _instance_method(flow: Flow, owner: Instance, name: str, call: Invocation, node: nodes.Node) -> Value:
+    if owner.cls is None or not owner.cls.defines(name):
+        known = module_method(flow, owner, name, call) if owner.is_module else None
+        known = known or call_library_method(flow, owner, name, call)
+        if known is not None:
+            return known
+    elif owner.is_module and name in ("cuda", "to"):
+        devices.move(flow, owner, name, call)
+    result = call_value(flow, flow.attribute(owner, name, node), call)
+    return owner if owner.is_module and name in (*layers.RETURNS_SELF, "cuda", "to") else result
+
+
+def _unknown_method(flow: Flow, owner: Value, name: str, call: Invocation, node: nodes.Node) -> Value:
+    stored = owner.slots.get(name) if isinstance(owner, Thing) and owner.slots else None
+    if stored is not None and type(stored) is not Thing:
+        return call_value(flow, stored, call)
+    if name in tensors.TENSOR_ONLY_METHODS and not (isinstance(owner, Thing) and owner.array):
+        used_as_tensor(owner, flow.context, name in tensors.NEEDS_DIMENSIONS)
+    known = _tensor_method(flow, owner, name, call) or module_method(flow, owner, name, call)
+    return known or call_library_method(flow, owner, name, call) or opaque_call(flow, name, owner, call)
+
+
+def _tensor_method(flow: Flow, subject: Value, name: str, call: Invocation) -> Value | None:
+    if name in ("cuda", "to", "cpu"):
+        return devices.move(flow, subject, name, call)
+    if name == "gpu" or (name == "device" and len(call.values) == 1):
+        flow.emit(InvalidMove, call.site, subject, call)
+        return Tensor(device=ELSEWHERE) if isinstance(subject, Tensor) else Thing()
+    if (acted := tensor_action(flow, subject, name, call)) is not None:
+        return acted
+    if isinstance(subject, Tensor) or name in tensors.TO_HOST:
+        return operations.operate(flow, name, subject, call)
+    if isinstance(subject, Thing) and subject.array:
+        return Thing(marks=subject.marks, array=True)
+    if name in tensors.TENSOR_ONLY_METHODS or (name in tensors.TENSOR_METHODS and is_tensor(subject)):
+        return operations.operate(flow, name, subject, call)
+    if name in tensors.TENSOR_METHODS and subject.device is not None:
+        # NumPy arrays have this method too: the result is a tensor only if the subject is.
+        result = operations.operate(flow, name, subject, call)
+        if isinstance(result, Tensor) and result.device is subject.device and not flow.frame.in_model:
+            return Thing(getattr(subject, "slots", None), marks=result.marks, device=result.device)
+        return result if name != "split" else None
+    if name == "type" and isinstance(call.get(0), Library):
+        return operations.operate(flow, name, subject, call)
+    return None

@@ -1,0 +1,330 @@
+"""Evaluates expressions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain import strings, truth
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.marks import derived, history
+from gpulint.analysis.domain.objects import Invocation, Tensor
+from gpulint.analysis.domain.preference import one_of
+from gpulint.analysis.domain.values import (
+    Certainty,
+    Const,
+    Count,
+    Entries,
+    Items,
+    Library,
+    Likely,
+    Number,
+    Rank,
+    RankTest,
+    Thing,
+    Value,
+    contents_of,
+    integer_of,
+    is_unknown,
+    text_of,
+)
+from gpulint.analysis.guesses.ranks import is_main_test, spans_machines
+from gpulint.analysis.interpreter.access import containers, subscripts
+from gpulint.analysis.interpreter.lookup.symbols import look_up
+from gpulint.analysis.interpreter.pytorch.operations import combine, like
+from gpulint.analysis.interpreter.state.branches import branch, merge_values, narrowed
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+SLICE = Library("slice")
+_LONGEST_UNROLLED = 8
+
+
+def _constant(flow: Flow, node: nodes.Constant) -> Value:
+    return Const(node.value, Site(flow.module, node))
+
+
+def _attribute(flow: Flow, node: nodes.Attribute) -> Value:
+    value = flow.attribute(flow.evaluate(node.value), node.name, node)
+    return _configured_test(flow, node) or value
+
+
+def _call(flow: Flow, node: nodes.Call) -> Value:
+    function = node.function
+    if type(function) is nodes.Attribute:
+        receiver = flow.evaluate(function.value)
+        value = flow.call_method(receiver, function.name, invocation(flow, node))
+    else:
+        callee = flow.evaluate(function)
+        value = flow.call(callee, invocation(flow, node))
+    return _configured_test(flow, node) or value
+
+
+def _configured_test(flow: Flow, node: nodes.Node) -> RankTest | None:
+    """The project's own main-process test, which outranks whatever its code seems to do."""
+    wanted = flow.program.main_process_tests
+    if not wanted or name_at(flow.site(node)) not in wanted:
+        return None
+    return RankTest(flow.site(node), RankScope.GLOBAL, main=True)
+
+
+def invocation(flow: Flow, node: nodes.Call) -> Invocation:
+    call = Invocation(flow.site(node))
+    for argument in node.arguments:
+        if type(argument) is not nodes.Starred:
+            call.arguments.append(flow.evaluate(argument))
+            continue
+        spread = flow.evaluate(argument.value)
+        if isinstance(spread, Items) and spread.exact:
+            call.arguments += spread.items
+        else:
+            call.open = True
+            call.arguments += spread.items if isinstance(spread, Items) else [containers.element_of(spread)]
+    for keyword in node.keywords:
+        value = flow.evaluate(keyword.value)
+        if keyword.name is not None:
+            call.keywords[keyword.name] = value
+            continue
+        if isinstance(value, Entries):
+            call.keywords.update(value.slots)
+        call.open = call.open or not isinstance(value, Entries) or bool(value.others)
+    return call
+
+
+def _subscript(flow: Flow, node: nodes.Subscript) -> Value:
+    return subscripts.read(flow, flow.evaluate(node.value), flow.evaluate(node.index), node)
+
+
+def _slice(flow: Flow, node: nodes.Slice) -> Value:
+    for bound in node.bounds:
+        flow.evaluate(bound)
+    return SLICE
+
+
+def _binary(flow: Flow, node: nodes.Binary) -> Value:
+    return arithmetic(flow, node.operator, flow.evaluate(node.left), flow.evaluate(node.right), flow.site(node))
+
+
+def arithmetic(flow: Flow, symbol: str, left: Value, right: Value, site: Site) -> Value:
+    if symbol == "%" and (text := text_of(left)) is not None:
+        return strings.percent_format(text, right, site)
+    if symbol in "+/" and (strings.is_text(left) or strings.is_text(right)):
+        return strings.concatenate([left, right] if symbol == "+" else [left, Const("/"), right], site)
+    if isinstance(left, Items) or isinstance(right, Items):
+        lists = [side for side in (left, right) if isinstance(side, Items)]
+        exact = symbol == "+" and len(lists) == 2 and all(side.exact for side in lists)
+        if not any(isinstance(side, Tensor) for side in (left, right)):
+            rest = [containers.element_of(side) for side in (left, right) if symbol == "+" and side not in lists]
+            items = [*(item for side in lists for item in side.items), *rest]
+            return Items(items[:16], exact and len(items) <= 16, site)
+    if isinstance(left, Rank) or isinstance(right, Rank):
+        return _rank_arithmetic(symbol, left, right, site)
+    a, b = integer_of(left), integer_of(right)
+    if a is not None and b is not None and symbol in "+-*" and abs(a) + abs(b) < 10**6:
+        sure = left.sure and right.sure and flow.context.loops == 0
+        return Const({"+": a + b, "-": a - b, "*": a * b}[symbol], site) if sure else Number()
+    if symbol == "*" and Count in (type(left), type(right)):
+        return Number()
+    return combine(flow, site, (left, right), elementwise=symbol != "@")
+
+
+def _rank_arithmetic(symbol: str, left: Value, right: Value, site: Site) -> Value:
+    if symbol == "%" and isinstance(left, Rank):
+        return Rank(
+            RankScope.LOCAL if left.scope is not RankScope.SPAWNED else left.scope, site, certainty=left.certainty
+        )
+    rank, other = (left, right) if isinstance(left, Rank) else (right, left)
+    assert isinstance(rank, Rank)
+    node = site.node
+    spans_nodes = isinstance(node, nodes.Binary) and any(
+        isinstance(side, nodes.Binary) and side.operator == "*" for side in (node.left, node.right)
+    )
+    if (
+        symbol == "+"
+        and spans_nodes
+        and rank.scope in (RankScope.LOCAL, RankScope.SPAWNED)
+        and spans_machines(uses_of(site))
+    ):
+        return Rank(RankScope.GLOBAL, site, certainty=Certainty.GUESSED)
+    return like(other, None) if isinstance(other, Tensor) else Thing(marks=history((left, right)))
+
+
+def _unary(flow: Flow, node: nodes.Unary) -> Value:
+    if node.operator == "not":
+        return truth.negated(test_of(flow, node.operand))
+    value = flow.evaluate(node.operand)
+    if isinstance(value, Tensor):
+        return like(value, value.scalar, marks=value.marks)
+    return Number() if isinstance(value, (Const, Number)) else Thing(marks=value.marks, device=value.device)
+
+
+def test_of(flow: Flow, node: nodes.Expr) -> Value:
+    value = flow.evaluate(node)
+    if isinstance(value, Function) and not value.node.decorators and is_main_test(value.node.name):
+        return Const(True, flow.site(node))  # the call has been forgotten
+    return truth.truth(value, flow.site(node))
+
+
+def _logical(flow: Flow, node: nodes.Logical) -> Value:
+    left = flow.evaluate(node.left)
+    site = flow.site(node.left)
+    test, is_and = truth.truth(left, site), node.operator == "and"
+    if isinstance(test, Const) and bool(test.value) is not is_and and not flow.frame.in_model:
+        return left
+    outer = flow.context
+    flow.context = narrowed(flow, site, test, is_and)
+    right = flow.evaluate(node.right)
+    flow.context = outer
+    if isinstance(test, Const) and bool(test.value) is is_and:
+        return right
+    if not is_and and isinstance(left, (Rank, Count)) and isinstance(right, Const):
+        return left
+    other = truth.truth(right, flow.site(node.right))
+    if any(isinstance(side, (Likely, RankTest)) for side in (test, other)):
+        return truth.both(test, other) if is_and else truth.either(test, other)
+    if isinstance(right, Const) and isinstance(right.value, bool) and right.sure and right.value is not is_and:
+        return right
+    return derived((left, right)) if is_and else one_of(left, right)
+
+
+def _compare(flow: Flow, node: nodes.Compare) -> Value:
+    values = [flow.evaluate(operand) for operand in node.operands]
+    if len(values) > 2:
+        return Thing()
+    symbol, (left, right), site = node.operators[0], values, flow.site(node)
+    subject = node.operands[0]
+    if isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "type" and len(subject.arguments) == 1:
+        test = flow.call(Library("isinstance"), Invocation(site, [flow.evaluate(subject.arguments[0]), right]))
+        return truth.negated(test) if symbol in ("is not", "!=", "not in") else test
+    known = truth.compare(symbol, left, right, site)
+    if known is not None:
+        return known
+    if symbol.startswith(("i", "n")) or strings.is_text(right):
+        return Thing()
+    result = combine(flow, site, values, elementwise=True)
+    return Thing(marks=result.marks) if isinstance(result, Number) else result
+
+
+def _conditional(flow: Flow, node: nodes.Conditional) -> Value:
+    site, test = flow.site(node.test), test_of(flow, node.test)
+    results: list[Value] = []
+    branch(
+        flow,
+        site,
+        test,
+        lambda: results.append(flow.evaluate(node.then)),
+        lambda: results.append(flow.evaluate(node.otherwise)),
+    )
+    return results[0] if len(results) == 1 else merge_values(flow, None, results[0], results[1], site, test) or Thing()
+
+
+def _display(flow: Flow, node: nodes.Display) -> Value:
+    items = Items([], site=flow.site(node))
+    for item in node.items:
+        if type(item) is nodes.Starred:
+            containers.extend(flow, items, flow.evaluate(item.value))
+        else:
+            items.items.append(flow.evaluate(item))
+    return items
+
+
+def _dict(flow: Flow, node: nodes.DictDisplay) -> Value:
+    entries = Entries(flow.journal.new_slots(), site=flow.site(node))
+    for key, item in zip(node.keys, node.values, strict=True):
+        index, value = flow.evaluate(key) if key else Thing(), flow.evaluate(item)
+        if key is None and isinstance(value, Entries):
+            entries.slots.update(value.slots)
+            entries.others += value.others
+        else:
+            containers.set_item(flow, entries, index, value)
+    return entries
+
+
+def _is_worth_unrolling(source: Value) -> bool:
+    """A short run of constants, or of pairs that start with one."""
+    if not isinstance(source, Items) or not source.exact or len(source.items) > _LONGEST_UNROLLED:
+        return False
+    return all(isinstance((contents_of(item) or [item])[0], Const) for item in source.items)
+
+
+def _comprehension(flow: Flow, node: nodes.Comprehension) -> Value:
+    slots, outer = flow.frame.slots, flow.context
+    names = [n.id for clause in node.clauses for n in nodes.walk(clause.target) if isinstance(n, nodes.Name)]
+    shadowed = {name: slots.get(name) for name in names}
+    first = node.clauses[0]
+    source = flow.evaluate(first.iterable)
+    if isinstance(source, Entries) and not source.others:
+        source = Items([Const(key) for key in source.slots])
+    exact = len(node.clauses) == 1 and not first.tests and _is_worth_unrolling(source)
+    flow.context = replace(outer, loops=outer.loops + (not exact))
+    pairs = []
+    for element in source.items if exact and isinstance(source, Items) else [containers.element_of(source)]:
+        for clause in node.clauses:
+            flow.assign(
+                clause.target, element if clause is first else containers.element_of(flow.evaluate(clause.iterable))
+            )
+            for test in clause.tests:
+                flow.context = narrowed(flow, flow.site(test), test_of(flow, test), True)
+        pairs.append((flow.evaluate(node.key) if node.key else None, flow.evaluate(node.element)))
+    flow.context = outer
+    for name, value in shadowed.items():
+        slots.pop(name, None)
+        if value is not None:
+            slots[name] = value
+    if node.key is None:
+        return Items([value for _, value in pairs], exact, flow.site(node))
+    entries = Entries(flow.journal.new_slots(), site=flow.site(node))
+    for key, value in pairs:
+        containers.set_item(flow, entries, key or Thing(), value)
+    return entries
+
+
+def _formatted(flow: Flow, node: nodes.FormattedText) -> Value:
+    return strings.concatenate([flow.evaluate(part) for part in node.parts], flow.site(node))
+
+
+def _lambda(flow: Flow, node: nodes.Lambda) -> Value:
+    return Function(node.function, flow.frame.namespace, flow.frame if flow.frame.function else None)
+
+
+def _walrus(flow: Flow, node: nodes.Walrus) -> Value:
+    value = flow.evaluate(node.value)
+    flow.assign(node.target, value)
+    return value
+
+
+def _yield(flow: Flow, node: nodes.Yield) -> Value:
+    flow.frame.yields.append(flow.evaluate(node.value) if node.value else Thing())
+    return Thing()
+
+
+def _opaque(flow: Flow, node: nodes.Opaque) -> Value:
+    values = [flow.evaluate(child) for child in node.children]
+    return values[0] if values and not is_unknown(values[0]) else Thing()
+
+
+EVALUATORS: dict[type, Callable[[Flow, Any], Value]] = {
+    nodes.Name: look_up,
+    nodes.Constant: _constant,
+    nodes.Attribute: _attribute,
+    nodes.Call: _call,
+    nodes.Subscript: _subscript,
+    nodes.Slice: _slice,
+    nodes.Starred: lambda flow, node: containers.element_of(flow.evaluate(node.value)),
+    nodes.Binary: _binary,
+    nodes.Unary: _unary,
+    nodes.Logical: _logical,
+    nodes.Compare: _compare,
+    nodes.Conditional: _conditional,
+    nodes.Display: _display,
+    nodes.DictDisplay: _dict,
+    nodes.Comprehension: _comprehension,
+    nodes.FormattedText: _formatted,
+    nodes.Lambda: _lambda,
+    nodes.Walrus: _walrus,
+    nodes.Yield: _yield,
+    nodes.Opaque: _opaque,
+}

@@ -1,0 +1,56 @@
+"""Makes instances of the project's classes."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
+from gpulint.analysis.domain.values import Const, Device, Rank, Value, text_of
+from gpulint.analysis.interpreter.lookup.members import method_of
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.scopes import name_at
+
+
+def is_telling(value: Value) -> bool:
+    """Whether code that receives this value may do something that the rules care about with it."""
+    if isinstance(value, Const):
+        return (text_of(value) or "").startswith("cuda")
+    if isinstance(value, Device):
+        return not value.borrowed
+    if isinstance(value, (Rank, Wrapper, Unwrapped)):
+        return True
+    return value.device is not None and bool(value.device.placements)
+
+
+def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False) -> Instance:
+    instance = Instance(
+        site=call.site, cls=cls, is_module=cls.is_module, built_with=call, unbuilt=flow.context, generic=generic
+    )
+    instance.slots, instance.maker = flow.journal.new_slots(), flow.frame.nearest_receiver
+    instance.guard = flow.context.guard
+    is_layer = instance.is_module and flow.frame.builds_module
+    if (flow.budget.follows_all and not is_layer and not generic) or any(map(is_telling, call.values)):
+        instance.unbuilt = None
+        _initialize(flow, instance)
+    return instance
+
+
+def build(flow: Flow, instance: Instance) -> None:
+    """Runs `__init__` if that was put off."""
+    if instance.unbuilt is not None:
+        context, instance.unbuilt = instance.unbuilt, None
+        with flow.out_of_order(replace(flow.frame, in_model=False, caller=None), context):
+            _initialize(flow, instance)
+
+
+def _initialize(flow: Flow, instance: Instance) -> None:
+    assert instance.cls is not None and instance.built_with is not None and instance.slots is not None
+    if (initializer := method_of(flow, instance, "__init__")) is not None:
+        flow.call(initializer, instance.built_with)
+    elif any(name_at(instance.cls.site.at(each)) == "dataclass" for each in instance.cls.node.decorators):
+        instance.slots.update(instance.built_with.keywords)
+        if (finisher := method_of(flow, instance, "__post_init__")) is not None:
+            flow.call(finisher, Invocation(instance.built_with.site))
+
+
+def library_object(flow: Flow, name: str, call: Invocation, is_module: bool = False) -> Instance:
+    return Instance(flow.journal.new_slots(), site=call.site, library=name, is_module=is_module, built_with=call)

@@ -1,0 +1,101 @@
+"""Executes `for` and `while`."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import Exit, Iteration
+from gpulint.analysis.domain.objects import Instance, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, Value, contents_of
+from gpulint.analysis.interpreter.access import containers
+from gpulint.analysis.interpreter.expressions import test_of
+from gpulint.analysis.interpreter.state.branches import branch, close_region, merge, run_arm
+from gpulint.analysis.interpreter.state.control import Region
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+_MOST_UNROLLED = 6
+
+
+def run_loop(flow: Flow, node: nodes.Loop) -> None:
+    outer = flow.context
+    subject = flow.evaluate(node.subject)
+    element = containers.element_of(subject)
+    if node.target is not None and _are_few_models(subject) and _only_sets_up(flow, node):
+        for model in contents_of(subject):
+            flow.assign(node.target, model)
+            flow.execute(node.body)
+        return
+    first_collective, backward_passes = len(flow.control.collectives), flow.backward_passes
+    _forget_counters(flow, node)
+
+    def one_pass() -> Exit | None:
+        flow.control.regions.append(Region(len(flow.control.collectives)))
+        if node.target is not None:
+            flow.assign(node.target, element)
+        exit = flow.execute(node.body)
+        close_region(flow, keep_locals=True)
+        return None if exit in ("break", "continue") else exit
+
+    for _ in range(2):
+        wrappers = {name for name, value in flow.frame.slots.items() if isinstance(value, Wrapper)}
+        arm = run_arm(flow, one_pass, replace(outer, loops=outer.loops + 1))
+        arm.end = arm.start
+        merge(flow, [run_arm(flow, lambda: None, outer), arm])
+        flow.context = outer
+        # Later passes differ from the first only if one has left a model unwrapped.
+        if not any(isinstance(flow.frame.slots.get(name), Unwrapped) for name in wrappers):
+            break
+    if node.target is None:
+        _end_while_loop(flow, node, first_collective)
+    for mark in _batches_in(element):
+        collectives = flow.control.collectives[first_collective:]
+        trains = flow.backward_passes > backward_passes
+        flow.emit(Iteration, flow.site(node), mark.about, collectives, trains)
+    if node.otherwise:
+        merge(flow, [run_arm(flow, lambda: None, outer), run_arm(flow, lambda: flow.execute(node.otherwise), outer)])
+        flow.context = outer
+
+
+def _forget_counters(flow: Flow, node: nodes.Loop) -> None:
+    """The body runs once here, but `if step > 0` must not be judged by the first pass alone."""
+    for statement in nodes.statements_in_scope(node.body):
+        name = nodes.dotted(statement.target) or "" if isinstance(statement, nodes.Update) else ""
+        value = flow.frame.slots.get(name)
+        if isinstance(value, Const) and type(value.value) is int:
+            flow.journal.store(flow.frame.slots, name, Number())
+
+
+def _end_while_loop(flow: Flow, node: nodes.Loop, first_collective: int) -> None:
+    """Ranks that disagree on the test leave the loop at different times."""
+    inside = flow.control.collectives[first_collective:]
+    if inside:
+        del flow.control.collectives[first_collective:]
+        outer = flow.context
+        test = test_of(flow, node.subject)
+        if isinstance(test, (Const, Likely)):
+            flow.control.collectives += inside
+        else:
+            branch(flow, flow.site(node.subject), test, lambda: flow.control.collectives.extend(inside), lambda: None)
+        flow.context = outer
+
+
+def _batches_in(element: Value, depth: int = 0) -> list[Mark]:
+    marks = [mark for mark in element.marked(Trait.BATCH) if isinstance(mark.about, Instance)]
+    return marks + [mark for part in contents_of(element) if depth < 2 for mark in _batches_in(part, depth + 1)]
+
+
+def _are_few_models(subject: Value) -> bool:
+    return (
+        isinstance(subject, Items)
+        and 1 < len(subject.items) <= _MOST_UNROLLED
+        and all(isinstance(bare(each), Thing) for each in subject.items)
+    )
+
+
+def _only_sets_up(flow: Flow, node: nodes.Loop) -> bool:
+    """Such a loop moves or freezes each model, which one sample of them could not stand for."""
+    inside = list(nodes.statements_in_scope(node.body))
+    if len(inside) > _MOST_UNROLLED or any(isinstance(each, (nodes.Jump, nodes.Return)) for each in inside):
+        return False
+    return not uses_of(flow.site(node)).words.isdisjoint(("to", "cuda", "requires_grad", "requires_grad_"))

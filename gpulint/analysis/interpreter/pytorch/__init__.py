@@ -1,0 +1,1 @@
+"""What happens to tensors, layers and wrappers."""

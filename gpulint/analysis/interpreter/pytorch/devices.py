@@ -1,0 +1,159 @@
+"""Reads device arguments, and moves tensors and modules."""
+
+import re
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import (
+    CurrentDeviceUsed,
+    DiscardedMove,
+    Form,
+    GpuChosen,
+    InvalidMove,
+    Milestone,
+    Placement,
+)
+from gpulint.analysis.domain.evidence import is_tensor, source_of
+from gpulint.analysis.domain.models import parts_of, place_of
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Const,
+    Device,
+    Kind,
+    Library,
+    Rank,
+    Status,
+    Thing,
+    Value,
+    is_none,
+    options_of,
+)
+from gpulint.analysis.guesses import names
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.torch.cuda import DEVICE_TYPES
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_DEEPEST_MOVE = 4
+_DEVICE_STRING = re.compile(r"([a-z]+)(?::(0|[1-9]\d*))?")
+_MEANT_AS_GPU = re.compile(r"\s*(/?gpu|cuda|\d+(,\s*\d+)*$)", re.IGNORECASE)
+
+
+def parse_device(flow: Flow, value: Value, site: Site, call: Invocation, subject: Value | None = None) -> Device:
+    """The device that a value names when it is given to PyTorch as one."""
+    if isinstance(value, Device):
+        return value
+    if isinstance(value, Rank):
+        return Device(Kind.CUDA, value, site, marks=value.marks)
+    if not isinstance(value, Const) or value.value is None:
+        return Device(Kind.ELSEWHERE, marks=value.marks)
+    spelled = value.site or site
+    if not isinstance(value.value, str):
+        if type(value.value) is not int or value.value < 0:
+            return ELSEWHERE
+        return Device(Kind.CUDA, value, spelled, certainty=value.certainty, marks=value.marks)
+    match = _DEVICE_STRING.fullmatch(value.value)
+    if match is None or match[1] not in DEVICE_TYPES:
+        is_inline = call.site.holds(spelled) and isinstance(spelled.node, nodes.Constant)
+        if (value.sure or is_inline) and _MEANT_AS_GPU.match(value.value):
+            flow.emit(InvalidMove, call.site, subject, call, spelled, value.value)
+        return ELSEWHERE
+    if match[1] != "cuda":
+        return Device(Kind.CPU, None, spelled) if match[1] == "cpu" and value.sure else ELSEWHERE
+    index = Const(int(match[2]), spelled, certainty=value.certainty, marks=value.marks) if match[2] else None
+    return Device(Kind.CUDA, index, spelled, certainty=value.certainty, marks=value.marks)
+
+
+def parse_gpu(flow: Flow, value: Value | None, site: Site, call: Invocation) -> Device:
+    """The device named by an argument that can only mean a GPU, such as that of `.cuda()`."""
+    if value is None or (isinstance(value, Const) and value.value is None and value.sure):
+        return Device(Kind.CUDA, None, call.site)
+    device = parse_device(flow, value, site, call)
+    if device.kind is Kind.ELSEWHERE and not device.borrowed:
+        return Device(Kind.CUDA, Thing(marks=value.marks), site, marks=value.marks)
+    return device
+
+
+def use_device(flow: Flow, device: Device, site: Site) -> None:
+    if device.kind is not Kind.CUDA or device.borrowed:
+        return
+    if device.index is None:
+        use_current_device(flow, site)
+    else:
+        flow.emit(GpuChosen, site, device, flow.happened(Milestone.MASK))
+    flow.record(Milestone.CUDA_STARTED, site)
+
+
+def use_current_device(flow: Flow, site: Site) -> None:
+    flow.emit(CurrentDeviceUsed, site, flow.happened(Milestone.GROUP))
+
+
+def place(
+    flow: Flow,
+    form: Form,
+    device: Device,
+    call: Invocation,
+    subject: Value | None,
+    named_by: Site | None,
+    api: str = "",
+) -> Device:
+    """Records a placement, and returns the device of its result."""
+    use_device(flow, device, call.site)
+    if device.borrowed:
+        return device
+    placement = flow.emit(Placement, call.site, form, device, call, subject, named_by, api)
+    if device.kind is not Kind.ELSEWHERE:
+        placement.visible = dict(flow.frame.slots) if flow.frame.function else {}
+    module = flow.frame.receiver
+    if module is not None and module.is_module and not module.generic and not flow.frame.in_model:
+        placement.module_is_unplaced = place_of(module) is None and module.parent is None
+    return replace(device, placements=(placement,), source=None)
+
+
+def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
+    """`.cuda(...)`, `.to(...)` and `.cpu()`."""
+    argument, named_by = call.get(0, "device"), call.site_of(0, "device")
+    if method == "cpu":
+        return _relocate(flow, subject, Device(Kind.CPU, site=call.site))
+    if method == "cuda":
+        device = ELSEWHERE if call.open else parse_gpu(flow, argument, named_by, call)
+    elif argument is None or is_none(argument) or _names_dtype(argument, named_by):
+        return _relocate(flow, subject, ELSEWHERE) if call.open else subject
+    elif argument.device is not None and is_tensor(argument):
+        device = replace(argument.device, borrowed=True)
+    else:
+        device = parse_device(flow, argument, named_by, call, subject)
+    if (source := source_of(subject)) is not None and device.kind is not Kind.CPU:
+        source.moved = source.moved or device.source is not source
+    if call.site.node in flow.control.discarding:
+        flow.emit(DiscardedMove, call.site, subject)
+    form = Form.CUDA if method == "cuda" else Form.TO
+    return _relocate(flow, subject, place(flow, form, device, call, subject, named_by if argument else None))
+
+
+def _names_dtype(argument: Value, site: Site) -> bool:
+    return isinstance(argument, Library) or names.is_dtype(nodes.last_name(site.node))
+
+
+def _relocate(flow: Flow, subject: Value, device: Device) -> Value:
+    if isinstance(subject, Tensor):
+        return Tensor(subject.scalar, marks=subject.marks, device=device)
+    for option in options_of(bare(subject)):
+        if isinstance(option, Thing):
+            _move_module(flow, option, device, depth=0)
+    if type(subject) is not Thing:
+        return subject
+    if is_tensor(subject) and subject.handed and (subject.handed.tensor_in or subject.handed.given_tensor):
+        return Tensor(marks=subject.marks, device=device)
+    # It may be a module, which moves in place, or a tensor, which is copied.
+    return Thing(subject.slots, from_outside=subject.from_outside, marks=subject.marks, device=device)
+
+
+def _move_module(flow: Flow, module: Thing, device: Device, depth: int, is_placed_itself: bool = True) -> None:
+    """A child follows its parent, unless it has a place of its own or is shared and so has another parent."""
+    if is_placed_itself or module.status(Status.PLACE) is not None:
+        flow.journal.set_status(module, Status.PLACE, device)
+    if isinstance(module, Instance) and depth < _DEEPEST_MOVE:
+        for child in parts_of(module):
+            _move_module(flow, child, device, depth + 1, is_placed_itself=child.parent is not module)

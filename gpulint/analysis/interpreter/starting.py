@@ -1,0 +1,146 @@
+"""Starts everything that can start in one module: its top level, then each class and function that has not run."""
+
+import os
+import traceback
+from collections.abc import Callable
+from functools import partial
+
+from gpulint.analysis.domain.events import Milestone
+from gpulint.analysis.domain.frames import Frame, Function
+from gpulint.analysis.domain.objects import ClassValue, Context, Instance, Invocation, Wrapper
+from gpulint.analysis.domain.values import Slots, Value
+from gpulint.analysis.guesses.names import sets_up
+from gpulint.analysis.guesses.programs import drives_run
+from gpulint.analysis.interpreter.calls.functions import call_function, is_model_entry
+from gpulint.analysis.interpreter.lookup.instances import instantiate
+from gpulint.analysis.interpreter.lookup.members import bound
+from gpulint.analysis.interpreter.methods import MethodPlan, plan_for, users_of_wrappers
+from gpulint.analysis.interpreter.state.branches import run_arm
+from gpulint.analysis.interpreter.state.control import Control
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.analysis.interpreter.state.memory import Budget
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.scopes import ModuleScope, defines_method, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_PROGRAM_STEPS = 12_000
+"""Statements that a module's top level may run before calls are no longer followed."""
+_ENTRY_STEPS = 2_500
+_SHARED_STEPS = 20_000
+"""What all of a module's functions may run between them, before each gets only `_FEW_STEPS`."""
+_FEW_STEPS = 300
+
+
+class Starter:
+    def __init__(self, flow: Flow) -> None:
+        self.faults: list[str] = []
+        self._flow = flow
+        self._namespace = flow.program.namespace(flow.program.root)
+        self._top = Frame(self._namespace, self._namespace.slots)
+        self._inherited: dict[Milestone, Value] = {}
+        self._steps = _SHARED_STEPS
+        self.is_program = _is_program(self._namespace.scope)
+
+    def run(self) -> None:
+        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS)
+        called = self._namespace.scope.everything.called
+        done: set[nodes.Node] = set()
+        while pending := [pair for pair in self._flow.program.definitions.items() if pair[0] not in done]:
+            # Callers go first, so that what they call is seen with its real arguments.
+            pending.sort(key=lambda pair: isinstance(pair[1], Function) and pair[1].node.name in called)
+            for node, value in pending:
+                done.add(node)
+                if isinstance(value, ClassValue):
+                    self._run_class(value.cls)
+                elif isinstance(value, Function) and self._has_not_run(value):
+                    self._start_function(value, drives_run(value.uses))
+
+    def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
+        flow = self._flow
+        steps = steps if self._steps > 0 else _FEW_STEPS
+        saved = flow.events, flow.memory
+        flow.frame, flow.context, flow.control = self._top, Context(), Control()
+        flow.journal.entries, flow.journal.grown = None, {}
+        flow.process, flow.budget = Slots.made_at(), Budget(steps, follows_all)
+        flow.process.update(self._inherited)
+        try:
+            action()
+        except Exception as error:  # a fault of ours must cost one function, not the module
+            self.faults.append(describe_fault(f"the analysis of {name}", error))
+            flow.events, flow.memory = saved
+        self._steps -= steps - flow.budget.steps_left if follows_all else 0
+
+    def _run_top_level(self) -> None:
+        flow = self._flow
+        flow.program.top_level_running = True
+        flow.execute(self._namespace.module.body)
+        flow.program.top_level_running = False
+        mask = flow.happened(Milestone.MASK)
+        if mask is not None and _runs_on_import(mask.site):
+            self._inherited[Milestone.MASK] = mask
+
+    def _has_not_run(self, function: Function) -> bool:
+        return function.node not in self._flow.memory.runs or function.node in self._flow.memory.partly_run
+
+    def _start_function(self, function: Function, follows_all: bool, keep_changes: bool = False) -> None:
+        flow = self._flow
+
+        def run() -> None:
+            flow.process.born = flow.journal.serial  # what the process did outlives the undoing of this run
+            call_function(flow, function, Invocation(function.site, open=True), is_entry=True)
+
+        self._start(
+            f"`{function.node.name}`", run if keep_changes else partial(run_arm, flow, run, Context()), follows_all
+        )
+
+    def _run_class(self, cls: Class) -> None:
+        if any(isinstance(each, nodes.FunctionDef) for each in cls.members.values()):
+            made: list[tuple[Instance, MethodPlan]] = []
+            self._start(f"`{cls.name}`", lambda: made.append(_stand_in(self._flow, cls)), follows_all=False)
+            for instance, plan in made:
+                self._run_methods(cls, instance, plan)
+
+    def _run_methods(self, cls: Class, instance: Instance, plan: MethodPlan) -> None:
+        flow = self._flow
+        if plan.initializer is not None:
+            is_driver = not cls.is_module and drives_run(uses_of(cls.site))
+            follows_all = plan.wraps or is_driver or drives_run(plan.initializer.uses)
+            self._start_function(plan.initializer, follows_all, keep_changes=True)
+            if (group := flow.happened(Milestone.GROUP)) is not None:
+                self._inherited[Milestone.OWNER_GROUP] = group
+        for method in plan.methods:
+            is_inherited = method.owner is not cls
+            if is_inherited and plan.wraps:
+                if not any(isinstance(each, Wrapper) for each in instance.fields.values()):
+                    self._start_function(bound(method, instance), follows_all=True, keep_changes=True)
+            elif is_inherited or self._has_not_run(method) or is_model_entry(method):
+                follows_all = plan.wraps or drives_run(method.uses)
+                self._start_function(bound(method, instance), follows_all, keep_changes=sets_up(method.node.name))
+        for method in users_of_wrappers(flow, cls, instance) if plan.wraps else ():
+            if self._has_not_run(method):
+                self._start_function(bound(method, instance), follows_all=True)
+        self._inherited.pop(Milestone.OWNER_GROUP, None)
+
+
+def _stand_in(flow: Flow, cls: Class) -> tuple[Instance, MethodPlan]:
+    instance = instantiate(flow, cls, Invocation(cls.site, open=True), generic=True)
+    instance.unbuilt = None
+    return instance, plan_for(flow, cls, instance)
+
+
+def _is_program(scope: ModuleScope) -> bool:
+    top = scope.top_level
+    if "__main__" in top.strings or top.names_cuda or drives_run(top):
+        return True
+    acts = any(isinstance(each, (nodes.Evaluate, nodes.Loop)) for each in nodes.unconditional(scope.module.body))
+    return acts and (not defines_method(scope.module, "forward") or drives_run(scope.everything))
+
+
+def _runs_on_import(site: Site) -> bool:
+    return not any(isinstance(each, nodes.Compound) for each in nodes.enclosing_blocks(site.module, site.node.start))
+
+
+def describe_fault(what: str, error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__, limit=-1)[0]
+    return f"{what} failed: {type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})"

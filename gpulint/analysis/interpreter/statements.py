@@ -1,0 +1,230 @@
+"""Executes statements."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import Exit
+from gpulint.analysis.domain.frames import Binding, Function
+from gpulint.analysis.domain.models import is_module
+from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation
+from gpulint.analysis.domain.values import (
+    Certainty,
+    Const,
+    Device,
+    Exited,
+    Imported,
+    Items,
+    Likely,
+    Number,
+    Rank,
+    RankTest,
+    Slots,
+    Thing,
+    Value,
+    is_unknown,
+)
+from gpulint.analysis.guesses.ranks import guess_in_place_of
+from gpulint.analysis.interpreter.access import attributes, containers, environment, subscripts
+from gpulint.analysis.interpreter.access.opaque import edited
+from gpulint.analysis.interpreter.expressions import arithmetic, test_of
+from gpulint.analysis.interpreter.handlers import run_try
+from gpulint.analysis.interpreter.lookup.registered import as_registry
+from gpulint.analysis.interpreter.loops import run_loop
+from gpulint.analysis.interpreter.state.branches import branch
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.torch.parallel import UNSYNCED_BLOCKS
+from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.syntax import nodes
+
+
+def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
+    if isinstance(target, nodes.Name):
+        if is_unknown(value) and (guessed := guess_in_place_of(value, target.id, flow.module, target)) is not None:
+            value = guessed if not flow.frame.in_model or isinstance(guessed, Rank) else value
+        bind(flow, target.id, value, target.start)
+    elif isinstance(target, nodes.Attribute):
+        attributes.write(flow, flow.evaluate(target.value), target.name, value, flow.site(target))
+    elif isinstance(target, nodes.Subscript):
+        subscripts.write(flow, target, value)
+    elif isinstance(target, nodes.Display):
+        starred = any(isinstance(item, nodes.Starred) for item in target.items)
+        for item, part in zip(target.items, containers.unpack(value, len(target.items), starred), strict=True):
+            assign(flow, item, part)
+    elif isinstance(target, nodes.Starred):
+        assign(flow, target.value, Items([value], exact=False))
+
+
+def bind(flow: Flow, name: str, value: Value, offset: int) -> None:
+    frame = flow.frame
+    frame.bindings.setdefault(name, []).append(Binding(offset, value))
+    flow.journal.store(_declared_scope(flow, name) if name in frame.declared else frame.slots, name, value)
+
+
+def _declared_scope(flow: Flow, name: str) -> Slots[str]:
+    frame = flow.frame
+    closure = frame.function.closure if frame.function and not frame.declared[name] else None
+    return closure.slots if closure else frame.namespace.slots
+
+
+def _evaluate(flow: Flow, node: nodes.Evaluate) -> Exit | None:
+    flow.control.discarding = node.value.items if isinstance(node.value, nodes.Display) else (node.value,)
+    return "raise" if isinstance(flow.evaluate(node.value), Exited) else None
+
+
+def _assign(flow: Flow, node: nodes.Assign) -> None:
+    value = as_registry(flow, node) or flow.evaluate(node.value)
+    for target in node.targets:
+        assign(flow, target, value)
+
+
+def _update(flow: Flow, node: nodes.Update) -> None:
+    current, change = flow.evaluate(node.target), flow.evaluate(node.value)
+    if isinstance(current, Items) and node.operator == "+":
+        containers.extend(flow, current, change)
+        return
+    if is_module(current) and node.operator == "+":
+        flow.call_method(current, "extend", Invocation(flow.site(node), [change]))
+        return
+    value = arithmetic(flow, node.operator, current, change, flow.site(node))
+    if isinstance(node.target, nodes.Subscript) and nodes.last_name(node.target.value) == "environ":
+        value = Thing()
+    assign(flow, node.target, Number() if isinstance(value, Const) and type(value.value) is int else value)
+
+
+def _delete(flow: Flow, node: nodes.Delete) -> None:
+    for target in node.target.items if isinstance(node.target, nodes.Display) else [node.target]:
+        if isinstance(target, nodes.Name):
+            bind(flow, target.id, Const(None, certainty=Certainty.DEFAULT), target.start)
+        elif isinstance(target, nodes.Attribute):
+            assign(flow, target, Const(None, certainty=Certainty.DEFAULT))
+        elif isinstance(target, nodes.Subscript):
+            edited(flow.evaluate(target.value))
+
+
+def _return(flow: Flow, node: nodes.Return) -> Exit:
+    value = flow.evaluate(node.value) if node.value else Const(None, flow.site(node))
+    flow.frame.results.append((value, flow.context))
+    return flow.jump("return", node)
+
+
+def _assert(flow: Flow, node: nodes.Assert) -> None:
+    test = test_of(flow, node.test)
+    if (isinstance(test, Likely) and not test.holds) or (isinstance(test, RankTest) and test.cause is None):
+        branch(flow, flow.site(node.test), test, lambda: None, lambda: "raise")
+
+
+def _declare(flow: Flow, node: nodes.Declare) -> None:
+    flow.frame.declared.update(dict.fromkeys(node.names, node.is_global))
+
+
+def _import(flow: Flow, node: nodes.Import) -> None:
+    path = flow.module.path
+    for alias in node.aliases:
+        if alias.bound != "*":
+            flow.journal.store(flow.frame.slots, alias.bound, Imported(alias.target, path))
+        if flow.module is flow.program.root:
+            flow.program.imported += [alias.loads, alias.target]
+            environment.import_mask(flow, alias)
+
+
+def _if(flow: Flow, node: nodes.If) -> Exit | None:
+    name = nodes.last_name(node.test)
+    is_for_type_checkers = flow.frame.namespace.scope.aliases.get(name, name).endswith("TYPE_CHECKING")
+    test = Const(True) if is_for_type_checkers else test_of(flow, node.test)
+    site = flow.site(node.test)
+    return branch(flow, site, test, lambda: flow.execute(node.body), lambda: flow.execute(node.otherwise))
+
+
+def _with(flow: Flow, node: nodes.With) -> Exit | None:
+    outer = flow.context
+    for expression, target in zip(node.contexts, node.targets, strict=True):
+        value = flow.evaluate(expression)
+        name = value.library if isinstance(value, Instance) else ""
+        if name == "torch.no_grad":
+            flow.context = replace(flow.context, no_grad=True)
+        elif name == "torch.cuda.device":
+            flow.context = replace(flow.context, device_selected=True)
+        elif isinstance(value, Device):
+            flow.context = replace(flow.context, default_device_set=True)
+        if target is not None:
+            assign(flow, target, containers.element_of(value) if isinstance(value, Items) else value)
+    first = len(flow.control.collectives)
+    exit = flow.execute(node.body)
+    if any(name_at(flow.site(each)) in UNSYNCED_BLOCKS for each in node.contexts):
+        for collective in flow.control.collectives[first:]:
+            collective.reportable = (
+                collective.reportable and collective.wrap is None and collective.operation != "backward"
+            )
+    flow.context = replace(
+        flow.context,
+        no_grad=outer.no_grad,
+        device_selected=outer.device_selected,
+        default_device_set=outer.default_device_set,
+    )
+    return exit
+
+
+def _match(flow: Flow, node: nodes.Match) -> Exit | None:
+    flow.evaluate(node.subject)
+    site = flow.site(node.subject)
+
+    def cases(position: int) -> Exit | None:
+        if position == len(node.cases):
+            return None
+        return branch(flow, site, Thing(), lambda: flow.execute(node.cases[position]), lambda: cases(position + 1))
+
+    return cases(0)
+
+
+def _function(flow: Flow, node: nodes.FunctionDef) -> None:
+    frame = flow.frame
+    for parameter in node.parameters:
+        if isinstance(parameter.default, (nodes.Call, nodes.Conditional)):
+            flow.evaluate(parameter.default)
+    function = Function(node, frame.namespace, frame if frame.function else None)
+    _define(flow, node, function)
+
+
+def _class(flow: Flow, node: nodes.ClassDef) -> None:
+    cls = flow.program.hierarchy.class_at(flow.site(node))
+    if flow.frame.function is not None:
+        flow.program.closures[cls] = flow.frame
+        for name in cls.members:
+            flow.program.members.pop((cls, name), None)
+    if "cuda" in uses_of(cls.site).words:  # its attributes and defaults are evaluated now, and may start CUDA
+        for statement in node.body:
+            if isinstance(statement, nodes.Assign):
+                flow.evaluate(statement.value)
+            elif isinstance(statement, nodes.FunctionDef):
+                for parameter in statement.parameters:
+                    if isinstance(parameter.default, (nodes.Call, nodes.Conditional)):
+                        flow.evaluate(parameter.default)
+    _define(flow, node, ClassValue(cls))
+
+
+def _define(flow: Flow, node: nodes.FunctionDef | nodes.ClassDef, value: Value) -> None:
+    flow.journal.store(flow.frame.slots, node.name, value)
+    if flow.module is flow.program.root:
+        flow.program.definitions.setdefault(node, value)
+
+
+EXECUTORS: dict[type, Callable[[Flow, Any], Exit | None]] = {
+    nodes.Evaluate: _evaluate,
+    nodes.Assign: _assign,
+    nodes.Update: _update,
+    nodes.Delete: _delete,
+    nodes.Return: _return,
+    nodes.Jump: lambda flow, node: flow.jump(cast("Exit", node.kind), node),
+    nodes.Assert: _assert,
+    nodes.Declare: _declare,
+    nodes.Import: _import,
+    nodes.If: _if,
+    nodes.Loop: run_loop,
+    nodes.With: _with,
+    nodes.Try: run_try,
+    nodes.Match: _match,
+    nodes.FunctionDef: _function,
+    nodes.ClassDef: _class,
+}

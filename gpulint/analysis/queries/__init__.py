@@ -1,0 +1,1 @@
+"""What rules and `gpulint inspect` may ask of a finished trace."""

@@ -1,0 +1,138 @@
+"""Questions that several rules ask about where an event happened and who chose its device."""
+
+from enum import Enum, auto
+
+from gpulint.analysis.domain.events import Form, Placement
+from gpulint.analysis.domain.evidence import source_of
+from gpulint.analysis.domain.frames import Frame
+from gpulint.analysis.domain.objects import Instance, Tensor, bare
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Kind, Likely, Rank, Thing
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+class Origin(Enum):
+    LITERAL = auto()
+    """Written in the function that uses it."""
+    SHARED = auto()
+    """A global, or a constant that the class stores for itself."""
+    CONFIGURED = auto()
+    """A caller or an option chose it."""
+
+
+def is_hard_coded(placement: Placement) -> bool:
+    device = placement.device
+    return device.kind is Kind.CUDA and (device.index is None or device.number is not None)
+
+
+def is_model_code(placement: Placement) -> bool:
+    """In a forward pass or a module's constructor, or making a tensor to go with its weights or with arguments."""
+    frame = placement.frame
+    if frame.in_model or frame.builds_module:
+        return True
+    subject = placement.subject
+    if subject is not None and (not isinstance(subject, Tensor) or source_of(subject) is not None):
+        return False
+    is_method = frame.receiver is not None and frame.receiver.is_module and not is_data_pipeline(frame)
+    return computes_on_arguments(frame) or (is_method and not any(each.moved for each in frame.inputs.values()))
+
+
+def computes_on_arguments(frame: Frame) -> bool:
+    handed = [each for each in frame.inputs.values() if each.holds_tensors]
+    return bool(handed) and not any(each.moved or each.on_host for each in handed) and not is_data_pipeline(frame)
+
+
+def is_data_pipeline(frame: Frame) -> bool:
+    owner = frame.owner
+    if owner is not None and (owner.defines("__getitem__") and not owner.is_module):
+        return True
+    spelled = (frame.namespace.module.path, owner.name if owner else "", frame.name)
+    return any(map(names.prepares_data, spelled))
+
+
+def in_lightning_step(frame: Frame) -> bool:
+    return frame.in_model and frame.owner is not None and frame.owner.is_lightning
+
+
+def origin_of(placement: Placement) -> Origin:
+    named_by, spelled, frame = placement.named_by, placement.device.site, placement.frame
+    if named_by is None or spelled is None or placement.form is Form.LEGACY_TYPE:
+        return Origin.LITERAL
+    if placement.device.marked(Trait.OPTION):
+        return Origin.CONFIGURED
+    if named_by.holds(spelled):
+        return Origin.LITERAL
+    around = nodes.enclosing_blocks(spelled.module, spelled.node.start)
+    if not around or isinstance(around[-1], nodes.FunctionDef):
+        # A parameter's default, which counts only where a forward pass leaves the parameter out.
+        is_helper = frame.function is not None and frame.function.node in around and frame.name != "forward"
+        return Origin.SHARED if is_helper and frame.in_model and placement.device.sure else Origin.CONFIGURED
+    function = frame.function
+    if function is not None and function.node in around:
+        is_default = isinstance(named_by.node, nodes.Name) and named_by.node.id in parameters_of(frame)
+        return Origin.CONFIGURED if is_default else Origin.LITERAL
+    root = (nodes.dotted(named_by.node) or "").partition(".")[0]
+    if root == "self":
+        owner = frame.owner
+        is_own = owner is not None and any(cls.node in around for cls in owner.ancestry)
+        is_default = any(isinstance(each, nodes.If) for each in around[2:]) or _has_alternative(around[-1])
+        return Origin.SHARED if is_own and not is_default else Origin.CONFIGURED
+    is_global = not any(isinstance(each, (nodes.FunctionDef, nodes.ClassDef)) for each in around)
+    return Origin.SHARED if root and is_global and not _is_local(frame, root) else Origin.CONFIGURED
+
+
+def _has_alternative(statement: nodes.Stmt) -> bool:
+    return any(isinstance(each, nodes.Logical) and each.operator == "or" for each in nodes.walk(statement))
+
+
+def parameters_of(frame: Frame) -> list[str]:
+    return [each.name for each in frame.function.node.parameters] if frame.function else []
+
+
+def _is_local(frame: Frame | None, name: str) -> bool:
+    while frame is not None and frame.function is not None:
+        if name in frame.slots:
+            return True
+        frame = frame.function.closure
+    return False
+
+
+def split_files(trace: Trace) -> set[str]:
+    """The modules that spread their work over several GPUs on purpose."""
+    seen: dict[str, set[object]] = {}
+    for placement in trace.events(Placement):
+        device = placement.device
+        if device.kind is Kind.CUDA and device.index is not None and not isinstance(device.index, Rank):
+            indices = seen.setdefault(placement.site.module.path, set())
+            if isinstance(device.index, Const):
+                indices.update((device.number, *_gpus_named_in(placement.frame.owner)))
+            elif (
+                placement.context.loops
+                and not device.index.marks
+                and isinstance(bare(placement.subject or Thing()), Instance)
+            ):
+                indices.update(("each", "its own"))
+    return {path for path, indices in seen.items() if len(indices) > 1}
+
+
+def _gpus_named_in(cls: Class | None) -> list[int]:
+    """Also those that the trace has lost between two branches."""
+    strings = uses_of(cls.site).strings if cls is not None else ()
+    return [int(each[5:]) for each in strings if each.startswith("cuda:") and each[5:].isdecimal()]
+
+
+def call_path(frame: Frame, limit: int = 3) -> list[Site]:
+    """The nearest calls that lead to a frame, outermost first."""
+    sites = [each.call_site for each in frame.stack() if each.call_site and isinstance(each.call_site.node, nodes.Call)]
+    return sites[:limit][::-1]
+
+
+def is_only_with_cuda(placement: Placement) -> bool:
+    """Whether a test, or the device's own definition, keeps a run on the CPU away from it."""
+    tests = (each for each in placement.context.conditions() if isinstance(each.value, Likely))
+    return not placement.device.sure or any(names.is_about_cuda(uses_of(each.site)) for each in tests)

@@ -1,0 +1,95 @@
+"""Questions about the processes that run a line, and about wrappers' copies."""
+
+from bisect import bisect_left
+from functools import cached_property
+
+from gpulint.analysis.domain.events import Backward, Constructed, Event, GradientsSpent, Milestone, Split, Wrapped
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.values import Happened, Items, text_of
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.others import DEVICE_SELECTORS
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
+from gpulint.semantic.effects import Effect, own_effects
+from gpulint.semantic.scopes import scope_of, uses_in
+
+_READS_GRADIENTS = ("grad", "register_hook", "retain_grad")
+
+
+def replicates(wrap: Wrap | None) -> bool:
+    """Whether copies of the model run on several GPUs."""
+    if wrap is None or (wrap.context.fallback and not wrap.strategy.splits_batch):
+        return False
+    ids = wrap.call.get(1, "device_ids")
+    return not (wrap.strategy.splits_batch and isinstance(ids, Items) and ids.exact and len(ids.items) < 2)
+
+
+def data_parallel_replica(event: Event) -> Wrap | None:
+    wrap = event.context.replica
+    return wrap if wrap is not None and wrap.strategy.splits_batch and replicates(wrap) else None
+
+
+def has_own_mask(event: Event) -> bool:
+    """Whether the process may see one GPU only, and another than its peers."""
+    mask = event.process.get(Milestone.MASK)
+    return isinstance(mask, Happened) and text_of(mask.detail) is None
+
+
+def may_select_device(trace: Trace) -> bool:
+    """Whether code that the trace has looked into can make a process's own GPU the current one."""
+    by_library = any(not DEVICE_SELECTORS.isdisjoint(uses_in(module).packages) for module in trace.modules)
+    return by_library or trace.may(Effect.SELECTS_DEVICE) or trace.mentions("set_device", "deepspeed")
+
+
+class Ranks:
+    """Whether a module's code is run by several processes. A helper that could start a group does not show it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def are_several(self, event: Event) -> bool:
+        process = event.process
+        if Milestone.ALONE in process:
+            return False
+        if Milestone.SPAWNED in process:
+            return True
+        launched = self._trace.project.launched(self._trace.module.path)
+        if launched.on_several_ranks or launched.on_one_rank:
+            return launched.on_several_ranks
+        return Milestone.GROUP_REQUIRED in process or Milestone.OWNER_GROUP in process or id(process) in self._sharing
+
+    @cached_property
+    def _sharing(self) -> set[int]:
+        """The processes whose program shares its work out, or itself treats ranks differently."""
+        trace = self._trace
+        wraps = [each for each in trace.events(Wrapped) if each.wrap.strategy.syncs_gradients]
+        signs: list[Event] = [
+            *(each for each in wraps if Milestone.TRAINED in each.process or each.site.module is trace.module),
+            *(
+                each
+                for each in trace.events(Constructed)
+                if each.instance.library == DISTRIBUTED_SAMPLER and each.site.module is trace.module
+            ),
+            *(each for each in trace.events(Split) if each.site.module is trace.module and each.test.cause is None),
+        ]
+        return {id(each.process) for each in signs}
+
+
+def is_stepped_on(trace: Trace, backward: Backward) -> bool:
+    """Whether an optimizer may use the gradients. A program that shows none is taken to train, unless it reads them."""
+    spent = trace.events(GradientsSpent)
+    position = bisect_left(spent, backward.serial, key=lambda each: each.serial)
+    if position < len(spent) and spent[position].process is backward.process:
+        return spent[position].steps or _steps_in_same_function(backward)
+    if _steps_in_same_function(backward):
+        return True
+    reads = any(
+        each.function and not each.function.uses.words.isdisjoint(_READS_GRADIENTS) for each in backward.frame.stack()
+    )
+    return not reads and not any(each.steps and each.process is backward.process for each in spent)
+
+
+def _steps_in_same_function(backward: Backward) -> bool:
+    """In a loop, the step may be written above the backward pass that it follows."""
+    function = backward.frame.function
+    uses = function.uses if function else scope_of(backward.site.module).top_level
+    return bool(backward.context.loops) and Effect.STEPS in own_effects(uses) and "grad" not in uses.words

@@ -1,0 +1,62 @@
+"""What happens in and below one module."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from gpulint.analysis.domain.events import Event
+from gpulint.analysis.interpreter.machine import Interpreter
+from gpulint.analysis.interpreter.starting import Starter
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.analysis.interpreter.state.program import Program
+from gpulint.semantic.effects import Callee, Effect, Effects, own_effects
+from gpulint.semantic.project import Project
+from gpulint.semantic.scopes import uses_in
+from gpulint.semantic.uses import Uses
+from gpulint.syntax import nodes
+
+E = TypeVar("E", bound=Event)
+
+
+class Trace:
+    def __init__(
+        self, module: nodes.Module, project: Project, machine: Callable[[Program], Flow] = Interpreter
+    ) -> None:
+        self.module = module
+        self.project = project
+        self._flow = machine(Program(project, module))
+        starter = Starter(self._flow)
+        starter.run()
+        self.faults = starter.faults
+        self.is_program = starter.is_program
+
+    def events(self, kind: type[E]) -> list[E]:
+        return self._flow.events.get(kind, [])
+
+    @property
+    def uses(self) -> Uses:
+        return uses_in(self.module)
+
+    @cached_property
+    def modules(self) -> list[nodes.Module]:
+        """Every module that the trace has looked into."""
+        return [each.module for each in self._flow.program.namespaces.values()]
+
+    @property
+    def functions(self) -> list[nodes.FunctionDef]:
+        """Every function that the trace has run."""
+        return list(self._flow.memory.runs)
+
+    def mentions(self, *wanted: str) -> bool:
+        """Whether any of those modules has one of these words or strings in its code."""
+        return any(
+            not (each.words.isdisjoint(wanted) and each.strings.isdisjoint(wanted))
+            for each in map(uses_in, self.modules)
+        )
+
+    def may(self, effect: Effect) -> bool:
+        """Whether any of those modules has code with this effect."""
+        return any(effect in own_effects(uses_in(module)) for module in self.modules)
+
+    def effects_of(self, function: Callee) -> Effects:
+        return self._flow.program.call_graph.effects(function)

@@ -1,0 +1,101 @@
+"""Whether the tests on the way to a line tell a wrapped model from a bare one, or from another wrapper."""
+
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
+
+from gpulint.analysis.domain.events import Event
+from gpulint.analysis.domain.objects import Wrapper
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Condition, Likely, RankTest
+from gpulint.analysis.guesses import conditions, names
+from gpulint.libraries.python import TYPE_TESTS
+from gpulint.libraries.words import words
+from gpulint.semantic.occurrences import shape_of
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_COMMON_WORDS = words("self torch len")
+_CHOICES = (nodes.Conditional, nodes.Compare, nodes.Logical, nodes.Unary)
+
+
+def is_told_apart(wrapper: Wrapper, use: Event, wants_module: bool = False) -> bool:
+    """Whether the use may be reached only with the model that it expects: the wrapper if `wants_module`."""
+    if use.context.fallback and (wrapper.only_if or not wrapper.wrap.context.fallback):
+        return True
+    earlier = set(wrapper.wrap.context.conditions())
+    tests = [each for each in use.context.conditions() if each not in earlier or each.site in wrapper.only_if]
+    if _is_for_another_run(wrapper, use) or contradict(tests, earlier):
+        return True
+    return any(_may_tell(each, wrapper, use, wants_module) for each in tests)
+
+
+def contradict(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
+    """Whether the same test has one answer among these and the other among those."""
+    answers = set(map(_answer, those))
+    return bool(answers) and any((shape, not holds) in answers for shape, holds in map(_answer, these))
+
+
+def _answer(condition: Condition) -> tuple[Hashable, bool]:
+    node, holds = condition.site.node, condition.holds
+    while isinstance(node, nodes.Unary) and node.operator == "not":
+        node, holds = node.operand, not holds
+    return shape_of(node), holds
+
+
+def _is_for_another_run(wrapper: Wrapper, use: Event) -> bool:
+    """The wrapper gets here only in training, or under a strategy that has a wrapper of its own."""
+    wrap, tests = wrapper.wrap, set(wrapper.only_if) - {wrapper.wrap.site}
+    if any(test.module is not use.site.module and conditions.chooses_phase(uses_of(test)) for test in tests):
+        return True
+    later = tests - {each.site for each in wrap.context.conditions()}
+    return any(conditions.chooses_other_strategy(uses_of(test)) for test in later)
+
+
+def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: bool) -> bool:
+    test, uses = condition.value, uses_of(condition.site)
+    if test.marked(Trait.TYPE_TEST):
+        return True
+    if not uses.words.isdisjoint(TYPE_TESTS) and (condition.frame is use.frame or not condition.left_behind):
+        return wants_module or not isinstance(test, Likely)
+    if isinstance(test, (Likely, RankTest)) and not wants_module:
+        return False
+    if wrapper.alternatives and not condition.left_behind and not isinstance(test, (Likely, RankTest)):
+        return True  # it may choose the branch of the other strategy
+    if not wrapper.only_if:
+        return False
+    if isinstance(test, RankTest) and test.main and condition.holds and _is_disjunction(condition.site.node):
+        return False  # `not distributed or rank == 0` lets a single process through as well
+    return conditions.may_choose_parallelism(uses) or any(
+        not uses.words.isdisjoint(_decided_by(each)) for each in wrapper.only_if
+    )
+
+
+def _is_disjunction(test: nodes.Node) -> bool:
+    return any(isinstance(each, nodes.Logical) and each.operator == "or" for each in nodes.walk(test))
+
+
+@lru_cache(256)
+def _decided_by(test: Site) -> frozenset[str]:
+    """The words of a test, and the variables of its function that are set under the same words or from them."""
+    own = frozenset(word for word in uses_of(test).words - _COMMON_WORDS if not names.holds_options(word))
+    around = nodes.enclosing_statements(test.module, test.node.start)
+    if not around or not isinstance(test.node, nodes.Expr) or test.node is getattr(around[-1], "value", None):
+        return own  # a `try`, or the call of a framework
+    functions = [each for each in around if isinstance(each, nodes.FunctionDef)]
+    found: set[str] = set()
+    for statement in nodes.statements_in_scope(functions[-1].body if functions else test.module.body):
+        if isinstance(statement, nodes.If) and not own.isdisjoint(uses_of(test.at(statement.test)).words):
+            inside = nodes.statements_in_scope([statement])
+            found.update(name for each in inside if isinstance(each, nodes.Assign) for name in _flags_set_by(each))
+        elif isinstance(statement, nodes.Assign) and isinstance(statement.value, _CHOICES):
+            deciding = uses_of(test.at(getattr(statement.value, "test", statement.value)))
+            found.update(_flags_set_by(statement) if not own.isdisjoint(deciding.words) else ())
+    return own | found
+
+
+def _flags_set_by(statement: nodes.Assign) -> list[str]:
+    targets = [
+        item for each in statement.targets for item in (each.items if isinstance(each, nodes.Display) else [each])
+    ]
+    return [name for name in map(nodes.last_name, targets) if not names.is_model(name)]

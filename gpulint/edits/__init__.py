@@ -1,0 +1,1 @@
+"""Rewrites of expressions and statements, batches of them, and writing the result."""

@@ -1,0 +1,72 @@
+"""Edits that add, move or unwrap whole statements."""
+
+from functools import lru_cache
+
+from gpulint.diagnostics import Edit
+from gpulint.syntax import nodes
+
+
+def _line_start(module: nodes.Module, offset: int) -> int:
+    return module.text.rfind("\n", 0, offset) + 1
+
+
+def _indentation(module: nodes.Module, statement: nodes.Node) -> str | None:
+    """None if the statement does not start its line."""
+    before = module.text[_line_start(module, statement.start) : statement.start]
+    return before if not before.strip() else None
+
+
+def _end_of_line(module: nodes.Module, statement: nodes.Node) -> int | None:
+    """None if more code follows the statement on its line."""
+    end = module.text.find("\n", statement.end)
+    end = len(module.text) if end < 0 else end
+    rest = module.text[statement.end : end].strip()
+    return end if not rest or rest.startswith("#") else None
+
+
+def insert_before(module: nodes.Module, statement: nodes.Node, code: str) -> Edit | None:
+    indentation = _indentation(module, statement)
+    return None if indentation is None else Edit(statement.start, statement.start, f"{code}\n{indentation}")
+
+
+def insert_after(module: nodes.Module, statement: nodes.Node, code: str) -> Edit | None:
+    indentation, end = _indentation(module, statement), _end_of_line(module, statement)
+    return None if indentation is None or end is None else Edit(end, end, f"\n{indentation}{code}")
+
+
+def move_before(module: nodes.Module, statement: nodes.Node, target: nodes.Node) -> tuple[Edit, ...] | None:
+    """Moves a statement, with its comment, above an earlier one of the same block."""
+    end = _end_of_line(module, statement)
+    if end is None or _indentation(module, statement) is None:
+        return None
+    insertion = insert_before(module, target, module.text[statement.start : end])
+    return None if insertion is None else (insertion, Edit(_line_start(module, statement.start) - 1, end, ""))
+
+
+def drop_condition(module: nodes.Module, statement: nodes.If) -> Edit | None:
+    """`if test: action` becomes `action`, unless that would lose a comment or another branch."""
+    if len(statement.body) != 1 or statement.otherwise or not module.text.startswith("if", statement.start):
+        return None
+    action = statement.body[0]
+    is_alone = module.text[statement.header_end : action.start].strip(" \t\n\f)") == ":" and action.end == statement.end
+    return (
+        Edit(statement.start, action.start, "")
+        if is_alone and "#" not in module.text[statement.start : action.start]
+        else None
+    )
+
+
+@lru_cache(8)
+def imports_of(module: nodes.Module) -> list[nodes.Import]:
+    return [statement for statement in nodes.unconditional(module.body) if isinstance(statement, nodes.Import)]
+
+
+def imported_name(module: nodes.Module, target: str) -> str | None:
+    """How the module's top level can spell a dotted name, given its imports."""
+    spellings = [
+        alias.bound + target.removeprefix(alias.target)
+        for statement in imports_of(module)
+        for alias in statement.aliases
+        if alias.bound != "*" and f"{target}.".startswith(f"{alias.target}.")
+    ]
+    return min(spellings, key=len, default=None)

@@ -1,0 +1,69 @@
+"""The project as one trace sees it."""
+
+from collections.abc import Sequence
+
+from gpulint.engine.reading.contents import Changed, Contents
+from gpulint.engine.reading.trees import Trees
+from gpulint.engine.world import UNSETTLED, Exchange, Topic, World
+from gpulint.semantic.project import Decorated, Launched
+from gpulint.source.unreadable import Unreadable
+from gpulint.syntax.nodes import Module
+
+
+class RecordingProject:
+    """The `Project` of one trace, which notes all that it was asked."""
+
+    def __init__(self, world: World, trees: Trees, contents: Contents) -> None:
+        self._world = world
+        self._trees = trees
+        self._contents = contents
+        self._answers: dict[tuple[Topic, str, str], str] = {}
+        self._modules: dict[str, Module | None] = {}
+
+    @property
+    def wrapper_classes(self) -> Sequence[str]:
+        self._ask(Topic.SETTINGS, "")
+        return self._world.wrapper_classes
+
+    @property
+    def main_process_tests(self) -> Sequence[str]:
+        self._ask(Topic.SETTINGS, "")
+        return self._world.main_process_tests
+
+    def module(self, path: str) -> Module | None:
+        if path not in self._modules:
+            self._modules[path] = self._load(path) if self._ask(Topic.MODULE, path) else None
+        return self._modules[path]
+
+    def resolve(self, name: str, importer: str) -> str | None:
+        return self._ask(Topic.IMPORT, name, importer) or None
+
+    def launched(self, path: str) -> Launched:
+        self._ask(Topic.LAUNCHES, path)
+        return self._world.launches.get(path, Launched())
+
+    def decorated_by(self, word: str) -> Sequence[Decorated]:
+        self._ask(Topic.DECORATED, word)
+        return self._world.decorated.get(word, [])
+
+    def requirements(self, package: str) -> Sequence[str]:
+        self._ask(Topic.REQUIREMENTS, package)
+        return self._world.specifiers(package)
+
+    def exchanges(self) -> list[Exchange]:
+        return [(*question, answer) for question, answer in self._answers.items()]
+
+    def _ask(self, topic: Topic, subject: str, importer: str = "") -> str:
+        question = topic, subject, importer
+        if question not in self._answers:
+            self._answers[question] = self._world.answer(*question)
+        return self._answers[question]
+
+    def _load(self, path: str) -> Module | None:
+        try:
+            return self._trees.module(path, self._world.modules[path], self._contents)
+        except Changed:
+            self._answers[Topic.MODULE, path, ""] = UNSETTLED
+            return None
+        except Unreadable:
+            return None

@@ -1,0 +1,82 @@
+"""What a worker does with one file. Whatever goes wrong becomes part of the reply."""
+
+import os
+
+import msgspec
+
+from gpulint.engine.cache.store import Store
+from gpulint.engine.project import RecordingProject
+from gpulint.engine.reading.contents import Changed, Contents
+from gpulint.engine.reading.parsing import python_accepts, units_within_limits
+from gpulint.engine.reading.summaries import REPORT_IT, ModuleSummary, Problem, Summary, describe_fault
+from gpulint.engine.reading.trees import Trees
+from gpulint.engine.workers.tasks import Check, Checked, Read
+from gpulint.engine.world import World
+from gpulint.rules.running import check_module
+from gpulint.semantic.registries import decorated_definitions
+from gpulint.semantic.relevance import SIGNS, matters
+from gpulint.source import kinds, launches, requirements
+from gpulint.source.decoding import decode_leniently
+from gpulint.source.document import Document
+from gpulint.source.suppression import has_directives
+from gpulint.source.unreadable import Unreadable
+
+_TASKS: msgspec.msgpack.Decoder[Read | Check] = msgspec.msgpack.Decoder(Read | Check)
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._trees = Trees(Store(None))
+
+    def prepare(self, context: bytes) -> None:
+        self._world = world = msgspec.msgpack.decode(context, type=World)
+        self._contents = Contents(os.fsdecode(world.root), world.overlay)
+        folder = os.fsdecode(world.trees_folder) if world.trees_folder else None
+        if folder != self._trees.store.folder:
+            self._trees = Trees(Store(folder))
+
+    def run(self, message: bytes) -> bytes:
+        task = _TASKS.decode(message)
+        try:
+            return msgspec.msgpack.encode(self._read(task) if isinstance(task, Read) else self._check(task.path))
+        except Unreadable as error:
+            problem = Problem.of(error, is_ours=isinstance(error, Changed))
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in libcst's Rust is no `Exception`
+            problem = Problem(f"gpulint failed on this file ({describe_fault(error)})", REPORT_IT, is_ours=True)
+        reply = Summary(task.digest, problem) if isinstance(task, Read) else Checked(problem=problem)
+        return msgspec.msgpack.encode(reply)
+
+    def _read(self, task: Read) -> Summary:
+        document = self._contents.document(task.path, task.digest)
+        summary = Summary(task.digest)
+        if kinds.declares_requirements(task.path):
+            summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
+        if kinds.is_launch_script(task.path):
+            summary.launches = launches.script_launches(document.units[""].text)
+        elif task.is_code:
+            try:
+                self._read_code(task.path, document, summary)
+            except Unreadable as error:
+                return Summary(task.digest, Problem.of(error), requirements=summary.requirements)
+        return summary
+
+    def _read_code(self, path: str, document: Document, summary: Summary) -> None:
+        for suffix, unit in units_within_limits(document).items():
+            if any(sign in unit.text for sign in SIGNS) or not python_accepts(unit.text):
+                module = self._trees.parse(path + suffix, summary.digest, unit)
+                does_matter = matters(module)
+                decorated = tuple(decorated_definitions(module)) if does_matter else ()
+                summary.modules.append(ModuleSummary(suffix, unit.written_as, does_matter, decorated))
+            else:
+                summary.modules.append(ModuleSummary(suffix, unit.written_as, matters=False))
+            summary.has_directives |= has_directives(unit.text)
+            if unit.commands:
+                summary.own_mask, summary.launches = launches.notebook_launches(unit.commands)
+
+    def _check(self, path: str) -> Checked:
+        self._trees.module(path, self._world.modules[path], self._contents)  # so that a failure here is told
+        project = RecordingProject(self._world, self._trees, self._contents)
+        project.module(path)
+        return Checked(msgspec.msgpack.encode(check_module(path, project)), project.exchanges())

@@ -1,1 +1,0 @@
-"""Applies the findings' fixes: planned in memory first, written afterwards."""

@@ -1,0 +1,43 @@
+"""Hugging Face's Accelerate."""
+
+from msgspec.structs import replace
+
+from gpulint.libraries.strategy import Strategy
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.libraries.torch.layers import MODULE_API
+from gpulint.libraries.torch.parallel import DDP
+from gpulint.libraries.words import words
+
+ACCELERATOR = "accelerate.Accelerator"
+STATES = words("Accelerator PartialState AcceleratorState", "accelerate.")
+PREPARERS = words("prepare prepare_model prepare_data_loader")
+
+PREPARED_DDP = replace(DDP, prefixes_keys=False, syncs_buffers=False, takes_device_ids=False, by_framework=True)
+"""What `prepare` returns by default. A handler may change the keys and buffers, so nothing is claimed of them."""
+PREPARED_SHARDS = Strategy(
+    name="FSDP or DeepSpeed", members=MODULE_API | {"module"}, forwards_attributes=True, by_framework=True
+)
+"""What it returns under a plugin. Whether `forward` gathers depends on the plugin's stage."""
+SHARDING_PLUGINS = words("fsdp_plugin deepspeed_plugin deepspeed_plugins megatron_lm_plugin")
+SHARDING_VARIABLES = words("FSDP DEEPSPEED MEGATRON_LM", "ACCELERATE_USE_")
+
+ACCELERATOR_COLLECTIVES = {
+    "wait_for_everyone": "barrier",
+    "gather": "all_gather",
+    "gather_for_metrics": "all_gather",
+    "pad_across_processes": "all_gather",
+    "reduce": "all_reduce",
+    "check_trigger": "all_reduce",
+}
+"""The accelerator's methods that need every rank, and the collective that each performs."""
+COLLECTIVE_FUNCTIONS = {
+    "accelerate.gather": "all_gather",
+    "accelerate.gather_object": "all_gather_object",
+    "accelerate.broadcast": "broadcast",
+    "accelerate.broadcast_object_list": "broadcast_object_list",
+    "accelerate.reduce": "all_reduce",
+    "accelerate.wait_for_everyone": "barrier",
+}
+TENSOR_GATHERERS = words("gather gather_for_metrics reduce")
+RANKS = {"process_index": RankScope.GLOBAL, "local_process_index": RankScope.LOCAL}
+MAIN_TESTS = {"is_main_process": RankScope.GLOBAL, "is_local_main_process": RankScope.LOCAL}

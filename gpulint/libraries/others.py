@@ -1,0 +1,23 @@
+"""Libraries of which only a little is known."""
+
+from msgspec.structs import replace
+
+from gpulint.libraries.torch.parallel import DDP
+from gpulint.libraries.words import words
+
+APEX_DDP = replace(DDP, syncs_buffers=False, needs_every_gradient=False, takes_device_ids=False)
+
+OTHER_FRAMEWORKS = words(
+    "mxnet tvm paddle chainer jax flax tensorflow keras tinygrad megengine jittor oneflow mindspore mlx dspy "
+    "openvino optimum onnxruntime"
+)
+"""Their models look like PyTorch's."""
+OTHER_GPU_LIBRARIES = OTHER_FRAMEWORKS | words("cupy dgl warp open3d cv2 faiss")
+DEVICE_SELECTORS = words("deepspeed ray horovod submitit")
+"""They choose each process's GPU."""
+LOOP_OWNERS = words("lightning pytorch_lightning accelerate ignite mmcv mmengine catalyst composer deepspeed")
+"""They run the training loop, and tell samplers the epoch."""
+MASK_READERS = words("subprocess multiprocessing vllm ray tensorflow")
+"""A mask that is too late for PyTorch still reaches these, or the processes that they start."""
+RECORDS = words("munch.Munch easydict.EasyDict types.SimpleNamespace argparse.Namespace addict.Dict")
+"""Plain holders whose keyword arguments become attributes."""

@@ -1,0 +1,9 @@
+"""`torch.utils.data`."""
+
+from gpulint.libraries.words import words
+
+LOADER = "torch.utils.data.DataLoader"
+DISTRIBUTED_SAMPLER = "torch.utils.data.DistributedSampler"
+LOCAL_SAMPLERS = words("RandomSampler SequentialSampler WeightedRandomSampler", "torch.utils.data.")
+BATCH_SAMPLER = "torch.utils.data.BatchSampler"
+INDEXED_DATASETS = words("TensorDataset Subset ConcatDataset", "torch.utils.data.")

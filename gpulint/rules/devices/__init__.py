@@ -1,0 +1,1 @@
+"""GPU1: where tensors and layers are."""

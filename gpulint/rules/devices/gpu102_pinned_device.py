@@ -1,0 +1,66 @@
+"""Model code names one particular GPU."""
+
+from gpulint.analysis.domain.events import MaskSet, Placement
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.values import Const, Items
+from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files
+from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.support import facts, moves
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to
+
+SPECIFICITY = 2
+
+
+def check(trace: Trace) -> Results:
+    split = split_files(trace)
+    for placement in trace.events(Placement):
+        device, site = placement.device, placement.site
+        if device.number is None or not is_model_code(placement) or _is_placeholder(placement):
+            continue
+        origin, wrap = origin_of(placement), placement.context.replica
+        named = [(device.site, "the GPU is chosen here")] if origin is not Origin.LITERAL else []
+        is_split = site.module.path in split
+        if wrap is not None and _runs_on_other_gpus(trace, wrap, placement):
+            yield Report(
+                ERROR,
+                site,
+                f"{site.quote} is pinned to {device}, but the model's copies run on other GPUs too, where this crashes",
+                moves.advice(placement),
+                [*named, (wrap.site, "replicated here"), *calls_to(placement.frame, site, wrap.site)],
+                None if is_split else moves.follow_anchor(placement, partners_only=False),
+                replicated_by=wrap,
+            )
+        elif is_split:
+            yield Fact(f"split model:{site.key}")
+        elif origin is not Origin.CONFIGURED:
+            yield Report(
+                WARNING,
+                site,
+                f"{site.quote} is pinned to {device}, so it fails once the model runs on another GPU or is replicated",
+                moves.advice(placement),
+                named,
+                moves.follow_anchor(placement, partners_only=device.number != 0),
+                unless=(
+                    f"split model:{site.key}",
+                    *([facts.places_model(placement)] if origin is Origin.SHARED else []),
+                ),
+                forbids_fix=moves.runs_before_the_move(placement),
+            )
+
+
+def _runs_on_other_gpus(trace: Trace, wrap: Wrap, placement: Placement) -> bool:
+    if not replicates(wrap) or not placement.frame.in_model:
+        return False
+    if wrap.strategy.splits_batch:
+        return True
+    has_own_mask = any(not isinstance(mask.value, Const) for mask in trace.events(MaskSet))
+    return not has_own_mask and origin_of(placement) is not Origin.CONFIGURED
+
+
+def _is_placeholder(placement: Placement) -> bool:
+    """An empty tensor that meets no other can be anywhere."""
+    data = placement.call.first
+    return (
+        placement.subject is None and isinstance(data, Items) and data.exact and not data.items and not placement.meets
+    )

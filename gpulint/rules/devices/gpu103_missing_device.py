@@ -1,0 +1,121 @@
+"""A tensor made on the CPU meets one on a GPU, or goes to a collective that needs it on one."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis.domain.events import Form, HostCollective, Meeting, Milestone, Placement, placements_of
+from gpulint.analysis.domain.objects import Instance, Tensor
+from gpulint.analysis.domain.values import Const, Kind, Number, Value
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.anchors import anchor_for
+from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
+from gpulint.analysis.queries.tensors import is_on_compute_device
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.edits import expressions
+from gpulint.libraries.torch import tensors
+from gpulint.rules.support import facts, moves
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to, fix
+from gpulint.syntax import nodes
+
+SPECIFICITY = 3
+
+
+def check(trace: Trace) -> Results:
+    for meeting in trace.events(Meeting):
+        for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
+            if not is_on_compute_device(other) or meeting.context.fallback:
+                continue
+            for made in _made_on_cpu(tensor, meeting.accepts_scalar):
+                if made.frame.function and _is_in_model_code(made, meeting, other):
+                    yield Report(
+                        ERROR,
+                        made.site,
+                        f"{made.site.quote} is made on the CPU, so {meeting.site.quote} crashes when the "
+                        "model is on a GPU",
+                        _advice(made),
+                        [(meeting.site, "meets a tensor on the GPU"), *calls_to(made.frame, made.site, meeting.site)],
+                        _make_on_device(made),
+                        unless=(facts.DEFAULT_DEVICE_CHANGED,),
+                        explains=[meeting.site],
+                    )
+    for collective in trace.events(HostCollective):
+        if not collective.context.fallback:
+            yield from _given_to_nccl(collective)
+
+
+def _given_to_nccl(collective: HostCollective) -> Results:
+    """Where the trace has not seen the group start, the project's only backend is likely to be the one."""
+    is_known = collective.framework or collective.group is not None
+    if not is_known and Milestone.GROUP in collective.process:
+        return
+    for made in _made_on_cpu(collective.tensor, accepts_scalar=False):
+        yield Report(
+            ERROR if is_known else WARNING,
+            made.site,
+            f"{made.site.quote} is on the CPU, so {collective.site.quote} crashes: NCCL only takes GPU tensors",
+            "Make the tensor on this process's GPU, with `device=`",
+            [(collective.site, "given to a collective")],
+            requires=() if is_known else (facts.USES_NCCL,),
+            unless=(facts.DEFAULT_DEVICE_CHANGED, *(() if is_known else (facts.NAMES_CPU_BACKEND,))),
+        )
+
+
+def _advice(made: Placement) -> str:
+    if isinstance(made.subject, Instance):
+        return "Build the layer in `__init__`, so that it moves with the model and is trained"
+    return "Put the tensor where it is used, with `.to(x.device)` or `device=x.device`"
+
+
+def _made_on_cpu(value: Value, accepts_scalar: bool) -> Iterator[Placement]:
+    if not isinstance(value, Tensor) or value.stored is not None or (accepts_scalar and value.scalar is not False):
+        return
+    if value.device is not None and value.device.kind is Kind.CPU:
+        yield from (
+            each for each in placements_of(value.device) if each.form is Form.DEFAULT and not each.context.fallback
+        )
+
+
+def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
+    if names.is_export_file(made.site.module.path):
+        return False
+    frames = [*made.frame.stack(), *meeting.frame.stack()]
+    if any(is_data_pipeline(frame) for frame in frames if frame.in_model or frame in (made.frame, meeting.frame)):
+        return False
+    if made.frame.in_model:
+        # The layers of an object that is no module are not moved with it, and may be meant for the CPU.
+        holder = made.frame.receiver
+        return holder is None or holder.is_module or other.device is None or other.device.kind is not Kind.MODEL
+    # Outside a forward pass, only the module's own weights are sure to follow it to the GPU.
+    module = made.frame.receiver
+    is_method = isinstance(module, Instance) and module.is_module and not made.frame.builds_module
+    is_weight = other.device is not None and other.device.kind is Kind.MODEL
+    return is_method and is_weight and computes_on_arguments(made.frame)
+
+
+def _make_on_device(made: Placement) -> Fix | None:
+    module, node = made.site
+    stays_useful_on_cpu = made.needed_on_host or any(
+        each.device is not None and each.device.kind is Kind.CPU for each in made.meets
+    )
+    device = anchor_for(made, partners_only=True)
+    if (
+        device is None
+        or made.subject is not None
+        or not isinstance(node, nodes.Call)
+        or node.keyword("requires_grad")
+        or node.keyword("device")
+    ):
+        return None
+    is_exact = made.api in tensors.DEVICE_EXACT_FACTORIES or (made.api == "arange" and _counts_integers(made))
+    if is_exact:
+        edit = expressions.change_keywords(module, node, {"device": device})
+    else:
+        edit = expressions.append_call(module, node, "to", device)
+    return fix(f"put it on `{device}`", edit, safe=not stays_useful_on_cpu, unsafe_if=moves.doubts_about(device))
+
+
+def _counts_integers(made: Placement) -> bool:
+    given = made.call.arguments
+    if len(given) < 3 and "step" not in made.call.keywords:
+        return all(isinstance(each, Number) or not isinstance(getattr(each, "value", 0), float) for each in given)
+    return all(isinstance(each, Const) and type(each.value) is int for each in given[2:]) and len(given) == 3

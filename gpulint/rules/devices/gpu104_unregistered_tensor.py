@@ -1,0 +1,196 @@
+"""A module keeps a tensor where `.to()`, replication and checkpoints do not see it."""
+
+from gpulint.analysis.domain.events import FieldWritten, Form, Meeting, Placement, placements_of
+from gpulint.analysis.domain.objects import Stored, Tensor
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Entries, Items, Kind
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
+from gpulint.analysis.queries.processes import data_parallel_replica
+from gpulint.analysis.queries.tensors import is_on_compute_device
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.edits import surgery
+from gpulint.rules.support import facts
+from gpulint.rules.support.reporting import ERROR, Fact, Report, Results, fix
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+def check(trace: Trace) -> Results:
+    for written in trace.events(FieldWritten):
+        if written.owner is not written.frame.receiver:
+            yield Fact(_set_from_outside(written.name))
+    refreshed = {(each.owner, each.name) for each in trace.events(FieldWritten) if _may_refresh(each)}
+    for meeting in trace.events(Meeting):
+        for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
+            if not isinstance(tensor, Tensor) or tensor.stored is None or not is_on_compute_device(other):
+                continue
+            if (tensor.stored.owner, tensor.stored.name) not in refreshed:
+                yield from _left_behind(meeting, tensor, tensor.stored)
+    for placement in trace.events(Placement):
+        yield from _moved_parameter(placement)
+
+
+def _set_from_outside(name: str) -> str:
+    return f"attribute set from outside:{name}"
+
+
+def _may_refresh(written: FieldWritten) -> bool:
+    """In a forward pass, or in a setter that may be given a tensor on the right device."""
+    device = written.value.device
+    return written.frame.in_model or (
+        device is not None and device.kind is Kind.INPUT and written.frame.name != "__init__"
+    )
+
+
+def _holders(stored: Stored) -> list[Stored]:
+    """The attributes that lead from a module to the tensor, last first. Empty if no module owns it."""
+    chain = [stored]
+    while not chain[-1].owner.is_module:
+        holder = chain[-1].owner.holder
+        if holder is None or holder in chain:
+            return []
+        chain.append(holder)
+    return chain
+
+
+def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
+    device, cls, wrap = tensor.device, stored.owner.cls, data_parallel_replica(meeting)
+    if (
+        device is None
+        or cls is None
+        or (meeting.accepts_scalar and tensor.scalar is not False and device.kind is Kind.CPU)
+    ):
+        return
+    if meeting.frame.builds_module or meeting.context.fallback or is_data_pipeline(meeting.frame):
+        return
+    if not meeting.frame.in_model and not computes_on_arguments(meeting.frame):
+        return
+    if any(getattr(each.subject, "trainable", False) for each in placements_of(device)):
+        return  # reported where the parameter is moved
+    chain = _holders(stored)
+    if not chain or any(map(_is_moved_by_hand, chain)) or (len(chain) > 1 and not meeting.frame.in_model):
+        return
+    if names.is_export_file(stored.site.module.path):
+        return
+    kept = "is a plain attribute" if len(chain) == 1 else f"belongs to `{cls.name}`, which is no module"
+    if device.kind is Kind.CPU:
+        consequence = "it stays on the CPU when the model moves"
+    elif wrap is not None and device.placements:
+        consequence = "it stays on one GPU while DataParallel runs copies on the others"
+    else:
+        return
+    yield Report(
+        ERROR,
+        stored.site,
+        f"`self.{stored.name}` {kept}, so {consequence} and {meeting.site.quote} crashes",
+        _advice(stored),
+        [
+            (meeting.site, "meets the input here"),
+            (chain[-1].site, "owned by the model"),
+            (wrap.site if wrap else None, "replicated here"),
+        ],
+        _register(stored, tensor) if len(chain) == 1 else None,
+        replicated_by=wrap if device.kind is not Kind.CPU else None,
+        unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name)),
+        explains=[meeting.site, *(each.site for each in placements_of(device))],
+    )
+
+
+def _advice(stored: Stored) -> str:
+    if not stored.owner.is_module:
+        return (
+            "Make the class an `nn.Module` and keep the tensor with `register_buffer`, so that it moves with the model"
+        )
+    if isinstance(stored.owner.fields.get(stored.name), (Items, Entries)):
+        return "Register each of its tensors with `register_buffer`, so that they move with the model"
+    return f'Use `self.register_buffer("{stored.name}", ..., persistent=False)`, so that it moves with the model'
+
+
+def _is_moved_by_hand(stored: Stored) -> bool:
+    """The class has its own way of moving, assigns the attribute from itself, or asks where it is."""
+    cls = stored.owner.cls
+    if cls is None or any(map(cls.defines, ("_apply", "to", "cuda"))):
+        return True
+    for found, each in cls.fields(stored.name):
+        parent = found.parents[each]
+        is_part = isinstance(parent, nodes.Subscript) or found.member_of(each) == "data"
+        statement = found.assignment_to(parent if is_part else each)
+        is_rebound = statement is not None and any(
+            statement.value.start <= other.start < statement.end for other in found.fields(stored.name)
+        )
+        if is_rebound or found.member_of(each) == "device":
+            return True
+    return False
+
+
+def _register(stored: Stored, tensor: Tensor) -> Fix | None:
+    module, name, cls = stored.site.module, stored.name, stored.owner.cls
+    statement = stored.site.statement
+    held = stored.owner.fields.get(name)
+    if cls is None or not isinstance(statement, nodes.Assign) or statement.targets != [stored.site.node]:
+        return None
+    uses = cls.fields(name)
+    if (
+        not isinstance(held, Tensor)
+        or sum(bool(found.assignment_to(each)) for found, each in uses) != 1
+        or cls.defines(name)
+    ):
+        return None
+    if any(map(_asks_for_gradient, nodes.walk(statement))):
+        return None  # it is meant to be trained, which a buffer is not
+    if _precedes_base_constructor(stored.site):
+        return None
+    edits = surgery.assignment_to_call(module, statement, f'self.register_buffer("{name}", ', ", persistent=False)")
+    # A buffer also follows `.half()` and DDP's broadcasts, and every other use of it now finds it on the GPU.
+    is_only_use = len(uses) == 2 and not any(each.needed_on_host for each in placements_of(tensor.device))
+    is_alike = not tensor.marked(Trait.RANKED)
+    doubts = (facts.CASTS_MODEL, facts.replaces(name))
+    return fix("register it as a buffer", *edits, safe=is_only_use and is_alike, unsafe_if=doubts)
+
+
+def _precedes_base_constructor(site: Site) -> bool:
+    """A plain attribute may be set before `Module.__init__`, but no buffer."""
+    functions = [
+        e for e in nodes.enclosing_statements(site.module, site.node.start) if isinstance(e, nodes.FunctionDef)
+    ]
+    return bool(functions) and any(
+        each.start > site.node.end for each in occurrences_in(functions[-1]).calls("__init__")
+    )
+
+
+def _asks_for_gradient(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Keyword) and node.name == "requires_grad":
+        return not (isinstance(node.value, nodes.Constant) and node.value.value is False)
+    return isinstance(node, nodes.Attribute) and node.name == "requires_grad_"
+
+
+def _moved_parameter(placement: Placement) -> Results:
+    subject, node = placement.subject, placement.site.node
+    if not isinstance(subject, Tensor) or not subject.registered or placement.form not in (Form.CUDA, Form.TO):
+        return
+    if not placement.frame.builds_module or placement.device.kind is Kind.CPU or not isinstance(node, nodes.Call):
+        return
+    made = getattr(node.function, "value", None)
+    statement = placement.site.statement
+    if not isinstance(statement, nodes.Assign) or statement.value is not node or isinstance(made, nodes.Attribute):
+        return
+    if name_at(placement.site.at(made or node)) != "Parameter" and not subject.trainable:
+        return
+    yield Report(
+        ERROR,
+        placement.site,
+        f"{placement.site.quote} returns a plain tensor on a GPU, which is neither trained, saved nor replicated",
+        "Drop the move and let the parameter follow its module, or move the data before wrapping it in `Parameter`",
+        fix=_move_inside(placement.site, made) if isinstance(made, nodes.Call) else None,
+    )
+
+
+def _move_inside(site: Site, parameter: nodes.Call) -> Fix | None:
+    if not parameter.arguments or not isinstance(parameter.arguments[0], (nodes.Call, nodes.Name, nodes.Attribute)):
+        return None
+    edits = surgery.move_call_inside(site.module, site.node, parameter)
+    return fix("move the data instead of the parameter (adds a checkpoint key)", *edits, safe=False)

@@ -1,0 +1,67 @@
+"""The result of moving a tensor is thrown away."""
+
+from gpulint.analysis.domain.events import DiscardedMove, Meeting, placements_of
+from gpulint.analysis.domain.evidence import source_of
+from gpulint.analysis.domain.objects import Tensor
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Kind, Thing, Value
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Edit
+from gpulint.rules.support.reporting import WARNING, Report, Results, fix
+from gpulint.semantic.occurrences import shape_of
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    for move in trace.events(DiscardedMove):
+        subject, node = move.subject, move.site.node
+        if not _is_surely_tensor(subject) or move.context.catches(RuntimeError):
+            continue
+        name = nodes.dotted(move.site.receiver)
+        if isinstance(move.site.receiver, nodes.Call) and not source_of(subject):
+            continue  # nothing keeps the original either, as when CUDA is warmed up
+        origins = placements_of(subject.device)
+        meetings = [each for each in trace.events(Meeting) if each.frame is move.frame and _involves(each, subject)]
+        if _changes_nothing(move):
+            continue
+        is_statement = getattr(move.site.statement, "value", None) is node
+        can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
+        yield Report(
+            WARNING,
+            move.site,
+            f"{move.site.quote} returns a copy that is thrown away, so the tensor stays where it was",
+            "Only modules move in place: assign the result",
+            fix=fix("keep the result", Edit(node.start, node.start, f"{name} = "), safe=False) if can_rebind else None,
+            explains=[each.site for each in (*origins, *meetings)],
+        )
+
+
+def _is_surely_tensor(value: Value) -> bool:
+    if isinstance(value, Tensor):
+        return value.sure
+    is_used_as_one = (
+        isinstance(value, Thing)
+        and value.handed is not None
+        and bool(value.handed.tensor_in or value.handed.given_tensor)
+    )
+    # A whole batch may be an object that moves in place, as PyTorch Geometric's does.
+    return is_used_as_one or bool(value.marked(Trait.UNPACKED))
+
+
+def _involves(meeting: Meeting, tensor: Value) -> bool:
+    return any(
+        each is tensor or (each.device is not None and each.device is tensor.device)
+        for each in (meeting.left, meeting.right)
+    )
+
+
+def _changes_nothing(move: DiscardedMove) -> bool:
+    """The tensor is already where it is sent, or is needed on the CPU."""
+    device, node = move.subject.device, move.site.node
+    if device is None or not isinstance(node, nodes.Call):
+        return False
+    named = [shape_of(each.named_by.node) for each in placements_of(device) if each.named_by is not None]
+    is_there = shape_of(node.argument(0, "device")) in named or (
+        device.kind is Kind.CUDA and not node.arguments and not node.keywords
+    )
+    return is_there or (device.source is not None and device.source.on_host)

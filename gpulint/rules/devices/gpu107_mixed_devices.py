@@ -1,0 +1,112 @@
+"""An operation or layer is fed from two devices that are both known."""
+
+from gpulint.analysis.domain.events import Event, Form, LayerCall, Meeting, Placement, placements_of
+from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
+from gpulint.analysis.domain.objects import Instance, Tensor
+from gpulint.analysis.domain.values import Device, Kind, Value
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.edits import expressions
+from gpulint.libraries.torch import layers
+from gpulint.rules.support import facts
+from gpulint.rules.support.reporting import ERROR, Pointer, Report, Results, fix
+from gpulint.syntax import nodes
+
+SPECIFICITY = 2
+_HELP = "Hand the tensor over with `.to(...)` before it is used on the other device"
+
+
+def check(trace: Trace) -> Results:
+    for meeting in trace.events(Meeting):
+        a, b = meeting.left.device, meeting.right.device
+        if a is None or b is None or meeting.context.fallback or meeting.context.replica is not None:
+            continue
+        if _are_two_gpus(a, b) or any(
+            _is_cpu_beside_gpu(meeting, *pair) for pair in ((meeting.left, b), (meeting.right, a))
+        ):
+            yield Report(
+                ERROR,
+                meeting.site,
+                f"{meeting.site.quote} combines tensors on {a} and {b}, which crashes",
+                _HELP,
+                [*_placed(a), *_placed(b)],
+                _hand_over(meeting, meeting.right, b) if _are_two_gpus(a, b) else None,
+                unless=(
+                    *([facts.DEFAULT_DEVICE_CHANGED] if Kind.CPU in (a.kind, b.kind) else []),
+                    *_later_moves(meeting),
+                ),
+            )
+    for call in trace.events(LayerCall):
+        yield from _left_on_cpu(trace, call)
+
+
+def _are_two_gpus(a: Device, b: Device) -> bool:
+    is_chosen_by_user = any(device.marks for device in (a, b))
+    return a.number is not None and b.number is not None and a.number != b.number and not is_chosen_by_user
+
+
+def _later_moves(meeting: Meeting) -> list[str]:
+    """A stand-in is as its constructor left it. Where the project moves the real one, that one is judged."""
+    owners = [frame.receiver for frame in meeting.frame.stack()]
+    return [facts.moves_whole(each.cls) for each in owners if each is not None and each.generic and each.cls]
+
+
+def _is_cpu_beside_gpu(meeting: Meeting, value: Value, other: Device) -> bool:
+    if not isinstance(value, Tensor) or value.device is None or value.device.kind is not Kind.CPU or value.stored:
+        return False
+    if any(each.context.fallback for each in placements_of(value.device)):
+        return False
+    if other.kind is not Kind.CUDA or other.marks or (meeting.accepts_scalar and value.scalar is not False):
+        return False
+    # A move under a test of unknown outcome leaves the device unknown, so both sides here are certain.
+    return all(
+        each.context.condition in (None, *meeting.context.conditions()) or other.sure for each in placements_of(other)
+    )
+
+
+def _placed(device: Device) -> list[Pointer]:
+    return [(each.site, f"put on {device}") for each in placements_of(device)[:1]]
+
+
+def _hand_over(event: Event, right: Value, device: Device) -> Fix | None:
+    module, node = event.site
+    if isinstance(node, nodes.Call) and isinstance(right, Tensor) and right.registered and len(node.arguments) == 1:
+        moved: nodes.Expr = node.arguments[0]
+    elif isinstance(node, nodes.Binary):
+        moved = node.left
+    else:
+        return None
+    if isinstance(moved, nodes.Starred) or not all(each.form is not Form.DEFAULT for each in placements_of(device)):
+        return None
+    is_literal = device.site is not None and all(each.named_by == device.site for each in placements_of(device))
+    edit = expressions.append_call(module, moved, "to", f'"cuda:{device.number}"')
+    return fix(f"hand it over to {device}", edit, safe=device.sure and is_literal and _is_tensor_operand(event))
+
+
+def _is_tensor_operand(event: Event) -> bool:
+    return isinstance(event, Meeting) and isinstance(event.left, Tensor) and event.left.sure
+
+
+def _left_on_cpu(trace: Trace, call: LayerCall) -> Results:
+    """A layer that a model split by hand has forgotten to place."""
+    layer, given = call.layer, call.call.get(0)
+    parent = layer.parent
+    while parent is not None and parent.layer in layers.CONTAINERS:
+        parent = parent.parent
+    if parent is None or parent.generic or parent.escaped or call.context.replica or not holds_tensors(layer):
+        return
+    if call.device or place_of(layer) or given is None or given.device is None or given.device.number is None:
+        return
+    siblings = set(parts_of(parent))
+    placed = [
+        each for each in trace.events(Placement) if isinstance(each.subject, Instance) and each.subject in siblings
+    ]
+    if any(each.device.number is not None for each in placed):
+        yield Report(
+            ERROR,
+            call.site,
+            f"{call.site.quote} feeds a tensor on {given.device} to a layer that was left on the CPU, which crashes",
+            f"Put the layer on {given.device} where the others are placed",
+            [(layer.site, "never moved"), *((each.site, f"put on {each.device}") for each in placed[:4])],
+            unless=(facts.DEFAULT_DEVICE_CHANGED,),
+        )

@@ -1,0 +1,1 @@
+"""GPU5: Lightning and Accelerate."""

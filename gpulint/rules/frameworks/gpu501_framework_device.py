@@ -1,0 +1,121 @@
+"""Code places tensors or layers by hand where Lightning or Accelerate does the placing."""
+
+from gpulint.analysis.domain.events import Constructed, EarlyDeviceRead, Form, Placement
+from gpulint.analysis.domain.evidence import is_tensor
+from gpulint.analysis.domain.objects import Instance, Wrapper
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.queries.placements import Origin, in_lightning_step, is_hard_coded, origin_of, split_files
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.libraries.lightning import TRAINER
+from gpulint.rules.support import moves
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_TO_SPLIT = 'Lightning owns the placement. To spread a model that is too large for one GPU, use `strategy="fsdp"`'
+_FOLLOW = "Lightning has already moved the batch and the model; make new tensors on `self.device`"
+
+
+def check(trace: Trace) -> Results:
+    split = split_files(trace)
+    trainers = [each.site for each in trace.events(Constructed) if each.instance.library == TRAINER]
+    early = {each.site for each in trace.events(EarlyDeviceRead)}
+    for placement in trace.events(Placement):
+        site, device = placement.site, placement.device
+        if device.site in early and (placement.frame.in_model or not _becomes_registered(placement)):
+            yield _read_too_early(placement)
+        elif not is_hard_coded(placement) or origin_of(placement) is Origin.CONFIGURED:
+            continue
+        elif in_lightning_step(placement.frame):
+            yield _moved_in_step(placement, site.module.path in split, trainers[0] if trainers else None)
+        elif device.number is not None and _is_prepared(placement):
+            message = (
+                f"{site.quote} uses {device} on every rank, but the framework has given each rank a GPU of its own"
+            )
+            yield Report(
+                ERROR,
+                site,
+                message,
+                "Drop the move, or use `accelerator.device` or `fabric.device`",
+                rests_on=[placement.subject],
+            )
+
+
+def _read_too_early(placement: Placement) -> Report:
+    return Report(
+        ERROR,
+        placement.site,
+        f"{placement.site.quote} reads `self.device` in the constructor, where it is still the CPU",
+        "Use `register_buffer` for a tensor to keep, and the input's device for one made in a step",
+        [(placement.device.site, "read before the model has moved")],
+        explains=_stores(placement),
+    )
+
+
+def _moved_in_step(placement: Placement, is_split: bool, trainer: Site | None) -> Report:
+    site, device = placement.site, placement.device
+    is_layer = isinstance(placement.subject, Instance) or _is_statement(site)
+    if device.number is None:
+        problem = "ties the step to CUDA, though Lightning chooses the device"
+    elif is_layer:
+        problem = (
+            f"moves a layer to {device} on every rank, but Lightning runs one whole copy of the model on each GPU and "
+            "does not split it"
+        )
+    else:
+        problem = (
+            f"uses {device} on every rank, but Lightning has put each rank's model on a GPU of its own, so the others "
+            "crash"
+        )
+    chosen_at = device.site if origin_of(placement) is Origin.SHARED else None
+    return Report(
+        WARNING if device.number is None else ERROR,
+        site,
+        f"{site.quote} {problem}",
+        _TO_SPLIT if is_layer or is_split else _FOLLOW,
+        [(chosen_at, "the GPU is chosen here"), (trainer, "the trainer places the model")],
+        None if is_layer or is_split else _use_own_device(placement),
+    )
+
+
+def _use_own_device(placement: Placement) -> Fix | None:
+    subject = placement.subject
+    is_movable = subject is None or placement.form is not Form.CUDA or is_tensor(subject) or bool(placement.meets)
+    if not is_movable or placement.visible.get("self") is not placement.frame.receiver:
+        return None
+    return moves.retarget(placement, "self.device", safe=not placement.device.number)
+
+
+def _becomes_registered(placement: Placement) -> bool:
+    """Layers, parameters and buffers start on the CPU anyway, and are moved later."""
+    statement = placement.site.statement
+    called = uses_of(placement.site.at(statement)).called
+    is_stored = isinstance(statement, nodes.Assign) and (nodes.dotted(statement.targets[0]) or "").startswith("self.")
+    is_plain_tensor = placement.subject is None or is_tensor(placement.subject)
+    return (
+        not is_stored or not is_plain_tensor or any(each.endswith(("Parameter", "Buffer", "Loss")) for each in called)
+    )
+
+
+def _stores(placement: Placement) -> list[Site]:
+    statement = placement.site.statement
+    return [placement.site.at(each) for each in getattr(statement, "targets", ())]
+
+
+def _is_prepared(placement: Placement) -> bool:
+    subject = placement.subject
+    if isinstance(subject, Wrapper):
+        return subject.wrap.strategy.by_framework
+    return subject is not None and bool(subject.marked(Trait.PREPARED))
+
+
+def _is_statement(site: Site) -> bool:
+    """Only a module is worth moving without keeping the result."""
+    statement = site.statement
+    return (
+        isinstance(statement, nodes.Evaluate)
+        and statement.value is site.node
+        and nodes.callee_name(site.receiver or statement.value).startswith("self.")
+    )

@@ -1,0 +1,1 @@
+"""GPU4: what ranks must do alike."""

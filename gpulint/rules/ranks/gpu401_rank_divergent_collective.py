@@ -1,0 +1,100 @@
+"""Only some ranks reach a collective, so they wait for the others for ever."""
+
+from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Collective, Split
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Likely, RankTest
+from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
+from gpulint.semantic.scopes import uses_of
+
+_HELP = "Move the collective out of the branch so that every rank calls it, and guard only what is done with the result"
+_AGREE = "Let the ranks agree first, with `all_reduce` or `broadcast`, so that all take the same branch"
+
+
+def check(trace: Trace) -> Results:
+    sides = [(split, holds) for split in trace.events(Split) for holds in (True, False)]
+    lonely = {(split, holds): _unmatched(split, holds) for split, holds in sides}
+    # Leader-first code has the main process and the rest call the same collective at two different places.
+    seen = {
+        (_is_main(split, holds), each.operation)
+        for (split, holds), found in lonely.items()
+        for each in found
+        if not split.is_possible
+    }
+    for (split, holds), found in lonely.items():
+        side = _is_main(split, holds)
+        for each in () if split.is_possible else found:
+            yield Fact(_performed(split, side, each))
+        if not split.test.always_splits:
+            continue
+        found = [each for each in found if each.reportable and not each.optional and _can_happen(split, each)]
+        if side is not None and not split.is_possible:
+            found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
+        for collective in _first_of_each_call(found, split):
+            yield _report(split, side, collective)
+
+
+def _is_main(split: Split, holds: bool) -> bool | None:
+    return None if split.test.main is None else split.test.main is holds
+
+
+def _performed(split: Split, side: bool | None, collective: Collective) -> str:
+    return f"collective:{split.site.module.path}:{side}:{collective.operation}"
+
+
+def _unmatched(split: Split, holds: bool) -> list[Collective]:
+    mine, theirs = (split.passing, split.failing) if holds else (split.failing, split.passing)
+    answered = {each.operation for each in theirs}
+    return [] if UNNAMED_COLLECTIVE in answered else [each for each in mine if each.operation not in answered]
+
+
+def _can_happen(split: Split, collective: Collective) -> bool:
+    """False if another test on the way may keep multi-process runs, or these ranks, from the collective."""
+    before = set(split.context.conditions())
+    for condition in collective.context.conditions():
+        if condition in before:
+            break
+        is_unknown = not isinstance(condition.value, (Likely, RankTest))
+        if is_unknown and condition.site != split.site and may_choose_parallelism(uses_of(condition.site)):
+            return False
+    guard = split.context.guard
+    return guard is None or guard.main is not True
+
+
+def _first_of_each_call(found: list[Collective], split: Split) -> list[Collective]:
+    calls = {(each.through or (each.site,))[0]: each for each in reversed(found)}
+    ordered = list(reversed(calls.values()))
+    return sorted(ordered, key=found.index)[:1] if split.exit or split.test.cause else ordered
+
+
+def _report(split: Split, side: bool | None, collective: Collective) -> Report:
+    site, test = (collective.through or (collective.site,))[0], split.test
+    who = {True: "the main process", False: "the other ranks", None: "some ranks"}[side]
+    related: list[Pointer] = [(split.site, "differs between ranks"), (split.exit_site, "only some ranks leave here")]
+    if test.cause is not None:
+        related.append(
+            (test.cause.site, "each rank's own clock" if test.cause.trait is Trait.CLOCK else "each rank's own data")
+        )
+    related += [(each, "reached through this call") for each in collective.through[1:3]]
+    related.append((collective.site, "the collective"))
+    if collective.wrap is not None:
+        related.append((collective.wrap.site, "wrapped here"))
+    help = _AGREE if test.cause is not None or split.exit in ("break", "continue") or split.is_possible else _HELP
+    if (
+        collective.wrap is not None
+        and collective.wrap.broadcasts_buffers
+        and collective.site != collective.wrap.site
+        and collective.operation == "broadcast"
+    ):
+        help = "DDP broadcasts buffers in `forward`: evaluate on every rank, or call `model.module` here"
+    return Report(
+        WARNING if test.cause is not None or split.is_possible else ERROR,
+        site,
+        f"{site.quote} needs every rank, but {split.site.quote} {'can let' if split.is_possible else 'lets'} only "
+        f"{who} reach it, so the job hangs",
+        help,
+        related,
+        rests_on=[test],
+        unless=(_performed(split, not side, collective),) if side is not None and not split.is_possible else (),
+    )

@@ -1,0 +1,168 @@
+"""DDP trains on data that is not sharded, or whose shards are never reshuffled."""
+
+from gpulint.analysis.domain.events import Backward, Constructed, EpochSet, Iteration, Milestone
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
+from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.queries.processes import is_stepped_on
+from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.wrapper_tests import contradict
+from gpulint.diagnostics import Fix
+from gpulint.edits import statements
+from gpulint.libraries import lightning
+from gpulint.libraries.others import LOOP_OWNERS
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
+from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, fix
+from gpulint.semantic.effects import Effect
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at, uses_in, uses_of
+from gpulint.semantic.uses import Uses
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_SHARD = "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch"
+_PREPARE = "Pass the loader to `accelerator.prepare` too"
+_SETS_EPOCH = "calls set_epoch"
+
+
+def check(trace: Trace) -> Results:
+    if "set_epoch" in trace.uses.called or (
+        trace.events(Constructed) and not trace.uses.packages.isdisjoint(lightning.PACKAGES)
+    ):
+        yield Fact(_SETS_EPOCH)
+    loops = [
+        each for each in trace.events(Iteration) if isinstance(each.loader, Instance) and not each.context.fallback
+    ]
+    sharded = {(each.site, each.frame) for each in loops if each.trains and not _is_unsharded(each)}
+    for loop in loops:
+        if loop.trains and (loop.site, loop.frame) not in sharded and _steps_in(trace, loop):
+            yield from _unsharded(loop)
+    for made in trace.events(Constructed):
+        if made.instance.library == DISTRIBUTED_SAMPLER and not made.context.fallback:
+            yield from _never_reshuffled(trace, made, loops)
+
+
+def _steps_in(trace: Trace, loop: Iteration) -> bool:
+    """A backward pass may also only measure."""
+    passes = [each for each in trace.events(Backward) if each.process is loop.process and each.serial < loop.serial]
+    return not passes or is_stepped_on(trace, passes[-1])
+
+
+def _is_sliced_by_rank(loop: Site) -> bool:
+    for node in nodes.walk(loop.node):
+        if isinstance(node, nodes.Subscript) and names_rank(uses_of(loop.at(node.index))):
+            return True
+        if isinstance(node, nodes.Binary) and node.operator == "%" and "world_size" in name_at(loop.at(node.right)):
+            return True
+    return False
+
+
+def _is_unsharded(loop: Iteration) -> bool:
+    loader = loop.loader
+    assert isinstance(loader, Instance) and loader.built_with is not None
+    if _is_sliced_by_rank(loop.site):
+        return False
+    if loader.escaped or loader.built_with.open or Milestone.SEEDED_BY_RANK in loop.process:
+        return False
+    if not all(is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)):
+        return False
+    if any(mark.trait is Trait.RANKED for value in loader.built_with.values for mark in value.marks):
+        return False
+    if contradict(
+        loop.context.conditions(),
+        [each for step in loop.collectives if step.wrap for each in step.wrap.context.conditions()],
+    ):
+        return False
+    # Only a data set with indices can be shuffled or sampled. Any other may be a stream that each rank draws anew.
+    shuffle = loader.built_with.get(2, "shuffle")
+    is_indexed = not all(map(is_none, samplers_of(loader))) or (shuffle is not None and getattr(shuffle, "value", True))
+    return not any(_may_shard_itself(each, is_indexed) for each in options_of(loader.fields.get("dataset", Thing())))
+
+
+def _may_shard_itself(dataset: Value, is_indexed: bool) -> bool:
+    if not isinstance(dataset, Instance) or dataset.cls is None:
+        return is_unknown(dataset) and not is_indexed
+    return dataset.cls.defines("__iter__") or any(map(names.may_shard_data, dataset.cls.uses))
+
+
+def _unsharded(loop: Iteration) -> Results:
+    assert isinstance(loop.loader, Instance) and loop.loader.site is not None
+    site = loop.loader.site
+    step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
+    if step is not None and step.wrap is not None and not names.may_shard_data(uses_of(site)):
+        yield Report(
+            WARNING,
+            site,
+            f"{site.quote} gives every rank the whole data set, so the extra GPUs repeat the same work",
+            _PREPARE if step.wrap.strategy.by_framework else _SHARD,
+            [(loop.site, "trained on here"), (step.wrap.site, "wrapped here")],
+        )
+
+
+def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -> Results:
+    sampler, shuffle = made.instance, made.call.get(3, "shuffle")
+    if made.call.open or (shuffle is not None and not (isinstance(shuffle, Const) and shuffle.value is True)):
+        return
+    if "seed" in made.call.keywords and made.context.loops:
+        return
+    told = [each for event in trace.events(EpochSet) if not event.is_constant for each in options_of(event.receiver)]
+    if any(each is sampler or getattr(each, "library", "") != DISTRIBUTED_SAMPLER for each in told):
+        return
+    mentions = sum(map(_mentions_of_set_epoch, trace.modules))
+    if mentions > len({each.site for each in trace.events(EpochSet)}) or Milestone.FRAMEWORK in made.process:
+        return
+    own = [each for each in loops if isinstance(each.loader, Instance) and sampler in samplers_of(each.loader)]
+    training = next((each for each in own if each.trains and each.context.loops), None)
+    statement = uses_of(made.site.at(made.site.statement))
+    if training is None:
+        is_for_training = not names.evaluates(statement, made.frame.name)
+        trains = trace.may(Effect.RUNS_BACKWARD) or names.trains(statement)
+        if own or not is_for_training or not trains or _has_loop_owner(uses_in(made.site.module)):
+            return
+    yield Report(
+        WARNING,
+        made.site,
+        f"{made.site.quote} is not told each epoch, so every epoch repeats the same order and the same shards",
+        "Call `sampler.set_epoch(epoch)` at the start of each epoch",
+        [(training.site, "iterated here")] if training else [],
+        _set_epoch(made, training) if training else None,
+        unless=(_SETS_EPOCH,) if training is None and made.frame.function is not None and made.frame.depth <= 1 else (),
+    )
+
+
+def _mentions_of_set_epoch(module: nodes.Module) -> int:
+    uses = uses_in(module)
+    attributes = occurrences_in(module).attributes("set_epoch") if "set_epoch" in uses.words else []
+    return len(attributes) + ("set_epoch" in uses.strings)
+
+
+def _has_loop_owner(uses: Uses) -> bool:
+    return not uses.packages.isdisjoint(LOOP_OWNERS) or any(word.endswith("Trainer") for word in uses.words)
+
+
+def _set_epoch(made: Constructed, loop: Iteration) -> Fix | None:
+    module, node = loop.site
+    assert isinstance(node, nodes.Loop) and isinstance(loop.loader, Instance)
+    *outer, _ = nodes.enclosing_statements(module, node.start)
+    epochs = outer[-1] if outer else None
+    subject = node.subject
+    while (
+        isinstance(subject, nodes.Call)
+        and name_at(loop.site.at(subject)) in ("enumerate", "tqdm")
+        and subject.arguments
+    ):
+        subject = subject.arguments[0]
+    if (
+        module is not made.site.module
+        or not isinstance(epochs, nodes.Loop)
+        or not isinstance(epochs.target, nodes.Name)
+    ):
+        return None
+    is_direct = loop.loader.fields.get("sampler") is made.instance
+    if not is_direct or isinstance(subject, nodes.Call) or nodes.last_name(epochs.subject) != "range":
+        return None
+    code = f"{loop.site.at(subject).code}.sampler.set_epoch({epochs.target.id})"
+    return fix("tell the sampler the epoch", statements.insert_before(module, node, code), safe=False)

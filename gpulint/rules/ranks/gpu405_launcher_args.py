@@ -1,0 +1,55 @@
+"""A script takes its local rank only from `--local_rank`, which PyTorch's launchers no longer pass."""
+
+from gpulint.analysis.domain.events import OptionDeclared
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.torch.distributed import RANK_VARIABLES, RankScope
+from gpulint.rules.support import pins
+from gpulint.rules.support.reporting import WARNING, Fact, Report, Results
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_in, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_READS_VARIABLE = "reads LOCAL_RANK"
+_USES_OPTION = "uses the local_rank option"
+_CHOOSES_DEVICE = ("set_device", "device_ids", "to", "cuda", "device")
+
+
+def check(trace: Trace) -> Results:
+    if any(RANK_VARIABLES.get(each) is RankScope.LOCAL for each in trace.uses.strings):
+        yield Fact(_READS_VARIABLE)
+    if "local_rank" in trace.uses.words and _picks_device_by_option(trace.module):
+        yield Fact(_USES_OPTION)
+    for option in trace.events(OptionDeclared):
+        site = option.site
+        if "--local_rank" not in option.flags or _has_other_source(site.module):
+            continue
+        if not pins.excludes(trace, ["torch"], "2.0"):
+            yield Report(
+                WARNING,
+                site,
+                "only `--local_rank` is read, but torchrun passes no such flag and `torch.distributed.launch` passes "
+                "`--local-rank`, so every rank takes the default or the script exits",
+                'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
+                requires=(_USES_OPTION,),
+                unless=(_READS_VARIABLE,),
+            )
+
+
+def _picks_device_by_option(module: nodes.Module) -> bool:
+    found = occurrences_in(module)
+    uses: list[nodes.Node] = [*found.names("local_rank"), *found.attributes("local_rank")]
+    statements = (Site(module, each).statement for each in uses)
+    headers = [Site(module, each) for each in statements if not isinstance(each, nodes.Compound)]
+    return any(not uses_of(each).words.isdisjoint(_CHOOSES_DEVICE) for each in headers)
+
+
+def _has_other_source(module: nodes.Module) -> bool:
+    uses, found = uses_in(module), occurrences_in(module)
+    if (
+        "--local-rank" in uses.strings
+        or "spawn" in uses.called
+        or any("deepspeed" in each for each in (*uses.words, *uses.strings, *uses.packages))
+    ):
+        return True
+    return any(map(found.assignment_to, found.attributes("local_rank")))

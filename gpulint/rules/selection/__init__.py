@@ -1,0 +1,1 @@
+"""GPU3: which GPU a process uses."""

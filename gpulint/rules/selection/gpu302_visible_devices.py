@@ -1,0 +1,115 @@
+"""`CUDA_VISIBLE_DEVICES` is set too late, or to something that CUDA cannot read."""
+
+import re
+
+from gpulint.analysis.domain.events import MaskSet, Milestone
+from gpulint.analysis.domain.strings import template_of
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Items, Number, Thing, is_none
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.edits import expressions, statements
+from gpulint.libraries.others import MASK_READERS
+from gpulint.libraries.words import words
+from gpulint.rules.support import masks
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.semantic.scopes import names_bound_in, uses_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_FORMAT = 'Write the indices with commas between them, as in "0,1"'
+_DELIBERATELY_NONE = words("none no cpu void nodevfiles")
+
+
+def check(trace: Trace) -> Results:
+    for mask in trace.events(MaskSet):
+        value, site, quote = mask.value, mask.site, mask.value_site.quote
+        text = template_of(value)
+        if isinstance(value, (Items, Number)) or (isinstance(value, Const) and not isinstance(value.value, str)):
+            if not is_none(value) and not _may_be_text(mask):
+                yield Report(
+                    ERROR,
+                    site,
+                    f"{quote} is not a string, so setting the mask raises TypeError",
+                    _FORMAT if isinstance(value, Items) else "Convert it with `str(...)`",
+                    fix=_repair(mask, text),
+                )
+        elif _is_malformed(text, isinstance(value, Thing)):
+            shown = f'"{text}"' if "{}" not in text else f'of the form "{text.replace("{}", "...")}"'
+            message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
+            yield Report(ERROR, site, message, _FORMAT, fix=_repair(mask, text))
+        elif mask.cuda_started is not None and not _is_for_others(mask, text):
+            started = mask.cuda_started.site
+            yield Report(
+                ERROR,
+                site,
+                f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
+                "Set the mask before anything asks CUDA about its devices, or in the shell",
+                [(started, "CUDA starts here")],
+                _move_up(mask, started),
+            )
+
+
+def _may_be_text(mask: MaskSet) -> bool:
+    """An option's default says nothing about what the command line gives."""
+    return bool(mask.value.marked(Trait.OPTION_TEXT))
+
+
+def _is_malformed(text: str, is_template: bool) -> bool:
+    if is_template:
+        return text.startswith(("[", "(", "cuda"))
+    return "{}" not in text and masks.visible_gpus(text) is None and text.lower() not in _DELIBERATELY_NONE
+
+
+def _is_for_others(mask: MaskSet, text: str) -> bool:
+    """A late mask still reaches child processes and other libraries."""
+    if Milestone.STARTED_CHILD in mask.process or mask.context.fallback:
+        return True
+    if text in ("", "-1") and mask.value.sure:
+        return True
+    function = mask.frame.function
+    uses = function.uses if function else uses_in(mask.site.module)
+    return not uses.words.isdisjoint(MASK_READERS | {"Popen", "Process", "spawn"}) or not uses.packages.isdisjoint(
+        MASK_READERS
+    )
+
+
+def _repair(mask: MaskSet, text: str) -> Fix | None:
+    module, node = mask.value_site
+    numbers = list(dict.fromkeys(re.findall(r"\d+", text)))
+    if isinstance(node, (nodes.Constant, nodes.Display)) and numbers and "-" not in text and "{}" not in text:
+        # A malformed string runs today, on the CPU or on fewer GPUs; anything else can only raise.
+        raises = not isinstance(getattr(node, "value", None), str)
+        return fix(f'write "{",".join(numbers)}"', expressions.requote(module, node, ",".join(numbers)), safe=raises)
+    if isinstance(node, nodes.Call) and nodes.dotted(node.function) == "str" and text.startswith("["):
+        code = f'",".join(map(str, {mask.site.at(node.arguments[0]).code}))'
+        return fix("join the indices with commas", expressions.replace_with(module, node, code), safe=False)
+    if isinstance(mask.value, (Const, Number)) and not isinstance(getattr(mask.value, "value", None), str):
+        return fix("convert it to a string", expressions.wrap_in_call(module, node, "str"), safe=True)
+    return None
+
+
+def _move_up(mask: MaskSet, started: Site) -> Fix | None:
+    module, statement = mask.site
+    if started.module is not module or not isinstance(statement, nodes.Assign):
+        return None
+    *outer, _ = nodes.enclosing_blocks(module, statement.start)
+    around_start = nodes.enclosing_blocks(module, started.node.start)
+    if around_start[: len(outer)] != outer or len(around_start) <= len(outer):
+        return None
+    target = around_start[len(outer)]
+    if isinstance(target, (nodes.FunctionDef, nodes.ClassDef)) or (
+        outer
+        and isinstance(outer[-1], (nodes.If, nodes.Try))
+        and not (target in outer[-1].body and statement in outer[-1].body)
+    ):
+        return None
+    needed = {each.id for each in nodes.walk(statement) if isinstance(each, nodes.Name)}
+    between = nodes.statements_in_scope(
+        outer[-1].body if outer and isinstance(outer[-1], nodes.Compound) else module.body
+    )
+    passed = [each for each in between if target.start <= each.start < statement.start]
+    if needed & names_bound_in(passed):
+        return None
+    edits = statements.move_before(module, statement, target)
+    return fix("set the mask first", *edits, safe=False) if edits else None

@@ -1,0 +1,78 @@
+"""The job-wide rank is used as a GPU index."""
+
+from gpulint.analysis.domain.events import GpuChosen, Wrapped
+from gpulint.analysis.domain.values import Rank, contents_of
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.edits import expressions, statements, surgery
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.rules.support.reporting import WARNING, Report, Results, fix
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_FROM_TORCHRUN = 'int(os.environ["LOCAL_RANK"])'
+_LOCAL_COUNTERPARTS = {
+    "SLURM_PROCID": 'int(os.environ["SLURM_LOCALID"])',
+    "OMPI_COMM_WORLD_RANK": 'int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])',
+    "process_index": "local_process_index",
+    "global_rank": "local_rank",
+}
+
+
+def check(trace: Trace) -> Results:
+    uses = [
+        (each.device.site or each.site, each.device.index)
+        for each in trace.events(GpuChosen)
+        if not each.context.fallback
+    ]
+    for wrapped in trace.events(Wrapped):
+        ids = wrapped.wrap.call.get(1, "device_ids")
+        uses += [(wrapped.wrap.call.site_of(1, "device_ids"), each) for each in (contents_of(ids) if ids else ())]
+    by_rank: dict[Site, list[Site]] = {}
+    for site, index in uses:
+        if isinstance(index, Rank) and index.scope is RankScope.GLOBAL:
+            by_rank.setdefault(index.site, []).append(site)
+    for origin, sites in by_rank.items():
+        first, *others = dict.fromkeys(sites)
+        local = _local_counterpart(origin)
+        yield Report(
+            WARNING,
+            first,
+            f"{first.quote} picks a GPU by the job-wide rank, which is out of range on every machine but the first",
+            f"Use the local rank, `{local or _FROM_TORCHRUN}`",
+            [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
+            _use_local_rank([first, *others]) if local is None else None,
+        )
+
+
+def _local_counterpart(origin: Site) -> str | None:
+    if isinstance(origin.node, nodes.Binary):
+        return "rank % torch.cuda.device_count()"
+    spelled = uses_of(origin).words | uses_of(origin).strings
+    return next((local for name, local in _LOCAL_COUNTERPARTS.items() if name in spelled), None)
+
+
+def _use_local_rank(sites: list[Site]) -> Fix | None:
+    module = sites[0].module
+    environment = statements.imported_name(module, "os.environ")
+    indices = [_index_in(site.node) for site in sites if site.module is module]
+    if environment is None or len(indices) < len(sites) or None in indices:
+        return None
+    edits = []
+    for site, index in zip(sites, indices, strict=True):
+        assert index is not None
+        name = surgery.quoted_inside(site, "LOCAL_RANK")
+        edits.append(expressions.replace_with(module, index, f"int({environment}[{name}])"))
+    return fix("use the local rank that torchrun sets", *edits, safe=False)
+
+
+def _index_in(node: nodes.Node) -> nodes.Node | None:
+    if isinstance(node, nodes.FormattedText):
+        return node.parts[-1]
+    if isinstance(node, nodes.Display):
+        return node.items[0] if len(node.items) == 1 else None
+    is_rank_itself = isinstance(node, (nodes.Name, nodes.Attribute)) or (
+        isinstance(node, nodes.Call) and not node.arguments
+    )
+    return node if is_rank_itself else None

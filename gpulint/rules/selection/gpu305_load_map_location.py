@@ -1,0 +1,121 @@
+"""Every rank loads a checkpoint onto the GPU that it was saved from."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis.domain.events import Loaded, Milestone, Saved, StateLoaded
+from gpulint.analysis.domain.models import is_module
+from gpulint.analysis.domain.objects import Instance, Weights, bare
+from gpulint.analysis.domain.strings import template_of
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Happened, Thing, Value, contents_of, is_none
+from gpulint.analysis.guesses import files, names
+from gpulint.analysis.queries.processes import Ranks, has_own_mask
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import expressions
+from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
+from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+_SAVES_FROM_GPU = "saves weights that are on a GPU"
+_OFFLOADS = "gathers weights onto the CPU to save them"
+
+
+def check(trace: Trace) -> Results:
+    yield from _what_is_saved(trace)
+    restored: dict[object, list[StateLoaded]] = {}
+    for each in trace.events(StateLoaded):
+        for mark in each.state.marked(Trait.LOADED):
+            restored.setdefault(mark.about, []).append(each)
+    ranks = Ranks(trace)
+    for loaded in trace.events(Loaded):
+        (module, node), call = loaded.site, loaded.call
+        location, path = call.get(1, "map_location"), call.get(0, "f") or Thing()
+        is_left_out = location is None or (
+            is_none(location) and isinstance(call.site_of(1, "map_location").node, nodes.Constant)
+        )
+        group = loaded.process.get(Milestone.GROUP) or loaded.process.get(Milestone.OWNER_GROUP)
+        if call.open or not is_left_out or not isinstance(group, Happened) or not isinstance(node, nodes.Call):
+            continue
+        if loaded.context.guard is not None or loaded.context.fallback or has_own_mask(loaded):
+            continue
+        restores = restored.get(loaded, [])
+        evidence = None if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
+        if evidence is None or not ranks.are_several(loaded):
+            continue
+        edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
+        yield Report(
+            WARNING,
+            loaded.site,
+            f"{loaded.site.quote} runs on every rank and restores each tensor to the GPU it was saved from, "
+            "usually GPU 0, which can run out of memory",
+            'Pass `map_location="cpu"`',
+            [(group.site, "one of several processes"), *calls_to(loaded.frame, loaded.site, group.site)],
+            fix("load onto the CPU", edit, safe=_only_feeds_state(loaded) and all(map(_copies, restores))),
+            requires=evidence,
+            unless=(_OFFLOADS,),
+        )
+
+
+def _what_is_saved(trace: Trace) -> Iterator[Fact]:
+    if not trace.uses.words.isdisjoint(OFFLOAD_SWITCHES):
+        yield Fact(_OFFLOADS)
+    for saved in trace.events(Saved):
+        if saved.api == "torch.save" and saved.content is not None and _may_be_on_gpu(saved, saved.content):
+            yield Fact(_SAVES_FROM_GPU, saved.site, "saves tensors from a GPU")
+
+
+def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
+    function = saved.frame.function
+    uses = function.uses if function else uses_of(saved.site.at(saved.site.statement))
+    has_weights = (
+        any(isinstance(each, Weights) for each in (content, *contents_of(content))) or "state_dict" in uses.called
+    )
+    return (has_weights or content.device is not None or is_module(content)) and "cpu" not in uses.called
+
+
+def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> tuple[str, ...] | None:
+    """The facts that would show the file to hold GPU tensors. Empty if the load itself does, None if nothing can."""
+    own = uses_of(loaded.site)
+    statement = (
+        uses_of(loaded.site.at(loaded.site.statement)) if not isinstance(loaded.site.statement, nodes.Compound) else own
+    )
+    spelled = [*own.words, *own.strings, template_of(path), *(str(each.about) for each in path.marked(Trait.OPTION))]
+    if files.holds_plain_state(spelled):
+        return None
+    if "map_location" in loaded.frame.slots or any(
+        names.is_optimizer(nodes.last_name(each.site.receiver)) for each in restores
+    ):
+        return ()
+    around = [*spelled, loaded.frame.name]
+    if files.is_published(around) or not (restores or files.is_checkpoint([*statement.words, *spelled])):
+        return None
+    return () if files.is_resumed(around) else (_SAVES_FROM_GPU,)
+
+
+def _copies(restore: StateLoaded) -> bool:
+    """Modules and optimizers copy to where their weights are. Other objects may keep the tensors as they come."""
+    target = bare(restore.target)
+    if isinstance(target, Instance) and target.cls is not None and target.cls.defines("load_state_dict"):
+        return False
+    name = nodes.last_name(restore.site.receiver)
+    return is_module(restore.target) or names.copies_loaded_state(name)
+
+
+def _only_feeds_state(loaded: Loaded) -> bool:
+    """`load_state_dict` copies into the tensors that are there, so where the file's tensors land is immaterial."""
+    module, node = loaded.site
+    found = occurrences_in(loaded.frame.function.node if loaded.frame.function else module)
+
+    def is_fed(use: nodes.Node) -> bool:
+        while isinstance(parent := found.parents.get(use), nodes.Subscript) and parent.value is use:
+            use = parent
+        call = found.call_taking(use)
+        return call is not None and nodes.last_name(call) == "load_state_dict" and not call.keyword("assign")
+
+    statement = loaded.site.statement
+    if isinstance(statement, nodes.Assign) and statement.value is node and isinstance(statement.targets[0], nodes.Name):
+        uses = [each for each in found.names(statement.targets[0].id) if each is not statement.targets[0]]
+        return bool(uses) and all(map(is_fed, uses))
+    return is_fed(node)

@@ -1,0 +1,132 @@
+"""Facts about the whole project that several rules, or their fixes, depend on."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis.domain.events import (
+    Bypass,
+    Escaped,
+    FieldWritten,
+    GroupStarted,
+    Placement,
+    Wrapped,
+    WrapperAttribute,
+    WrapperCall,
+)
+from gpulint.analysis.domain.evidence import is_tensor
+from gpulint.analysis.domain.frames import Frame, Function
+from gpulint.analysis.domain.objects import Instance, Wrap, bare
+from gpulint.analysis.domain.values import Value
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.torch.tensors import OTHER_PRECISIONS
+from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+DEFAULT_DEVICE_CHANGED = "default device changed"
+CASTS_MODEL = "casts a model to another precision"
+USES_NCCL = "starts an NCCL group"
+NAMES_CPU_BACKEND = "names a backend that takes CPU tensors"
+
+_DEFAULT_SETTERS = ("set_default_tensor_type", "set_default_device")
+
+
+def of(trace: Trace) -> Iterator[Fact]:
+    yield from _told_by_uses(trace)
+    yield from _uses_of_wrappers(trace)
+    yield from _model_placements(trace)
+    yield from _replaced_attributes(trace)
+    yield from _runs_without_wrapper(trace)
+    for started in trace.events(GroupStarted):
+        if started.is_nccl:
+            yield Fact(USES_NCCL, started.site, "the group uses NCCL")
+
+
+def places_model(placement: Placement) -> str:
+    """A script puts a model on the very device that this placement names."""
+    return f"places a model:{placement.device.site.key if placement.device.site else ''}"
+
+
+def replaces(name: str) -> str:
+    """An attribute of that name is assigned from outside its object, or in two functions."""
+    return f"replaces the attribute:{name}"
+
+
+def runs_without_wrapper(function: nodes.FunctionDef) -> str:
+    """A program runs the function, and it reads nothing from a wrapper there."""
+    return f"runs without a wrapper:{function.name}:{function.start}"
+
+
+def calls_wrapper(wrap: Wrap) -> str:
+    return f"calls the wrapper:{wrap.site.key}"
+
+
+def goes_around(wrap: Wrap) -> str:
+    """A method of the model is used without its wrapper."""
+    return f"goes around the wrapper:{wrap.site.key}"
+
+
+def moves_whole(cls: Class) -> str:
+    """An instance of the class is moved with all its layers, wherever its constructor put them."""
+    return f"moves as a whole:{cls.site.key}"
+
+
+def _told_by_uses(trace: Trace) -> Iterator[Fact]:
+    uses = trace.uses
+    if not uses.called.isdisjoint(_DEFAULT_SETTERS) and _makes_gpu_the_default(trace.module):
+        yield Fact(DEFAULT_DEVICE_CHANGED)
+    if not uses.words.isdisjoint(OTHER_PRECISIONS):
+        yield Fact(CASTS_MODEL)
+    if "GLOO" in uses.words or any("gloo" in each or each == "mpi" for each in uses.strings):
+        yield Fact(NAMES_CPU_BACKEND)
+
+
+def _makes_gpu_the_default(module: nodes.Module) -> bool:
+    for call in (each for each in occurrences_in(module).parents if isinstance(each, nodes.Call) and each.arguments):
+        name, given = name_at(Site(module, call)), call.arguments[0]
+        if name == "set_default_tensor_type" and _names_cuda_type(Site(module, given)):
+            return True
+        if name == "set_default_device" and not (isinstance(given, nodes.Constant) and given.value in ("cpu", None)):
+            return True
+    return False
+
+
+def _names_cuda_type(site: Site) -> bool:
+    return any("cuda" in each for each in (*uses_of(site).words, *uses_of(site).strings))
+
+
+def _uses_of_wrappers(trace: Trace) -> Iterator[Fact]:
+    calls: list[WrapperCall | Escaped] = [*trace.events(WrapperCall), *trace.events(Escaped)]
+    yield from (Fact(calls_wrapper(each.wrap)) for each in calls)
+    yield from (Fact(goes_around(each.wrap)) for each in trace.events(Bypass) if each.method is not None)
+    for wrapped in trace.events(Wrapped):
+        borrowed = (each for each in wrapped.wrap.fields.values() if isinstance(each, Function))
+        if any(each.receiver is wrapped.wrap.inner for each in borrowed):
+            yield Fact(goes_around(wrapped.wrap))
+
+
+def _model_placements(trace: Trace) -> Iterator[Fact]:
+    for placement in trace.events(Placement):
+        frame, subject = placement.frame, placement.subject
+        is_script = not frame.in_model and (not frame.builds_module or subject is frame.receiver)
+        if is_script and subject is not None and not is_tensor(subject) and placement.named_by is not None:
+            yield Fact(places_model(placement))
+        moved = bare(subject) if subject is not None else None
+        if isinstance(moved, Instance) and moved.cls is not None and not moved.generic:
+            yield from (Fact(moves_whole(cls)) for cls in moved.cls.ancestry)
+
+
+def _replaced_attributes(trace: Trace) -> Iterator[Fact]:
+    first_writers: dict[tuple[Value, str], Frame] = {}
+    for written in trace.events(FieldWritten):
+        writer = first_writers.setdefault((written.owner, written.name), written.frame)
+        if written.owner is not written.frame.receiver or not writer.runs_same_code(written.frame):
+            yield Fact(replaces(written.name))
+
+
+def _runs_without_wrapper(trace: Trace) -> Iterator[Fact]:
+    if trace.is_program:
+        wrapped = {read.frame.function.node for read in trace.events(WrapperAttribute) if read.frame.function}
+        yield from (Fact(runs_without_wrapper(each)) for each in trace.functions if each not in wrapped)

@@ -1,0 +1,40 @@
+"""Reads `CUDA_VISIBLE_DEVICES` values, for the rules that need to know how many GPUs a process sees."""
+
+import re
+from typing import NamedTuple
+
+from gpulint.analysis.domain.values import Const, Happened
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Span
+from gpulint.syntax.sites import Site
+
+_ENTRY = re.compile(r"\s*(-?\d+|(?:GPU|MIG)-[\w/-]+)\s*")
+
+
+class Mask(NamedTuple):
+    value: str
+    gpus: list[str]
+    place: Site | Span
+    sure: bool
+
+
+def visible_gpus(text: str) -> list[str] | None:
+    """The GPUs that a mask leaves, in their new order. None if it is malformed."""
+    entries = [_ENTRY.fullmatch(part) for part in text.removesuffix(",").split(",")] if text.strip() else []
+    gpus = [entry[1] for entry in entries if entry is not None]
+    if len(gpus) < len(entries) or len(set(gpus)) < len(gpus):
+        return None
+    return gpus[: next((position for position, gpu in enumerate(gpus) if gpu.startswith("-")), len(gpus))]
+
+
+def in_force(trace: Trace, assigned: Happened | None) -> Mask | None:
+    """The mask that the program set; failing that, the most generous of those that its launch scripts set."""
+    if assigned is not None:
+        value = assigned.detail
+        if not isinstance(value, Const) or not isinstance(value.value, str):
+            return None
+        gpus = visible_gpus(value.value)
+        return Mask(value.value, gpus, assigned.site, value.sure) if gpus else None
+    launches = trace.project.launched(trace.module.path).masks
+    found = [Mask(each.value, visible_gpus(each.value) or [], each.span, True) for each in launches]
+    return max(found, key=lambda mask: len(mask.gpus)) if found and all(mask.gpus for mask in found) else None

@@ -1,0 +1,60 @@
+"""What a rule's `check` yields."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from gpulint.analysis.domain.frames import Frame
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.values import Value
+from gpulint.analysis.queries.placements import call_path
+from gpulint.diagnostics import Edit, Fix, Safety, Severity, Span
+from gpulint.syntax.sites import Site
+
+ERROR, WARNING, NOTE = Severity.ERROR, Severity.WARNING, Severity.NOTE
+Pointer = tuple[Site | Span | None, str]
+
+
+class Report(Struct):
+    severity: Severity
+    site: Site
+    message: str
+    help: str
+    related: Sequence[Pointer] = ()
+    fix: Fix | None = None
+    requires: tuple[str, ...] = ()
+    """Facts that some module of the project must state for the report to stand."""
+    unless: tuple[str, ...] = ()
+    explains: Iterable[Site] = ()
+    forbids_fix: bool = False
+    rests_on: Sequence[Value | None] = ()
+    """If one of these is a guess, the report is at most a warning and its fix unsafe."""
+    replicated_by: Wrap | None = None
+    """The report holds only if this wrapper's `forward` ever runs."""
+
+
+class Fact(Struct):
+    """Something that reports from any module can depend on."""
+
+    name: str
+    site: Site | None = None
+    """Shown, with `label`, by the reports that require the fact."""
+    label: str = ""
+
+
+Results = Iterator[Report | Fact]
+
+
+def fix(title: str, *edits: Edit | None, safe: bool, unsafe_if: tuple[str, ...] = ()) -> Fix | None:
+    """None if any of the edits could not be made."""
+    made = [edit for edit in edits if edit is not None]
+    if not made or len(made) < len(edits):
+        return None
+    return Fix(Safety.SAFE if safe else Safety.UNSAFE, title, tuple(sorted(made)), unsafe_if)
+
+
+def calls_to(frame: Frame, site: Site, cause: Site | None) -> list[Pointer]:
+    """The calls between a cause in one file and its symptom in another."""
+    if cause is None or cause.module is site.module:
+        return []
+    return [(each, "reached through this call") for each in call_path(frame)]

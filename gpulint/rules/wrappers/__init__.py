@@ -1,0 +1,1 @@
+"""GPU2: DataParallel and DDP wrappers."""

@@ -1,0 +1,157 @@
+"""Code under DataParallel relies on its module being the original, though it runs in a throw-away copy."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import Event, FieldRead, FieldWritten, FirstParameter, LayerCall, Wrapped
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.values import Likely
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.anchors import Spot, tensor_on_compute_device
+from gpulint.analysis.queries.placements import in_lightning_step
+from gpulint.analysis.queries.processes import data_parallel_replica, replicates
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Fix
+from gpulint.edits import expressions
+from gpulint.libraries.torch import layers
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    for wrapped in trace.events(Wrapped):
+        wrap = wrapped.wrap
+        if (
+            wrap.strategy.splits_batch
+            and replicates(wrap)
+            and not wrapped.modules
+            and not names.is_test_file(wrap.site.module.path)
+        ):
+            for name in {_any_model_of(module) for module in trace.modules}:
+                yield Fact(name, wrap.site, "may be replicated here")
+    yield from _lost_stores(trace)
+    yield from _shared_stores(trace)
+    yield from _first_parameters(trace)
+    yield from _captured_functions(trace)
+
+
+def _any_model_of(module: nodes.Module) -> str:
+    """One repository may hold unrelated programs, each in its own folder."""
+    folder, is_nested, _ = module.path.partition("/")
+    return f"DataParallel wraps a model of unknown class:{folder if is_nested else ''}"
+
+
+def _in_replica(event: Event, report: Report) -> Results:
+    """An error where the wrapper is known; a warning where the project wraps whatever model it is given."""
+    if (wrap := data_parallel_replica(event)) is not None:
+        related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
+        yield replace(report, related=related, replicated_by=wrap)
+    elif event.context.replica is None and not in_lightning_step(event.frame):
+        is_optional = any(
+            not each.left_behind and not isinstance(each.value, Likely) for each in event.context.conditions()
+        )
+        yield replace(report, severity=NOTE if is_optional else WARNING, requires=(_any_model_of(event.site.module),))
+
+
+def _shared_stores(trace: Trace) -> Results:
+    for written in trace.events(FieldWritten):
+        site, owner = written.site, written.owner
+        if not written.in_place or not written.frame.in_model or not isinstance(owner, Instance):
+            continue
+        if (
+            owner.is_module
+            and written.value.device is not None
+            and _is_read_back(written)
+            and _is_shared_slot(trace, written)
+        ):
+            message = f"{site.quote} is shared by all of DataParallel's copies, which overwrite each other's tensors"
+            yield from _in_replica(written, Report(ERROR, site, message, "Return the value, or key it by device"))
+
+
+def _is_read_back(written: FieldWritten) -> bool:
+    """What is only kept for a plot or a log cannot spoil another copy's output."""
+    function = written.frame.function
+    found = occurrences_in(function.node if function else written.site.node)
+    return any(
+        not found.assignment_to(found.parents[each]) and not found.assignment_to(each)
+        for each in found.fields(written.name)
+    )
+
+
+def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
+    """Not if the key names the device, or the copy has made a container of its own."""
+    key, function = getattr(written.site.node, "index", written.site.node), written.frame.function
+    sources = [key]
+    if function is not None and isinstance(key, nodes.Name):
+        found = occurrences_in(function.node)
+        sources += [statement.value for each in found.names(key.id) if (statement := found.assignment_to(each))]
+    if any("device" in word for each in sources for word in uses_of(written.site.at(each)).words):
+        return False
+    stores = (each for each in trace.events(FieldWritten) if each.owner is written.owner and each.frame.in_model)
+    return all(each.in_place for each in stores if each.name == written.name)
+
+
+def _lost_stores(trace: Trace) -> Results:
+    for written in trace.events(FieldWritten):
+        wrap, owner, site = data_parallel_replica(written), written.owner, written.site
+        if wrap is None or written.in_place or not written.frame.in_model:
+            continue
+        reads = (each for each in trace.events(FieldRead) if each.owner is owner and each.name == written.name)
+        read = next((each for each in reads if _expects_store(each, written)), None)
+        if read is not None:
+            yield Report(
+                ERROR,
+                site,
+                f"{site.quote} is set on a copy that DataParallel throws away, so {read.site.quote} never sees it",
+                "Return the value from `forward`; DataParallel gathers what is returned",
+                [(read.site, "read from the original"), (wrap.site, "replicated here")],
+                replicated_by=wrap,
+            )
+
+
+def _expects_store(read: FieldRead, written: FieldWritten) -> bool:
+    return read.context.replica is None and not read.context.fallback and not read.frame.runs_same_code(written.frame)
+
+
+def _first_parameters(trace: Trace) -> Results:
+    for first in trace.events(FirstParameter):
+        site, frame = first.site, first.frame
+        if not frame.in_model or first.context.catches(StopIteration) or "self" not in uses_of(site).words:
+            continue
+        report = Report(
+            ERROR,
+            site,
+            f"{site.quote} raises StopIteration under DataParallel, whose copies list no parameters",
+            "Take the device or dtype from an input, or from a named weight such as `self.fc.weight`",
+            [(frame.call_site, "reached from `forward` here")] if frame.name != "forward" else [],
+            _use_input(first),
+        )
+        yield from _in_replica(first, report)
+
+
+def _use_input(first: FirstParameter) -> Fix | None:
+    module, node = first.site
+    statement = first.site.statement
+    is_for_device = any(
+        getattr(each, "value", None) is node and nodes.last_name(each) == "device" for each in nodes.walk(statement)
+    )
+    anchor = tensor_on_compute_device(Spot(first.site, first.frame, first.context, first.visible))
+    if not is_for_device or anchor is None:
+        return None
+    return fix(f"use `{anchor}.device`", expressions.replace_with(module, node, anchor), safe=True)
+
+
+def _captured_functions(trace: Trace) -> Results:
+    for call in trace.events(LayerCall):
+        wrap, stored = data_parallel_replica(call), call.context.captured
+        if wrap is not None and stored is not None and call.layer.layer in layers.TRAINABLE:
+            yield Report(
+                ERROR,
+                stored.site,
+                f"{stored.site.quote} is bound to the original module, so DataParallel's copies all use the first "
+                "GPU's weights and crash",
+                "Make it a method, or choose between methods inside `forward`",
+                [(call.site, "uses the original's layer"), (wrap.site, "replicated here")],
+                replicated_by=wrap,
+            )

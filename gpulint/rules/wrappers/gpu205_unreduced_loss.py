@@ -1,0 +1,33 @@
+"""A loss that DataParallel gathered into a vector is used as one number."""
+
+from gpulint.analysis.domain.events import Backward, Event, NumberTaken
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Value
+from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import expressions
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    uses: list[tuple[Event, Value]] = [(each, each.value) for each in trace.events(NumberTaken)]
+    uses += [(each, each.loss) for each in trace.events(Backward) if not each.has_gradient]
+    for use, value in uses:
+        marks = [m for m in value.marked(Trait.GATHERED) if isinstance(m.about, Wrap) and replicates(m.about)]
+        if not marks or use.context.fallback:
+            continue
+        module, node = use.site
+        loss = use.site.receiver
+        is_method = isinstance(node, nodes.Call) and not node.arguments and loss is not None
+        yield Report(
+            ERROR,
+            use.site,
+            f"{use.site.quote} needs one number, but DataParallel returns one loss for each GPU, so it crashes",
+            "Reduce the loss with `.mean()` first",
+            [(marks[0].site, "gathered into a vector here")],
+            fix("average the losses", expressions.append_call(module, loss, "mean"), safe=False)
+            if is_method and loss
+            else None,
+        )

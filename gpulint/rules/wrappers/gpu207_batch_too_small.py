@@ -1,0 +1,57 @@
+"""DataParallel gets fewer samples than it has GPUs."""
+
+from gpulint.analysis.domain.events import Wrapped, WrapperCall
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Items, integer_of
+from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.support import masks
+from gpulint.rules.support.reporting import WARNING, Report, Results
+from gpulint.syntax.sites import Site
+
+
+def check(trace: Trace) -> Results:
+    for wrapped in trace.events(Wrapped):
+        wrap = wrapped.wrap
+        if not wrap.strategy.splits_batch or not replicates(wrap) or wrap.cls or wrap.call.get(3, "dim"):
+            continue
+        calls = [each for each in trace.events(WrapperCall) if each.wrap is wrap]
+        training = [each for each in calls if not each.context.no_grad]
+        batches = [_batch(each) for each in training or calls]
+        known = [each for each in batches if each is not None]
+        gpus = _gpu_count(trace, wrapped)
+        if not known or len(known) < len(batches) or (size := max(size for size, _ in known)) >= (gpus or 2):
+            continue
+        idle = (
+            "all but one GPU sit" if gpus is None else "a GPU sits" if gpus - size == 1 else f"{gpus - size} GPUs sit"
+        )
+        yield Report(
+            WARNING,
+            wrap.site,
+            f"{wrap.site.quote} splits batches of {size}, so {idle} idle; each GPU in use holds a whole copy of the "
+            "model, and memory is never pooled",
+            "Use at least one sample for each GPU. To fit a model or sample that is too large for one, split the "
+            "model or use FSDP",
+            [(known[0][1], f"batch size {known[0][0]}")],
+        )
+
+
+def _batch(call: WrapperCall) -> tuple[int, Site] | None:
+    first = call.call.get(0)
+    for mark in first.marked(Trait.BATCH) if first is not None else ():
+        size = mark.about
+        if isinstance(size, Instance) and (built := size.built_with) is not None:
+            is_custom = built.open or "batch_sampler" in built.keywords or "collate_fn" in built.keywords
+            size = None if is_custom else built.get(1, "batch_size") or Const(1)
+        if isinstance(size, Const) and size.sure and (number := integer_of(size)):
+            return number, size.site or mark.site
+    return None
+
+
+def _gpu_count(trace: Trace, wrapped: Wrapped) -> int | None:
+    ids = wrapped.wrap.call.get(1, "device_ids")
+    if ids is not None:
+        return len(ids.items) if isinstance(ids, Items) and ids.exact else None
+    mask = masks.in_force(trace, wrapped.mask)
+    return len(mask.gpus) if mask is not None else None

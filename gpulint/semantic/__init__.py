@@ -1,0 +1,1 @@
+"""What is true of a project without following values: scopes, names, classes, registries and effects."""

@@ -1,0 +1,63 @@
+"""All that the analysis may ask about the world outside one module."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from gpulint.diagnostics import Span
+from gpulint.syntax import nodes
+
+
+class LaunchMask(Struct, frozen=True):
+    """A `CUDA_VISIBLE_DEVICES` value set for a module by a shell script or a notebook magic."""
+
+    value: str
+    span: Span
+
+
+class Launched(Struct, frozen=True):
+    """How the project's shell scripts and notebooks start a module."""
+
+    masks: tuple[LaunchMask, ...] = ()
+    """One for each launch. Empty if some launch sets none."""
+    on_several_ranks: bool = False
+    on_one_rank: bool = False
+    sharded: bool = False
+    """Some launch turns Accelerate's FSDP or DeepSpeed on."""
+
+
+class Decorated(Struct, frozen=True, array_like=True):
+    """A top-level definition whose decorator may put it in a registry."""
+
+    path: str
+    name: str
+    key: str
+    """The string that the decorator is given, or else the name."""
+
+
+class Project(Protocol):
+    """A module's result depends only on the answers given here, which is what makes it cacheable."""
+
+    @property
+    def wrapper_classes(self) -> Sequence[str]:
+        """The project's own DDP-like wrappers, as bare or dotted names."""
+
+    @property
+    def main_process_tests(self) -> Sequence[str]:
+        """The project's own functions and attributes that are true on the main process alone."""
+
+    def module(self, path: str) -> nodes.Module | None:
+        """The tree of a module, or None if it cannot be read."""
+
+    def resolve(self, name: str, importer: str) -> str | None:
+        """The path of the project module that `importer` means by a dotted name (`a.b`, `.b`, `..`)."""
+
+    def launched(self, path: str) -> Launched:
+        """What the project's scripts tell of how a module is run."""
+
+    def decorated_by(self, word: str) -> Sequence[Decorated]:
+        """The definitions under `@word`, `@word(...)`, `@word.method(...)` or `@package.word`."""
+
+    def requirements(self, package: str) -> Sequence[str]:
+        """The version specifiers (`==1.5.0`, `>=1.4,<2`) that the project declares for a package."""

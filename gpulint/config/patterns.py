@@ -8,6 +8,7 @@ from gpulint.paths import path_from
 from gpulint.source.patterns import Patterns
 
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_UNCLOSED_BRACKET = re.compile(r"(?<!\\)\[(?![^/]*\])")
 
 
 def to_gitignore(pattern: str) -> list[str]:
@@ -15,6 +16,7 @@ def to_gitignore(pattern: str) -> list[str]:
     if braces := _BRACES.search(pattern):
         before, after = pattern[: braces.start()], pattern[braces.end() :]
         return [line for choice in braces[1].split(",") for line in to_gitignore(before + choice + after)]
+    pattern = _UNCLOSED_BRACKET.sub(r"\\[", pattern)  # part of a name here, where git would drop the pattern
     return [re.sub(r"^(!?)\./", r"\1/", pattern)]
 
 

@@ -1,5 +1,6 @@
 """What a walk leaves out."""
 
+import codecs
 import os
 from collections.abc import Collection, Iterable
 
@@ -55,6 +56,7 @@ class Gitignores:
         return self if layers is self._layers else Gitignores(layers)
 
     def hides(self, path: str, is_folder: bool) -> bool:
+        path = _bytewise(path)
         for prefix, patterns in self._layers:
             verdict = patterns.verdict(path[len(prefix) :].replace(os.sep, "/"), is_folder)
             if verdict is not None:
@@ -91,7 +93,13 @@ def _layer(folder: str, name: str) -> tuple[tuple[str, Patterns], ...]:
     if not os.path.isfile(path):
         return ()
     try:
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            return ((os.path.join(folder, ""), Patterns(file)),)
+        with open(path, "rb") as file:
+            text = _bytewise(file.read().removeprefix(codecs.BOM_UTF8))
     except OSError:
         return ()
+    return ((_bytewise(os.path.join(folder, "")), Patterns(line.removesuffix("\r") for line in text.split("\n"))),)
+
+
+def _bytewise(text: str | bytes) -> str:
+    """One character for each byte, since git matches bytes: its `?` does not match `é`."""
+    return os.fsencode(text).decode("latin-1")

@@ -1,37 +1,32 @@
-"""Path patterns in .gitignore's syntax.
+"""Path patterns in .gitignore's syntax, matched by gitmatch.
 
 A pattern speaks of one path, never of what lies below it: as in git, a walk skips an ignored folder whole.
-Few patterns are ever compiled, which a cached run would notice in a .gitignore of two hundred lines.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
 
-_WILDCARD = re.compile(r"\[.*\]|[*?]")
+if TYPE_CHECKING:
+    from gitmatch import Pattern
 
-
-class _Pattern(NamedTuple):
-    literal: str
-    """Text that every matching path holds."""
-    parts: list[str]
-    anchored: bool
-    folders_only: bool
-    negated: bool
+_NOT_LITERAL = re.compile(r"\\.|\[.*\]|[*?/!\s]")
+_NEEDLESS_ANCHOR = re.compile(r"^(!?)/(?=\*\*(?:/| *$))")
+"""`/**/a` means `**/a`, but gitmatch reads it as `/*/a`."""
 
 
 class Patterns:
+    """A line is compiled only once a path holds its longest literal: most lines of a .gitignore never are."""
+
     def __init__(self, lines: Iterable[str]) -> None:
-        self._last_first = [pattern for pattern in map(_parse, lines) if pattern][::-1]
+        self._last_first = [(max(_NOT_LITERAL.split(line), key=len), line) for line in lines if line.strip()][::-1]
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
         """True if the relative posix path is ignored, False if a `!` pattern keeps it, None if none matches."""
-        for pattern in self._last_first:
-            if pattern.literal in path and (is_folder or not pattern.folders_only):
-                parts = path.split("/")
-                if _matches(pattern.parts, parts if pattern.anchored else parts[-1:]):
-                    return not pattern.negated
+        for literal, line in self._last_first:
+            if literal in path and (pattern := _compiled(line)) and pattern.match(path, is_folder):
+                return not pattern.negative
         return None
 
     def covers(self, path: str, is_folder: bool = False) -> bool:
@@ -41,27 +36,13 @@ class Patterns:
         return any(self.verdict(folder, True) for folder in folders) or bool(self.verdict(path, is_folder))
 
 
-def _parse(line: str) -> _Pattern | None:
-    text = line.rstrip(" \r\n")
-    if text.endswith("\\") and line[len(text) :].startswith(" "):
-        text += " "
-    if text.startswith("#"):
-        return None
-    negated = text.startswith("!")
-    text = text.removeprefix("!").replace("[^", "[!")
-    if "\\" in text:
-        text = re.sub(r"\\(.)", lambda match: f"[{match[1]}]" if match[1] in "*?[" else match[1], text)
-    folders_only = text.endswith("/")
-    text = text.removesuffix("/")
-    if not text:
-        return None
-    literal = max(_WILDCARD.split(text), key=len).strip("/")
-    return _Pattern(literal, text.removeprefix("/").split("/"), "/" in text, folders_only, negated)
+@cache
+def _compiled(line: str) -> "Pattern[str] | None":
+    """None for a comment, and for a malformed pattern, which in git matches nothing."""
+    import gitmatch  # slow to import, and many runs never get here
 
-
-def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
-    if not pattern or not parts:
-        return not pattern and not parts
-    if pattern[0] == "**":
-        return len(pattern) == 1 or any(_matches(pattern[1:], parts[skip:]) for skip in range(len(parts)))
-    return (pattern[0] == parts[0] or fnmatchcase(parts[0], pattern[0])) and _matches(pattern[1:], parts[1:])
+    try:
+        regex = gitmatch.pattern2regex(_NEEDLESS_ANCHOR.sub(r"\1", line))
+    except gitmatch.InvalidPatternError:
+        return None
+    return regex.compile() if regex else None

@@ -18,7 +18,13 @@ from gpulint.config.patterns import matches
         ("!src/**", "src/a.py", False),
         ("!src/**", "tools/a.py", True),
         ("[unclosed", "a.py", False),
+        ("[unclosed", "[unclosed/a.py", True),
+        ("./**/c.py", "a/b/c.py", True),
+        ("caf?.py", "café.py", True),
+        ("run[[:digit:]]", "run1/a.py", True),
+        ("train.py", "../beside/train.py", True),
     ],
 )
-def test_matches(pattern, path, expected):
+def test_matches(monkeypatch, pattern, path, expected):
+    monkeypatch.setenv("PATH", "")  # git is not needed
     assert matches(pattern, path) is expected

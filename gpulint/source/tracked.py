@@ -1,71 +1,70 @@
-"""The files that git tracks, read from its index: running git would let a checkout's configuration run commands."""
+"""The files that git tracks. Git is asked in a way that lets nothing in the checkout run."""
 
 import os
-import re
-import struct
-from collections.abc import Iterator
 
-_HEADER = struct.Struct(">4sII")
-_STAT_BYTES = 40
-_HAS_MORE_FLAGS = 0x40
+from gpulint.paths import path_within
+
+_TIMEOUT_SECONDS = 30
+"""A repository's configuration can include a pipe, on which git would wait for ever."""
+_GIT = "git.exe" if os.name == "nt" else "git"
+_NO_COMMANDS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}", "--no-pager")
+_NO_FETCHING = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+"""A partial clone fetches what its sparse index lacks, with commands that it names. Old gits know only the second."""
+
+
+class GitFailed(Exception):
+    """Says why git did not list the files."""
 
 
 def tracked_paths(top: str) -> set[str]:
-    """The absolute paths of the repository's files and of their folders. Empty if the index cannot be read."""
-    paths: set[str] = set()
-    try:
-        folder = _git_folder(top)
-        for name in _names(_content(folder, "index"), _hash_bytes(folder)):
-            path = os.path.join(top, os.fsdecode(name).replace("/", os.sep))
-            while len(path) > len(top) and path not in paths:
-                paths.add(path)
-                path = path.rpartition(os.sep)[0]
-    except (OSError, ValueError, IndexError, struct.error):
+    """The absolute paths of the repository's files and of their folders. Raises `GitFailed`."""
+    dot_git = os.path.join(top, ".git")
+    # In a linked work tree or a submodule, `.git` is a file that points to the folder.
+    if not (os.path.isfile(dot_git) or os.path.isfile(os.path.join(dot_git, "index"))):
         return set()
+    paths: set[str] = set()
+    for name in filter(None, _ls_files(top, dot_git).split("\0")):
+        path = os.path.join(top, name.replace("/", os.sep))
+        while len(path) > len(top) and path not in paths:
+            paths.add(path)
+            path = path.rpartition(os.sep)[0]
     return paths
 
 
-def _content(folder: str, name: str) -> bytes:
-    path = os.path.join(folder, name)
-    if not os.path.isfile(path):
-        return b""
-    with open(path, "rb") as file:
-        return file.read()
+def _ls_files(top: str, dot_git: str) -> str:
+    import subprocess  # slow to import, and needed only once a path is ignored
+
+    folders = _trusted_folders(top)
+    git = next((path for folder in folders if _is_program(path := os.path.join(folder, _GIT))), None)
+    if git is None:
+        raise GitFailed("git is not on PATH")
+    # In a hook, git's own variables may point to another repository or index.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        done = subprocess.run(
+            [git, *_NO_COMMANDS, "-C", top, "--git-dir", dot_git, "--work-tree", top, "ls-files", "-z"],
+            cwd=os.path.dirname(git),
+            env=environment | _NO_FETCHING | {"PATH": os.pathsep.join(folders)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise GitFailed(f"git gave no answer in {_TIMEOUT_SECONDS} seconds") from None
+    except OSError as error:
+        raise GitFailed(f"cannot run {git}: {error.strerror}") from None
+    if done.returncode:
+        complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise GitFailed(complaint or f"git ended with status {done.returncode}")
+    return os.fsdecode(done.stdout)
 
 
-def _git_folder(top: str) -> str:
-    """In a linked work tree or a submodule, `.git` is a file that points to the folder."""
-    pointer = os.fsdecode(_content(top, ".git")).removeprefix("gitdir:").strip()
-    return os.path.join(top, pointer or ".git")
+def _trusted_folders(top: str) -> list[str]:
+    """PATH, less the working directory and the checkout, either of which could bring a `git` of its own."""
+    checkout, working = os.path.realpath(top), os.path.realpath(os.curdir)
+    folders = (os.path.realpath(folder) for folder in os.get_exec_path() if os.path.isabs(folder))
+    return [folder for folder in folders if folder not in (checkout, working) and not path_within(folder, checkout)]
 
 
-def _hash_bytes(folder: str) -> int:
-    common = os.path.join(folder, os.fsdecode(_content(folder, "commondir")).strip())
-    return 32 if re.search(rb"(?i)objectformat\s*=\s*sha256", _content(common, "config")) else 20
-
-
-def _names(index: bytes, hash_bytes: int) -> Iterator[bytes]:
-    signature, version, count = _HEADER.unpack_from(index)
-    if signature != b"DIRC" or version not in (2, 3, 4):
-        return
-    entry, name = _HEADER.size, b""
-    for _ in range(count):
-        flags = entry + _STAT_BYTES + hash_bytes
-        start = flags + (4 if index[flags] & _HAS_MORE_FLAGS else 2)
-        kept = 0
-        if version == 4:  # a name starts with how much to cut from the one before
-            cut, start = _number(index, start)
-            kept = len(name) - cut
-        end = index.index(b"\0", start)
-        name = name[:kept] + index[start:end]
-        yield name
-        entry = end + 1 if version == 4 else end + 8 - (end - entry) % 8
-
-
-def _number(index: bytes, position: int) -> tuple[int, int]:
-    """Git's variable-length integer, and where it ends."""
-    value = index[position] & 0x7F
-    while index[position] & 0x80:
-        position += 1
-        value = (value + 1) << 7 | index[position] & 0x7F
-    return value, position + 1
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)

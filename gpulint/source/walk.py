@@ -16,7 +16,7 @@ from gpulint.source.ignoring import (
     is_environment,
 )
 from gpulint.source.roots import ROOT_MARKERS, Scope, repository_top
-from gpulint.source.tracked import tracked_paths
+from gpulint.source.tracked import GitFailed, tracked_paths
 
 
 class Role(IntEnum):
@@ -106,7 +106,12 @@ class Listing:
     @cached_property
     def _tracked(self) -> set[str]:
         """Git ignores no file that it tracks. pre-commit names those, and naming one must not change the project."""
-        return tracked_paths(repository_top(self._scope.root))
+        top = repository_top(self._scope.root)
+        try:
+            return tracked_paths(top)
+        except GitFailed as error:
+            self.warnings.append(f"skipped all that git's ignore rules match in {top}, even if tracked: {error}")
+            return set()
 
     def _add_found(self, entry: os.DirEntry[str], ignores: Gitignores, only_importable: bool) -> None:
         path = self._within_root(entry.path)

@@ -42,7 +42,7 @@ def test_identical_edits_count_once():
 def test_refuses_overlaps_and_text_that_the_encoding_lacks():
     with pytest.raises(UserError, match="overlap"):
         Document("a.py", b"abc").edited([edit(1, 1, 1, 3, "x"), edit(1, 2, 1, 4, "y")])
-    with pytest.raises(UserError, match="latin-1"):
+    with pytest.raises(UserError, match="iso-8859-1"):
         Document("a.py", b"# coding: latin-1\n").edited([edit(2, 1, 2, 1, "模")])
 
 

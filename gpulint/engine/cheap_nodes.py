@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
 
 import libcst
@@ -19,26 +19,55 @@ _COMMONEST = (
     *("RightSquareBracket", "TrailingWhitespace", "ParenthesizedWhitespace", "EmptyLine", "Comment"),
     *("UnaryOperation", "Minus", "Add", "Multiply", "IsNot", "Colon", "Slice", "Decorator", "Else", "List", "Dict"),
 )
+_SAMPLE = """\
+from a import b as c
+
+@decorate  # a comment
+def f(x: int | None, y=-1.5):
+    if x is not None:
+        return [x[0, 1:2] + y * 3, {"k": (x, y)}]
+    else:
+        z = c.d(
+            x, key=y
+        )
+        print(z)
+"""
+"""Holds a node of every patched class."""
+
+
+def cheap_nodes() -> AbstractContextManager[None]:
+    """For parsing only: the tree is the same, but nodes built by hand in here are not validated."""
+    return _patched(_proven_patches())
 
 
 @contextmanager
-def cheap_nodes() -> Iterator[None]:
-    """For parsing only: the tree is the same, but nodes built by hand in here are not validated."""
-    patches = _patches()
-    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in patches]
+def _patched(patches: list[Patch]) -> Iterator[None]:
+    applied: list[Patch] = []
     try:
-        _apply(patches)
+        for owner, name, value in patches:
+            original = getattr(owner, name)
+            setattr(owner, name, value)
+            applied.append((owner, name, original))
         yield
     finally:
-        _apply(originals)
-
-
-def _apply(patches: list[Patch]) -> None:
-    for owner, name, value in patches:
-        setattr(owner, name, value)
+        for owner, name, original in applied:
+            setattr(owner, name, original)
 
 
 @cache
+def _proven_patches() -> list[Patch]:
+    """They rest on libcst's internals. With a version that they do not suit there are none, which only costs time."""
+    try:
+        patches = _patches()
+        with _patched(patches):
+            tree = libcst.parse_module(_SAMPLE)
+        return patches if tree.deep_equals(libcst.parse_module(_SAMPLE)) else []
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException:  # a panic in libcst's Rust is no `Exception`
+        return []
+
+
 def _patches() -> list[Patch]:
     # Half of all nodes are these two, and mostly alike. The parser looks their classes up by name.
     patches: list[Patch] = [

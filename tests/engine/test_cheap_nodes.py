@@ -3,8 +3,8 @@ import dataclasses
 import libcst
 import pytest
 
-from gpulint.engine import cheap_nodes as patching
-from gpulint.engine.cheap_nodes import cheap_nodes
+from gpulint.engine.reading import cheap_nodes as patching
+from gpulint.engine.reading.cheap_nodes import cheap_nodes
 from tests.cli.harness import CHECKOUT
 from tests.cli.test_real_files import NEWEST_SYNTAX
 

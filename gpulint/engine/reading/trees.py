@@ -5,7 +5,7 @@ from collections import OrderedDict
 import msgspec
 
 from gpulint.engine.cache.store import Store
-from gpulint.engine.cheap_nodes import cheap_nodes
+from gpulint.engine.reading.cheap_nodes import cheap_nodes
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.parsing import parsed, units_within_limits
 from gpulint.engine.world import ModuleSource, tree_name

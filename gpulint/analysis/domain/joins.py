@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import SHAPE, without
 from gpulint.analysis.domain.objects import ClassValue, Instance, Tensor, Unwrapped, Wrapper
-from gpulint.analysis.domain.traits import Marks
+from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
     Const,
@@ -33,6 +33,7 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.syntax.sites import Site
 
 _MOST_PLACEMENTS = 8
+_NEED_BOTH_PATHS = SHAPE - {Trait.PLACEHOLDER}
 _ORDER = (Wrapper, Unwrapped, Instance, ClassValue, Function, Library, Tensor, Items, Entries, Thing)
 _POSITIONS: dict[type, int] = {kind: position for position, kind in enumerate(_ORDER)}
 
@@ -133,4 +134,4 @@ def merged_placements(*devices: Device) -> tuple[Occurrence, ...]:
 
 def join_marks(a: Marks, b: Marks) -> Marks:
     """A history holds if either path has it; a shape only if both do."""
-    return without(a | b, SHAPE) | (a & b) if a or b else a
+    return without(a | b, _NEED_BOTH_PATHS) | (a & b) if a or b else a

@@ -67,6 +67,10 @@ def is_optimizer(name: str) -> bool:
     return "optim" in name.lower() or "opt" in name.lower().split("_")
 
 
+def is_scheduler(name: str) -> bool:
+    return "sched" in name.lower()
+
+
 @cache
 def may_be_tensor(name: str) -> bool:
     return _NOT_A_TENSOR.search(name) is None

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from gpulint.analysis.domain.events import Loaded, Milestone, Saved, StateLoaded
-from gpulint.analysis.domain.models import is_module
+from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Happened, Thing, Value, contents_of, is_none
+from gpulint.analysis.domain.values import Happened, Kind, Thing, Value, contents_of, is_none, is_unknown
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.queries.processes import Ranks, has_own_mask
 from gpulint.analysis.queries.trace import Trace
@@ -67,12 +67,21 @@ def _what_is_saved(trace: Trace) -> Iterator[Fact]:
 
 
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
+    parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
+    if any(isinstance(each, Weights) and not _is_on_cpu(each.owner) for each in (content, *parts)):
+        return True
+    # The trace may have lost the weights on their way into the file.
     function = saved.frame.function
     uses = function.uses if function else uses_of(saved.site.at(saved.site.statement))
-    has_weights = (
-        any(isinstance(each, Weights) for each in (content, *contents_of(content))) or "state_dict" in uses.called
+    may_hold_weights = (
+        "state_dict" in uses.called or is_module(content) or (is_unknown(content) and bool(saved.frame.inputs))
     )
-    return (has_weights or content.device is not None or is_module(content)) and "cpu" not in uses.called
+    return may_hold_weights and "cpu" not in uses.called
+
+
+def _is_on_cpu(model: Value) -> bool:
+    place = place_of(bare(model))
+    return place is not None and place.kind is Kind.CPU
 
 
 def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> tuple[str, ...] | None:

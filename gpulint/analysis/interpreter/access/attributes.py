@@ -40,6 +40,7 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     is_none,
+    is_unknown,
     text_of,
 )
 from gpulint.analysis.guesses import names
@@ -168,7 +169,8 @@ def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node
     if isinstance(member, Function):
         return _bound(flow, member, owner, node)
     if member is not None:  # a class attribute is a default, as in a dataclass
-        return _setting(flow, weakened(member), name, node)
+        default = Thing(from_outside=True, marks=member.marks) if is_unknown(member) else weakened(member)
+        return _setting(flow, default, name, node)
     if (known := _framework_rank(owner, name, flow.site(node))) is not None:
         return known
     if owner.layer and name in ("weight", "bias"):

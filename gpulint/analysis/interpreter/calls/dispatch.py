@@ -35,6 +35,7 @@ from gpulint.analysis.domain.values import (
     is_none,
     text_of,
 )
+from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
 from gpulint.analysis.interpreter.apis.tensors import module_method, tensor_action
@@ -111,7 +112,7 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
         flow.emit(StateLoaded, call.site, receiver, replace(state), call)
         if not (isinstance(receiver, Instance) and receiver.cls and receiver.cls.defines(name)):
             return Thing()
-    if name in ("step", "zero_grad"):
+    if name in ("step", "zero_grad") and not _is_scheduler(receiver, call):
         flow.emit(GradientsSpent, call.site, name == "step")
     if isinstance(receiver, Wrapper):
         return wrappers.call_method(flow, receiver, name, call)
@@ -128,6 +129,12 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
     if isinstance(receiver, (Thing, Unwrapped)):
         return _object_method(flow, receiver, name, call, node)
     return call_value(flow, flow.attribute(receiver, name, node), call)
+
+
+def _is_scheduler(receiver: Value, call: Invocation) -> bool:
+    if isinstance(receiver, Instance) and receiver.library:
+        return ".lr_scheduler." in receiver.library
+    return names.is_scheduler(nodes.last_name(call.site.receiver))
 
 
 def _super_method(flow: Flow, receiver: Super, name: str, call: Invocation, node: nodes.Node) -> Value:

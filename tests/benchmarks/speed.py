@@ -62,6 +62,19 @@ def train{n}(loader):
 """
 PROGRAMS = 250
 """Of 20 lines each: enough that start-up does not hide how the time grows."""
+LONG_FORWARD = (
+    IMPORTS + "class Net(nn.Module):\n    def forward(self, x):\n",
+    "        if self.option{n}:\n            x = x + torch.ones(4).cuda()\n",
+    "        return x\n",
+)
+LONG_LOOP = (
+    IMPORTS + "import torch.distributed as dist\ndist.init_process_group('nccl')\nrank = dist.get_rank()\n"
+    "torch.cuda.set_device(rank % 8)\nfor epoch in range(3):\n",
+    "    total{n} = torch.ones(1).cuda()\n    dist.all_reduce(total{n})\n    if rank == 0:\n        print(total{n})\n"
+    "    state{n} = torch.load('last{n}.pt')\n",
+    "",
+)
+REPEATS = 500
 
 
 class Row(NamedTuple):
@@ -150,6 +163,13 @@ class Benchmark:
         }
         for shape, sizes in shapes.items():
             roots = [self._generated(f"{files}x{programs}", files, programs) for files, programs in sizes]
+            short, long = in_turns(self._rounds, *(partial(cold_check, root) for root in roots))
+            yield ratio(f"Ten times the lines, in {shape}: CPU time", long.cpu, short.cpu, 12)
+
+        for shape, (head, repeated, tail) in {"one `forward`": LONG_FORWARD, "one loop": LONG_LOOP}.items():
+            roots = [self._generated(f"{len(head)}-{size}", files=0, programs=0) for size in (1, 10)]
+            for root, size in zip(roots, (REPEATS, 10 * REPEATS), strict=True):
+                (root / "long.py").write_text(head + "".join(repeated.format(n=n) for n in range(size)) + tail)
             short, long = in_turns(self._rounds, *(partial(cold_check, root) for root in roots))
             yield ratio(f"Ten times the lines, in {shape}: CPU time", long.cpu, short.cpu, 12)
 

@@ -41,6 +41,10 @@ _POSITIONS: dict[type, int] = {kind: position for position, kind in enumerate(_O
 def join(a: Value, b: Value) -> Value:
     if a is b:
         return a
+    if type(a) is not Either and type(b) is not Either:
+        if type(a) is type(b) and _family(a) == _family(b):
+            return _join_alike(a, b)
+        return Either((a, b) if position_of(a) <= position_of(b) else (b, a))
     families: dict[object, Value] = {}
     for option in (*options_of(a), *options_of(b)):
         family = _family(option)

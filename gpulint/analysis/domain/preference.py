@@ -41,7 +41,9 @@ from gpulint.syntax.sites import Site
 _MOST_OPTIONS = 4
 _MOST_SAMPLES = 8
 _DEEPEST = 3
-_PLAIN = (Const, Number, Likely, Count)
+_PLAIN = frozenset({Const, Number, Likely, Count, Thing})
+_OVERRIDING = (Unwrapped, Imported, Happened)
+"""What holds on one path is what matters: the others are fallbacks."""
 
 
 def weakened(value: Value) -> Value:
@@ -57,12 +59,17 @@ def one_of(a: Value, b: Value, test: Site | None = None, depth: int = 0) -> Valu
     """What a variable holds after two paths meet. `test` is what chose between them."""
     if a is b:
         return a
+    if type(a) is Thing and a.device is None and (type(b) is Number or (type(b) is Thing and b.device is None)):
+        return _unknown((a, b))  # by far the commonest case, and what the general way comes to
     joined = join(a, b)
     if not isinstance(joined, Either):
         return joined
     narrowed = _narrowed(joined.options, test, depth)
-    present_if = next((each.present_if for each in (a, b) if isinstance(each, Either) and each.present_if), None)
-    return replace(narrowed, present_if=present_if) if present_if and isinstance(narrowed, Either) else narrowed
+    if isinstance(narrowed, Either):
+        for first, second in ((a, b), (b, a)):
+            if isinstance(first, Either) and set(options_of(second)) <= set(first.options):
+                return first
+    return narrowed
 
 
 def any_of(values: Sequence[Value]) -> Value:
@@ -88,15 +95,19 @@ def prefer(likely: Value, fallback: Value, test: Site | None) -> Value:
 
 
 def _narrowed(options: Sequence[Value], test: Site | None, depth: int) -> Value:
-    for kind in (Unwrapped, Imported, Happened):
-        if found := [each for each in options if isinstance(each, kind)]:
-            return found[0]
+    kinds = set(map(type, options))
+    if kind := next((each for each in _OVERRIDING if each in kinds), None):
+        return next(each for each in options if type(each) is kind)
     if isinstance(options[0], Wrapper):
         return _sometimes_wrapped(options[0], options[1:], test)
-    chosen = _tensor(options) or _gpu(options) or _rank(options)
+    chosen = _tensor(options) if Tensor in kinds or Thing in kinds else None
+    if chosen is None and (Thing not in kinds and not kinds.isdisjoint((Const, Device, Library))):
+        chosen = _gpu(options)
+    if chosen is None and not kinds.isdisjoint((Rank, RankTest, Count)):
+        chosen = _rank(options)
     if chosen is not None:
         return chosen
-    if all(isinstance(each, _PLAIN) or is_unknown(each) for each in options):
+    if kinds <= _PLAIN:
         return _unknown(options)
     if depth > _DEEPEST:
         return derived(options)

@@ -323,7 +323,8 @@ class Happened(Value):
     """Something that the process has done, on some path."""
 
     site: Site
-    detail: Value | None = None
+    detail: Value | None
+    route: Route
 
 
 def options_of(value: Value) -> tuple[Value, ...]:

@@ -44,7 +44,7 @@ _LONGEST_UNROLLED = 8
 
 
 def _constant(flow: Flow, node: nodes.Constant) -> Value:
-    return Const(node.value, Site(flow.module, node))
+    return Const(node.value, flow.site(node))
 
 
 def _attribute(flow: Flow, node: nodes.Attribute) -> Value:

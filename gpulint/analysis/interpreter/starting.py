@@ -10,7 +10,7 @@ from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.objects import ClassValue, Context, Instance, Invocation, Wrapper
 from gpulint.analysis.domain.values import Slots, Value
 from gpulint.analysis.guesses.names import sets_up
-from gpulint.analysis.guesses.programs import drives_run
+from gpulint.analysis.guesses.programs import drives_run, may_start_run
 from gpulint.analysis.interpreter.calls.functions import call_function, is_model_entry
 from gpulint.analysis.interpreter.lookup.instances import instantiate
 from gpulint.analysis.interpreter.lookup.members import bound
@@ -40,6 +40,7 @@ class Starter:
         self._top = Frame(self._namespace, self._namespace.slots)
         self._inherited: dict[Milestone, Value] = {}
         self._steps = _SHARED_STEPS
+        self._defined = {each.name for each in self._namespace.scope.definitions}
         self.is_program = _is_program(self._namespace.scope)
 
     def run(self) -> None:
@@ -53,7 +54,7 @@ class Starter:
                 done.add(node)
                 if isinstance(value, ClassValue):
                     self._run_class(value.cls)
-                elif isinstance(value, Function) and self._has_not_run(value):
+                elif isinstance(value, Function) and self._has_not_run(value) and not self._only_passes_on(value):
                     self._start_function(value, drives_run(value.uses))
 
     def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
@@ -82,6 +83,21 @@ class Starter:
 
     def _has_not_run(self, function: Function) -> bool:
         return function.node not in self._flow.memory.runs or function.node in self._flow.memory.partly_run
+
+    def _only_passes_on(self, function: Function) -> bool:
+        """As a model zoo's factories do: it hands settings to the module's own definitions, which get their turn."""
+        scope, uses = self._namespace.scope, function.uses
+        if not all(isinstance(each, (nodes.Assign, nodes.Return)) for each in function.node.body):
+            return False
+        is_local = all(call in ("dict", "functools.partial") or call in self._defined for call in uses.calls)
+        has_data = any(each.kind == "positional" and each.default is None for each in function.node.parameters)
+        return (
+            is_local
+            and not has_data
+            and not uses.names_cuda
+            and not drives_run(uses)
+            and not may_start_run(scope.everything)
+        )
 
     def _start_function(self, function: Function, follows_all: bool, keep_changes: bool = False) -> None:
         flow = self._flow

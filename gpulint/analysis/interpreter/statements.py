@@ -27,7 +27,7 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access import attributes, containers, environment, subscripts
-from gpulint.analysis.interpreter.access.opaque import edited
+from gpulint.analysis.interpreter.access.opaque import edited, escape
 from gpulint.analysis.interpreter.expressions import arithmetic, test_of
 from gpulint.analysis.interpreter.handlers import run_try
 from gpulint.analysis.interpreter.lookup.registered import as_registry
@@ -87,6 +87,8 @@ def _update(flow: Flow, node: nodes.Update) -> None:
     if is_module(current) and node.operator == "+":
         flow.call_method(current, "extend", Invocation(flow.site(node), [change]))
         return
+    if is_unknown(current) and isinstance(change, Items):
+        escape(change)  # it may be a `ModuleList`
     value = arithmetic(flow, node.operator, current, change, flow.site(node))
     if isinstance(node.target, nodes.Subscript) and nodes.last_name(node.target.value) == "environ":
         value = Thing()

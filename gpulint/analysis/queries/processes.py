@@ -63,7 +63,7 @@ class Ranks:
         trace = self._trace
         wraps = [each for each in trace.events(Wrapped) if each.wrap.strategy.syncs_gradients]
         signs: list[Event] = [
-            *(each for each in wraps if Milestone.TRAINED in each.process or each.site.module is trace.module),
+            *(each for each in wraps if each.site.module is trace.module or self._trains_in_group(each)),
             *(
                 each
                 for each in trace.events(Constructed)
@@ -72,6 +72,13 @@ class Ranks:
             *(each for each in trace.events(Split) if each.site.module is trace.module and each.test.cause is None),
         ]
         return {id(each.process) for each in signs}
+
+    def _trains_in_group(self, wrapped: Wrapped) -> bool:
+        """A shared class may offer DDP to a program that never starts a group."""
+        group = wrapped.process.get(Milestone.GROUP)
+        has_started = isinstance(group, Happened) and group.site != wrapped.site
+        is_offer = self._trace.is_program and not has_started and wrapped.context.condition is not None
+        return Milestone.TRAINED in wrapped.process and not is_offer
 
 
 def is_stepped_on(trace: Trace, backward: Backward) -> bool:

@@ -7,7 +7,7 @@ from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import facts, moves
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 
 SPECIFICITY = 2
 
@@ -16,12 +16,12 @@ def check(trace: Trace) -> Results:
     split = split_files(trace)
     for placement in trace.events(Placement):
         device, site = placement.device, placement.site
-        if device.number is None or not is_model_code(placement) or _is_placeholder(placement):
+        if device.number is None or not is_model_code(placement):
             continue
         origin, wrap = origin_of(placement), placement.context.replica
         named = [(device.site, "the GPU is chosen here")] if origin is not Origin.LITERAL else []
         is_split = site.module.path in split
-        if wrap is not None and _runs_on_other_gpus(trace, wrap, placement):
+        if wrap is not None and not _is_empty(placement) and _runs_on_other_gpus(trace, wrap, placement):
             yield Report(
                 ERROR,
                 site,
@@ -35,7 +35,7 @@ def check(trace: Trace) -> Results:
             yield Fact(f"split model:{site.key}")
         elif origin is not Origin.CONFIGURED:
             yield Report(
-                WARNING,
+                NOTE if _is_empty(placement) else WARNING,
                 site,
                 f"{site.quote} is pinned to {device}, so it fails once the model runs on another GPU or is replicated",
                 moves.advice(placement),
@@ -58,9 +58,7 @@ def _runs_on_other_gpus(trace: Trace, wrap: Wrap, placement: Placement) -> bool:
     return not has_own_mask and origin_of(placement) is not Origin.CONFIGURED
 
 
-def _is_placeholder(placement: Placement) -> bool:
-    """An empty tensor that meets no other can be anywhere."""
+def _is_empty(placement: Placement) -> bool:
+    """Such a tensor mostly stands for "nothing", and is only measured."""
     data = placement.call.first
-    return (
-        placement.subject is None and isinstance(data, Items) and data.exact and not data.items and not placement.meets
-    )
+    return placement.subject is None and isinstance(data, Items) and data.exact and not data.items

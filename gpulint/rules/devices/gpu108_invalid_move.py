@@ -9,7 +9,7 @@ from gpulint.analysis.domain.values import Device, Value, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
-from gpulint.libraries.others import OTHER_GPU_LIBRARIES
+from gpulint.libraries.others import OTHER_FRAMEWORKS, OTHER_GPU_LIBRARIES
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import defines_method, name_at, uses_in
@@ -43,10 +43,12 @@ def _adds_gpu_method(trace: Trace) -> bool:
 
 
 def _is_torch(value: Value, site: Site) -> bool:
+    packages = uses_in(site.module).packages
+    if not OTHER_FRAMEWORKS.isdisjoint(packages) and "torch" not in packages:
+        return False
     if _is_surely_torch(value):
         return True
     # With nothing to go by, a name and the company that the file keeps must do.
-    packages = uses_in(site.module).packages
     keeps_company = ("torch" in packages or not packages) and OTHER_GPU_LIBRARIES.isdisjoint(packages)
     return keeps_company and names.is_tensor_or_model(nodes.last_name(site.receiver))
 

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unkn
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.interpreter.apis.data import samplers_of
-from gpulint.analysis.queries.processes import is_stepped_on
+from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapper_tests import contradict
 from gpulint.diagnostics import Fix
@@ -36,9 +36,15 @@ def check(trace: Trace) -> Results:
     loops = [
         each for each in trace.events(Iteration) if isinstance(each.loader, Instance) and not each.context.fallback
     ]
+    ranks = Ranks(trace)
     sharded = {(each.site, each.frame) for each in loops if each.trains and not _is_unsharded(each)}
     for loop in loops:
-        if loop.trains and (loop.site, loop.frame) not in sharded and _steps_in(trace, loop):
+        if (
+            loop.trains
+            and (loop.site, loop.frame) not in sharded
+            and _steps_in(trace, loop)
+            and ranks.are_several(loop)
+        ):
             yield from _unsharded(loop)
     for made in trace.events(Constructed):
         if made.instance.library == DISTRIBUTED_SAMPLER and not made.context.fallback:
@@ -129,7 +135,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
         "Call `sampler.set_epoch(epoch)` at the start of each epoch",
         [(training.site, "iterated here")] if training else [],
         _set_epoch(made, training) if training else None,
-        unless=(_SETS_EPOCH,) if training is None and made.frame.function is not None and made.frame.depth <= 1 else (),
+        unless=(_SETS_EPOCH,) if training is None and made.frame.function is not None else (),
     )
 
 

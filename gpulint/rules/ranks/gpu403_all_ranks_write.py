@@ -1,6 +1,6 @@
 """Several processes write one file."""
 
-from gpulint.analysis.domain.events import Milestone, Saved
+from gpulint.analysis.domain.events import Milestone, Saved, Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.strings import is_text, template_of
@@ -38,7 +38,7 @@ def check(trace: Trace) -> Results:
             continue
         if guard is None and saved.group and Trait.CLOCK not in traits and not _may_single_out_a_rank(saved):
             if ranks.are_several(saved) and not names.is_test_file(trace.module.path):
-                yield _every_rank_writes(saved, saved.group)
+                yield _every_rank_writes(trace, saved, saved.group)
         elif guard is not None and (test := _once_per_machine(saved, guard)) is not None:
             yield Report(
                 NOTE,
@@ -49,16 +49,22 @@ def check(trace: Trace) -> Results:
             )
 
 
-def _every_rank_writes(saved: Saved, group: Happened) -> Report:
+def _every_rank_writes(trace: Trace, saved: Saved, group: Happened) -> Report:
     site = saved.site
     test = "accelerator.is_main_process" if name_at(group.site) == "Accelerator" else "dist.get_rank() == 0"
     return Report(
-        _severity(saved),
+        _severity(saved) if _is_a_job(trace, saved, group) else NOTE,
         site,
         f"{site.quote} runs on every rank, so they all write one file at once and can corrupt it",
         f"Write on the main process only, under `if {test}:`, or put the rank in the path",
         [(group.site, "one of several processes"), *calls_to(saved.frame, site, group.site)],
     )
+
+
+def _is_a_job(trace: Trace, saved: Saved, group: Happened) -> bool:
+    """A tool that converts or inspects may need a group only because the project's classes do, and be run alone."""
+    works = any(each in saved.process for each in (Milestone.TRAINED, Milestone.SPAWNED)) or bool(trace.events(Wrapped))
+    return works or group.site.module is trace.module or trace.project.launched(trace.module.path).on_several_ranks
 
 
 def _severity(saved: Saved) -> Severity:

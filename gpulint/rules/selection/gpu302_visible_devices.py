@@ -12,7 +12,7 @@ from gpulint.edits import expressions, statements
 from gpulint.libraries.others import MASK_READERS
 from gpulint.libraries.words import words
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix
 from gpulint.semantic.scopes import names_bound_in, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -39,9 +39,10 @@ def check(trace: Trace) -> Results:
             message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
             yield Report(ERROR, site, message, _FORMAT, fix=_repair(mask, text))
         elif mask.cuda_started is not None and not _is_for_others(mask, text):
-            started = mask.cuda_started.site
+            started, shared = mask.cuda_started.site, set(mask.context.conditions())
+            is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
             yield Report(
-                ERROR,
+                ERROR if is_certain else WARNING,
                 site,
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
                 "Set the mask before anything asks CUDA about its devices, or in the shell",

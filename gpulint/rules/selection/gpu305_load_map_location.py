@@ -1,24 +1,24 @@
 """Every rank loads a checkpoint onto the GPU that it was saved from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpulint.analysis.domain.events import Loaded, Milestone, Saved, StateLoaded
 from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Happened, Kind, Thing, Value, contents_of, is_none, is_unknown
+from gpulint.analysis.domain.values import Entries, Happened, Kind, Thing, Value, contents_of, is_none, is_unknown
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.queries.processes import Ranks, has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
+from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
-_SAVES_FROM_GPU = "saves weights that are on a GPU"
 _OFFLOADS = "gathers weights onto the CPU to save them"
 
 
@@ -41,21 +41,22 @@ def check(trace: Trace) -> Results:
         if loaded.context.guard is not None or loaded.context.fallback or has_own_mask(loaded):
             continue
         restores = restored.get(loaded, [])
-        evidence = None if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
-        if evidence is None or not ranks.are_several(loaded):
+        evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
+        if not evidence or not ranks.are_several(loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
-        yield Report(
-            WARNING,
-            loaded.site,
-            f"{loaded.site.quote} runs on every rank and restores each tensor to the GPU it was saved from, "
-            "usually GPU 0, which can run out of memory",
-            'Pass `map_location="cpu"`',
-            [(group.site, "one of several processes"), *calls_to(loaded.frame, loaded.site, group.site)],
-            fix("load onto the CPU", edit, safe=_only_feeds_state(loaded) and all(map(_copies, restores))),
-            requires=evidence,
-            unless=(_OFFLOADS,),
-        )
+        for fact in evidence:
+            yield Report(
+                WARNING,
+                loaded.site,
+                f"{loaded.site.quote} runs on every rank and restores each tensor to the GPU it was saved from, "
+                "usually GPU 0, which can run out of memory",
+                'Pass `map_location="cpu"`',
+                [(group.site, "one of several processes"), *calls_to(loaded.frame, loaded.site, group.site)],
+                fix("load onto the CPU", edit, safe=_only_feeds_state(loaded) and all(map(_copies, restores))),
+                requires=(fact,) if fact else (),
+                unless=(_OFFLOADS,),
+            )
 
 
 def _what_is_saved(trace: Trace) -> Iterator[Fact]:
@@ -63,7 +64,24 @@ def _what_is_saved(trace: Trace) -> Iterator[Fact]:
         yield Fact(_OFFLOADS)
     for saved in trace.events(Saved):
         if saved.api == "torch.save" and saved.content is not None and _may_be_on_gpu(saved, saved.content):
-            yield Fact(_SAVES_FROM_GPU, saved.site, "saves tensors from a GPU")
+            keys = saved.content.slots if isinstance(saved.content, Entries) else ()
+            yield from (Fact(each, saved.site, "saves tensors from a GPU") for each in _signs(saved.path, keys))
+
+
+def _signs(path: Value, keys: Iterable[str]) -> list[str]:
+    """What a save and a load of one file have in common: its name, the option that names it, or a key."""
+    options = [f"option {each.about}" for each in path.marked(Trait.OPTION) if template_of(path) == "{}"]
+    signs = [*filter(None, [file_pattern(path)]), *options, *(f"key {each}" for each in keys)]
+    return [f"saves from a GPU:{each}" for each in signs]
+
+
+def _keys_read(loaded: Loaded) -> list[str]:
+    found = occurrences_in(loaded.frame.function.node if loaded.frame.function else loaded.site.module)
+    statement, uses = found.parents.get(loaded.site.node), [loaded.site.node]
+    if isinstance(statement, nodes.Assign) and isinstance(statement.targets[0], nodes.Name):
+        uses += found.names(statement.targets[0].id)
+    indices = [parent.index for each in uses if isinstance(parent := found.parents.get(each), nodes.Subscript)]
+    return [each.value for each in indices if isinstance(each, nodes.Constant) and isinstance(each.value, str)]
 
 
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
@@ -84,23 +102,22 @@ def _is_on_cpu(model: Value) -> bool:
     return place is not None and place.kind is Kind.CPU
 
 
-def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> tuple[str, ...] | None:
-    """The facts that would show the file to hold GPU tensors. Empty if the load itself does, None if nothing can."""
+def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Sequence[str | None]:
+    """The facts of which any would show that the file holds GPU tensors. None stands for the load showing it itself."""
     own = uses_of(loaded.site)
-    statement = (
-        uses_of(loaded.site.at(loaded.site.statement)) if not isinstance(loaded.site.statement, nodes.Compound) else own
-    )
     spelled = [*own.words, *own.strings, template_of(path), *(str(each.about) for each in path.marked(Trait.OPTION))]
     if files.holds_plain_state(spelled):
-        return None
+        return []
     if "map_location" in loaded.frame.slots or any(
         names.is_optimizer(nodes.last_name(each.site.receiver)) for each in restores
     ):
-        return ()
+        return [None]
     around = [*spelled, loaded.frame.name]
-    if files.is_published(around) or not (restores or files.is_checkpoint([*statement.words, *spelled])):
-        return None
-    return () if files.is_resumed(around) else (_SAVES_FROM_GPU,)
+    if files.is_published(around):
+        return []
+    if restores and files.is_resumed(around):
+        return [None]
+    return _signs(path, _keys_read(loaded))
 
 
 def _copies(restore: StateLoaded) -> bool:

@@ -2,7 +2,17 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Event, FieldRead, FieldWritten, FirstParameter, LayerCall, Wrapped
+from gpulint.analysis.domain.events import (
+    Bypass,
+    Escaped,
+    Event,
+    FieldRead,
+    FieldWritten,
+    FirstParameter,
+    LayerCall,
+    Wrapped,
+    WrapperCall,
+)
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import names
@@ -20,12 +30,15 @@ from gpulint.syntax import nodes
 
 
 def check(trace: Trace) -> Results:
+    calls: list[WrapperCall | Escaped] = [*trace.events(WrapperCall), *trace.events(Escaped)]
+    around = {each.wrap for each in trace.events(Bypass)} - {each.wrap for each in calls}
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
         if (
             wrap.strategy.splits_batch
             and replicates(wrap)
             and not wrapped.modules
+            and wrap not in around
             and not names.is_test_file(wrap.site.module.path)
         ):
             for name in {_any_model_of(module) for module in trace.modules}:

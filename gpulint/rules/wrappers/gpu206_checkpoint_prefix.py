@@ -1,18 +1,17 @@
 """A wrapper's `state_dict`, whose keys start with `module.`, is loaded into a bare model, or the reverse."""
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 
 from gpulint.analysis.domain.events import Saved, StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Weights, Wrapper, bare
-from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.values import Checkpoint, Entries, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapper_tests import is_told_apart
 from gpulint.diagnostics import Fix, Severity
 from gpulint.edits import expressions
+from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in
@@ -101,8 +100,7 @@ def _is_wrapped(model: Value) -> bool | None:
 
 def _names(path: Value, keys: tuple[str, ...], model: Value) -> list[str]:
     """The ways to recognise one checkpoint in another file, best first: by its file name, or by its model's class."""
-    file_name = re.sub(r"\d+", "{}", template_of(path).rpartition("/")[2])
-    names = [f"file {file_name}"] if re.search(r"\w{2}", re.sub(r"\.\w+$", "", file_name)) else []
+    names = list(filter(None, [file_pattern(path)]))
     inner = bare(model)
     if isinstance(inner, Instance) and (made := inner.cls.site if inner.cls else inner.site) is not None:
         names.append(f"model {made.key}")

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Escaped, GpuChosen
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
+from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import PER_RANK, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import (
@@ -19,6 +20,7 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.guesses.ranks import guess, may_synchronize
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.semantic.effects import Effect, own_effects
 from gpulint.syntax import nodes
 
 
@@ -31,6 +33,8 @@ def opaque_call(
         escape(value)
         if isinstance(value, Wrapper):
             flow.emit(Escaped, call.site, value.wrap)
+        elif isinstance(value, Function) and Effect.COMMUNICATES in own_effects(value.uses):
+            flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)  # it may be called back
     for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
         for index in contents_of(call.keywords[keyword]) or [call.keywords[keyword]]:
             if isinstance(index, Rank):

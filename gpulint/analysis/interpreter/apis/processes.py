@@ -22,7 +22,7 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.interpreter.access import environment
-from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
+from gpulint.analysis.interpreter.access.opaque import synchronized
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -165,9 +165,3 @@ def _new_group(flow: Flow, name: str, call: Invocation) -> Value:
 def _consolidate(flow: Flow, optimizer: Value, name: str, call: Invocation) -> Value:
     flow.perform("broadcast_object_list", call.site)
     return Thing()
-
-
-@function(deepspeed.INITIALIZE)
-def _deepspeed_engine(flow: Flow, name: str, call: Invocation) -> Value:
-    flow.record(Milestone.FRAMEWORK, call.site)
-    return opaque_call(flow, "", None, call)

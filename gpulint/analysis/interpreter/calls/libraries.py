@@ -11,7 +11,7 @@ from gpulint.analysis.interpreter.pytorch import modules
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.libraries.names import canonical
-from gpulint.libraries.others import RECORDS
+from gpulint.libraries.others import OTHER_FRAMEWORKS, RECORDS
 from gpulint.libraries.torch import layers
 
 
@@ -27,6 +27,8 @@ def call_library(flow: Flow, name: str, call: Invocation) -> Value:
         return modules.make_vision_model(flow, name, call)
     if name.startswith("numpy."):
         return Thing(marks=history(call.values), array=True)
+    if name.partition(".")[0] in OTHER_FRAMEWORKS:
+        return opaque_call(flow, "", None, call)
     last = name.rpartition(".")[2]
     return call_library_method(flow, Thing(), last, call) or opaque_call(flow, last, None, call)
 

@@ -103,7 +103,7 @@ def _given_guard(test: Value, guard: RankTest | None) -> Value:
         or not (test.always_splits and guard.always_splits)
     ):
         return test
-    return Likely(True) if test.main is guard.main is False else test
+    return Likely(not test.main) if guard.main is False else test
 
 
 def merge(flow: Flow, arms: Sequence[Arm], site: Site | None = None, test: Value | None = None) -> Exit | None:

@@ -64,7 +64,7 @@ class Flow(ABC):
         return self.frame.namespace.module
 
     def site(self, node: nodes.Node) -> Site:
-        return Site(self.frame.namespace.module, node)
+        return tuple.__new__(Site, (self.frame.namespace.module, node))  # half the time of `Site(...)`
 
     def emit(self, kind: type[E], site: Site, *details: Any) -> E:
         event = kind(self.next_serial(), site, self.frame, self.context, self.process, *details)
@@ -78,7 +78,7 @@ class Flow(ABC):
     def record(self, what: Milestone, site: Site, detail: Value | None = None) -> None:
         """Notes something that the process does. The first time counts, unless there is a detail to update."""
         if what not in self.process or detail is not None:
-            self.journal.store(self.process, what, Happened(site, detail))
+            self.journal.store(self.process, what, Happened(site, detail, self.context))
             self.memory.epoch += what not in _CHANGE_NO_MEANING
 
     def perform(self, operation: str, site: Site, reportable: bool = True, wrap: Wrap | None = None) -> None:

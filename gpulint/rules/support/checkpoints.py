@@ -1,0 +1,12 @@
+"""Recognises one checkpoint in two places."""
+
+import re
+
+from gpulint.analysis.domain.strings import template_of
+from gpulint.analysis.domain.values import Value
+
+
+def file_pattern(path: Value) -> str | None:
+    """The file's name with its numbers left open, or None if too little of it is known."""
+    name = re.sub(r"\d+", "{}", template_of(path).rpartition("/")[2])
+    return f"file {name}" if re.search(r"\w{2}", re.sub(r"\.\w+$", "", name)) else None

@@ -10,13 +10,14 @@ from types import ModuleType
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import NotFollowed
+from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.starting import describe_fault
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Diagnostic, Related, Safety, Span
 from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report
 from gpulint.semantic.project import Project
 from gpulint.syntax import nodes
 
@@ -54,7 +55,9 @@ def _run_rules(trace: Trace) -> Outcome:
                     _note(outcome, result)
                 else:
                     specificity = getattr(rule, "SPECIFICITY", _DEFAULT_SPECIFICITY)
-                    claims.update({_claim(code, specificity, each): None for each in _if_replicated(_hedged(result))})
+                    claims.update(
+                        {_claim(code, specificity, each): None for each in _if_replicated(_hedged(trace, result))}
+                    )
         except Exception as error:  # one rule's fault must not silence the others
             outcome.faults.append(describe_fault(f"rule {code}", error))
     outcome.claims = list(claims)
@@ -71,11 +74,15 @@ def _cuts(trace: Trace) -> list[Related]:
     return [Related(each.site.span, f"{each.site.quote} was not followed: {each.reason.value}") for each in shown]
 
 
-def _hedged(report: Report) -> Report:
-    if not any(each is not None and each.is_guessed for each in report.rests_on):
-        return report
-    severity = WARNING if report.severity is ERROR else report.severity
-    return replace(report, severity=severity, fix=report.fix and replace(report.fix, safety=Safety.UNSAFE))
+def _hedged(trace: Trace, report: Report) -> Report:
+    """Lowers a report's severity to what its evidence supports."""
+    is_guessed = any(each is not None and each.is_guessed for each in report.rests_on)
+    if is_guessed and report.fix is not None:
+        report = replace(report, fix=replace(report.fix, safety=Safety.UNSAFE))
+    if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
+        return replace(report, severity=NOTE)  # a test picks its own set-up, mocks it, or fails on purpose
+    is_unproved = is_guessed or any(each.is_optional for each in report.reached_by)
+    return replace(report, severity=WARNING) if is_unproved and report.severity is ERROR else report
 
 
 def _if_replicated(report: Report) -> list[Report]:

@@ -49,7 +49,7 @@ def is_module(value: Value | None) -> bool:
         return True
     options = options_of(inner) if inner is not None else ()
     return any(
-        each.is_module if isinstance(each, Instance) else each.status(Status.HAS_PARAMETERS) is not None
+        each.is_module if isinstance(each, Instance) else each.status(Status.IS_MODULE) is not None
         for each in options
         if isinstance(each, Thing)
     )

@@ -26,8 +26,8 @@ class Status(Enum):
     WRAPPER = auto()
     FROZEN = auto()
     """None of its parameters is trained."""
-    HAS_PARAMETERS = auto()
-    """Its parameters were asked for, so it is a module whatever made it."""
+    IS_MODULE = auto()
+    """It was put in training mode or asked for its parameters, so it is a module whatever made it."""
 
     __hash__ = object.__hash__
 
@@ -86,6 +86,13 @@ class Route(Struct, eq=False):
         while condition is not None:
             yield condition
             condition = condition.outer
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a test that the analysis cannot answer may keep every run away."""
+        return any(
+            not each.left_behind and not isinstance(each.value, (Likely, RankTest)) for each in self.conditions()
+        )
 
     def catches(self, failure: type[BaseException]) -> bool:
         return any(issubclass(failure, each) for each in self.caught)

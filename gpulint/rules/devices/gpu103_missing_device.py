@@ -37,6 +37,7 @@ def check(trace: Trace) -> Results:
                         _make_on_device(made),
                         unless=(facts.DEFAULT_DEVICE_CHANGED,),
                         explains=[meeting.site],
+                        reached_by=[made.context, meeting.context],
                     )
     for collective in trace.events(HostCollective):
         if not collective.context.fallback:
@@ -56,6 +57,7 @@ def _given_to_nccl(collective: HostCollective) -> Results:
             "Make the tensor on this process's GPU, with `device=`",
             [(collective.site, "given to a collective")],
             requires=() if is_known else (facts.USES_NCCL,),
+            reached_by=[collective.context],
             unless=(facts.DEFAULT_DEVICE_CHANGED, *(() if is_known else (facts.NAMES_CPU_BACKEND,))),
         )
 

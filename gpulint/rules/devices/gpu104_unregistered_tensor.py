@@ -95,6 +95,7 @@ def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
         ],
         _register(stored, tensor) if len(chain) == 1 else None,
         replicated_by=wrap if device.kind is not Kind.CPU else None,
+        reached_by=[meeting.context],
         unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name)),
         explains=[meeting.site, *(each.site for each in placements_of(device))],
     )

@@ -47,6 +47,7 @@ def check(trace: Trace) -> Results:
             f"Keep them in an `nn.{container}`",
             [(loose[0].site, "made here"), (used.site, "called here")],
             _use_container(written, container),
+            reached_by=[written.context, used.context],
         )
 
 

@@ -5,7 +5,6 @@ from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Thing, Value
-from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.rules.support.reporting import WARNING, Report, Results, fix
@@ -23,7 +22,7 @@ def check(trace: Trace) -> Results:
             continue  # nothing keeps the original either, as when CUDA is warmed up
         origins = placements_of(subject.device)
         meetings = [each for each in trace.events(Meeting) if each.frame is move.frame and _involves(each, subject)]
-        if _changes_nothing(move) or names.is_test_file(move.site.module.path):
+        if _changes_nothing(move):
             continue
         is_statement = getattr(move.site.statement, "value", None) is node
         can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)

@@ -31,6 +31,7 @@ def check(trace: Trace) -> Results:
                 _HELP,
                 [*_placed(a), *_placed(b)],
                 _hand_over(meeting, meeting.right, b) if _are_two_gpus(a, b) else None,
+                reached_by=[meeting.context],
                 unless=(
                     *([facts.DEFAULT_DEVICE_CHANGED] if Kind.CPU in (a.kind, b.kind) else []),
                     *_later_moves(meeting),

@@ -37,7 +37,7 @@ def check(trace: Trace) -> Results:
         if saved.api == transformers.SAVER and _saves_on_one_rank(trace, saved):
             continue
         if guard is None and saved.group and Trait.CLOCK not in traits and not _may_single_out_a_rank(saved):
-            if ranks.are_several(saved) and not names.is_test_file(trace.module.path):
+            if ranks.are_several(saved):
                 yield _every_rank_writes(trace, saved, saved.group)
         elif guard is not None and (test := _once_per_machine(saved, guard)) is not None:
             yield Report(
@@ -70,10 +70,7 @@ def _is_a_job(trace: Trace, saved: Saved, group: Happened) -> bool:
 def _severity(saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if saved.api in _WEIGHT_WRITERS or (saved.api == transformers.SAVER and _saves_model(saved)):
-        is_certain = all(
-            isinstance(each.value, (Likely, RankTest)) or each.left_behind for each in saved.context.conditions()
-        )
-        return ERROR if is_certain and not saved.frame.is_entry else WARNING
+        return WARNING if saved.context.is_optional or saved.frame.is_entry else ERROR
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
     is_result = files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process
     return WARNING if is_own_data or is_result else NOTE
@@ -117,7 +114,11 @@ def _is_about_ranks(condition: Condition) -> bool:
         return isinstance(test, RankTest) and test.cause is None
     if not uses.called.isdisjoint(PATH_TESTS):
         return True  # a cache that one rank may fill while the others wait
-    return bool(test.marked(Trait.RANKED)) or may_single_out_a_rank(uses) or may_choose_parallelism(uses)
+    return (
+        bool(test.marked(Trait.RANKED))
+        or may_single_out_a_rank(uses)
+        or (may_choose_parallelism(uses) and not test.marked(Trait.TYPE_TEST))
+    )
 
 
 def _once_per_machine(saved: Saved, guard: RankTest) -> Site | None:

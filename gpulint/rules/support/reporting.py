@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.values import Value
+from gpulint.analysis.domain.values import Route, Value
 from gpulint.analysis.queries.placements import call_path
 from gpulint.diagnostics import Edit, Fix, Safety, Severity, Span
 from gpulint.syntax.sites import Site
@@ -29,6 +29,8 @@ class Report(Struct):
     forbids_fix: bool = False
     rests_on: Sequence[Value | None] = ()
     """If one of these is a guess, the report is at most a warning and its fix unsafe."""
+    reached_by: Sequence[Route] = ()
+    """If one of these passes a test of unknown outcome, the project only offers the failure: at most a warning."""
     replicated_by: Wrap | None = None
     """The report holds only if this wrapper's `forward` ever runs."""
 

@@ -7,7 +7,6 @@ from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.strings import is_text
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, contents_of
-from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapper_tests import contradict
@@ -36,7 +35,7 @@ def check(trace: Trace) -> Results:
             continue
         if training is None and not (splits_batch and member is not None):
             continue
-        if not splits_batch and (names.is_test_file(site.module.path) or any(map(_averages_by_hand, trace.modules))):
+        if not splits_batch and any(map(_averages_by_hand, trace.modules)):
             continue
         outcome = (
             "the whole batch runs on one GPU"
@@ -56,6 +55,7 @@ def check(trace: Trace) -> Results:
             ],
             _call_wrapper(trace, bypass, member) if member is not None else None,
             forbids_fix=not splits_batch and bypass.context.guard is not None,
+            reached_by=[bypass.context],
         )
 
 

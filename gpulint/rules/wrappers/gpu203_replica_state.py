@@ -14,7 +14,6 @@ from gpulint.analysis.domain.events import (
     WrapperCall,
 )
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors import Spot, tensor_on_compute_device
 from gpulint.analysis.queries.placements import in_lightning_step
@@ -59,12 +58,13 @@ def _in_replica(event: Event, report: Report) -> Results:
     """An error where the wrapper is known; a warning where the project wraps whatever model it is given."""
     if (wrap := data_parallel_replica(event)) is not None:
         related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
-        yield replace(report, related=related, replicated_by=wrap)
+        yield replace(report, related=related, replicated_by=wrap, reached_by=[event.context])
     elif event.context.replica is None and not in_lightning_step(event.frame):
-        is_optional = any(
-            not each.left_behind and not isinstance(each.value, Likely) for each in event.context.conditions()
+        yield replace(
+            report,
+            severity=NOTE if event.context.is_optional else WARNING,
+            requires=(_any_model_of(event.site.module),),
         )
-        yield replace(report, severity=NOTE if is_optional else WARNING, requires=(_any_model_of(event.site.module),))
 
 
 def _shared_stores(trace: Trace) -> Results:

@@ -5,19 +5,17 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import Milestone
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
-from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
     Certainty,
-    Const,
-    Device,
     Items,
-    Number,
     Status,
     Thing,
     Value,
     is_none,
+    is_unknown,
     options_of,
 )
 from gpulint.analysis.guesses import names
@@ -103,7 +101,9 @@ def _may_have_weights(flow: Flow, model: Thing) -> bool:
         return has_own_weights(model) or model.layer in layers.CONTAINERS or not model.library.startswith("torch.nn.")
     if model.cls.has_layers or model.cls.library_bases != {"torch.nn.Module"}:
         return True
-    held = [each for each in model.fields.values() if not isinstance(each, (Const, Number, Device, Tensor))]
+    held = [
+        each for name, each in model.fields.items() if is_module(each) or (is_unknown(each) and names.is_model(name))
+    ]
     return not all(map(may_be_frozen, held))
 
 

@@ -157,12 +157,14 @@ def module_method(flow: Flow, module: Value, name: str, call: Invocation) -> Val
     """A method of `nn.Module`, on a value that is a module or may be one."""
     if name == "requires_grad_":
         modules.set_trainable(flow, module, call.get(0, "requires_grad"))
+    if name == "train" and isinstance(module, Thing) and not call.values:
+        flow.journal.set_status(module, Status.IS_MODULE, Const(True))
     if name in layers.RETURNS_SELF and (isinstance(module, Instance) or name in ("train", "eval", "half", "float")):
         return module
     if name == "state_dict":
         return Weights(module, call.site)
     if name in ("parameters", "named_parameters") and isinstance(module, Thing):
-        flow.journal.set_status(module, Status.HAS_PARAMETERS, Const(True))
+        flow.journal.set_status(module, Status.IS_MODULE, Const(True))
         each = Tensor(False, registered=True, parameter_of=module, device=MODEL)
         return Items([each if name == "parameters" else Items([Thing(), each])], exact=False)
     if not isinstance(module, Instance):

@@ -8,6 +8,7 @@ from gpulint.engine import Options, check
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 CASES = sorted((FIXTURES / "rules").glob("GPU*/*"))
+PROGRAMS = sorted((FIXTURES / "programs").glob("*/*/"))
 EXPECTATION = re.compile(r"# expect: ([A-Z0-9, ]+)")
 
 
@@ -39,9 +40,13 @@ def expected_in(folder):
 
 
 def found_in(folder, case):
+    return places_of(findings_in(folder), case)
+
+
+def places_of(findings, case):
     """The advice of GPU109 applies to most scripts, so only its own cases spell it out."""
     return {
         (Path(finding.location.path).name, finding.location.line, finding.code)
-        for finding in findings_in(folder)
+        for finding in findings
         if finding.code != "GPU109" or case.parent.name == "GPU109"
     }

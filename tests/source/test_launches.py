@@ -1,6 +1,6 @@
 import pytest
 
-from gpulint.source.launches import notebook_launches, script_launches
+from gpulint.source.launches import RankCount, notebook_launches, script_launches
 from gpulint.source.magics import translate
 
 
@@ -87,3 +87,50 @@ def test_survives_broken_scripts(junk):
 def test_notebooks_set_masks_too(cell, own, launched):
     mask, launches = notebook_launches(translate(cell).commands)
     assert (mask and mask.value, [launch.mask and launch.mask.value for launch in launches]) == (own, launched)
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks"),
+    [
+        ("python train.py", RankCount.UNKNOWN),
+        ("python train.py --launcher torchrun", RankCount.UNKNOWN),
+        ("torchrun --nproc-per-node 2 train.py", RankCount.SEVERAL),
+        ("torchrun --nproc_per_node=16 train.py", RankCount.SEVERAL),
+        ("/opt/bin/torchrun --nproc_per_node=$GPUS train.py", RankCount.SEVERAL),
+        ("torchrun --nnodes 4 --nproc_per_node 1 train.py", RankCount.SEVERAL),
+        ("python -m torch.distributed.launch --nproc_per_node=2 train.py", RankCount.SEVERAL),
+        ("accelerate launch train.py --num_processes 1", RankCount.SEVERAL),
+        ("deepspeed train.py", RankCount.SEVERAL),
+        ("srun python train.py", RankCount.SEVERAL),
+        ("mpirun -np 4 python train.py", RankCount.SEVERAL),
+        ("torchrun --nproc_per_node=1 train.py", RankCount.ONE),
+        ("N=1\ntorchrun --nproc-per-node $N train.py", RankCount.ONE),
+        ("accelerate launch --num_processes 1 train.py", RankCount.ONE),
+        ("deepspeed --num_gpus=1 train.py", RankCount.ONE),
+        ("mpirun -np 1 python train.py", RankCount.ONE),
+    ],
+)
+def test_how_many_ranks_are_started(command, ranks):
+    assert [launch.ranks for launch in script_launches(command)] == [ranks]
+
+
+@pytest.mark.parametrize(
+    ("command", "sharded"),
+    [
+        ("accelerate launch --use_fsdp train.py", True),
+        ("accelerate launch --use-deepspeed train.py", True),
+        ("accelerate launch --config_file configs/zero3.yaml train.py", True),
+        ("accelerate launch --config_file=ds_config.yaml train.py", True),
+        ("ACCELERATE_USE_FSDP=true torchrun --nproc_per_node 2 train.py", True),
+        ("accelerate launch train.py", False),
+        ("accelerate launch --config_file two_cards_ddp.yaml train.py", False),
+        ("accelerate launch train.py --config_file zero_shot.yaml", False),
+    ],
+)
+def test_whether_accelerate_is_told_to_shard(command, sharded):
+    assert [launch.sharded for launch in script_launches(command)] == [sharded]
+
+
+def test_a_notebooks_launch_has_ranks_and_sharding():
+    _, (launch,) = notebook_launches(translate("!accelerate launch --use_fsdp train.py").commands)
+    assert (launch.ranks, launch.sharded) == (RankCount.SEVERAL, True)

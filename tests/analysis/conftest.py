@@ -1,0 +1,3 @@
+from tests.cli.harness import project
+
+__all__ = ["project"]

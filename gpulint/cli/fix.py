@@ -7,13 +7,13 @@ from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 
 from gpulint.cli import console, options, printing, verify
+from gpulint.cli.diffs import print_diff
 from gpulint.diagnostics import Safety
 from gpulint.edits.writing import write_changes
 from gpulint.errors import UserError
 from gpulint.fixing import FileChange, Plan, Planner
 from gpulint.linting import Report
-from gpulint.paths import display_path
-from gpulint.report import diff, summary
+from gpulint.report import summary
 from gpulint.report.style import Style
 from gpulint.report.text import count
 
@@ -61,18 +61,6 @@ def _fix(args: argparse.Namespace) -> int:
     if plan.problems or failures:
         return 2
     return int(bool(plan.changes if args.diff else remaining.failed) and not args.exit_zero)
-
-
-def print_diff(changes: Sequence[FileChange]) -> None:
-    style = Style.of(sys.stdout)
-    for change in changes:
-        text, applies = diff.render(change.path, change.before, change.after, style)
-        console.out(text.encode(errors="surrogateescape") if style.width is None else text)
-        if not applies:
-            console.warn(
-                f"the diff of {display_path(change.path)} will not apply as a patch: "
-                "it rewrites characters that would act on a terminal or a CI log"
-            )
 
 
 def _refuse_conflicts(args: argparse.Namespace) -> None:

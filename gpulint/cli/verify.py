@@ -96,7 +96,7 @@ def refuse_stray_flags(args: argparse.Namespace) -> None:
 
 
 def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
-    from gpulint.cli.fix import print_diff
+    from gpulint.cli.diffs import print_diff
     from gpulint.edits.writing import write_changes
     from gpulint.verify import json_report
     from gpulint.verify.fixes import judge_fixes

@@ -50,9 +50,10 @@ def inspect(path: str, cell: int | None, line: int, options: Options) -> Inspect
         raise UserError(f"{shown}: no such file")
     root = options.root and os.path.abspath(options.root)
     (scope,) = scopes_of([path], root)
-    roles = roles_in(Listing(scope, Excludes(options.exclude, root or os.getcwd()), options.respect_gitignore, {}))
+    excludes = Excludes(options.exclude, root or os.getcwd())
+    roles = roles_in(Listing(scope, excludes, options.respect_gitignore, {}))
     file, contents = path_within(path, scope.root) or "", Contents(scope.root, {})
-    if roles.get(file) is not Role.CODE:
+    if roles.get(file) is not Role.CODE or excludes.hides(path, False):
         raise UserError(f"{shown} is excluded, or is no Python file or notebook")
     digests = {each: digest for each, (_, digest) in contents.fingerprints(roles, {}).items()}
     cache = open_cache(scope.root, options)

@@ -20,7 +20,9 @@ def render(inspection: Inspection, style: Style) -> str:
 
 def summary_of(belief: Belief) -> str:
     parts = [belief.kind, belief.device and f"device: {belief.device}", belief.wrapper and f"wrapper: {belief.wrapper}"]
-    return ", ".join(filter(None, parts)) + ("" if belief.kind == "unknown" else _how_sure(belief.certainty))
+    return ", ".join(filter(None, parts)) + (
+        "" if belief.kind == "unknown" and not belief.wrapper else _how_sure(belief.certainty)
+    )
 
 
 def render_json(inspection: Inspection) -> str:

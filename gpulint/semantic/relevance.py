@@ -1,19 +1,29 @@
 """Whether a finding can start in a module. One in which none can is still read if another needs its names."""
 
 from gpulint.libraries.words import words
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import defines_method, scope_of
 from gpulint.syntax import nodes
 
 _PACKAGES = words("torch lightning pytorch_lightning lightning_fabric accelerate deepspeed")
-_WORDS = words("cuda is_cuda gpu module local_rank Accelerator LightningModule Trainer DataParallel")
+_WORDS = words("cuda is_cuda local_rank Accelerator LightningModule Trainer DataParallel")
+_MEMBERS = ("module", "gpu")
 _SNIPPET_ROOTS = ("torch.", "lightning.")
 _STRINGS = ("cuda", "CUDA", "__main__")
 
-SIGNS = (
+_SIGNS = (
     *("cuda", "CUDA", "__main__", "forward", "local_rank", "Accelerator", "Lightning", "Trainer", "DataParallel"),
-    *("torch", "lightning", "accelerate", "deepspeed", "nn.", "dist.", ".module", ".gpu"),
+    *("torch", "lightning", "accelerate", "deepspeed"),
 )
-"""A module that matters spells one of these, so a file without any need not be parsed to find out."""
+_DOTTED_SIGNS = ("nn.", "dist.", ".module", ".gpu")
+
+
+def shows_sign(text: str) -> bool:
+    """Each module that matters does, so a file that does not need not be parsed to find out."""
+    if any(sign in text for sign in _SIGNS):
+        return True
+    squeezed = "".join(text.split())
+    return any(sign in squeezed for sign in _DOTTED_SIGNS)
 
 
 def matters(module: nodes.Module) -> bool:
@@ -27,4 +37,5 @@ def matters(module: nodes.Module) -> bool:
         or any(each.startswith(_STRINGS) for each in uses.strings)
         or any(each.startswith(_SNIPPET_ROOTS) for each in uses.calls)
         or defines_method(module, "forward")
+        or any(name in uses.words and occurrences_in(module).attributes(name) for name in _MEMBERS)
     )

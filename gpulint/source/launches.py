@@ -26,8 +26,13 @@ _OPENERS = _LOOPS | {"if", "case", "{"}
 _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 _STARTS_RANKS = re.compile(r"torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|torch\.distributed\.\w+")
-_ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)")
-_SHARDS = re.compile(r"--use[-_](fsdp|deepspeed)|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])", re.IGNORECASE)
+_ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)| -np? 1( |$)")
+_MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1( |$))")
+_SHARDS = re.compile(
+    r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)"
+    r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])",
+    re.IGNORECASE,
+)
 
 
 class Mask(Struct, frozen=True, array_like=True):
@@ -86,7 +91,8 @@ def _is_literal(value: str) -> bool:
 def _ranks(command: list[str]) -> RankCount:
     """From the words before the program."""
     if any(_STARTS_RANKS.fullmatch(posixpath.basename(word)) for word in command):
-        return RankCount.ONE if _ONE_RANK.search(" ".join(command)) else RankCount.SEVERAL
+        line = " ".join(command)
+        return RankCount.ONE if _ONE_RANK.search(line) and not _MACHINES.search(line) else RankCount.SEVERAL
     return RankCount.UNKNOWN
 
 
@@ -171,7 +177,7 @@ class _Script:
         elif name in ("cd", "pushd") and len(words) > 1:
             self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
         elif name not in _RUN_NOTHING:
-            self._launch(words, self._mask_with(assignments))
+            self._launch(words, assignments)
 
     def _assign(self, word: Word, exports: bool, is_conditional: bool) -> None:
         match = _ASSIGNMENT.match(word.text)
@@ -193,7 +199,12 @@ class _Script:
                 mask = Mask(word.expanded(self._variables).partition("=")[2], word.start, word.start + len(word.text))
         return mask if mask and _is_literal(mask.value) else None
 
-    def _launch(self, words: list[Word], mask: Mask | None) -> None:
+    def _launch(self, words: list[Word], assignments: list[Word]) -> None:
+        mask = self._mask_with(assignments)
+        settings = [
+            *(word.text for word in assignments),
+            *(f"{name}={value}" for name, value in self._variables.items()),
+        ]
         arguments = [word.expanded(self._variables) for word in words]
         is_launcher = bool(
             _LAUNCHER.fullmatch(posixpath.basename(arguments[0]))
@@ -209,7 +220,7 @@ class _Script:
                 is_launcher = is_launcher and not argument.startswith(_CHOOSES_GPUS)
                 continue
             before = arguments[:index]
-            sharded = _SHARDS.search(" ".join(before)) is not None
+            sharded = _SHARDS.search(" ".join([*settings, *before])) is not None
             self.launches.append(Launch(program, self._folder, mask if is_launcher else None, _ranks(before), sharded))
             if is_launcher:
                 return  # further files are the program's own arguments

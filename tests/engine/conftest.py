@@ -47,7 +47,7 @@ def project(real_project, monkeypatch):
     monkeypatch.setattr(tasks, "HANDLER", "tests.engine.toy:Jobs")
     monkeypatch.setattr(jobs, "check_module", toy.check_module)
     monkeypatch.setattr(jobs, "matters", toy.matters)
-    monkeypatch.setattr(jobs, "SIGNS", toy.SIGNS)
+    monkeypatch.setattr(jobs, "shows_sign", toy.shows_sign)
     monkeypatch.setattr(concluding, "Outcome", toy.Outcome)
     monkeypatch.setattr(concluding, "conclude", toy.conclude)
     return real_project

@@ -24,7 +24,8 @@ def conclude(outcomes):
     return [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
 
 
-SIGNS = ("",)
+def shows_sign(text):
+    return True
 
 
 def matters(module):
@@ -67,4 +68,4 @@ def _diagnostics(module, project):
 class Jobs(jobs.Jobs):
     def __init__(self):
         super().__init__()
-        jobs.check_module, jobs.matters, jobs.SIGNS = check_module, matters, SIGNS
+        jobs.check_module, jobs.matters, jobs.shows_sign = check_module, matters, shows_sign

@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from gpulint.semantic.relevance import SIGNS, matters
+from gpulint.semantic.relevance import matters, shows_sign
 from gpulint.syntax.reader import read_module
 from tests.semantic.sources import Sources
 
@@ -79,7 +79,7 @@ def build(): Child()
 )
 def test_a_module_that_matters_shows_a_sign_of_it_before_parsing(source):
     assert matters(read_module("main.py", source))
-    assert any(sign in source for sign in SIGNS)
+    assert shows_sign(source)
 
 
 @pytest.mark.parametrize("source", ["", "import json", "# import torch; x.cuda()", "'''cuda helpers'''", "forward = 1"])

@@ -33,6 +33,7 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.syntax.sites import Site
 
 _MOST_PLACEMENTS = 8
+_SOME_GPU = Thing()
 _NEED_BOTH_PATHS = SHAPE - {Trait.PLACEHOLDER}
 _ORDER = (Wrapper, Unwrapped, Instance, ClassValue, Function, Library, Tensor, Items, Entries, Thing)
 _POSITIONS: dict[type, int] = {kind: position for position, kind in enumerate(_ORDER)}
@@ -83,6 +84,7 @@ def _join_alike(a: Value, b: Value) -> Value:
             a.trainable and b.trainable,
             a.stored if a.stored == b.stored else None,
             a.is_buffer and b.is_buffer,
+            a.parameter_of if a.parameter_of is b.parameter_of else None,
             marks=marks,
             device=join_locations(a.device or ELSEWHERE, b.device or ELSEWHERE),
             certainty=certainty,
@@ -91,13 +93,17 @@ def _join_alike(a: Value, b: Value) -> Value:
         wrap = min(a.wrap, b.wrap, key=lambda each: (each.strategy.splits_batch, each.site.order, each.serial))
         alternatives = a.alternatives or b.alternatives or a.wrap.site != b.wrap.site
         return Wrapper(wrap, sorted_sites(*a.only_if, *b.only_if), alternatives, marks=marks, certainty=certainty)
+    if isinstance(a, Device) and isinstance(b, Device):
+        return _join_same_device(a, b)
     kept = min(a, b, key=position_of)
     if isinstance(a, (Rank, RankTest)) and isinstance(b, (Rank, RankTest)) and a.scope is not b.scope:
         kept = replace(kept, scope=RankScope.UNKNOWN)
     if isinstance(a, Count) and isinstance(b, Count):
         kept = Count(a.of_gpus and b.of_gpus)
     if isinstance(a, RankTest) and isinstance(b, RankTest):
-        cause = min(filter(None, (a.cause, b.cause)), key=lambda mark: mark.site.order, default=None)
+        cause = min(
+            filter(None, (a.cause, b.cause)), key=lambda mark: (mark.site.order, mark.trait.value), default=None
+        )
         main = a.main if a.main == b.main else None
         kept = replace(kept, main=main, always_splits=a.always_splits and b.always_splits, cause=cause)
     return replace(kept, marks=marks, certainty=certainty)
@@ -111,16 +117,21 @@ def join_locations(a: Device, b: Device) -> Device:
     """Where a tensor is, if it is on one of two devices."""
     if a is b:
         return a
-    placements, source = merged_placements(a, b), _first_input(a.source, b.source)
     follow_model = {a.kind, b.kind} == {Kind.INPUT, Kind.MODEL}
     if (a.kind is not b.kind and not follow_model) or a.number != b.number or a.kind is Kind.ELSEWHERE:
-        return Device(Kind.ELSEWHERE, placements=placements, source=source)
+        return Device(Kind.ELSEWHERE, placements=merged_placements(a, b), source=_first_input(a.source, b.source))
+    joined = _join_same_device(a, b)
+    return joined if a.index is b.index or a.number is not None else replace(joined, index=_SOME_GPU)
+
+
+def _join_same_device(a: Device, b: Device) -> Device:
     kept = min(a, b, key=lambda each: (each.kind is not Kind.INPUT, each.site.order if each.site else ()))
     return replace(
         kept,
-        placements=placements,
-        source=source,
-        part=a.part if a.part is b.part else _first_input(a.part, b.part),
+        site=min(a, b, key=lambda each: each.site.order if each.site else ()).site,
+        placements=merged_placements(a, b),
+        source=_first_input(a.source, b.source),
+        part=_first_input(a.part, b.part),
         borrowed=a.borrowed and b.borrowed,
         marks=a.marks | b.marks,
         certainty=min(a.certainty, b.certainty),

@@ -47,6 +47,14 @@ def without(marks: Marks, traits: Collection[Trait]) -> Marks:
     return frozenset(mark for mark in marks if mark.trait not in traits) if marks else marks
 
 
+def as_text(marks: Marks) -> Marks:
+    return (
+        frozenset(mark._replace(trait=Trait.TIMESTAMP) if mark.trait is Trait.CLOCK else mark for mark in marks)
+        if marks
+        else marks
+    )
+
+
 def history(values: Iterable[Value], depth: int = 0) -> Marks:
     """The marks of anything computed from `values` in an unknown way."""
     marks = NO_MARKS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gpulint.analysis.domain.marks import derived, history
+from gpulint.analysis.domain.marks import as_text, derived, history
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.values import Certainty, Const, Device, Items, Kind, Rank, Thing, Value, text_of
 from gpulint.syntax.sites import Site
@@ -28,7 +28,7 @@ def is_text(value: Value) -> bool:
 
 def concatenate(parts: Sequence[Value], site: Site) -> Value:
     parts = [part for part in parts if text_of(part) != ""]
-    marks = history(parts)
+    marks = as_text(history(parts))
     text = "".join(map(template_of, parts))
     if len(text) > _LONGEST:
         return Thing(marks=marks)

@@ -13,6 +13,8 @@ class Trait(Enum):
     """Computed through a wrapper."""
     OWN_DATA = auto()
     CLOCK = auto()
+    TIMESTAMP = auto()
+    """Holds the time as text, as a run's name does. It decides nothing."""
     RANKED = auto()
     """Built from the rank or another per-process name."""
     OPTION = auto()

@@ -3,6 +3,7 @@
 import re
 from functools import cache, lru_cache
 
+from gpulint.libraries.torch.distributed import GROUP_FUNCTIONS, RANK_VARIABLES
 from gpulint.libraries.words import words
 from gpulint.semantic.effects import STARTS_RUN, Effect, own_effects
 from gpulint.semantic.uses import Uses
@@ -11,6 +12,7 @@ _RUN_WORDS = words("accelerator Accelerator local_rank global_rank get_rank rank
 _RUN_CALLS = words("set_device spawn backward cuda load_state_dict reduce")
 _RUN_CALL = re.compile(r"(DataParallel|DDP|FSDP|Trainer|Sampler|barrier)$|(ddp|distributed)(_[a-z]+)?$|all_gather")
 _RUN_EFFECTS = STARTS_RUN | {Effect.COMMUNICATES}
+_MOST_CALLS_OF_A_QUERY = 4
 
 
 @lru_cache(8192)
@@ -53,3 +55,14 @@ def may_choose_device(uses: Uses) -> bool:
 
 def may_test_rank(uses: Uses) -> bool:
     return any(part in word.lower() for word in uses.words for part in ("rank", "main_process", "is_master"))
+
+
+@lru_cache(8192)
+def tells_rank(uses: Uses) -> bool:
+    """A function that does no more than report the rank, the number of ranks, or whether there is a group."""
+    asks = (
+        may_test_rank(uses)
+        or not uses.strings.isdisjoint(RANK_VARIABLES)
+        or not uses.called.isdisjoint(GROUP_FUNCTIONS)
+    )
+    return asks and not own_effects(uses) and len(uses.calls) <= _MOST_CALLS_OF_A_QUERY

@@ -35,8 +35,8 @@ def run_try(flow: Flow, node: nodes.Try) -> Exit | None:
         flow.context = replace(
             flow.context, condition=body.end.condition, guard=body.end.guard, fallback=body.end.fallback
         )
-    elif body.exit == "raise":
-        flow.context = replace(flow.context, fallback=outer.fallback)
+    else:  # only a handler leads on from here
+        flow.context = replace(flow.context, fallback=outer.fallback or body.exit != "raise")
     return flow.execute(node.final) or exit
 
 

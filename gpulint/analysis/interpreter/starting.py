@@ -75,7 +75,8 @@ class Starter:
     def _run_top_level(self) -> None:
         flow = self._flow
         flow.program.top_level_running = True
-        flow.execute(self._namespace.module.body)
+        for statement in self._namespace.module.body:  # what follows an `exit()` is checked too
+            flow.execute([statement])
         flow.program.top_level_running = False
         mask = flow.happened(Milestone.MASK)
         if mask is not None and _runs_on_import(mask.site):

@@ -101,8 +101,8 @@ def beliefs_at(line: Span, roots: Iterable[nodes.Module], project: Project) -> B
 def _bears_on(event: NotFollowed, line: Span) -> bool:
     """A call on the line, an earlier one in its function, or one of its function."""
     callee, caller = event.function.site, event.frame.function
-    if callee.module.path == line.path and callee.node.start <= line.start < callee.node.end:
-        return event.reason.is_budget
+    if event.reason.is_budget and callee.module.path == line.path and callee.node.start <= line.start < callee.node.end:
+        return True
     if event.site.module.path != line.path or event.site.node.start >= line.end:
         return False
     if caller is not None:

@@ -6,8 +6,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpulint.engine.reading.contents import Fingerprints
 from gpulint.findings import Finding, Location, RelatedLocation
+
+Fingerprints = dict[str, tuple[str, str]]
+"""For each path, what `stat` said (empty if that proves nothing) and the content's digest."""
 
 
 class Entry(Struct, array_like=True):

@@ -6,12 +6,10 @@ import stat
 import time
 from collections.abc import Iterable, Mapping
 
+from gpulint.engine.cache.verdict import Fingerprints
 from gpulint.source import limits
 from gpulint.source.document import Document
 from gpulint.source.unreadable import Unreadable
-
-Fingerprints = dict[str, tuple[str, str]]
-"""For each path, what `stat` said (empty if that proves nothing) and the content's digest."""
 
 # File systems keep coarse times, so a file this fresh could change again and keep its stamp.
 _SETTLED_AFTER_NS = 3_000_000_000

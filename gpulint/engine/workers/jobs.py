@@ -14,7 +14,7 @@ from gpulint.engine.workers.tasks import Check, Checked, Read
 from gpulint.engine.world import World
 from gpulint.rules.running import check_module
 from gpulint.semantic.registries import decorated_definitions
-from gpulint.semantic.relevance import SIGNS, matters
+from gpulint.semantic.relevance import matters, shows_sign
 from gpulint.source import kinds, launches, requirements
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.document import Document
@@ -64,7 +64,7 @@ class Jobs:
 
     def _read_code(self, path: str, document: Document, summary: Summary) -> None:
         for suffix, unit in units_within_limits(document).items():
-            if any(sign in unit.text for sign in SIGNS) or not python_accepts(unit.text):
+            if shows_sign(unit.text) or not python_accepts(unit.text):
                 module = self._trees.parse(path + suffix, summary.digest, unit)
                 does_matter = matters(module)
                 decorated = tuple(decorated_definitions(module)) if does_matter else ()

@@ -36,7 +36,7 @@ _DDP_PRIVATE = words(
     "remove_autograd_hooks root_copy_hook run_ddp_forward set_ddp_runtime_logging_sample_rate set_ddp_sink_clone "
     "set_params_and_buffers_to_ignore_for_model set_sparse_metadata set_static_graph setup_in_backward_optimizers "
     "static_graph_delay_allreduce_enqueued submodule_to_event sync_buffers sync_final_model sync_module_buffers "
-    "sync_params update_process_group use_python_reducer",
+    "join_config sync_params update_process_group use_python_reducer",
     "_",
 )
 DDP = Strategy(

@@ -96,5 +96,6 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
         help,
         related,
         rests_on=[test],
+        reached_by=[split.context, collective.context],
         unless=(_performed(split, not side, collective),) if side is not None and not split.is_possible else (),
     )

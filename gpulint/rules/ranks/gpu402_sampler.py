@@ -6,10 +6,10 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.data import samplers_of
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapper_tests import contradict
 from gpulint.diagnostics import Fix
 from gpulint.edits import statements
 from gpulint.libraries import lightning

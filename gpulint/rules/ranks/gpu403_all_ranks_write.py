@@ -36,7 +36,12 @@ def check(trace: Trace) -> Results:
             continue
         if saved.api == transformers.SAVER and _saves_on_one_rank(trace, saved):
             continue
-        if guard is None and saved.group and Trait.CLOCK not in traits and not _may_single_out_a_rank(saved):
+        if (
+            guard is None
+            and saved.group
+            and traits.isdisjoint((Trait.CLOCK, Trait.TIMESTAMP))
+            and not _may_single_out_a_rank(saved)
+        ):
             if ranks.are_several(saved):
                 yield _every_rank_writes(trace, saved, saved.group)
         elif guard is not None and (test := _once_per_machine(saved, guard)) is not None:
@@ -69,7 +74,11 @@ def _is_a_job(trace: Trace, saved: Saved, group: Happened) -> bool:
 
 def _severity(saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
-    if saved.api in _WEIGHT_WRITERS or (saved.api == transformers.SAVER and _saves_model(saved)):
+    node = saved.site.node
+    is_options = isinstance(node, nodes.Call) and names.holds_options(
+        nodes.last_name(node.argument(0, "obj")).rpartition("_")[2]
+    )
+    if (saved.api in _WEIGHT_WRITERS and not is_options) or (saved.api == transformers.SAVER and _saves_model(saved)):
         return WARNING if saved.context.is_optional or saved.frame.is_entry else ERROR
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
     is_result = files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process

@@ -99,7 +99,9 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
 
 def _is_on_cpu(model: Value) -> bool:
     place = place_of(bare(model))
-    return place is not None and place.kind is Kind.CPU
+    if place is not None:
+        return place.kind is Kind.CPU
+    return isinstance(model, Instance) and model.is_module and not (model.generic or model.escaped or model.parent)
 
 
 def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Sequence[str | None]:

@@ -7,9 +7,9 @@ from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.strings import is_text
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, contents_of
+from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapper_tests import contradict
 from gpulint.diagnostics import Fix
 from gpulint.edits import surgery
 from gpulint.rules.support.advice import wrap_the_networks

@@ -4,8 +4,8 @@ from gpulint.analysis.domain.events import WrapperAttribute
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapper_tests import is_told_apart
 from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
 from gpulint.libraries.names import last_part

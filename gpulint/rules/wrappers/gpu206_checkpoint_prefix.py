@@ -7,8 +7,8 @@ from gpulint.analysis.domain.events import Saved, StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import Checkpoint, Entries, Value
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapper_tests import is_told_apart
 from gpulint.diagnostics import Fix, Severity
 from gpulint.edits import expressions
 from gpulint.rules.support.checkpoints import file_pattern

@@ -3,12 +3,11 @@
 import re
 import sys
 import traceback
-from dataclasses import dataclass
-from types import FrameType
 from typing import TypedDict
 
 from gpulint.verify.runtime.events import Finding
-from gpulint.verify.runtime.sites import Site, is_ours, owner_of, site_of
+from gpulint.verify.runtime.scene import Scene
+from gpulint.verify.runtime.sites import Site, is_ours
 
 DESCRIPTION = "_gpulint_description"
 """The attribute of a re-raised exception that holds the description of the original."""
@@ -31,40 +30,6 @@ class Crash(TypedDict):
     """What to report if the crash goes away without DataParallel's replicas."""
     cause: str
     """`no-torch`, `echo` (of another process's crash), `limit` (of logical GPUs), or empty."""
-
-
-@dataclass
-class Scene:
-    error: BaseException
-    frames: list[tuple[FrameType, int]]
-    """Outermost first, without our own."""
-
-    @property
-    def summary(self) -> str:
-        text = next(iter(str(self.error).strip().splitlines()), "")
-        return f"{type(self.error).__name__}: {text}".rstrip(": ")[:400]
-
-    @property
-    def sites(self) -> list[Site]:
-        return [site for frame, line in self.frames if (site := site_of(frame, line))]
-
-    @property
-    def site(self) -> Site | None:
-        return self.sites[-1] if self.sites else None
-
-    @property
-    def raised_in(self) -> str:
-        return str(self.frames[-1][0].f_globals.get("__name__")) if self.frames else ""
-
-    @property
-    def in_replica(self) -> bool:
-        return self.passes_through("torch.nn.parallel.parallel_apply")
-
-    def passes_through(self, module: str) -> bool:
-        return any(frame.f_globals.get("__name__") == module for frame, _ in self.frames)
-
-    def owners(self) -> list[object]:
-        return [owner for frame, _ in self.frames if (owner := owner_of(frame)) is not None]
 
 
 def describe(error: BaseException) -> Crash:

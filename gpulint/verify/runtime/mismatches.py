@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from gpulint.verify.runtime.crashes import Scene
 from gpulint.verify.runtime.events import Finding, finding
 from gpulint.verify.runtime.machine import HOST, device_of
 from gpulint.verify.runtime.mixing import Conflict, Operand
 from gpulint.verify.runtime.observers import collectives
 from gpulint.verify.runtime.placement import How, Placement, gpu_of, placement_of, storage_of, tensors_in
+from gpulint.verify.runtime.scene import Scene
 from gpulint.verify.runtime.sites import source_at
 
 _MOVE_AS_STATEMENT = re.compile(r"[\w.\[\]'\"]+\.(to|cuda)\(.*\)\s*(#.*)?")

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Escaped, GpuChosen
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.marks import PER_RANK, history, remarked, without
+from gpulint.analysis.domain.marks import PER_RANK, as_text, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import (
     Checkpoint,
@@ -40,6 +40,8 @@ def opaque_call(
             if isinstance(index, Rank):
                 flow.emit(GpuChosen, call.site, Device(Kind.CUDA, index, call.site_of(None, keyword)), None)
     marks = history([*given, receiver] if receiver is not None else given)
+    if name in ("strftime", "isoformat"):
+        marks = as_text(marks)
     if may_synchronize_too and may_synchronize(name):
         flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)
         synchronized(flow, call)

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.events import Reason
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
-from gpulint.analysis.guesses.programs import may_choose_device, may_start_run
+from gpulint.analysis.guesses.programs import may_choose_device, may_start_run, tells_rank
 from gpulint.analysis.interpreter.lookup.instances import is_telling
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.effects import Effect
@@ -25,6 +25,8 @@ def reason_to_skip(flow: Flow, function: Function, call: Invocation) -> Reason |
         budget.follows_all = may_start_run(function.uses)
     if not budget.follows_all and not _is_relevant(flow, function, call):
         return Reason.IRRELEVANT
+    if _only_tells_rank(function):
+        return None
     if frame.depth >= _DEEPEST:
         return Reason.DEPTH
     if budget.steps_left <= 0 and (budget.steps_left <= -_RESERVE_STEPS or not _matters_most(flow, function, call)):
@@ -47,6 +49,11 @@ def _is_short(function: Function) -> bool:
     return function.node.mentions.size < _SHORT_FUNCTION
 
 
+def _only_tells_rank(function: Function) -> bool:
+    """Which ranks reach a collective must no more depend on a budget than the collective does."""
+    return _is_short(function) and tells_rank(function.uses)
+
+
 def _matters_most(flow: Flow, function: Function, call: Invocation) -> bool:
     """Reading options and data can use up the steps before the model has even been wrapped."""
     if not flow.budget.follows_all:
@@ -57,7 +64,7 @@ def _matters_most(flow: Flow, function: Function, call: Invocation) -> bool:
 def has_run_enough(flow: Flow, function: Function, call: Invocation) -> bool:
     runs = flow.memory.runs.get(function.node, 0)
     if runs < _MOST_RUNS or runs >= _MOST_TELLING_RUNS:
-        return runs >= _MOST_RUNS
+        return runs >= _MOST_RUNS and not _only_tells_rank(function)
     if flow.context.guard is not None or flow.context.replica is not None or function.node.name == "__init__":
         return False
     return not any(map(is_telling, call.values)) and not _is_short(function)

@@ -99,6 +99,8 @@ def _skip(flow: Flow, function: Function, call: Invocation, reason: Reason) -> V
     flow.emit(NotFollowed, call.site, function, reason, following.may_matter(flow, function, call, reason))
     collectives = _own_collectives(flow, function) if following.may_communicate(flow, function, reason) else []
     result = opaque_call(flow, function.node.name, function.receiver, call, may_synchronize_too=not collectives)
+    if reason.is_budget:
+        result = remarked(result, drop=PER_RANK)  # it may have made the ranks agree, or returned something else
     if reason.is_budget and Effect.STEPS in own_effects(function.uses):
         flow.emit(GradientsSpent, call.site, True)
     return _after_collectives(flow, call, collectives, result, (call.site,))
@@ -172,7 +174,7 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     spent_before = len(spent)
     flow.frame, flow.control = frame, Control()
     parameters.receive(flow, arguments, is_entry=(in_model and not caller.in_model) or is_model_entry(function))
-    if flow.execute(function.node.body) is None:
+    if flow.execute(function.node.body) is None and not (frame.results and flow.context.fallback > outer.fallback):
         frame.results.append((Const(None), flow.context))
     flow.context = outer
     close_region(flow, keep_locals=False)

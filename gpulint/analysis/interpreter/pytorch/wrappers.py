@@ -36,11 +36,11 @@ from gpulint.analysis.domain.values import (
     options_of,
 )
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.modules import modules_inside
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.analysis.queries.wrapper_tests import is_told_apart
 from gpulint.libraries.strategy import Strategy
 from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.parallel import BUFFER_SWITCHES

@@ -27,6 +27,9 @@ def is_told_apart(wrapper: Wrapper, use: Event, wants_module: bool = False) -> b
     tests = [each for each in use.context.conditions() if each not in earlier or each.site in wrapper.only_if]
     if _is_for_another_run(wrapper, use) or contradict(tests, earlier):
         return True
+    if not wants_module:  # the answer that chose this wrapper leads to no other
+        choosing = set(map(_answer, earlier))
+        tests = [each for each in tests if _answer(each) not in choosing]
     return any(_may_tell(each, wrapper, use, wants_module) for each in tests)
 
 

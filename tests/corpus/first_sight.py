@@ -1,0 +1,72 @@
+"""Checks the repositories of a first-sight sample, and counts how many of their findings are labelled true.
+
+    python -m tests.corpus.first_sight --clones FOLDER
+
+`FOLDER` holds git clones named `owner+name`. The exit status is 1 if a finding has no label yet.
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.corpus.diff import CHECKOUT, checkout_of, findings_of
+
+SAMPLES = Path(__file__).parent / "samples"
+COUNTED_APART = {"GPU001", "GPU101"}
+PROJECT_FILES = (".py", ".ipynb", ".toml", ".cfg", ".txt", ".sh", ".yaml", ".yml", ".slurm", ".sbatch", ".md")
+
+
+def rows_of(table):
+    with table.open(encoding="utf-8") as lines:
+        return list(csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def export(clone, commit, root):
+    """Blob by blob, because a partial clone lacks its largest files."""
+    git = ["git", "-C", clone / "repo" if (clone / "repo").is_dir() else clone]
+    for entry in subprocess.check_output([*git, "ls-tree", "-rz", commit], text=True).split("\0"):
+        if entry.startswith("100") and entry.endswith(PROJECT_FILES):
+            _, _, blob, name = entry.split(None, 3)
+            done = subprocess.run([*git, "cat-file", "blob", blob], capture_output=True)
+            if done.returncode == 0:
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(done.stdout)
+    (root / ".git").mkdir()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--clones", type=Path, required=True)
+    parser.add_argument("--sample", default=max(each.name for each in SAMPLES.iterdir()), help="default: the latest")
+    parser.add_argument("--build", default=str(CHECKOUT), help="a git revision or a checkout (default: this one)")
+    arguments = parser.parse_args()
+    sample = SAMPLES / arguments.sample
+    labels = {
+        (row["repo"], row["path"], int(row["line"]), row["code"]): row["label"]
+        for row in rows_of(sample / "labels.tsv")
+    }
+    counts = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        build = checkout_of(arguments.build, Path(scratch, "build"))
+        for row in rows_of(sample / "repos.tsv"):
+            root = Path(scratch, row["repo"].replace("/", "+"))
+            export(arguments.clones / root.name, row["commit"], root)
+            for finding in findings_of(build, root):
+                if finding["severity"] != "note" and finding["code"] not in COUNTED_APART:
+                    key = row["repo"], finding["path"], finding["line"], finding["code"]
+                    label = labels.get(key, "unlabelled")
+                    counts[finding["severity"], label] += 1
+                    if label != "true":
+                        print(label, finding["severity"], *key, finding["message"], sep="\t", flush=True)
+    for severity in ("error", "warning"):
+        total = sum(number for (level, _), number in counts.items() if level == severity)
+        print(f"{counts[severity, 'true']} of {total} {severity}s are true")
+    return int(any(label == "unlabelled" for _, label in counts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

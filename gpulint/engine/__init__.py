@@ -2,6 +2,6 @@
 
 from gpulint.engine.checking import Result, check
 from gpulint.engine.options import Options, Progress
-from gpulint.engine.reading.reparsing import still_parses
+from gpulint.engine.reparsing import still_parses
 
 __all__ = ["Options", "Progress", "Result", "check", "still_parses"]

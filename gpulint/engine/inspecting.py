@@ -47,7 +47,7 @@ def inspect(path: str, cell: int | None, line: int, options: Options) -> Inspect
     """Every module whose trace looks into the file is traced again. Raises `UserError`."""
     path, shown = os.path.abspath(path), display_path(os.path.abspath(path))
     if not os.path.isfile(path):
-        raise UserError(f"{shown}: no such file")
+        raise UserError(f"{shown} is a folder" if os.path.isdir(path) else f"{shown}: no such file")
     root = options.root and os.path.abspath(options.root)
     (scope,) = scopes_of([path], root)
     excludes = Excludes(options.exclude, root or os.getcwd())

@@ -69,7 +69,7 @@ def _lines(inspection: Inspection, style: Style) -> Iterator[str]:
     for arrival in inspection.beliefs.arrivals:
         yield f"{style.bold('Reached by:')} {arrival.ranks}{_how_sure(arrival.certainty)}"
         yield from (pointer(each.span, each.message) for each in arrival.origins)
-    for belief in _in_order(inspection):
+    for belief in {each[1:]: each for each in _in_order(inspection)}.values():
         yield f"{style.bold(printable(belief.expression))}: {printable(summary_of(belief))}"
         yield from (pointer(each.span, each.message) for each in belief.origins)
     if inspection.beliefs.skipped:

@@ -11,7 +11,8 @@ VERSION = 1
 
 def render(report: Report) -> str:
     findings = [_finding(finding) for finding in report.findings]
-    return dump_json({"version": VERSION, "findings": findings, "cut_short": list(map(remark, report.cuts))})
+    cuts = {"cut_short": list(map(remark, report.cuts))} if report.cuts else {}
+    return dump_json({"version": VERSION, "findings": findings, **cuts})
 
 
 def remark(related: RelatedLocation) -> dict[str, object]:

@@ -71,7 +71,7 @@ def _note(outcome: Outcome, fact: Fact) -> None:
 def _cuts(trace: Trace) -> list[Related]:
     first = {each.function.node: each for each in reversed(trace.events(NotFollowed)) if each.may_matter}
     shown = sorted(first.values(), key=lambda each: each.serial)[:_MOST_CUTS]
-    return [Related(each.site.span, f"{each.site.quote} was not followed: {each.reason.value}") for each in shown]
+    return [Related(each.site.span, f"{each.site.quote} was not followed: {each.explanation}") for each in shown]
 
 
 def _hedged(trace: Trace, report: Report) -> Report:

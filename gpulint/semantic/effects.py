@@ -44,7 +44,7 @@ _BY_LAST_NAME = {
     **dict.fromkeys(
         [*_TORCH_COLLECTIVES, *accelerate.ACCELERATOR_COLLECTIVES.keys() - {"gather"}], Effect.COMMUNICATES
     ),
-    **dict.fromkeys(map(last_part, DEVICE_SETTERS | MESH_MAKERS | accelerate.STATES), Effect.SELECTS_DEVICE),
+    **dict.fromkeys(map(last_part, DEVICE_SETTERS | accelerate.STATES), Effect.SELECTS_DEVICE),
     **dict.fromkeys(("Trainer", "Fabric"), Effect.SELECTS_DEVICE),
     **dict.fromkeys(("backward", "manual_backward"), Effect.RUNS_BACKWARD),
     "step": Effect.STEPS,
@@ -67,6 +67,8 @@ def own_effects(uses: Uses) -> Effects:
     found.update(_BY_FULL_NAME[name] for name in uses.calls & _BY_FULL_NAME.keys())
     if MASK_VARIABLE in uses.strings or MASK_VARIABLE in uses.words:
         found.add(Effect.SETS_MASK)
+    if not uses.calls.isdisjoint(MESH_MAKERS) and ("cuda" in uses.strings or "cpu" not in uses.strings):
+        found.add(Effect.SELECTS_DEVICE)
     if uses.names_cuda:
         found.add(Effect.PLACES)
     return frozenset(found)

@@ -25,7 +25,7 @@ def conclude(outcomes):
 
 
 def shows_sign(text):
-    return True
+    return "IRRELEVANT" not in text
 
 
 def matters(module):

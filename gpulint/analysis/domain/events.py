@@ -334,11 +334,11 @@ class EarlyDeviceRead(Event):
 class Reason(Enum):
     """Why a call into the project was not followed."""
 
-    STEPS = "the budget of statements had run out"
-    DEPTH = "the calls were nested too deeply"
-    REPEATS = "it had already run with as many other arguments as the budget allows"
-    RECURSION = "it is recursive"
-    IRRELEVANT = "nothing in it or in its arguments concerns devices or ranks"
+    STEPS = "was reached after the budget of statements had run out"
+    DEPTH = "was nested too deeply"
+    REPEATS = "had already run with as many other arguments as the budget allows"
+    RECURSION = "is recursive"
+    IRRELEVANT = "and its arguments do not concern devices or ranks"
 
     @property
     def is_budget(self) -> bool:
@@ -350,3 +350,7 @@ class NotFollowed(Event):
     reason: Reason
     may_matter: bool
     """It was given, or may do, something that rules ask about."""
+
+    @property
+    def explanation(self) -> str:
+        return f"`{self.function.node.name}` {self.reason.value}"

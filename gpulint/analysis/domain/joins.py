@@ -91,7 +91,9 @@ def _join_alike(a: Value, b: Value) -> Value:
         )
     if isinstance(a, Wrapper) and isinstance(b, Wrapper):
         wrap = min(a.wrap, b.wrap, key=lambda each: (each.strategy.splits_batch, each.site.order, each.serial))
-        alternatives = a.alternatives or b.alternatives or a.wrap.site != b.wrap.site
+        alternatives = (
+            a.alternatives or b.alternatives or (a.wrap.site, a.wrap.strategy) != (b.wrap.site, b.wrap.strategy)
+        )
         return Wrapper(wrap, sorted_sites(*a.only_if, *b.only_if), alternatives, marks=marks, certainty=certainty)
     if isinstance(a, Device) and isinstance(b, Device):
         return _join_same_device(a, b)

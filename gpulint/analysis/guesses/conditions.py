@@ -11,6 +11,7 @@ _PARALLEL = re.compile(
 )
 _PHASE = re.compile(r"train|eval|test|infer|phase|mode$", re.I)
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
+_STRATEGY = re.compile(r"ddp|shard|strategy|parallel|wrap|backend|mode$", re.I)
 
 
 def may_single_out_a_rank(test: Uses) -> bool:
@@ -28,3 +29,7 @@ def chooses_phase(test: Uses) -> bool:
 
 def chooses_other_strategy(test: Uses) -> bool:
     return any_matches(_OTHER_STRATEGY, test.words, test.strings)
+
+
+def names_strategy(test: Uses) -> bool:
+    return chooses_other_strategy(test) or any_matches(_STRATEGY, test.words, test.strings)

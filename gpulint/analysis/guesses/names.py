@@ -71,6 +71,11 @@ def is_scheduler(name: str) -> bool:
     return "sched" in name.lower()
 
 
+def runs_backward_and_steps(callee: str) -> bool:
+    """As timm's `NativeScaler` does when it is called with a loss and an optimizer."""
+    return callee.lower().endswith("scaler")
+
+
 @cache
 def may_be_tensor(name: str) -> bool:
     return _NOT_A_TENSOR.search(name) is None
@@ -103,7 +108,7 @@ def lists_gpus(statement: Uses) -> bool:
 
 
 def is_about_cuda(test: Uses) -> bool:
-    return any("cuda" in word.lower() or "gpu" in word.lower() for word in test.words)
+    return any("cuda" in word.lower() or "gpu" in word.lower() for word in (*test.words, *test.strings))
 
 
 def is_export_file(path: str) -> bool:

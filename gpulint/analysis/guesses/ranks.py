@@ -1,7 +1,7 @@
 """Ranks, tests of them, and flags for several GPUs, guessed for values whose origin the trace has not seen."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Certainty, Const, Count, Likely, Rank, RankTest, Slots, Thing, Value
@@ -34,6 +34,7 @@ _SYNCING_CALL = re.compile(
     r"barrier|broadcast|bcast|gather|reduce|sync|scatter|wait_for|recv|average(?!_param)|all_?mean", re.I
 )
 _SPANS_MACHINES = re.compile(r"rank|node|^nr$|machine")
+_LOW_RANK = re.compile(r"(^|_)lora|svd|low_?rank|matrix_rank|power_?sgd", re.I)
 _COUNTS = words("world_size get_world_size num_processes n_gpu n_gpus num_gpus ngpu ngpus ngpus_per_node")
 _OBJECTS = {"accelerator": ACCELERATOR, "fabric": FABRIC, "trainer": TRAINER}
 _UNSET = (None, 0, -1, 1, False, True)
@@ -57,6 +58,8 @@ def guess(name: str, module: nodes.Module, node: nodes.Node) -> Value | None:
     if meaning is None:
         return None
     name, site, certainty = name.lstrip("_").lower(), Site(module, node), Certainty.GUESSED
+    if meaning is Rank and name == "rank" and _is_about_matrices(uses_in(module)):
+        return None
     if meaning is Rank:
         return Rank(_RANKS[name], site, certainty=certainty)
     if meaning is RankTest:
@@ -91,6 +94,11 @@ def guard_of_decorator(name: str, site: Site) -> RankTest | None:
 
 def _scope_in(name: str) -> RankScope:
     return RankScope.LOCAL if "local" in name else RankScope.GLOBAL
+
+
+@lru_cache(200)
+def _is_about_matrices(module: Uses) -> bool:
+    return any_matches(_LOW_RANK, module.words, module.strings)
 
 
 @cache

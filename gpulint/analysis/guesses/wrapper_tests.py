@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events import Event
 from gpulint.analysis.domain.objects import Wrapper
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Likely, RankTest
+from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route, Thing
 from gpulint.analysis.guesses import conditions, names
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.words import words
@@ -31,6 +33,28 @@ def is_told_apart(wrapper: Wrapper, use: Event, wants_module: bool = False) -> b
         choosing = set(map(_answer, earlier))
         tests = [each for each in tests if _answer(each) not in choosing]
     return any(_may_tell(each, wrapper, use, wants_module) for each in tests)
+
+
+def may_be_for_another(wrapper: Wrapper, route: Route) -> bool:
+    """Whether a test on the way, alone or beside a rank test, may let only the other strategies through."""
+    if not wrapper.alternatives and not (wrapper.only_if and wrapper.wrap.strategy.holds_shard):
+        return False
+    earlier = set(wrapper.wrap.context.conditions())
+    choosing = set(map(_answer, earlier))
+    deciding = frozenset().union(*map(_decided_by, (*wrapper.only_if, *(each.site for each in earlier))))
+    parts = [part for each in route.conditions() if each not in earlier for part in _open_parts(each)]
+    tests = [uses_of(each.site) for each in parts if _answer(each) not in choosing]
+    return any(conditions.names_strategy(each) or not each.words.isdisjoint(deciding) for each in tests)
+
+
+def _open_parts(condition: Condition) -> list[Condition]:
+    """What it asks besides the rank: each operand of an `and` that holds, and nothing of a plain rank test."""
+    node = condition.site.node
+    if isinstance(node, nodes.Logical) and (node.operator == "and") is condition.holds:
+        sides = (replace(condition, site=condition.site.at(each), value=Thing()) for each in (node.left, node.right))
+        return [part for side in sides for part in _open_parts(side)]
+    is_plain = isinstance(condition.value, (Likely, RankTest)) and not isinstance(node, nodes.Logical)
+    return [] if is_plain else [condition]
 
 
 def contradict(these: Iterable[Condition], those: Iterable[Condition]) -> bool:

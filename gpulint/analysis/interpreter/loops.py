@@ -89,7 +89,7 @@ def _are_few_models(subject: Value) -> bool:
     return (
         isinstance(subject, Items)
         and 1 < len(subject.items) <= _MOST_UNROLLED
-        and all(isinstance(bare(each), Thing) for each in subject.items)
+        and all(isinstance(bare(each), Thing) or getattr(each, "parameter_of", None) for each in subject.items)
     )
 
 
@@ -98,4 +98,4 @@ def _only_sets_up(flow: Flow, node: nodes.Loop) -> bool:
     inside = list(nodes.statements_in_scope(node.body))
     if len(inside) > _MOST_UNROLLED or any(isinstance(each, (nodes.Jump, nodes.Return)) for each in inside):
         return False
-    return not uses_of(flow.site(node)).words.isdisjoint(("to", "cuda", "requires_grad", "requires_grad_"))
+    return not uses_of(flow.site(node)).words.isdisjoint(("to", "cuda", "requires_grad", "requires_grad_", "detach_"))

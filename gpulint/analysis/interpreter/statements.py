@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Exit
+from gpulint.analysis.domain.events import Exit, GradientsSpent
 from gpulint.analysis.domain.frames import Binding, Function
 from gpulint.analysis.domain.models import is_module
-from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation
+from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation, Tensor
 from gpulint.analysis.domain.values import (
     Certainty,
     Const,
@@ -29,13 +29,13 @@ from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access import attributes, containers, environment, subscripts
 from gpulint.analysis.interpreter.access.opaque import edited, escape
 from gpulint.analysis.interpreter.expressions import arithmetic, test_of
-from gpulint.analysis.interpreter.handlers import run_try
+from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup.registered import as_registry
 from gpulint.analysis.interpreter.loops import run_loop
 from gpulint.analysis.interpreter.state.branches import branch
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.parallel import UNSYNCED_BLOCKS
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 
 
@@ -87,6 +87,9 @@ def _update(flow: Flow, node: nodes.Update) -> None:
     if is_module(current) and node.operator == "+":
         flow.call_method(current, "extend", Invocation(flow.site(node), [change]))
         return
+    updated = flow.frame.slots.get(nodes.callee_name(node.target).removesuffix(".data"))
+    if isinstance(updated, Tensor) and updated.parameter_of is not None:
+        flow.emit(GradientsSpent, flow.site(node), True)  # an optimizer written by hand
     if is_unknown(current) and isinstance(change, Items):
         escape(change)  # it may be a `ModuleList`
     value = arithmetic(flow, node.operator, current, change, flow.site(node))
@@ -148,6 +151,9 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
             flow.context = replace(flow.context, no_grad=True)
         elif name == "torch.cuda.device":
             flow.context = replace(flow.context, device_selected=True)
+        elif isinstance(expression, nodes.Call) and qualified_name(flow.site(expression)) == "contextlib.suppress":
+            suppressed = (failures_named(flow, each) for each in expression.arguments)
+            flow.context = replace(flow.context, caught=flow.context.caught.union(*suppressed))
         elif isinstance(value, Device):
             flow.context = replace(flow.context, default_device_set=True)
         if target is not None:
@@ -161,6 +167,7 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
             )
     flow.context = replace(
         flow.context,
+        caught=outer.caught,
         no_grad=outer.no_grad,
         device_selected=outer.device_selected,
         default_device_set=outer.default_device_set,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpulint.analysis.domain.events import Exit, NotFollowed
+from gpulint.analysis.domain.events import Exit, NotFollowed, Reason
 from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Context, Invocation, bare
 from gpulint.analysis.domain.values import Certainty, Device, Library, Likely, Package, RankTest, Value
@@ -92,7 +92,7 @@ def beliefs_at(line: Span, roots: Iterable[nodes.Module], project: Project) -> B
         beliefs.arrivals.update(dict.fromkeys(map(_arrival, observer.contexts)))
         for event in observer.events[NotFollowed]:
             if _bears_on(event, line):
-                beliefs.skipped[event.site.span] = Skipped(event.site.span, event.site.quote, event.reason.value)
+                beliefs.skipped[event.site.span] = Skipped(event.site.span, event.site.quote, event.explanation)
         for site in observer.unseen:
             beliefs.skipped.setdefault(site.span, Skipped(site.span, site.quote, _UNSEEN))
     return beliefs
@@ -104,6 +104,8 @@ def _bears_on(event: NotFollowed, line: Span) -> bool:
     if event.reason.is_budget and callee.module.path == line.path and callee.node.start <= line.start < callee.node.end:
         return True
     if event.site.module.path != line.path or event.site.node.start >= line.end:
+        return False
+    if event.reason is Reason.REPEATS and not event.may_matter and event.site.node.start < line.start:
         return False
     if caller is not None:
         return line.start < caller.node.end

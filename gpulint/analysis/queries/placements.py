@@ -7,7 +7,7 @@ from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Kind, Likely, Rank, Thing
+from gpulint.analysis.domain.values import Const, Kind, Rank, Thing
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.hierarchy import Class
@@ -134,5 +134,5 @@ def call_path(frame: Frame, limit: int = 3) -> list[Site]:
 
 def is_only_with_cuda(placement: Placement) -> bool:
     """Whether a test, or the device's own definition, keeps a run on the CPU away from it."""
-    tests = (each for each in placement.context.conditions() if isinstance(each.value, Likely))
+    tests = (each for each in placement.context.conditions() if not each.by_raising)
     return not placement.device.sure or any(names.is_about_cuda(uses_of(each.site)) for each in tests)

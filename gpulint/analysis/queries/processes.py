@@ -86,7 +86,7 @@ def is_stepped_on(trace: Trace, backward: Backward) -> bool:
     spent = trace.events(GradientsSpent)
     position = bisect_left(spent, backward.serial, key=lambda each: each.serial)
     if position < len(spent) and spent[position].process is backward.process:
-        return spent[position].steps or _steps_in_same_function(backward)
+        return spent[position].steps
     if _steps_in_same_function(backward):
         return True
     reads = any(

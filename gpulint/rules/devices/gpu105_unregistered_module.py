@@ -11,7 +11,7 @@ from gpulint.rules.support.reporting import ERROR, Report, Results, fix
 from gpulint.syntax import nodes
 
 _MANAGED_BY_HAND = ("parameters", "_apply", "to", "cuda", "state_dict")
-_HANDLES_PARAMETERS = ("ParameterList", "ParameterDict", "register_parameter", "setattr", "device", "cuda")
+_HANDLES_PARAMETERS = ("ParameterList", "ParameterDict", "register_parameter", "setattr", "device")
 
 
 def check(trace: Trace) -> Results:
@@ -59,7 +59,7 @@ def _holds_loose_parameters(owner: Instance, value: Value) -> bool:
         map(owner.cls.defines, _MANAGED_BY_HAND)
     ):
         return False
-    return not owner.cls.mentions(*_HANDLES_PARAMETERS)
+    return not owner.cls.mentions(*_HANDLES_PARAMETERS) and not owner.cls.calls(("cuda",))
 
 
 def _modules_in(value: Value, depth: int = 0) -> list[Instance]:

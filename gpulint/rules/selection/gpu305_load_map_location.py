@@ -7,7 +7,17 @@ from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Entries, Happened, Kind, Thing, Value, contents_of, is_none, is_unknown
+from gpulint.analysis.domain.values import (
+    Entries,
+    Happened,
+    Kind,
+    Thing,
+    Value,
+    contents_of,
+    is_none,
+    is_unknown,
+    text_of,
+)
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.queries.processes import Ranks, has_own_mask
 from gpulint.analysis.queries.trace import Trace
@@ -16,8 +26,9 @@ from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _OFFLOADS = "gathers weights onto the CPU to save them"
 
@@ -65,13 +76,18 @@ def _what_is_saved(trace: Trace) -> Iterator[Fact]:
     for saved in trace.events(Saved):
         if saved.api == "torch.save" and saved.content is not None and _may_be_on_gpu(saved, saved.content):
             keys = saved.content.slots if isinstance(saved.content, Entries) else ()
-            yield from (Fact(each, saved.site, "saves tensors from a GPU") for each in _signs(saved.path, keys))
+            yield from (
+                Fact(each, saved.site, "saves tensors from a GPU") for each in _signs(saved.path, saved.site, keys)
+            )
 
 
-def _signs(path: Value, keys: Iterable[str]) -> list[str]:
-    """What a save and a load of one file have in common: its name, the option that names it, or a key."""
-    options = [f"option {each.about}" for each in path.marked(Trait.OPTION) if template_of(path) == "{}"]
-    signs = [*filter(None, [file_pattern(path)]), *options, *(f"key {each}" for each in keys)]
+def _signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:
+    """What a save and a load of one file have in common: its name, the option or variable that holds it, or a key."""
+    signs = [*filter(None, [file_pattern(path) or text_of(path)]), *(f"key {each}" for each in keys)]
+    if template_of(path) == "{}" and isinstance(call.node, nodes.Call):
+        written = call.node.argument(int(name_at(call) == "save"), "f")
+        signs += [f"option {each.about}" for each in path.marked(Trait.OPTION)]
+        signs += [f"variable {call.module.path} {name}" for name in filter(None, [nodes.dotted(written)])]
     return [f"saves from a GPU:{each}" for each in signs]
 
 
@@ -86,8 +102,8 @@ def _keys_read(loaded: Loaded) -> list[str]:
 
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
     parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
-    if any(isinstance(each, Weights) and not _is_on_cpu(each.owner) for each in (content, *parts)):
-        return True
+    if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
+        return not all(_is_on_cpu(each.owner) for each in weights)
     # The trace may have lost the weights on their way into the file.
     function = saved.frame.function
     uses = function.uses if function else uses_of(saved.site.at(saved.site.statement))
@@ -119,7 +135,7 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
         return []
     if restores and files.is_resumed(around):
         return [None]
-    return _signs(path, _keys_read(loaded))
+    return _signs(path, loaded.site, _keys_read(loaded))
 
 
 def _copies(restore: StateLoaded) -> bool:

@@ -64,7 +64,7 @@ def calls_wrapper(wrap: Wrap) -> str:
 
 
 def goes_around(wrap: Wrap) -> str:
-    """A method of the model is used without its wrapper."""
+    """The model is put to use without its wrapper."""
     return f"goes around the wrapper:{wrap.site.key}"
 
 
@@ -100,11 +100,16 @@ def _names_cuda_type(site: Site) -> bool:
 def _uses_of_wrappers(trace: Trace) -> Iterator[Fact]:
     calls: list[WrapperCall | Escaped] = [*trace.events(WrapperCall), *trace.events(Escaped)]
     yield from (Fact(calls_wrapper(each.wrap)) for each in calls)
-    yield from (Fact(goes_around(each.wrap)) for each in trace.events(Bypass) if each.method is not None)
+    yield from (Fact(goes_around(each.wrap)) for each in trace.events(Bypass) if not _skips_in_place(each))
     for wrapped in trace.events(Wrapped):
         borrowed = (each for each in wrapped.wrap.fields.values() if isinstance(each, Function))
         if any(each.receiver is wrapped.wrap.inner for each in borrowed):
             yield Fact(goes_around(wrapped.wrap))
+
+
+def _skips_in_place(bypass: Bypass) -> bool:
+    """`net.module(x)` is a slip for `net(x)`, so the wrapper is meant to run."""
+    return bypass.method is None and bypass.unwrapped_at is not None and bypass.site.holds(bypass.unwrapped_at)
 
 
 def _model_placements(trace: Trace) -> Iterator[Fact]:

@@ -14,7 +14,7 @@ from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to, fix
 from gpulint.semantic.effects import Callee, Effect, Effects
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import qualified_name, scope_of, uses_in
+from gpulint.semantic.scopes import qualified_name, scope_of, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -63,7 +63,10 @@ def _effects_of_method(trace: Trace, read: WrapperAttribute) -> Effects | None:
     model = bare(read.wrapper)
     cls = model.cls if isinstance(model, Instance) and read.is_called else None
     method = cls.method(read.name) if cls is not None else None
-    return trace.effects_of(Callee(method, cls)) if method is not None else None
+    if method is None:
+        return None
+    hands_over = any(map(names.runs_backward_and_steps, uses_of(method).called))
+    return trace.effects_of(Callee(method, cls)) | ({Effect.RUNS_BACKWARD} if hands_over else set())
 
 
 def _has_own_module(read: WrapperAttribute) -> bool:

@@ -58,3 +58,7 @@ def collected_failures() -> Iterator[list[Finding]]:
         yield _collectors[-1]
     finally:
         _collectors.pop()
+
+
+class StepsDone(SystemExit):
+    """Ends the program as `sys.exit(0)` would, so that its `finally` blocks run."""

@@ -8,15 +8,11 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from gpulint.verify.runtime.events import emit, finding, report_failure
+from gpulint.verify.runtime.events import StepsDone, emit, finding, report_failure
 from gpulint.verify.runtime.patching import Function, after_import, around
 from gpulint.verify.runtime.sites import user_site
 
 before_exit: list[Callable[[], None]] = []
-
-
-class StepsDone(SystemExit):
-    """Ends the program as `sys.exit(0)` would, so that its `finally` blocks run."""
 
 
 def install() -> None:

@@ -18,7 +18,7 @@ from gpulint.analysis.domain.objects import (
     Unwrapped,
     Wrapper,
 )
-from gpulint.analysis.domain.preference import any_of, weakened
+from gpulint.analysis.domain.preference import any_of, one_of, weakened
 from gpulint.analysis.domain.traits import NO_MARKS, Mark, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -56,6 +56,7 @@ from gpulint.libraries import accelerate, lightning
 from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import FABRIC, STRATEGY, TRAINER
 from gpulint.libraries.torch.distributed import RankScope
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -100,11 +101,12 @@ def read(flow: Flow, owner: Value, name: str, node: nodes.Node) -> Value:
 
 
 def named_by(flow: Flow, owner: Value, name: Value | None, node: nodes.Node) -> Value:
-    """An attribute whose name is computed. For a module's member, an option's default stands for the option."""
+    """An attribute whose name is computed. For a module's member, an option's default is one of the choices."""
     wanted = text_of(name)
     if name is None or wanted is None or not (name.sure or isinstance(owner, (Library, Package))):
         return Thing(from_outside=not isinstance(owner, (Library, Package)))
-    return read(flow, owner, wanted, node)
+    found = read(flow, owner, wanted, node)
+    return found if name.sure else one_of(found, Thing())
 
 
 def _data_attribute(flow: Flow, owner: Tensor | Thing, name: str, node: nodes.Node) -> Value:
@@ -168,6 +170,8 @@ def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node
     member = member_of(flow, owner.cls, name)
     if isinstance(member, Function):
         return _bound(flow, member, owner, node)
+    if isinstance(member, Const) and isinstance(member.value, bool) and owner.cls and _is_overridden(owner.cls, name):
+        return member
     if member is not None:  # a class attribute is a default, as in a dataclass
         default = Thing(from_outside=True, marks=member.marks) if is_unknown(member) else weakened(member)
         return _setting(flow, default, name, node)
@@ -193,6 +197,11 @@ def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node
     if name in ("num_devices", "num_processes"):
         return Count()
     return _unknown_attribute(flow, owner, name, node)
+
+
+def _is_overridden(cls: Class, name: str) -> bool:
+    """A subclass that sets its base's switch means it."""
+    return sum(name in each.members for each in cls.ancestry) > 1
 
 
 def _framework_rank(owner: Instance, name: str, site: Site) -> Value | None:

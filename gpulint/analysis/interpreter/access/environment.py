@@ -40,7 +40,15 @@ def write_variable(flow: Flow, name: Value, value: Value, site: Site, is_default
     variable = text_of(name)
     if variable == MASK_VARIABLE:
         _set_mask(flow, value, site, is_default)
-    elif variable == NVML_VARIABLE:
+    elif (
+        variable == "WORLD_SIZE"
+        and text_of(value) == "1"
+        and value.sure
+        and not is_default
+        and not flow.context.condition
+    ):
+        flow.record(Milestone.ALONE, site)
+    elif variable == NVML_VARIABLE and text_of(value) in ("1", None):
         flow.record(Milestone.NVML_CHECK, site)
     elif variable in accelerate.SHARDING_VARIABLES:
         flow.record(Milestone.SHARDING_CHOSEN, site)

@@ -24,7 +24,7 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.interpreter.access import attributes, containers, environment
 from gpulint.analysis.interpreter.access.opaque import edited
-from gpulint.analysis.interpreter.lookup.registered import entry_of
+from gpulint.analysis.interpreter.lookup.registered import entry_of, overwrite
 from gpulint.analysis.interpreter.pytorch.operations import index_into
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.syntax import nodes
@@ -75,6 +75,8 @@ def write(flow: Flow, node: nodes.Subscript, value: Value) -> None:
             flow.emit(FieldWritten, flow.site(node), flow.frame.receiver, holder.name, value, True)
     elif isinstance(subject, Library) and subject.name == "os.environ":
         environment.write_variable(flow, index, value, flow.site(node))
+    elif isinstance(subject, Registry):
+        overwrite(subject, index)
     elif isinstance(subject, (Checkpoint, Weights)):
         edited(subject)
     elif isinstance(subject, Instance) and subject.is_module:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import Milestone
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
-from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -38,10 +38,14 @@ from gpulint.libraries.accelerate import (
     TENSOR_GATHERERS,
 )
 from gpulint.libraries.lightning import FABRIC, LIGHTNING_MODULE
+from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.data import LOADER
+from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_DEEPEST = 3
 
 
 @function(*STATES)
@@ -87,30 +91,36 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site,
     options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
     for each in options:
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
-    if any(may_be_frozen(each) or not _may_have_weights(flow, each) for each in options):
+    if not all(_is_trained(flow, each) for each in options):
         return model  # with nothing to train, it is only moved
     strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else PREPARED_DDP
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
 
 
-def _may_have_weights(flow: Flow, model: Thing) -> bool:
-    if not isinstance(model, Instance) or model.generic:
+def _is_trained(flow: Flow, model: Value, depth: int = 0) -> bool:
+    """Whether it has weights to train. Where a class shows none, `prepare` is taken to leave it alone."""
+    if may_be_frozen(model):
+        return False
+    if not isinstance(model, Instance) or model.generic or depth > _DEEPEST:
         return True
-    build(flow, model)
     if model.cls is None:
         return has_own_weights(model) or model.layer in layers.CONTAINERS or not model.library.startswith("torch.nn.")
-    if model.cls.has_layers or model.cls.library_bases != {"torch.nn.Module"}:
+    if any(not base.startswith("torch.nn.") or last_part(base) in layers.TRAINABLE for base in model.cls.library_bases):
         return True
-    held = [
-        each for name, each in model.fields.items() if is_module(each) or (is_unknown(each) and names.is_model(name))
-    ]
-    return not all(map(may_be_frozen, held))
+    build(flow, model)
+    fields = model.fields.items()
+    parts = [each for name, each in fields if is_module(each) or (is_unknown(each) and names.is_model(name))]
+    if model.children or any(isinstance(each, Tensor) and each.trainable for _, each in fields):
+        return True
+    return any(_is_trained(flow, each, depth + 1) for each in parts) if parts else model.cls.has_layers
 
 
 def _may_shard(flow: Flow, accelerator: Instance) -> bool:
     built = accelerator.built_with
     has_plugin = built is not None and any(not is_none(built.keywords.get(name)) for name in SHARDING_PLUGINS)
-    if has_plugin or Milestone.SHARDING_CHOSEN in flow.process:
+    has_keyword = built is not None and not SHARDING_PLUGINS.isdisjoint(built.keywords)
+    asks_for_plugin = not uses_in(flow.module).words.isdisjoint(SHARDING_PLUGINS) and not has_keyword
+    if has_plugin or asks_for_plugin or Milestone.SHARDING_CHOSEN in flow.process:
         return True
     return flow.program.project.launched(flow.program.root.path).sharded
 

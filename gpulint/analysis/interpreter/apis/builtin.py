@@ -107,6 +107,11 @@ def _sequence(flow: Flow, name: str, call: Invocation) -> Value:
     return Items([containers.element_of(value)], exact=False, site=call.site)
 
 
+@function("itertools.chain")
+def _chain(flow: Flow, name: str, call: Invocation) -> Value:
+    return Items([containers.element_of(each) for each in call.arguments], exact=False, site=call.site)
+
+
 @function("enumerate", "zip")
 def _pairs(flow: Flow, name: str, call: Invocation) -> Value:
     if name == "zip":

@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events import GpuChosen, Milestone
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import ELSEWHERE, Count, Device, Kind, Likely, Rank, Thing, Value, is_none
+from gpulint.analysis.domain.values import ELSEWHERE, Count, Device, Kind, Likely, Rank, Thing, Value, is_none, text_of
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -45,7 +45,8 @@ def _is_available(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function(*MESH_MAKERS)
 def _mesh(flow: Flow, name: str, call: Invocation) -> Value:
-    flow.record(Milestone.DEVICE_SELECTED, call.site)
+    if text_of(call.get(0, "device_type")) != "cpu":
+        flow.record(Milestone.DEVICE_SELECTED, call.site)
     return Thing()
 
 

@@ -11,6 +11,7 @@ from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.pytorch import modules
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.lightning import FABRIC, LIGHTNING_COLLECTIVES, LIGHTNING_MODULE, REMOVED_PLUGINS, TRAINER
+from gpulint.semantic.scopes import name_at
 
 
 @function(FABRIC, TRAINER, *REMOVED_PLUGINS)
@@ -27,6 +28,11 @@ def _has_one_process(owner: Value) -> bool:
     if built is None:
         return False
     given, machines = built.keywords.get("devices") or built.keywords.get("gpus"), built.keywords.get("num_nodes")
+    strategy = built.site_of(None, "strategy")
+    if name_at(strategy) == "SingleDeviceStrategy" or (
+        given is None and text_of(built.keywords.get("accelerator")) == "cpu"
+    ):
+        return machines is None
     if given is None or not given.sure or not (machines is None or integer_of(machines) == 1):
         return False
     return (

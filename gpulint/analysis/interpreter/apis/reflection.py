@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.marks import derived
-from gpulint.analysis.domain.models import adopt
+from gpulint.analysis.domain.models import adopt, may_be_frozen
 from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation, Super, Tensor, Unwrapped, Weights, Wrapper
+from gpulint.analysis.domain.preference import one_of
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     Const,
@@ -15,6 +16,7 @@ from gpulint.analysis.domain.values import (
     Likely,
     Members,
     Package,
+    Status,
     Thing,
     Value,
     contents_of,
@@ -87,8 +89,10 @@ def _members(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function("importlib.import_module")
 def _import_module(flow: Flow, name: str, call: Invocation) -> Value:
-    wanted = text_of(call.get(0, "name"))
-    return resolved(flow, Imported(wanted, flow.module.path)) if wanted and wanted.strip(".") else Thing()
+    given = call.get(0, "name") or Thing()
+    wanted = text_of(given)
+    found = resolved(flow, Imported(wanted, flow.module.path)) if wanted and wanted.strip(".") else Thing()
+    return found if given.sure else one_of(found, Thing())
 
 
 @function("setattr")
@@ -119,6 +123,8 @@ def _copy(flow: Flow, name: str, call: Invocation) -> Value:
     if isinstance(value, Instance) and value.is_module:
         copy = replace(value, slots=flow.journal.new_slots(), parent=None, children=[], escaped=bool(value.children))
         copy.maker = flow.frame.nearest_receiver
+        if may_be_frozen(value):
+            flow.journal.set_status(copy, Status.FROZEN, Const(True))
         if value.cls is not None:
             copy.unbuilt, copy.assigned = flow.context, {}
         return copy

@@ -147,6 +147,8 @@ def tensor_action(flow: Flow, subject: Value, name: str, call: Invocation) -> Va
     if name == "requires_grad_":
         modules.set_trainable(flow, subject, call.get(0, "requires_grad"))
         return subject if call.values and not is_tensor(subject) else None
+    if name == "detach_" and isinstance(subject, Tensor):
+        modules.set_trainable(flow, subject, Const(False))
     if name == "pin_memory":
         devices.use_current_device(flow, call.site)
         return subject

@@ -8,6 +8,7 @@ from gpulint.analysis.domain import strings
 from gpulint.analysis.domain.events import GradientsSpent, InvalidMove, StateLoaded
 from gpulint.analysis.domain.evidence import is_tensor, used_as_tensor
 from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.marks import GRAPH
 from gpulint.analysis.domain.objects import (
     ClassValue,
     Instance,
@@ -32,13 +33,14 @@ from gpulint.analysis.domain.values import (
     Registry,
     Thing,
     Value,
+    contents_of,
     is_none,
     text_of,
 )
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
-from gpulint.analysis.interpreter.apis.tensors import module_method, tensor_action
+from gpulint.analysis.interpreter.apis.tensors import backward, module_method, tensor_action
 from gpulint.analysis.interpreter.calls.functions import call_function
 from gpulint.analysis.interpreter.calls.libraries import call_library, call_library_method
 from gpulint.analysis.interpreter.calls.parameters import Probe
@@ -91,6 +93,9 @@ def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:
         if callee.is_module:
             return modules.call_module(flow, callee, call)
     node = getattr(call.site.node, "function", None)
+    if _hands_over_step(call):
+        backward(flow, call.first, Invocation(call.site))
+        flow.emit(GradientsSpent, call.site, True)
     result = opaque_call(flow, nodes.last_name(node), callee, call)
     is_own_part = flow.frame.in_model and (nodes.dotted(node) or "").startswith("self.")
     return modules.unknown_layer_output(call) if is_own_part and type(result) is Thing else result
@@ -113,7 +118,7 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
         if not (isinstance(receiver, Instance) and receiver.cls and receiver.cls.defines(name)):
             return Thing()
     if name in ("step", "zero_grad") and not _is_scheduler(receiver, call):
-        flow.emit(GradientsSpent, call.site, name == "step")
+        flow.emit(GradientsSpent, call.site, name == "step" and not _optimizes_inputs(receiver))
     if isinstance(receiver, Wrapper):
         return wrappers.call_method(flow, receiver, name, call)
     if isinstance(receiver, (Checkpoint, Weights)):
@@ -135,6 +140,21 @@ def _is_scheduler(receiver: Value, call: Invocation) -> bool:
     if isinstance(receiver, Instance) and receiver.library:
         return ".lr_scheduler." in receiver.library
     return names.is_scheduler(nodes.last_name(call.site.receiver))
+
+
+def _optimizes_inputs(optimizer: Value) -> bool:
+    given = contents_of(optimizer.built_with.first) if isinstance(optimizer, Instance) and optimizer.built_with else []
+    return bool(given) and all(isinstance(each, Tensor) and not each.registered for each in given)
+
+
+def _hands_over_step(call: Invocation) -> bool:
+    """Unseen code that is given a loss and an optimizer runs the backward pass and steps."""
+    if len(call.arguments) < 2:
+        return False
+    loss, optimizer = call.arguments[:2]
+    if isinstance(optimizer, Instance) and optimizer.library.startswith("torch.optim."):
+        return any(mark.trait in GRAPH for mark in loss.marks)
+    return names.runs_backward_and_steps(nodes.last_name(call.site.node))
 
 
 def _super_method(flow: Flow, receiver: Super, name: str, call: Invocation, node: nodes.Node) -> Value:

@@ -9,6 +9,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.effects import Effect
 
 _DEEPEST = 16
+_DEEPEST_TELLING = 64
 _RESERVE_STEPS = 1_000
 _MOST_RUNS = 4
 _MOST_TELLING_RUNS = 12
@@ -27,7 +28,7 @@ def reason_to_skip(flow: Flow, function: Function, call: Invocation) -> Reason |
         return Reason.IRRELEVANT
     if _only_tells_rank(function):
         return None
-    if frame.depth >= _DEEPEST:
+    if frame.depth >= _DEEPEST and (frame.depth >= _DEEPEST_TELLING or not any(map(is_telling, call.values))):
         return Reason.DEPTH
     if budget.steps_left <= 0 and (budget.steps_left <= -_RESERVE_STEPS or not _matters_most(flow, function, call)):
         return Reason.STEPS
@@ -78,6 +79,8 @@ def may_matter(flow: Flow, function: Function, call: Invocation, reason: Reason)
         return True
     if reason is Reason.REPEATS:
         return may_start_run(function.uses)
+    if reason is Reason.DEPTH:
+        return flow.budget.follows_all
     return flow.budget.follows_all and bool(flow.program.call_graph.effects(function.callee) - {Effect.PLACES})
 
 
@@ -85,6 +88,10 @@ def may_communicate(flow: Flow, function: Function, reason: Reason) -> bool:
     """The call graph does not know the methods of arguments and fields, so where ranks have parted, anything may."""
     if reason is Reason.RECURSION or flow.context.fallback:
         return False
-    if flow.context.guard is not None or flow.budget.for_collectives:
+    if (
+        flow.context.guard is not None
+        or flow.budget.for_collectives
+        or (reason is Reason.DEPTH and flow.budget.follows_all)
+    ):
         return True
     return flow.budget.follows_all and Effect.COMMUNICATES in flow.program.call_graph.effects(function.callee)

@@ -22,6 +22,7 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     contents_of,
+    is_unknown,
 )
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
@@ -31,6 +32,7 @@ from gpulint.analysis.interpreter.state.branches import close_region, merge_valu
 from gpulint.analysis.interpreter.state.control import Control
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.memory import Budget, CallSummary, Memory
+from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import STEP_HOOKS
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.syntax.sites import Site
@@ -97,7 +99,7 @@ def _after_collectives(
 
 def _skip(flow: Flow, function: Function, call: Invocation, reason: Reason) -> Value:
     flow.emit(NotFollowed, call.site, function, reason, following.may_matter(flow, function, call, reason))
-    collectives = _own_collectives(flow, function) if following.may_communicate(flow, function, reason) else []
+    collectives = _own_collectives(flow, function, call) if following.may_communicate(flow, function, reason) else []
     result = opaque_call(flow, function.node.name, function.receiver, call, may_synchronize_too=not collectives)
     if reason.is_budget:
         result = remarked(result, drop=PER_RANK)  # it may have made the ranks agree, or returned something else
@@ -106,19 +108,33 @@ def _skip(flow: Flow, function: Function, call: Invocation, reason: Reason) -> V
     return _after_collectives(flow, call, collectives, result, (call.site,))
 
 
-def _own_collectives(flow: Flow, function: Function) -> list[Collective]:
+def _own_collectives(flow: Flow, function: Function, call: Invocation) -> list[Collective]:
     """Found once, by a run that leaves no other trace, so that no budget decides whether a call communicates."""
-    key, known = (function.node, function.receiver), flow.program.collectives
+    kept = Invocation(
+        function.site,
+        [*map(_if_callable, call.arguments)],
+        {name: _if_callable(each) for name, each in call.keywords.items()},
+        open=True,
+    )
+    key = (function.node, function.receiver, *(each for each in kept.values if not is_unknown(each)))
+    known = flow.program.collectives
     if key not in known:
         known[key] = []  # the function may call itself
         saved = flow.events, flow.memory, flow.budget, flow.backward_passes
         flow.events, flow.memory, flow.budget = defaultdict(list), Memory(), Budget(_SUMMARY_STEPS, True, True)
         with flow.out_of_order(Frame(function.namespace, function.namespace.slots), Context()):
-            call = Invocation(function.site, open=True)
-            flow.journal.tentatively(partial(call_function, flow, function, call, is_entry=True))
+            flow.journal.tentatively(partial(call_function, flow, function, kept, is_entry=True))
             known[key] = flow.control.collectives
         flow.events, flow.memory, flow.budget, flow.backward_passes = saved
     return known[key]
+
+
+def _if_callable(value: Value) -> Value:
+    """Only the arguments that decide where calls lead are kept."""
+    is_kept = isinstance(value, (Function, Wrapper)) or (
+        isinstance(value, Instance) and (value.cls or value.library == ACCELERATOR)
+    )
+    return value if is_kept else Thing(from_outside=True)
 
 
 def _takes_module(call: Invocation) -> bool:

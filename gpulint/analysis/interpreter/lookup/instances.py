@@ -9,6 +9,9 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import name_at
 
+_DEEPEST_BUILD = 12
+"""Below this depth of calls, `__init__` waits until something looks into the object."""
+
 
 def is_telling(value: Value) -> bool:
     """Whether code that receives this value may do something that the rules care about with it."""
@@ -28,7 +31,8 @@ def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False)
     instance.slots, instance.maker = flow.journal.new_slots(), flow.frame.nearest_receiver
     instance.guard = flow.context.guard
     is_layer = instance.is_module and flow.frame.builds_module
-    if (flow.budget.follows_all and not is_layer and not generic) or any(map(is_telling, call.values)):
+    is_put_off = is_layer or generic or flow.frame.depth > _DEEPEST_BUILD
+    if (flow.budget.follows_all and not is_put_off) or any(map(is_telling, call.values)):
         instance.unbuilt = None
         _initialize(flow, instance)
     return instance
@@ -38,7 +42,9 @@ def build(flow: Flow, instance: Instance) -> None:
     """Runs `__init__` if that was put off."""
     if instance.unbuilt is not None:
         context, instance.unbuilt = instance.unbuilt, None
-        with flow.out_of_order(replace(flow.frame, in_model=False, caller=None), context):
+        with flow.out_of_order(
+            replace(flow.frame, in_model=False, caller=None, depth=min(flow.frame.depth, _DEEPEST_BUILD)), context
+        ):
             _initialize(flow, instance)
 
 

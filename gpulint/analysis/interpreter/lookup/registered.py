@@ -10,7 +10,7 @@ from gpulint.semantic.resolution import Global
 from gpulint.syntax import nodes
 
 _MOST_CANDIDATES = 4
-"""With more, and no key to choose by, the choice is unknown."""
+"""With more, only an option's default is known to be among the choices."""
 
 
 def as_registry(flow: Flow, statement: nodes.Assign) -> Registry | None:
@@ -23,17 +23,21 @@ def as_registry(flow: Flow, statement: nodes.Assign) -> Registry | None:
 
 
 def entry_of(flow: Flow, registry: Registry, key: Value | None) -> Value:
-    """An option's default counts as its value: that is how the program runs unless told otherwise."""
     text = text_of(key)
-    entries = registry.entries if text is None else [each for each in registry.entries if each.key == text]
-    if len(entries) > _MOST_CANDIDATES:
-        return Thing()
-    found = []
-    for entry in entries:
+    is_open = key is None or text is None or not key.sure
+    named = [each for each in registry.entries if each.key == text]
+    entries = registry.entries if is_open and len(registry.entries) <= _MOST_CANDIDATES else named
+    found: list[Value] = [Thing()] if is_open and entries is named else []
+    for entry in entries[:_MOST_CANDIDATES]:
         namespace = flow.program.namespace_at(entry.path)
         if namespace is not None and is_filed_in(flow.program.names, entry, registry.target):
             found.append(global_value(flow, namespace, entry.name) or Thing())
     return any_of(found)
+
+
+def overwrite(registry: Registry, key: Value) -> None:
+    if key.sure and (text := text_of(key)) is not None:
+        registry.entries = [each for each in registry.entries if each.key != text]
 
 
 def registry_method(flow: Flow, registry: Registry, name: str, call: Invocation) -> Value:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import Form, LayerCall, placements_of
 from gpulint.analysis.domain.evidence import handed_value, source_of, used_as_tensor
 from gpulint.analysis.domain.marks import history
-from gpulint.analysis.domain.models import adopt, has_own_weights, holds_tensors, parts_of, place_of
+from gpulint.analysis.domain.models import adopt, has_own_weights, holds_tensors, may_be_frozen, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
@@ -30,6 +30,7 @@ from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.operations import meet, reduces_to_scalar
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import layers
+from gpulint.syntax import nodes
 
 _MOST_CHILDREN = 24
 _MOST_CLASSES = 60
@@ -97,9 +98,27 @@ def weight_of(layer: Instance) -> Tensor:
 def set_trainable(flow: Flow, subject: Value, flag: Value | None) -> None:
     """`requires_grad`, for a module or for each of its parameters."""
     is_trained = flag is None or (isinstance(flag, Const) and flag.sure and bool(flag.value))
-    for module in options_of(bare((subject.parameter_of or subject) if isinstance(subject, Tensor) else subject)):
+    if isinstance(subject, Tensor):
+        if subject.parameter_of is None or (not is_trained and _picks_some(flow)):
+            return
+        subject = subject.parameter_of
+    for module in options_of(bare(subject)):
         if isinstance(module, Thing):
             flow.journal.set_status(module, Status.FROZEN, Const(not is_trained))
+        while (
+            is_trained and isinstance(module, Instance) and module.parent is not None and may_be_frozen(module.parent)
+        ):
+            module = module.parent
+            flow.journal.set_status(module, Status.FROZEN, Const(False))
+
+
+def _picks_some(flow: Flow) -> bool:
+    """Under a test inside the loop over the parameters."""
+    condition = flow.context.condition
+    if condition is None or condition.frame is not flow.frame:
+        return False
+    around = nodes.enclosing_statements(condition.site.module, condition.site.node.start)
+    return any(isinstance(each, nodes.Loop) and "parameters" in nodes.last_name(each.subject) for each in around)
 
 
 def in_replica(flow: Flow) -> bool:

@@ -36,7 +36,7 @@ from gpulint.analysis.domain.values import (
     options_of,
 )
 from gpulint.analysis.guesses import names
-from gpulint.analysis.guesses.wrapper_tests import is_told_apart
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart, may_be_for_another
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.modules import modules_inside
@@ -115,7 +115,12 @@ def _scattered(made: Wrap, value: Value) -> Value:
 def call_wrapper(flow: Flow, wrapper: Wrapper, call: Invocation) -> Value:
     made, outer = wrapper.wrap, flow.context
     if made.strategy.holds_shard or made.broadcasts_buffers:
-        flow.perform("all_gather" if made.strategy.holds_shard else "broadcast", call.site, wrap=made)
+        flow.perform(
+            "all_gather" if made.strategy.holds_shard else "broadcast",
+            call.site,
+            not may_be_for_another(wrapper, outer),
+            made,
+        )
     arguments = [_scattered(made, value) for value in call.arguments]
     keywords = {name: _scattered(made, value) for name, value in call.keywords.items()}
     flow.context = replace(outer, replica=made)
@@ -174,9 +179,11 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
     if name in ("forward", "__call__"):
         return call_wrapper(flow, wrapper, call)
     if name in made.strategy.collective_methods:
-        flow.perform("all_gather", call.site, wrap=made)
+        flow.perform("all_gather", call.site, not may_be_for_another(wrapper, flow.context), made)
     if name in ("cuda", "to", "cpu"):
         return devices.move(flow, wrapper, name, call)
+    if name in ("parameters", "named_parameters"):
+        return flow.call_method(made.inner, name, call)
     if name in layers.RETURNS_SELF:
         return wrapper
     if name == "state_dict":

@@ -27,8 +27,8 @@ class Program:
         """For a class inside a function, the run of it that made the class last."""
         self.definitions: dict[nodes.Node, Value] = {}
         """The functions and classes of the root module, nested ones included once their parent has run."""
-        self.collectives: dict[tuple[nodes.FunctionDef, Value | None], list[Collective]] = {}
-        """What a function performs whatever its arguments, by receiver."""
+        self.collectives: dict[tuple[object, ...], list[Collective]] = {}
+        """What a function performs whatever its data, by the objects that it is given."""
         self.imported: list[str] = []
         """What the root module has imported so far."""
         self.top_level_running = False

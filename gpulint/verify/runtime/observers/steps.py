@@ -6,8 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from gpulint.verify.runtime import exits
-from gpulint.verify.runtime.events import emit
+from gpulint.verify.runtime.events import StepsDone, emit
 from gpulint.verify.runtime.observers import usage, values, wrappers
 from gpulint.verify.runtime.settings import settings
 from gpulint.verify.runtime.sites import stack
@@ -30,7 +29,7 @@ def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Non
     done = limit is not None and _steps >= limit
     emit("step", number=_steps, last=done)
     if done:
-        raise exits.StepsDone(0)
+        raise StepsDone(0)
 
 
 _STEP_WITH_HOOKS = next(

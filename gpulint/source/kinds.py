@@ -5,10 +5,10 @@ import re
 MODULE_SUFFIXES = (".py", ".pyw")
 NOTEBOOK_SUFFIX = ".ipynb"
 LAUNCH_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
-_REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py")
+_REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py", ".md")
 _REQUIREMENTS = re.compile(
     r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:env|conda)[^/]*\.ya?ml"
-    r"|[^/]*(?:requirements|constraints)[^/]*(?:/[^/]+)?\.(?:txt|in))$"
+    r"|[^/]*(?:requirements|constraints)[^/]*(?:/[^/]+)?\.(?:txt|in)|(?i:readme|install(?:ation)?)\.md)$"
 )
 
 

@@ -44,6 +44,8 @@ def _requirement_lines(name: str, text: str) -> Iterator[str]:
         yield from re.findall(rf"""(?m)^[^#\n]*?["']([\w.-]+(?:\[[^\]]*\])?\s*{_CLAUSE}[^"'\n]*)""", _one_a_line(text))
     elif name.endswith((".yml", ".yaml")):
         yield from _from_conda(text)
+    elif name.endswith(".md"):
+        yield from _from_install_commands(text)
     else:
         yield from text.splitlines()
 
@@ -94,3 +96,11 @@ def _from_conda(text: str) -> Iterator[str]:
         line = _CONDA_TORCH.sub("torch", item)
         pin = _CONDA_PIN.match(line)
         yield f"{pin[1]}=={pin[2]}.*" if pin else line
+
+
+def _from_install_commands(text: str) -> Iterator[str]:
+    """Only pins count: a manual also installs what the project does not need."""
+    for command in re.findall(r"\b(?:pip3?|conda|mamba) install ([^\n#`]*)", text):
+        for word in command.split():
+            if pin := _CONDA_PIN.match(_CONDA_TORCH.sub("torch", word.strip("\"'")).replace("==", "=")):
+                yield f"{pin[1]}=={pin[2]}.*"

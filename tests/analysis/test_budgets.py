@@ -72,14 +72,14 @@ def wrapper_passed_down(depth):
 
 def cuts(project):
     run = project.run("check")
-    return run.out + run.err, json.loads(project.run("check", "--output-format", "json").out)["cut_short"]
+    return run.out + run.err, json.loads(project.run("check", "--output-format", "json").out).get("cut_short", [])
 
 
 def test_a_cut_is_told_also_from_the_cache_until_it_is_gone(project):
-    project.write({"main.py": wrapper_passed_down(40)})
+    project.write({"main.py": wrapper_passed_down(80)})
     text, cut_short = cold = cuts(project)
     first = cut_short[0]
-    assert "was not followed: the calls were nested too deeply" in first["message"]
+    assert "was nested too deeply" in first["message"]
     assert "A budget cut the analysis short at " in text
     assert f"(first: main.py:{first['line']}:{first['column']}), so findings may be missing." in text
     assert (project.root / ".gpulint_cache").is_dir()
@@ -96,5 +96,5 @@ def test_a_cut_is_told_also_from_the_cache_until_it_is_gone(project):
 
 
 def test_a_cut_in_a_file_that_was_not_asked_for_is_not_told(project):
-    project.write({"main.py": wrapper_passed_down(40), "other.py": "import torch\n"})
-    assert json.loads(project.run("check", "--output-format", "json", "other.py").out)["cut_short"] == []
+    project.write({"main.py": wrapper_passed_down(80), "other.py": "import torch\n"})
+    assert "cut_short" not in json.loads(project.run("check", "--output-format", "json", "other.py").out)

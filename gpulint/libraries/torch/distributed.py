@@ -60,6 +60,8 @@ SAME_COLLECTIVE = {
 }
 """Ranks that call one meet those that call the other."""
 GROUP_FUNCTIONS = words("init_process_group destroy_process_group new_group get_rank get_world_size is_initialized")
+REMOVED_IN_2 = "_six"
+"""A module of `torch` that old projects import. With it, they need a release whose launcher passes `--local_rank`."""
 LAUNCHER_FLAGS = words("--local_rank --local-rank")
 """What launchers pass to each process."""
 

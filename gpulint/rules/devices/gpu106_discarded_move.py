@@ -7,8 +7,8 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Thing, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
-from gpulint.rules.support.reporting import WARNING, Report, Results, fix
-from gpulint.semantic.occurrences import shape_of
+from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, fix
+from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
 
 
@@ -27,7 +27,7 @@ def check(trace: Trace) -> Results:
         is_statement = getattr(move.site.statement, "value", None) is node
         can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
         yield Report(
-            WARNING,
+            WARNING if _is_computed_with(move) else NOTE,
             move.site,
             f"{move.site.quote} returns a copy that is thrown away, so the tensor stays where it was",
             "Only modules move in place: assign the result",
@@ -65,3 +65,13 @@ def _changes_nothing(move: DiscardedMove) -> bool:
         device.kind is Kind.CUDA and not node.arguments and not node.keywords
     )
     return is_there or (device.source is not None and device.source.on_host)
+
+
+def _is_computed_with(move: DiscardedMove) -> bool:
+    """One that is only packed away afterwards, or not used at all, may be moved by whoever unpacks it."""
+    moved, function = move.site.receiver, move.frame.function
+    if not isinstance(moved, nodes.Name):
+        return True
+    found = occurrences_in(function.node if function else move.site.module)
+    later = [found.parents[each] for each in found.names(moved.id) if each.start > move.site.node.end]
+    return any(not isinstance(each, (nodes.DictDisplay, nodes.Assign)) for each in later)

@@ -37,10 +37,13 @@ def check(trace: Trace) -> Results:
         each for each in trace.events(Iteration) if isinstance(each.loader, Instance) and not each.context.fallback
     ]
     ranks = Ranks(trace)
+    # Beside a loader that is sharded, one that is not is meant so: a side stream, or data that all ranks need.
+    sharding = {id(each.process) for each in trace.events(Constructed) if each.instance.marked(Trait.OWN_DATA)}
     sharded = {(each.site, each.frame) for each in loops if each.trains and not _is_unsharded(each)}
     for loop in loops:
         if (
             loop.trains
+            and id(loop.process) not in sharding
             and (loop.site, loop.frame) not in sharded
             and _steps_in(trace, loop)
             and ranks.are_several(loop)

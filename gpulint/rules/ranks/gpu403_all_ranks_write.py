@@ -3,9 +3,10 @@
 from gpulint.analysis.domain.events import Milestone, Saved, Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import is_module
+from gpulint.analysis.domain.objects import Weights
 from gpulint.analysis.domain.strings import is_text, template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest
+from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, contents_of
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
 from gpulint.analysis.guesses.ranks import names_rank
@@ -74,19 +75,25 @@ def _is_a_job(trace: Trace, saved: Saved, group: Happened) -> bool:
 
 def _severity(saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
-    node = saved.site.node
-    is_options = isinstance(node, nodes.Call) and names.holds_options(
-        nodes.last_name(node.argument(0, "obj")).rpartition("_")[2]
-    )
-    if (saved.api in _WEIGHT_WRITERS and not is_options) or (saved.api == transformers.SAVER and _saves_model(saved)):
+    if _saves_model(saved):
         return WARNING if saved.context.is_optional or saved.frame.is_entry else ERROR
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
-    is_result = files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process
+    is_result = (
+        saved.content is None and files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process
+    )
     return WARNING if is_own_data or is_result else NOTE
 
 
 def _saves_model(saved: Saved) -> bool:
-    return is_module(saved.subject) or names.is_model(nodes.last_name(saved.site.receiver))
+    if saved.api == transformers.SAVER:
+        return is_module(saved.subject) or names.is_model(nodes.last_name(saved.site.receiver))
+    node, content = saved.site.node, saved.content
+    if saved.api not in _WEIGHT_WRITERS or content is None or not isinstance(node, nodes.Call):
+        return False
+    if any(isinstance(each, Weights) or is_module(each) for each in (content, *contents_of(content))):
+        return True
+    written = uses_of(saved.site.at(node.argument(0, "obj") or node))
+    return "state_dict" in written.called or files.is_checkpoint(written.words)
 
 
 def _saves_on_one_rank(trace: Trace, saved: Saved) -> bool:

@@ -2,7 +2,7 @@
 
 from gpulint.analysis.domain.events import OptionDeclared
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.torch.distributed import RANK_VARIABLES, RankScope
+from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results
 from gpulint.semantic.occurrences import occurrences_in
@@ -12,6 +12,7 @@ from gpulint.syntax.sites import Site
 
 _READS_VARIABLE = "reads LOCAL_RANK"
 _USES_OPTION = "uses the local_rank option"
+_NEEDS_OLD_TORCH = "uses what PyTorch 2 removed"
 _CHOOSES_DEVICE = ("set_device", "device_ids", "to", "cuda", "device")
 
 
@@ -20,6 +21,8 @@ def check(trace: Trace) -> Results:
         yield Fact(_READS_VARIABLE)
     if "local_rank" in trace.uses.words and _picks_device_by_option(trace.module):
         yield Fact(_USES_OPTION)
+    if _needs_old_torch(trace.module):
+        yield Fact(_NEEDS_OLD_TORCH)
     for option in trace.events(OptionDeclared):
         site = option.site
         if "--local_rank" not in option.flags or _has_other_source(site.module):
@@ -32,7 +35,7 @@ def check(trace: Trace) -> Results:
                 "`--local-rank`, so every rank takes the default or the script exits",
                 'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
                 requires=(_USES_OPTION,),
-                unless=(_READS_VARIABLE,),
+                unless=(_READS_VARIABLE, _NEEDS_OLD_TORCH),
             )
 
 
@@ -53,3 +56,11 @@ def _has_other_source(module: nodes.Module) -> bool:
     ):
         return True
     return any(map(found.assignment_to, found.attributes("local_rank")))
+
+
+def _needs_old_torch(module: nodes.Module) -> bool:
+    if REMOVED_IN_2 not in uses_in(module).words:
+        return False
+    imports = [alias for each in module.body if isinstance(each, nodes.Import) for alias in each.aliases]
+    members = occurrences_in(module).attributes(REMOVED_IN_2)
+    return bool(members) or any(each.loads == f"torch.{REMOVED_IN_2}" for each in imports)

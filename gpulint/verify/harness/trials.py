@@ -16,10 +16,10 @@ from torch.utils._pytree import tree_map_only
 from gpulint.verify.harness import inputs
 from gpulint.verify.harness.inputs import BadFlag, Inputs
 from gpulint.verify.harness.request import Request
-from gpulint.verify.runtime import diagnosis, lines
+from gpulint.verify.runtime import diagnosis, lines, scene
 from gpulint.verify.runtime.crashes import Crash, describe
 from gpulint.verify.runtime.events import Finding, collected_failures, emit, finding
-from gpulint.verify.runtime.observers import replicas, values, wrappers
+from gpulint.verify.runtime.observers import values, wrappers
 from gpulint.verify.runtime.placement import tensors_in
 from gpulint.verify.runtime.sites import Site, user_path
 
@@ -190,7 +190,7 @@ class Model:
         return _Outputs(evaluated, is_random, trained)
 
     def _check_data_parallel(self, first: Attempt) -> None:
-        vars(replicas.history).update(vars(replicas.History()))
+        vars(scene.history).update(vars(scene.History()))
         outcome, remark = attempt(lambda: self._run(_FIRST, split_on=0)), ""
         # An inferred input says nothing about which of its dimensions is the batch.
         if self._inputs.inferred and first.value and not outcome.failures and self._flaw(outcome, first):

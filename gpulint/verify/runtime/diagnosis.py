@@ -8,11 +8,9 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from gpulint.verify.runtime import mismatches, visibility
 from gpulint.verify.runtime.events import Finding, finding
-from gpulint.verify.runtime.observers.collectives import HOST_OPERAND
-from gpulint.verify.runtime.observers.replicas import history
 from gpulint.verify.runtime.operations import CONFLICT
 from gpulint.verify.runtime.placement import unobserved
-from gpulint.verify.runtime.scene import Scene
+from gpulint.verify.runtime.scene import HOST_OPERAND, Scene, history
 from gpulint.verify.runtime.settings import MASK
 from gpulint.verify.runtime.sites import source_at
 

@@ -1,6 +1,6 @@
-"""An exception, and the frames that it passed through."""
+"""What a crash is judged from: its exception and frames, and what observers noted before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 
 from gpulint.verify.runtime.sites import Site, owner_of, site_of
@@ -38,3 +38,20 @@ class Scene:
 
     def owners(self) -> list[object]:
         return [owner for frame, _ in self.frames if (owner := owner_of(frame)) is not None]
+
+
+@dataclass
+class History:
+    """What DataParallel's replicas have done."""
+
+    has_replicated: bool = False
+    called_at: Site | None = None
+    returned_scalars: bool = False
+    lost_writes: set[str] = field(default_factory=set)
+
+
+history = History()
+
+
+HOST_OPERAND = "_gpulint_host_operand"
+"""The attribute of an exception that holds the placement of the CPU tensor that NCCL refuses."""

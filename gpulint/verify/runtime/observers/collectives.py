@@ -29,10 +29,8 @@ from gpulint.verify.runtime.placement import (
     unobserved,
     usage,
 )
+from gpulint.verify.runtime.scene import HOST_OPERAND
 from gpulint.verify.runtime.sites import Backward, user_site
-
-HOST_OPERAND = "_gpulint_host_operand"
-"""The attribute of an exception that holds the placement of the CPU tensor that NCCL refuses."""
 
 # The dispatcher's name, the name that users know, and the argument whose size all ranks must agree on.
 _COLLECTIVES = {

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,21 +11,11 @@ from torch._utils import ExceptionWrapper
 from gpulint.verify.runtime import crashes
 from gpulint.verify.runtime.patching import Function, around, replace
 from gpulint.verify.runtime.placement import tensors_in, unobserved
+from gpulint.verify.runtime.scene import history
 from gpulint.verify.runtime.settings import settings
-from gpulint.verify.runtime.sites import Site, user_site
+from gpulint.verify.runtime.sites import user_site
 
 _PATIENCE_SECONDS = 2.0
-
-
-@dataclass
-class History:
-    has_replicated: bool = False
-    called_at: Site | None = None
-    returned_scalars: bool = False
-    lost_writes: set[str] = field(default_factory=set)
-
-
-history = History()
 
 
 def _apply(original: Function, wrapper: Any, replicas: list[torch.nn.Module], *args: Any, **kwargs: Any) -> Any:

@@ -53,7 +53,8 @@ def attach() -> None:
 
 
 def _make_logical_gpus() -> None:
-    from gpulint.verify.runtime.logical import cuda_api, legacy_types, native_calls, randomness, serialization
+    from gpulint.verify.runtime import randomness
+    from gpulint.verify.runtime.logical import cuda_api, legacy_types, native_calls, serialization
 
     for part in (cuda_api, legacy_types, native_calls, randomness, serialization):
         part.install()

@@ -8,9 +8,8 @@ import torch
 from gpulint.verify.runtime.events import Finding, finding
 from gpulint.verify.runtime.machine import HOST, device_of
 from gpulint.verify.runtime.mixing import Conflict, Operand
-from gpulint.verify.runtime.observers import collectives
 from gpulint.verify.runtime.placement import How, Placement, gpu_of, placement_of, storage_of, tensors_in
-from gpulint.verify.runtime.scene import Scene
+from gpulint.verify.runtime.scene import Scene, history
 from gpulint.verify.runtime.sites import source_at
 
 _MOVE_AS_STATEMENT = re.compile(r"[\w.\[\]'\"]+\.(to|cuda)\(.*\)\s*(#.*)?")
@@ -52,7 +51,7 @@ def _judge(scene: Scene, conflict: Conflict) -> Verdict:
     if modules and not scene.in_replica and len({gpu_of(p) for p in modules[0].parameters()}) > 1:
         return "GPU107", "Move the activations to the next layer's GPU."
     if any(p.how is How.CURRENT for p in placements) and not scene.in_replica:
-        if collectives.in_a_job() and not any(p.how is How.CURRENT for p in in_forward):
+        if history.has_joined_job and not any(p.how is How.CURRENT for p in in_forward):
             return "GPU304", "Call `torch.cuda.set_device(local_rank)` first: until then, `cuda` means GPU 0."
         if any(p.how is How.CURRENT for p in in_forward):
             return "GPU101", f"`cuda` without an index means the current GPU, not the input's. {_FOLLOW_THE_INPUT}"

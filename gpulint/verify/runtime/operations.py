@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from gpulint.verify.runtime import mixing
-from gpulint.verify.runtime.logical import autocast, randomness
+from gpulint.verify.runtime import autocast, mixing, randomness
 from gpulint.verify.runtime.machine import HAS_CARD, HOST, IS_LOGICAL, device_of
 from gpulint.verify.runtime.mixing import Conflict, Operand
 from gpulint.verify.runtime.patching import Function

@@ -42,8 +42,9 @@ class Scene:
 
 @dataclass
 class History:
-    """What DataParallel's replicas have done."""
+    """What the process, and DataParallel's replicas in it, have done."""
 
+    has_joined_job: bool = False
     has_replicated: bool = False
     called_at: Site | None = None
     returned_scalars: bool = False

@@ -9,8 +9,8 @@ import torch
 import torch.cuda.nccl
 from torch.cuda._utils import _get_device_index
 
-from gpulint.verify.runtime import machine, visibility
-from gpulint.verify.runtime.logical import batch_norm, randomness, streams
+from gpulint.verify.runtime import machine, randomness, visibility
+from gpulint.verify.runtime.logical import batch_norm, streams
 from gpulint.verify.runtime.machine import HAS_CARD
 from gpulint.verify.runtime.patching import Function, around, do_nothing, replace
 from gpulint.verify.runtime.placement import usage

@@ -11,6 +11,7 @@ from gpulint.verify.runtime import machine
 from gpulint.verify.runtime.events import emit, finding, report_failure
 from gpulint.verify.runtime.observers import collectives
 from gpulint.verify.runtime.patching import Function, around, do_nothing
+from gpulint.verify.runtime.scene import history
 from gpulint.verify.runtime.sites import site_of, stack, user_site
 
 _LOAD = torch.load.__code__
@@ -21,7 +22,7 @@ def _save(original: Function, /, *args: Any, **kwargs: Any) -> None:
     _finishing_before_termination(original, *args, **kwargs)
     target = args[1] if len(args) > 1 else kwargs["f"]
     path = target if isinstance(target, str | os.PathLike) else getattr(target, "name", None)
-    if collectives.in_a_job() and isinstance(path, str | os.PathLike) and os.path.isfile(path):
+    if history.has_joined_job and isinstance(path, str | os.PathLike) and os.path.isfile(path):
         emit("saved", path=os.path.realpath(path), site=user_site())
 
 

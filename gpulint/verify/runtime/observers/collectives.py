@@ -29,7 +29,7 @@ from gpulint.verify.runtime.placement import (
     unobserved,
     usage,
 )
-from gpulint.verify.runtime.scene import HOST_OPERAND
+from gpulint.verify.runtime.scene import HOST_OPERAND, history
 from gpulint.verify.runtime.sites import Backward, user_site
 
 # The dispatcher's name, the name that users know, and the argument whose size all ranks must agree on.
@@ -66,10 +66,6 @@ _module_placement: Placement | None = None
 
 def group_key(group: Any) -> str:
     return f"{_job}/{group.group_name}/{dist.get_process_group_ranks(group)}"
-
-
-def in_a_job() -> bool:
-    return bool(_job)
 
 
 def is_later_rank() -> bool:
@@ -143,6 +139,7 @@ def _create_group(
     global _job, _rank
     if not ranks:
         _job, _rank = _identify_job(store, size) if backend not in ("fake", "mpi") else "", rank
+        history.has_joined_job = bool(_job)
         _hook_dispatcher()
         _start_pulse(os.getpid())
     _backends[name] = "nccl" if backend == "undefined" and visibility.cards() else str(backend)

@@ -15,6 +15,7 @@ from gpulint.verify.runtime.observers import collectives
 from gpulint.verify.runtime.operations import watched_parameters
 from gpulint.verify.runtime.patching import Function, around
 from gpulint.verify.runtime.placement import in_backward, tensors_in, unobserved
+from gpulint.verify.runtime.scene import history
 from gpulint.verify.runtime.sites import Site, owner_of, site_of, source_at, stack, user_site
 
 
@@ -189,7 +190,7 @@ def _construct(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> N
     if isinstance(wrapper, DataParallel):
         if len(wrapper.device_ids) > 1:
             _watches[id(wrapper)] = _DataParallelWatch(wrapper)
-    elif collectives.in_a_job():
+    elif history.has_joined_job:
         _watches[id(wrapper)] = _DistributedWatch(wrapper)
 
 

@@ -62,6 +62,7 @@ SAME_COLLECTIVE = {
 GROUP_FUNCTIONS = words("init_process_group destroy_process_group new_group get_rank get_world_size is_initialized")
 REMOVED_IN_2 = "_six"
 """A module of `torch` that old projects import. With it, they need a release whose launcher passes `--local_rank`."""
+THIS_MACHINE = ("localhost", "127.0.0.1")
 LAUNCHER_FLAGS = words("--local_rank --local-rank")
 """What launchers pass to each process."""
 

@@ -15,7 +15,7 @@ from gpulint.edits import statements
 from gpulint.libraries import lightning
 from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
-from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, fix
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
@@ -121,7 +121,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
     if any(each is sampler or getattr(each, "library", "") != DISTRIBUTED_SAMPLER for each in told):
         return
     mentions = sum(map(_mentions_of_set_epoch, trace.modules))
-    if mentions > len({each.site for each in trace.events(EpochSet)}) or Milestone.FRAMEWORK in made.process:
+    if mentions > len({each.site for each in trace.events(EpochSet)}):
         return
     own = [each for each in loops if isinstance(each.loader, Instance) and sampler in samplers_of(each.loader)]
     training = next((each for each in own if each.trains and each.context.loops), None)
@@ -129,10 +129,16 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
     if training is None:
         is_for_training = not names.evaluates(statement, made.frame.name)
         trains = trace.may(Effect.RUNS_BACKWARD) or names.trains(statement)
-        if own or not is_for_training or not trains or _has_loop_owner(uses_in(made.site.module)):
+        if (
+            own
+            or not is_for_training
+            or not trains
+            or Milestone.FRAMEWORK in made.process
+            or _has_loop_owner(uses_in(made.site.module))
+        ):
             return
     yield Report(
-        WARNING,
+        NOTE if training is None and made.context.is_optional else WARNING,
         made.site,
         f"{made.site.quote} is not told each epoch, so every epoch repeats the same order and the same shards",
         "Call `sampler.set_epoch(epoch)` at the start of each epoch",

@@ -128,13 +128,11 @@ def _is_about_ranks(condition: Condition) -> bool:
     test, uses = condition.value, uses_of(condition.site)
     if isinstance(test, (Const, Likely, RankTest)):
         return isinstance(test, RankTest) and test.cause is None
+    if test.marked(Trait.TYPE_TEST):
+        return condition.holds  # the branch of one particular wrapper
     if not uses.called.isdisjoint(PATH_TESTS):
         return True  # a cache that one rank may fill while the others wait
-    return (
-        bool(test.marked(Trait.RANKED))
-        or may_single_out_a_rank(uses)
-        or (may_choose_parallelism(uses) and not test.marked(Trait.TYPE_TEST))
-    )
+    return bool(test.marked(Trait.RANKED)) or may_single_out_a_rank(uses) or may_choose_parallelism(uses)
 
 
 def _once_per_machine(saved: Saved, guard: RankTest) -> Site | None:

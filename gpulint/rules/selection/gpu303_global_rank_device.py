@@ -1,16 +1,19 @@
 """The job-wide rank is used as a GPU index."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events import GpuChosen, Wrapped
 from gpulint.analysis.domain.values import Rank, contents_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, statements, surgery
-from gpulint.libraries.torch.distributed import RankScope
-from gpulint.rules.support.reporting import WARNING, Report, Results, fix
+from gpulint.libraries.torch.distributed import THIS_MACHINE, RankScope
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_ONE_MACHINE = "has its ranks meet on its own machine"
 _FROM_TORCHRUN = 'int(os.environ["LOCAL_RANK"])'
 _LOCAL_COUNTERPARTS = {
     "SLURM_PROCID": 'int(os.environ["SLURM_LOCALID"])',
@@ -21,6 +24,8 @@ _LOCAL_COUNTERPARTS = {
 
 
 def check(trace: Trace) -> Results:
+    if "MASTER_ADDR" in trace.uses.strings and not trace.uses.strings.isdisjoint(THIS_MACHINE):
+        yield Fact(_ONE_MACHINE)
     uses = [
         (each.device.site or each.site, each.device.index)
         for each in trace.events(GpuChosen)
@@ -36,7 +41,7 @@ def check(trace: Trace) -> Results:
     for origin, sites in by_rank.items():
         first, *others = dict.fromkeys(sites)
         local = _local_counterpart(origin)
-        yield Report(
+        report = Report(
             WARNING,
             first,
             f"{first.quote} picks a GPU by the job-wide rank, which is out of range on every machine but the first",
@@ -44,6 +49,8 @@ def check(trace: Trace) -> Results:
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
             _use_local_rank([first, *others]) if local is None else None,
         )
+        yield replace(report, unless=(_ONE_MACHINE,))
+        yield replace(report, severity=NOTE)
 
 
 def _local_counterpart(origin: Site) -> str | None:

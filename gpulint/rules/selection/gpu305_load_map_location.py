@@ -102,15 +102,27 @@ def _keys_read(loaded: Loaded) -> list[str]:
 
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
     parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
+    function = saved.frame.function
     if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
         return not all(_is_on_cpu(each.owner) for each in weights)
     # The trace may have lost the weights on their way into the file.
-    function = saved.frame.function
+    if function and _takes_optimizer_state(function.node):
+        return True
     uses = function.uses if function else uses_of(saved.site.at(saved.site.statement))
     may_hold_weights = (
         "state_dict" in uses.called or is_module(content) or (is_unknown(content) and bool(saved.frame.inputs))
     )
     return may_hold_weights and "cpu" not in uses.called
+
+
+def _takes_optimizer_state(function: nodes.Node) -> bool:
+    """Straight into a dict, so that it stays on the GPU even where the model's weights are moved off."""
+    found = occurrences_in(function)
+    return any(
+        isinstance(found.parents.get(call), nodes.DictDisplay) and names.is_optimizer(nodes.last_name(each.value))
+        for each in found.attributes("state_dict")
+        if (call := found.call_of(each))
+    )
 
 
 def _is_on_cpu(model: Value) -> bool:
@@ -135,7 +147,7 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
         return []
     if restores and files.is_resumed(around):
         return [None]
-    return _signs(path, loaded.site, _keys_read(loaded))
+    return _signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
 
 
 def _copies(restore: StateLoaded) -> bool:

@@ -38,6 +38,7 @@ def check(trace: Trace) -> Results:
             and replicates(wrap)
             and not wrapped.modules
             and wrap not in around
+            and trace.is_program
             and not names.is_test_file(wrap.site.module.path)
         ):
             for name in {_any_model_of(module) for module in trace.modules}:

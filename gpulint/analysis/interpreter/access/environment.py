@@ -12,12 +12,11 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import accelerate, lightning
 from gpulint.libraries.names import KNOWN_LIBRARIES
 from gpulint.libraries.torch.cuda import MASK_VARIABLE, NVML_VARIABLE
-from gpulint.libraries.torch.distributed import RANK_VARIABLES, SIZE_VARIABLES, RankScope
+from gpulint.libraries.torch.distributed import RANK_VARIABLES, SIZE_VARIABLES, THIS_MACHINE, RankScope
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _MOST_IMPORTS = 150
-_THIS_MACHINE = ("localhost", "127.0.0.1")
 
 
 def read_variable(flow: Flow, name: Value, site: Site) -> Value:
@@ -52,7 +51,7 @@ def write_variable(flow: Flow, name: Value, value: Value, site: Site, is_default
         flow.record(Milestone.NVML_CHECK, site)
     elif variable in accelerate.SHARDING_VARIABLES:
         flow.record(Milestone.SHARDING_CHOSEN, site)
-    elif variable == "MASTER_ADDR" and text_of(value) in _THIS_MACHINE and value.sure and not is_default:
+    elif variable == "MASTER_ADDR" and text_of(value) in THIS_MACHINE and value.sure and not is_default:
         flow.record(Milestone.ONE_MACHINE, site)
 
 

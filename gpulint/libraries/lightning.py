@@ -16,6 +16,9 @@ MAIN_TESTS = {"is_global_zero": RankScope.GLOBAL}
 MAIN_ONLY_DECORATOR = "lightning.rank_zero_only"
 STEP_HOOKS = words("training_step validation_step test_step predict_step")
 
+SAVE_WAITS_SINCE = "2.1"
+"""The release in which `Trainer.save_checkpoint` gained its barrier."""
+
 LIGHTNING_COLLECTIVES = {
     FABRIC: {
         "barrier": "barrier",

@@ -33,7 +33,7 @@ SAME_SHAPE = words(
     "log log2 log10 log1p expm1 sqrt rsqrt square sin cos tan tanh sigmoid relu gelu silu elu leaky_relu softplus "
     "softmax log_softmax dropout floor ceil round sign erf reciprocal cumsum cumprod flip roll tril triu tril_ triu_ "
     "clamp clamp_ clamp_min clamp_max clip nan_to_num normalize zero_ fill_ normal_ uniform_ bernoulli_ random_ "
-    "bernoulli isnan isinf isfinite logical_not fill_diagonal_"
+    "bernoulli isnan isinf isfinite logical_not fill_diagonal_ copy_"
 )
 WITH_DIMENSIONS = words(
     "view reshape view_as reshape_as unsqueeze unsqueeze_ expand expand_as repeat tile flatten unflatten permute "

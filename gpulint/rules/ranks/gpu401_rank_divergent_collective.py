@@ -5,8 +5,10 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely, RankTest
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.lightning import SAVE_WAITS_SINCE
+from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import name_at, uses_of
 
 _HELP = "Move the collective out of the branch so that every rank calls it, and guard only what is done with the result"
 _AGREE = "Let the ranks agree first, with `all_reduce` or `broadcast`, so that all take the same branch"
@@ -28,7 +30,7 @@ def check(trace: Trace) -> Results:
             yield Fact(_performed(split, side, each))
         if not split.test.always_splits:
             continue
-        found = [each for each in found if each.reportable and not each.optional and _can_happen(split, each)]
+        found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         for collective in _first_of_each_call(found, split):
@@ -47,6 +49,12 @@ def _unmatched(split: Split, holds: bool) -> list[Collective]:
     mine, theirs = (split.passing, split.failing) if holds else (split.failing, split.passing)
     answered = {each.operation for each in theirs}
     return [] if UNNAMED_COLLECTIVE in answered else [each for each in mine if each.operation not in answered]
+
+
+def _waits(trace: Trace, collective: Collective) -> bool:
+    if name_at(collective.site) == "save_checkpoint" and pins.excludes(trace, pins.LIGHTNING, SAVE_WAITS_SINCE):
+        return False
+    return collective.reportable
 
 
 def _can_happen(split: Split, collective: Collective) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.analysis.domain.events import MaskSet, Milestone
+from gpulint.analysis.domain.events import Fitted, GroupStarted, MaskSet, Milestone, Wrapped
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Items, Number, Thing, is_none
@@ -12,7 +12,7 @@ from gpulint.edits import expressions, statements
 from gpulint.libraries.others import MASK_READERS
 from gpulint.libraries.words import words
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, fix
 from gpulint.semantic.scopes import names_bound_in, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -42,7 +42,7 @@ def check(trace: Trace) -> Results:
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
             yield Report(
-                ERROR if is_certain else WARNING,
+                NOTE if _changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
                 site,
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
                 "Set the mask before anything asks CUDA about its devices, or in the shell",
@@ -73,6 +73,13 @@ def _is_for_others(mask: MaskSet, text: str) -> bool:
     return not uses.words.isdisjoint(MASK_READERS | {"Popen", "Process", "spawn"}) or not uses.packages.isdisjoint(
         MASK_READERS
     )
+
+
+def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
+    """A program that only uses the first GPU gets GPU 0 with such a mask and without it."""
+    starts_at_zero = mask.value.sure and (masks.visible_gpus(text) or [])[:1] == ["0"]
+    spreads = trace.events(Wrapped) or trace.events(Fitted) or trace.events(GroupStarted)
+    return starts_at_zero and not spreads and trace.uses.words.isdisjoint(("device_count", "device_map"))
 
 
 def _repair(mask: MaskSet, text: str) -> Fix | None:

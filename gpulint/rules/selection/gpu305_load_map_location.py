@@ -39,7 +39,7 @@ def check(trace: Trace) -> Results:
     for each in trace.events(StateLoaded):
         for mark in each.state.marked(Trait.LOADED):
             restored.setdefault(mark.about, []).append(each)
-    ranks = Ranks(trace)
+    ranks, saved_from_cpu = Ranks(trace), _saved_from_cpu(trace)
     for loaded in trace.events(Loaded):
         (module, node), call = loaded.site, loaded.call
         location, path = call.get(1, "map_location"), call.get(0, "f") or Thing()
@@ -53,7 +53,7 @@ def check(trace: Trace) -> Results:
             continue
         restores = restored.get(loaded, [])
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
-        if not evidence or not ranks.are_several(loaded):
+        if not evidence or not saved_from_cpu.isdisjoint(evidence) or not ranks.are_several(loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
         for fact in evidence:
@@ -79,6 +79,15 @@ def _what_is_saved(trace: Trace) -> Iterator[Fact]:
             yield from (
                 Fact(each, saved.site, "saves tensors from a GPU") for each in _signs(saved.path, saved.site, keys)
             )
+
+
+def _saved_from_cpu(trace: Trace) -> set[str]:
+    """What a program saves itself outweighs what another program saves under the same name."""
+    signs: dict[bool, set[str]] = {True: set(), False: set()}
+    for saved in trace.events(Saved):
+        if saved.api == "torch.save" and saved.content is not None:
+            signs[_may_be_on_gpu(saved, saved.content)].update(_signs(saved.path, saved.site, ()))
+    return signs[False] - signs[True]
 
 
 def _signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:
@@ -109,10 +118,15 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
     if function and _takes_optimizer_state(function.node):
         return True
     uses = function.uses if function else uses_of(saved.site.at(saved.site.statement))
-    may_hold_weights = (
-        "state_dict" in uses.called or is_module(content) or (is_unknown(content) and bool(saved.frame.inputs))
-    )
-    return may_hold_weights and "cpu" not in uses.called
+    is_handed_in = is_unknown(content) and _names_handed_state(saved)
+    return ("state_dict" in uses.called or is_module(content) or is_handed_in) and "cpu" not in uses.called
+
+
+def _names_handed_state(saved: Saved) -> bool:
+    """The function saves one of its arguments, or makes something of them that is named like a checkpoint."""
+    call, inputs = saved.site.node, saved.frame.inputs
+    name = nodes.last_name(call.argument(0, "obj")) if isinstance(call, nodes.Call) else ""
+    return name in inputs or (bool(inputs) and files.is_checkpoint([name]))
 
 
 def _takes_optimizer_state(function: nodes.Node) -> bool:

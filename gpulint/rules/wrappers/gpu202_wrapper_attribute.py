@@ -43,8 +43,7 @@ def check(trace: Trace) -> Results:
             yield Report(
                 WARNING if wrapper.only_if else ERROR,
                 site,
-                f"{site.quote} crashes{when}: `{read.name}` belongs to the model, not to the "
-                f"{wrap.strategy.name} around it",
+                f"{site.quote} crashes{when}: the {wrap.strategy.name} around the model has no `{read.name}`",
                 _advice(read, effects),
                 related,
                 _insert_module(trace, read) if effects is None or Effect.RUNS_BACKWARD not in effects else None,

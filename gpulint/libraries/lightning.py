@@ -18,6 +18,10 @@ STEP_HOOKS = words("training_step validation_step test_step predict_step")
 
 SAVE_WAITS_SINCE = "2.1"
 """The release in which `Trainer.save_checkpoint` gained its barrier."""
+REMOVED_HOOKS = words(
+    "on_keyboard_interrupt on_pretrain_routine_start on_pretrain_routine_end on_epoch_start on_epoch_end on_batch_end"
+)
+"""No release with that barrier calls these."""
 
 LIGHTNING_COLLECTIVES = {
     FABRIC: {

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import NotFollowed
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.starting import describe_fault
+from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Diagnostic, Related, Safety, Span
 from gpulint.libraries.names import last_part
@@ -81,6 +82,8 @@ def _hedged(trace: Trace, report: Report) -> Report:
         report = replace(report, fix=replace(report.fix, safety=Safety.UNSAFE))
     if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
         return replace(report, severity=NOTE)  # a test picks its own set-up, mocks it, or fails on purpose
+    if any(map(is_dormant, report.reached_by)):
+        return replace(report, severity=NOTE)
     is_unproved = is_guessed or any(each.is_optional for each in report.reached_by)
     return replace(report, severity=WARNING) if is_unproved and report.severity is ERROR else report
 

@@ -32,3 +32,54 @@ def severities_of(code, source, folder):
 )
 def test_a_late_mask_is_a_note_where_the_same_gpu_is_used_without_it(mask, model, severity, tmp_path):
     assert severities_of("GPU302", LATE_MASK.format(mask=mask, model=model), tmp_path) == [severity]
+
+
+SWITCHED = """\
+import argparse
+
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self, noisy={default}, steps=1):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+        self.noisy = noisy
+        self.staged = steps > 1
+
+    def forward(self, x):
+        x = self.fc(x)
+        if {test}:
+            x = x + torch.randn(4)
+        return x
+
+
+{use}
+"""
+OPTION = """\
+parser = argparse.ArgumentParser()
+parser.add_argument("--noisy", action="store_true")
+Net(parser.parse_args().noisy).cuda()(torch.ones(2, 4).cuda())
+"""
+
+
+@pytest.mark.parametrize(
+    ("test", "default", "use", "severity"),
+    [
+        ("self.noisy", False, "", "note"),
+        ("self.noisy", True, "", "warning"),
+        ("not self.noisy", False, "", "warning"),
+        ("self.noisy and self.training", False, "", "note"),
+        ("self.noisy or self.training", False, "", "warning"),
+        ("self.noisy == 'white'", "'pink'", "", "note"),
+        ("self.noisy == 'white'", "'white'", "", "warning"),
+        ("self.staged", False, "", "note"),
+        ("x.shape[-1] == 2", False, "", "note"),
+        ("self.training", False, "", "warning"),
+        ("self.noisy", False, "Net(True).cuda()(torch.ones(2, 4).cuda())", "warning"),
+        ("self.noisy", False, OPTION, "warning"),
+    ],
+)
+def test_a_fault_behind_a_switch_is_a_note_until_something_throws_it(test, default, use, severity, tmp_path):
+    assert severities_of("GPU103", SWITCHED.format(test=test, default=default, use=use), tmp_path) == [severity]

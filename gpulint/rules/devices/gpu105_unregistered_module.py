@@ -1,7 +1,7 @@
 """A module keeps layers in a plain list, tuple or dict."""
 
 from gpulint.analysis.domain.events import FieldWritten, LayerCall
-from gpulint.analysis.domain.models import has_own_weights
+from gpulint.analysis.domain.models import has_own_weights, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Entries, Value, contents_of, options_of
 from gpulint.analysis.queries.trace import Trace
@@ -34,6 +34,8 @@ def check(trace: Trace) -> Results:
         used = next((calls[part] for each in held for part in (each, *each.children) if part in calls), None)
         if not loose or used is None or any(each.parent is not None for each in held):
             continue
+        if owner.cls.moves_tensors and all(map(may_be_frozen, loose)):
+            continue  # a constant that the class moves for itself
         if any(map(owner.cls.defines, _MANAGED_BY_HAND)) or owner.cls.calls(
             ("add_module", "register_module", "setattr")
         ):

@@ -4,8 +4,9 @@ from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Collective, Split
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely, RankTest
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.lightning import SAVE_WAITS_SINCE
+from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
 from gpulint.semantic.scopes import name_at, uses_of
@@ -52,14 +53,20 @@ def _unmatched(split: Split, holds: bool) -> list[Collective]:
 
 
 def _waits(trace: Trace, collective: Collective) -> bool:
-    if name_at(collective.site) == "save_checkpoint" and pins.excludes(trace, pins.LIGHTNING, SAVE_WAITS_SINCE):
-        return False
+    if name_at(collective.site) == "save_checkpoint":
+        is_in_old_hook = any(each.name in REMOVED_HOOKS for each in collective.frame.stack())
+        return (
+            collective.reportable and not is_in_old_hook and not pins.excludes(trace, pins.LIGHTNING, SAVE_WAITS_SINCE)
+        )
     return collective.reportable
 
 
 def _can_happen(split: Split, collective: Collective) -> bool:
     """False if another test on the way may keep multi-process runs, or these ranks, from the collective."""
     before = set(split.context.conditions())
+    own = [each for each in collective.context.conditions() if each.frame is split.frame]
+    if contradict(own, (each for each in before if each.frame is split.frame)):
+        return False
     for condition in collective.context.conditions():
         if condition in before:
             break

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import GpuChosen, Wrapped
 from gpulint.analysis.domain.values import Rank, contents_of
+from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, statements, surgery
@@ -27,16 +28,17 @@ def check(trace: Trace) -> Results:
     if "MASTER_ADDR" in trace.uses.strings and not trace.uses.strings.isdisjoint(THIS_MACHINE):
         yield Fact(_ONE_MACHINE)
     uses = [
-        (each.device.site or each.site, each.device.index)
+        (each.device.site or each.site, each.device.index, each.context)
         for each in trace.events(GpuChosen)
         if not each.context.fallback
     ]
     for wrapped in trace.events(Wrapped):
         ids = wrapped.wrap.call.get(1, "device_ids")
-        uses += [(wrapped.wrap.call.site_of(1, "device_ids"), each) for each in (contents_of(ids) if ids else ())]
+        site = wrapped.wrap.call.site_of(1, "device_ids")
+        uses += [(site, each, wrapped.context) for each in (contents_of(ids) if ids else ())]
     by_rank: dict[Site, list[Site]] = {}
-    for site, index in uses:
-        if isinstance(index, Rank) and index.scope is RankScope.GLOBAL:
+    for site, index, context in uses:
+        if isinstance(index, Rank) and index.scope is RankScope.GLOBAL and not is_dormant(context):
             by_rank.setdefault(index.site, []).append(site)
     for origin, sites in by_rank.items():
         first, *others = dict.fromkeys(sites)

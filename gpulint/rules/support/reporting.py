@@ -30,7 +30,7 @@ class Report(Struct):
     rests_on: Sequence[Value | None] = ()
     """If one of these is a guess, the report is at most a warning and its fix unsafe."""
     reached_by: Sequence[Route] = ()
-    """If one of these passes a test of unknown outcome, the project only offers the failure: at most a warning."""
+    """Behind a test of unknown outcome the report is at most a warning, and behind an unused switch a note."""
     replicated_by: Wrap | None = None
     """The report holds only if this wrapper's `forward` ever runs."""
 

@@ -15,6 +15,7 @@ from gpulint.engine.launches import launches_by_module
 from gpulint.engine.options import Options
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.summaries import Problem, Summary
+from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers import tasks
 from gpulint.engine.workers.pool import Pool, usable_cores
 from gpulint.engine.workers.processes import WorkerDied
@@ -121,7 +122,7 @@ class Analysis:
         world = self.world
         for file, digest in self._digests.items():
             if self._roles[file] is Role.IMPORTABLE:
-                world.modules[file] = ModuleSource(file, digest, file)
+                world.modules[file] = ModuleSource(file, digest, file, is_checked=False)
                 continue
             for module in self.summaries[file].modules:
                 written = module.written_as and posixpath.join(posixpath.dirname(file), module.written_as)
@@ -132,11 +133,13 @@ class Analysis:
                 specifiers = world.requirements.setdefault(package, [])
                 if specifier and specifier not in specifiers:
                     specifiers.append(specifier)
+        world.is_snippet = len(world.modules) == 1
+        world.offers_several_machines = any(each.offers_several_machines for each in self.summaries.values())
         places = {source.place: path for path, source in world.modules.items()}
         world.launches = launches_by_module(self.summaries, places)
 
     def _check(self, known: _Ledger) -> None:
-        changed = {index for index, said in enumerate(known.exchanges) if self.world.answer(*said[:3]) != said[3]}
+        changed = self._outdated(known)
         stale = []
         for file, summary in self.summaries.items():
             for path in (file + module.suffix for module in summary.modules if module.matters):
@@ -157,6 +160,23 @@ class Analysis:
                 self.problems[self.world.modules[path].file] = checked.problem
             else:
                 self._keep(path, checked.outcome, checked.exchanges)
+
+    def _outdated(self, known: _Ledger) -> set[int]:
+        """The exchanges whose questions now get other answers."""
+        spellings = Spellings(self.world, self._contents)
+        edited = [
+            file + module.suffix
+            for file, summary in self.summaries.items()
+            if summary is not known.summaries.get(file)
+            for module in summary.modules
+        ]
+
+        def holds(topic: Topic, subject: str, importer: str, answer: str) -> bool:
+            if topic is Topic.SPELLED:
+                return spellings.still_holds(subject, answer, edited)
+            return self.world.answer(topic, subject, importer) == answer
+
+        return {index for index, said in enumerate(known.exchanges) if not holds(*said)}
 
     def _keep(self, path: str, outcome: bytes, exchanges: Sequence[Exchange]) -> None:
         numbers = self._exchanges

@@ -17,6 +17,7 @@ from gpulint.engine.placing import Placer
 from gpulint.engine.project import RecordingProject
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.trees import Trees
+from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers.deep import on_deep_stack
 from gpulint.engine.workers.pool import Pool
 from gpulint.engine.workers.tasks import HANDLER
@@ -63,7 +64,9 @@ def inspect(path: str, cell: int | None, line: int, options: Options) -> Inspect
     if problem := analysis.problems.get(file):
         raise UserError(f"{shown}:{problem.line}: {problem.message}")
     span = _span_of(contents.document(file, digests[file]), file, cell, line)
-    project = RecordingProject(analysis.world, Trees(cache or Store(None)), contents)
+    project = RecordingProject(
+        analysis.world, Trees(cache or Store(None)), contents, Spellings(analysis.world, contents)
+    )
     roots = map(project.module, dict.fromkeys([span.path, *analysis.readers_of(span.path)]))
     beliefs = on_deep_stack(lambda: beliefs_at(span, filter(None, roots), project))
     return Inspection(beliefs, Placer(analysis, contents, digests), contents)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.trees import Trees
+from gpulint.engine.spellings import SEPARATOR, Spellings
 from gpulint.engine.world import UNSETTLED, Exchange, Topic, World
 from gpulint.semantic.project import Decorated, Launched
 from gpulint.source.unreadable import Unreadable
@@ -13,7 +14,8 @@ from gpulint.syntax.nodes import Module
 class RecordingProject:
     """The `Project` of one trace, which notes all that it was asked."""
 
-    def __init__(self, world: World, trees: Trees, contents: Contents) -> None:
+    def __init__(self, world: World, trees: Trees, contents: Contents, spellings: Spellings) -> None:
+        self._spellings = spellings
         self._world = world
         self._trees = trees
         self._contents = contents
@@ -29,6 +31,20 @@ class RecordingProject:
     def main_process_tests(self) -> Sequence[str]:
         self._ask(Topic.SETTINGS, "")
         return self._world.main_process_tests
+
+    @property
+    def is_snippet(self) -> bool:
+        self._ask(Topic.SETTINGS, "")
+        return self._world.is_snippet
+
+    @property
+    def offers_several_machines(self) -> bool:
+        self._ask(Topic.SETTINGS, "")
+        return self._world.offers_several_machines
+
+    def modules_spelling(self, word: str) -> Sequence[str]:
+        answer = self._answers[Topic.SPELLED, word, ""] = self._spellings.answer(word)
+        return answer.split(SEPARATOR) if answer else []
 
     def module(self, path: str) -> Module | None:
         if path not in self._modules:

@@ -19,6 +19,8 @@ class Topic(IntEnum):
     REQUIREMENTS = 3
     SETTINGS = 4
     DECORATED = 5
+    SPELLED = 6
+    """Answered by `Spellings`, since it takes the files' text."""
 
 
 Exchange = tuple[Topic, str, str, str]
@@ -34,6 +36,8 @@ class ModuleSource(Struct, frozen=True, array_like=True):
     digest: str
     place: str
     """Where imports find it."""
+    is_checked: bool = True
+    """False if it can only be imported."""
 
 
 class World(Struct, dict=True):
@@ -48,6 +52,8 @@ class World(Struct, dict=True):
     launches: dict[str, Launched] = {}
     decorated: dict[str, list[Decorated]] = {}
     requirements: dict[str, list[str]] = {}
+    is_snippet: bool = False
+    offers_several_machines: bool = False
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -68,7 +74,7 @@ class World(Struct, dict=True):
             return hashlib.sha256(repr(self.decorated.get(subject)).encode()).hexdigest()[:16]
         if topic is Topic.REQUIREMENTS:
             return repr(self.specifiers(subject))
-        return repr((self.wrapper_classes, self.main_process_tests))
+        return repr((self.wrapper_classes, self.main_process_tests, self.is_snippet, self.offers_several_machines))
 
 
 def tree_name(path: str, digest: str) -> str:

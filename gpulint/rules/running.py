@@ -19,6 +19,7 @@ from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report
+from gpulint.semantic.mentions import is_left_over
 from gpulint.semantic.project import Project
 from gpulint.syntax import nodes
 
@@ -82,10 +83,16 @@ def _hedged(trace: Trace, report: Report) -> Report:
         report = replace(report, fix=replace(report.fix, safety=Safety.UNSAFE))
     if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
         return replace(report, severity=NOTE)  # a test picks its own set-up, mocks it, or fails on purpose
-    if any(map(is_dormant, report.reached_by)):
+    if _may_never_run(trace, report):
         return replace(report, severity=NOTE)
     is_unproved = is_guessed or any(each.is_optional for each in report.reached_by)
     return replace(report, severity=WARNING) if is_unproved and report.severity is ERROR else report
+
+
+def _may_never_run(trace: Trace, report: Report) -> bool:
+    if not report.reached_by or trace.project.is_snippet:
+        return False
+    return any(map(is_dormant, report.reached_by)) or is_left_over(trace.project, report.site)
 
 
 def _if_replicated(report: Report) -> list[Report]:

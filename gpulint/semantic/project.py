@@ -47,6 +47,17 @@ class Project(Protocol):
     def main_process_tests(self) -> Sequence[str]:
         """The project's own functions and attributes that are true on the main process alone."""
 
+    @property
+    def is_snippet(self) -> bool:
+        """Whether it is a single module, so that its callers and launches may merely not be shown."""
+
+    @property
+    def offers_several_machines(self) -> bool:
+        """Whether a launch script or README starts a job on more than one."""
+
+    def modules_spelling(self, word: str) -> Sequence[str]:
+        """The checked modules that can mention a word. Only their trees tell whether they do."""
+
     def module(self, path: str) -> nodes.Module | None:
         """The tree of a module, or None if it cannot be read."""
 

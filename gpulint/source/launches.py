@@ -28,6 +28,7 @@ _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 _STARTS_RANKS = re.compile(r"torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|torch\.distributed\.\w+")
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)| -np? 1( |$)")
 _MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1( |$))")
+_SLURM_NODES = re.compile(r"\b(SBATCH|srun)\b.*(--nodes[= ]|-N ?)(?!1\b)")
 _SHARDS = re.compile(
     r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)"
     r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])",
@@ -62,6 +63,12 @@ def script_launches(text: str) -> list[Launch]:
     script = _Script()
     script.run(text, 0)
     return script.launches
+
+
+def offers_several_machines(text: str) -> bool:
+    """Of a launch script, or of a README that shows launch commands."""
+    lines = (" ".join(line.split()) for line in text.splitlines() if "-" in line)
+    return any(_MACHINES.search(line) or _SLURM_NODES.search(line) for line in lines)
 
 
 def notebook_launches(commands: Sequence[Command]) -> tuple[Mask | None, list[Launch]]:

@@ -92,7 +92,7 @@ def test_each_caller_brings_its_own_belief_also_from_the_cache(project):
     [
         ("import torch, zoo\nnet = zoo.load(torch.ones(1))\n", "zoo.load(torch.ones(1))", "outside the project"),
         ("import torch\ndef again(x):\n    return again(x)\n", "again(x)", "recursive"),
-        ("import torch\nfrom helper import title\ntext = title(3)\n", "title(3)", "concerns devices or ranks"),
+        ("import torch\nfrom helper import title\ntext = title(3)\n", "title(3)", "concern devices or ranks"),
     ],
 )
 def test_calls_that_were_not_followed(source, call, reason, project):

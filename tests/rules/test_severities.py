@@ -16,9 +16,13 @@ net = {model}
 """
 
 
-def severities_of(code, source, folder):
-    (folder / "gpulint.toml").touch()
-    (folder / "train.py").write_text(source)
+def severities_of(code, source, folder, others=None):
+    for name, text in {
+        "gpulint.toml": "",
+        "train.py": source,
+        **({"other.py": ""} if others is None else others),
+    }.items():
+        (folder / name).write_text(text)
     return [finding.severity.value for finding in findings_in(folder) if finding.code == code]
 
 
@@ -83,3 +87,57 @@ Net(parser.parse_args().noisy).cuda()(torch.ones(2, 4).cuda())
 )
 def test_a_fault_behind_a_switch_is_a_note_until_something_throws_it(test, default, use, severity, tmp_path):
     assert severities_of("GPU103", SWITCHED.format(test=test, default=default, use=use), tmp_path) == [severity]
+
+
+def test_all_of_a_snippet_is_taken_to_run(tmp_path):
+    assert severities_of("GPU103", SWITCHED.format(test="self.noisy", default=False, use=""), tmp_path, {}) == [
+        "warning"
+    ]
+
+
+LAYERS = """\
+import torch
+from torch import nn
+
+
+class Plain(nn.Module):
+    pass
+
+
+class Ramp(nn.Module):
+    def __init__(self):
+        super(Ramp, self).__init__()
+
+    def forward(self, x):
+        return x + torch.ones(4)
+"""
+
+
+@pytest.mark.parametrize(
+    ("user", "severity"),
+    [
+        ("from train import Plain  # not Ramp", "note"),
+        ("from train import Plain, Ramp", "error"),
+        ("from train import Plain\nCHOICES = ['train.Ramp']", "error"),
+        ("import train\nnet = getattr(train, input())()", "error"),
+    ],
+)
+def test_a_fault_in_a_class_that_nothing_names_is_a_note(user, severity, tmp_path):
+    assert severities_of("GPU103", LAYERS, tmp_path, {"user.py": user}) == [severity]
+
+
+BY_RANK = "import torch\ntorch.distributed.init_process_group()\ntorch.cuda.set_device(torch.distributed.get_rank())\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "severity"),
+    [
+        ("run.sh", "torchrun --nnodes=1 --nproc_per_node=2 train.py", "note"),
+        ("run.sh", "torchrun --nnodes=2 train.py", "warning"),
+        ("job.slurm", "#SBATCH --nodes=4\nsrun python train.py", "warning"),
+        ("README.md", "    torchrun --nnodes $N train.py", "warning"),
+        ("options.py", "import torch.distributed as dist\nprint(dist, args.node_rank)", "warning"),
+    ],
+)
+def test_the_job_wide_rank_is_a_note_where_one_machine_is_all_there_is(name, text, severity, tmp_path):
+    assert severities_of("GPU303", BY_RANK, tmp_path, {"other.py": "", name: text}) == [severity]

@@ -39,7 +39,7 @@ def test_depth_does_not_matter():
     assert Sources(f"{HEAD}{chain}def f200():\n    fence()\n").effects("f0") == {"COMMUNICATES"}
 
 
-@pytest.mark.parametrize("order", permutations("abc"), ids="".join)
+@pytest.mark.parametrize("order", list(permutations("abc")), ids="".join)
 def test_recursion_gives_the_same_effects_whichever_is_asked_first(order):
     sources = Sources(f"{HEAD}def a(x): b(x); fence()\ndef b(x): a(x); c(x)\ndef c(x): c(x); x.step()\n")
     both = {"COMMUNICATES", "STEPS"}

@@ -51,5 +51,5 @@ def test_conda_calls_torch_pytorch(item, requirement):
 
 
 def test_a_manual_declares_the_pins_of_its_install_commands():
-    text = "Tested on torch 1.3.\n```\nconda install pytorch=1.4.0 torchvision -c pytorch\npip install 'timm==0.4' einops\n```\n"
+    text = "On torch 1.3:\n```\nconda install pytorch=1.4.0 torchvision -c pytorch\npip install 'timm==0.4' six\n```\n"
     assert declared("INSTALL.md", text) == [("torch", "==1.4.0.*"), ("timm", "==0.4.*")]

@@ -127,9 +127,10 @@ def _sometimes_wrapped(wrapper: Wrapper, others: Sequence[Value], test: Site | N
         return wrapper
     if test is None:
         return replace(wrapper, only_if=wrapper.only_if or (wrapper.wrap.site,), alternatives=True)
-    # What unseen code made of the model may be a wrapper of another strategy.
+    # What unseen code made of the model may be a wrapper of another strategy, and so may an object that holds it.
     models = options_of(bare(wrapper))
     is_replaced = any(is_unknown(each) and not any(_is_same_object(each, model) for model in models) for each in others)
+    is_replaced |= any(isinstance(each, Instance) and each not in models for each in others)
     only_if = sorted_sites(*wrapper.only_if, test)
     return replace(wrapper, only_if=only_if, alternatives=wrapper.alternatives or is_replaced)
 

@@ -39,6 +39,7 @@ class Summary(Struct, array_like=True):
     own_mask: Mask | None = None
     launches: list[Launch] = []
     requirements: list[tuple[str, str]] = []
+    offers_several_machines: bool = False
 
 
 REPORT_IT = "This is a fault in gpulint, not in your code. Please report it; until then, exclude the file."

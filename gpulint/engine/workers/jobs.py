@@ -10,6 +10,7 @@ from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.parsing import python_accepts, units_within_limits
 from gpulint.engine.reading.summaries import REPORT_IT, ModuleSummary, Problem, Summary, describe_fault
 from gpulint.engine.reading.trees import Trees
+from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers.tasks import Check, Checked, Read
 from gpulint.engine.world import World
 from gpulint.rules.running import check_module
@@ -31,6 +32,7 @@ class Jobs:
     def prepare(self, context: bytes) -> None:
         self._world = world = msgspec.msgpack.decode(context, type=World)
         self._contents = Contents(os.fsdecode(world.root), world.overlay)
+        self._spellings = Spellings(world, self._contents)
         folder = os.fsdecode(world.trees_folder) if world.trees_folder else None
         if folder != self._trees.store.folder:
             self._trees = Trees(Store(folder))
@@ -53,6 +55,8 @@ class Jobs:
         summary = Summary(task.digest)
         if kinds.declares_requirements(task.path):
             summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
+        if not task.is_code:
+            summary.offers_several_machines = launches.offers_several_machines(decode_leniently(document.data))
         if kinds.is_launch_script(task.path):
             summary.launches = launches.script_launches(document.units[""].text)
         elif task.is_code:
@@ -77,6 +81,6 @@ class Jobs:
 
     def _check(self, path: str) -> Checked:
         self._trees.module(path, self._world.modules[path], self._contents)  # so that a failure here is told
-        project = RecordingProject(self._world, self._trees, self._contents)
+        project = RecordingProject(self._world, self._trees, self._contents, self._spellings)
         project.module(path)
         return Checked(msgspec.msgpack.encode(check_module(path, project)), project.exchanges())

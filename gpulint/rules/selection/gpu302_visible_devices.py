@@ -78,7 +78,7 @@ def _is_for_others(mask: MaskSet, text: str) -> bool:
 def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
     """A program that only uses the first GPU gets GPU 0 with such a mask and without it."""
     starts_at_zero = mask.value.sure and (masks.visible_gpus(text) or [])[:1] == ["0"]
-    spreads = trace.events(Wrapped) or trace.events(Fitted) or trace.events(GroupStarted)
+    spreads = bool(trace.events(Wrapped)) or bool(trace.events(Fitted)) or bool(trace.events(GroupStarted))
     return starts_at_zero and not spreads and trace.uses.words.isdisjoint(("device_count", "device_map"))
 
 

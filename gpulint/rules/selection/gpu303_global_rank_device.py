@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import GpuChosen, Wrapped
 from gpulint.analysis.domain.values import Rank, contents_of
+from gpulint.analysis.guesses.ranks import counts_machines
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Fix
@@ -15,6 +16,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _ONE_MACHINE = "has its ranks meet on its own machine"
+_SEVERAL_MACHINES = "counts its machines"
 _FROM_TORCHRUN = 'int(os.environ["LOCAL_RANK"])'
 _LOCAL_COUNTERPARTS = {
     "SLURM_PROCID": 'int(os.environ["SLURM_LOCALID"])',
@@ -27,6 +29,8 @@ _LOCAL_COUNTERPARTS = {
 def check(trace: Trace) -> Results:
     if "MASTER_ADDR" in trace.uses.strings and not trace.uses.strings.isdisjoint(THIS_MACHINE):
         yield Fact(_ONE_MACHINE)
+    if "distributed" in trace.uses.words and counts_machines(trace.uses):
+        yield Fact(_SEVERAL_MACHINES)
     uses = [
         (each.device.site or each.site, each.device.index, each.context)
         for each in trace.events(GpuChosen)
@@ -51,7 +55,8 @@ def check(trace: Trace) -> Results:
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
             _use_local_rank([first, *others]) if local is None else None,
         )
-        yield replace(report, unless=(_ONE_MACHINE,))
+        is_offered = trace.project.is_snippet or trace.project.offers_several_machines
+        yield replace(report, requires=() if is_offered else (_SEVERAL_MACHINES,), unless=(_ONE_MACHINE,))
         yield replace(report, severity=NOTE)
 
 

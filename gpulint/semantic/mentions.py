@@ -1,0 +1,43 @@
+"""Where the whole project mentions a name, in modules that no trace need have reached."""
+
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.project import Project
+from gpulint.semantic.scopes import scope_of, uses_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_MOST_MODULES = 200
+
+
+def modules_mentioning(project: Project, word: str) -> list[nodes.Module] | None:
+    """As a variable, attribute, keyword, import or the end of a string. None if there are too many to look into."""
+    paths = project.modules_spelling(word)
+    if len(paths) > _MOST_MODULES:
+        return None
+    return [module for module in map(project.module, paths) if module is not None and _mentions(module, word)]
+
+
+def _mentions(module: nodes.Module, word: str) -> bool:
+    uses, endings = uses_in(module), (f".{word}", f":{word}")
+    named = (*uses.strings, *scope_of(module).aliases.values())
+    return word in uses.words or any(each == word or each.endswith(endings) for each in named)
+
+
+def is_unused(project: Project, definition: Site) -> bool:
+    """Whether nothing but itself names a top-level class or function, and no decorator may register it."""
+    module, node = definition
+    assert isinstance(node, (nodes.ClassDef, nodes.FunctionDef))
+    if node.decorators or node.name in uses_in(module).strings:
+        return False
+    if any(not node.start <= each.start < node.end for each in occurrences_in(module).names(node.name)):
+        return False
+    return modules_mentioning(project, node.name) in ([], [module])
+
+
+def is_left_over(project: Project, site: Site) -> bool:
+    """Whether it lies in an unused class of a module whose other classes are imported by name."""
+    around = nodes.enclosing_blocks(site.module, site.node.start)
+    if not around or not isinstance(around[0], nodes.ClassDef) or not is_unused(project, site.at(around[0])):
+        return False
+    classes = (each for each in scope_of(site.module).definitions if isinstance(each, nodes.ClassDef))
+    return any(modules_mentioning(project, each.name) not in ([], [site.module]) for each in classes)

@@ -31,8 +31,9 @@ class Related(Struct, frozen=True, array_like=True):
 
 
 class Edit(Struct, frozen=True, order=True, array_like=True):
-    """Replaces `start:end` of the diagnostic's own module. Two fixes may share one identical edit."""
+    """Replaces `start:end` of a module. Two fixes may share one identical edit."""
 
+    path: str
     start: int
     end: int
     text: str
@@ -42,8 +43,8 @@ class Fix(Struct, frozen=True, array_like=True):
     safety: Safety
     title: str
     edits: tuple[Edit, ...]
-    unsafe_if: tuple[str, ...] = ()
-    """Facts that, stated by any module, take away its safety."""
+    open_conditions: tuple[str, ...] = ()
+    """What would have to be true for an unsafe fix to be harmless."""
 
 
 class Diagnostic(Struct, frozen=True):

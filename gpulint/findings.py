@@ -30,6 +30,7 @@ class LocatedFix(Struct, frozen=True, array_like=True):
     safety: Safety
     title: str
     edits: tuple[LocatedEdit, ...]
+    open_conditions: tuple[str, ...] = ()
 
 
 class Finding(Struct, frozen=True):

@@ -22,7 +22,7 @@ def _rewrite(
     changed = cst.Module([]).code_for_node(change(parsed))
     prefix = _common_length(original, changed)
     suffix = _common_length(original[prefix:][::-1], changed[prefix:][::-1])
-    return Edit(node.start + prefix, node.end - suffix, changed[prefix : len(changed) - suffix])
+    return Edit(module.path, node.start + prefix, node.end - suffix, changed[prefix : len(changed) - suffix])
 
 
 def _common_length(a: str, b: str) -> int:
@@ -57,7 +57,7 @@ def _renamed(call: cst.Call, method: str) -> cst.Call:
 
 
 def replace_with(module: nodes.Module, node: nodes.Node, code: str) -> Edit:
-    return Edit(node.start, node.end, cst.Module([]).code_for_node(cst.parse_expression(code)))
+    return Edit(module.path, node.start, node.end, cst.Module([]).code_for_node(cst.parse_expression(code)))
 
 
 def append_attribute(module: nodes.Module, node: nodes.Node, name: str) -> Edit:

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from gpulint.diagnostics import Edit
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 def _line_start(module: nodes.Module, offset: int) -> int:
@@ -26,12 +27,18 @@ def _end_of_line(module: nodes.Module, statement: nodes.Node) -> int | None:
 
 def insert_before(module: nodes.Module, statement: nodes.Node, code: str) -> Edit | None:
     indentation = _indentation(module, statement)
-    return None if indentation is None else Edit(statement.start, statement.start, f"{code}\n{indentation}")
+    return (
+        None if indentation is None else Edit(module.path, statement.start, statement.start, f"{code}\n{indentation}")
+    )
+
+
+def prepend(site: Site, code: str) -> Edit:
+    return Edit(site.module.path, site.node.start, site.node.start, code)
 
 
 def insert_after(module: nodes.Module, statement: nodes.Node, code: str) -> Edit | None:
     indentation, end = _indentation(module, statement), _end_of_line(module, statement)
-    return None if indentation is None or end is None else Edit(end, end, f"\n{indentation}{code}")
+    return None if indentation is None or end is None else Edit(module.path, end, end, f"\n{indentation}{code}")
 
 
 def move_before(module: nodes.Module, statement: nodes.Node, target: nodes.Node) -> tuple[Edit, ...] | None:
@@ -40,7 +47,9 @@ def move_before(module: nodes.Module, statement: nodes.Node, target: nodes.Node)
     if end is None or _indentation(module, statement) is None:
         return None
     insertion = insert_before(module, target, module.text[statement.start : end])
-    return None if insertion is None else (insertion, Edit(_line_start(module, statement.start) - 1, end, ""))
+    return (
+        None if insertion is None else (insertion, Edit(module.path, _line_start(module, statement.start) - 1, end, ""))
+    )
 
 
 def drop_condition(module: nodes.Module, statement: nodes.If) -> Edit | None:
@@ -50,7 +59,7 @@ def drop_condition(module: nodes.Module, statement: nodes.If) -> Edit | None:
     action = statement.body[0]
     is_alone = module.text[statement.header_end : action.start].strip(" \t\n\f)") == ":" and action.end == statement.end
     return (
-        Edit(statement.start, action.start, "")
+        Edit(module.path, statement.start, action.start, "")
         if is_alone and "#" not in module.text[statement.start : action.start]
         else None
     )

@@ -9,14 +9,17 @@ def drop_members(module: nodes.Module, member: nodes.Attribute, callee: nodes.Ex
     """`net.module.forward` becomes `net`, unless that would lose a comment."""
     start = module.text.rindex(".", member.value.end, member.end)
     is_plain = module.text[start : callee.end].replace(".", "").isidentifier()
-    return Edit(start, callee.end, "") if is_plain else None
+    return Edit(module.path, start, callee.end, "") if is_plain else None
 
 
 def assignment_to_call(module: nodes.Module, statement: nodes.Assign, opening: str, closing: str) -> list[Edit | None]:
     between = module.text[statement.targets[0].end : statement.value.start]
     if between.strip() != "=" or statement.end != statement.value.end:
         return [None]
-    return [Edit(statement.start, statement.value.start, opening), Edit(statement.end, statement.end, closing)]
+    return [
+        Edit(module.path, statement.start, statement.value.start, opening),
+        Edit(module.path, statement.end, statement.end, closing),
+    ]
 
 
 def move_call_inside(module: nodes.Module, outer: nodes.Node, inner: nodes.Call) -> list[Edit | None]:
@@ -24,14 +27,14 @@ def move_call_inside(module: nodes.Module, outer: nodes.Node, inner: nodes.Call)
     move, end = module.text[inner.end : outer.end], inner.arguments[0].end
     if not move.startswith(".") or outer.start != inner.start:
         return [None]
-    return [Edit(end, end, move), Edit(inner.end, outer.end, "")]
+    return [Edit(module.path, end, end, move), Edit(module.path, inner.end, outer.end, "")]
 
 
 def keep_first_choice(module: nodes.Module, choice: nodes.Conditional) -> Edit | None:
     """`a if test else b` becomes `a`."""
     rest = module.text[choice.then.end : choice.end]
     is_plain = choice.start == choice.then.start and "#" not in rest and rest.lstrip().startswith("if")
-    return Edit(choice.then.end, choice.end, "") if is_plain else None
+    return Edit(module.path, choice.then.end, choice.end, "") if is_plain else None
 
 
 def is_bracketed(site: Site) -> bool:

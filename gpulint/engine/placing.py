@@ -95,4 +95,4 @@ class Placer:
         if not fix or not all(self._unit(path).can_replace(edit.start, edit.end, edit.text) for edit in fix.edits):
             return None
         edits = (LocatedEdit(self.location(Span(path, edit.start, edit.end)), edit.text) for edit in fix.edits)
-        return LocatedFix(fix.safety, fix.title, tuple(edits))
+        return LocatedFix(fix.safety, fix.title, tuple(edits), fix.open_conditions)

@@ -34,7 +34,7 @@ def _finding(finding: Finding) -> dict[str, object]:
 
 def _fix(fix: LocatedFix) -> dict[str, object]:
     edits = [{**located(edit.location), "text": edit.text} for edit in fix.edits]
-    return {"safety": fix.safety.value, "title": fix.title, "edits": edits}
+    return {"safety": fix.safety.value, "title": fix.title, "edits": edits, "open_conditions": fix.open_conditions}
 
 
 def located(at: Location) -> dict[str, object]:

@@ -1,11 +1,12 @@
 """What checking one module yields, and how the outcomes of a whole project become its diagnostics."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpulint.diagnostics import Diagnostic, Fix, Related, Safety, Severity, Span
+from gpulint.diagnostics import Diagnostic, Related, Severity, Span
+from gpulint.rules.proposals import Proposal, choose
 
 _GRAVITY = {Severity.NOTE: 0, Severity.WARNING: 1, Severity.ERROR: 2}
 
@@ -19,6 +20,8 @@ class Claim(Struct, frozen=True):
     unless: tuple[str, ...] = ()
     explains: tuple[Span, ...] = ()
     """Other places with the same cause, where less specific rules must stay silent."""
+    proposals: tuple[Proposal, ...] | None = None
+    """None if this path has no say in the fix."""
     forbids_fix: bool = False
     """On this path the fix that another path offers would do harm."""
 
@@ -60,14 +63,9 @@ def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool
     """Several traces may reach one place. The gravest account wins, whatever order they came in."""
     claims.sort(key=_order)
     first = claims[0]
-    fixes = [_judged(claim.diagnostic.fix, facts) for claim in claims if can_fix and claim.diagnostic.fix is not None]
-    fix = max(fixes, key=lambda each: each.safety is Safety.UNSAFE, default=None)
+    fix = choose([claim.proposals for claim in claims if claim.proposals is not None], facts) if can_fix else None
     elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
     return replace(first.diagnostic, fix=fix, related=(*first.diagnostic.related, *elsewhere))
-
-
-def _judged(fix: Fix, facts: Container[str]) -> Fix:
-    return replace(fix, safety=Safety.UNSAFE) if any(name in facts for name in fix.unsafe_if) else fix
 
 
 def _order(claim: Claim) -> tuple[object, ...]:

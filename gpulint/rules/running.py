@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import pkgutil
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 
@@ -14,11 +15,12 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.starting import describe_fault
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Diagnostic, Related, Safety, Span
+from gpulint.diagnostics import Diagnostic, Related, Span
 from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, unproved
 from gpulint.semantic.mentions import is_left_over
 from gpulint.semantic.project import Project
 from gpulint.syntax import nodes
@@ -78,15 +80,24 @@ def _cuts(trace: Trace) -> list[Related]:
 
 def _hedged(trace: Trace, report: Report) -> Report:
     """Lowers a report's severity to what its evidence supports."""
-    is_guessed = any(each is not None and each.is_guessed for each in report.rests_on)
-    if is_guessed and report.fix is not None:
-        report = replace(report, fix=replace(report.fix, safety=Safety.UNSAFE))
     if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
         return replace(report, severity=NOTE)  # a test picks its own set-up, mocks it, or fails on purpose
     if _may_never_run(trace, report):
         return replace(report, severity=NOTE)
-    is_unproved = is_guessed or any(each.is_optional for each in report.reached_by)
+    is_unproved = _is_guessed(report) or any(each.is_optional for each in report.reached_by)
     return replace(report, severity=WARNING) if is_unproved and report.severity is ERROR else report
+
+
+def _is_guessed(report: Report) -> bool:
+    return any(each is not None and each.is_guessed for each in report.rests_on)
+
+
+def _proposals(report: Report) -> tuple[Proposal, ...] | None:
+    offered = [each for each in (report.fix if isinstance(report.fix, Sequence) else [report.fix]) if each is not None]
+    doubts = unproved("the value is what its name suggests") if _is_guessed(report) else []
+    return (
+        tuple(replace(each, needs=(*each.needs, *doubts)) for each in offered) if offered or not report.defers else None
+    )
 
 
 def _may_never_run(trace: Trace, report: Report) -> bool:
@@ -116,6 +127,8 @@ def _claim(code: str, specificity: int, report: Report) -> Claim:
             labels.setdefault(place if isinstance(place, Span) else place.span, label)
     related = tuple(Related(span, label) for span, label in labels.items() if span != site.span)
     extent = (min(header.start, site.span.start), max(header.end, site.span.end))
-    diagnostic = Diagnostic(code, report.severity, site.span, extent, report.message, report.help, related, report.fix)
+    diagnostic = Diagnostic(code, report.severity, site.span, extent, report.message, report.help, related)
     explains = tuple(each.span for each in report.explains)
-    return Claim(diagnostic, specificity, report.requires, report.unless, explains, report.forbids_fix)
+    return Claim(
+        diagnostic, specificity, report.requires, report.unless, explains, _proposals(report), report.forbids_fix
+    )

@@ -50,7 +50,7 @@ def _diagnostics(module, project):
         return Diagnostic(code, Severity.ERROR, Span(path, start, end), statement, message, "", related, fix)
 
     for match in re.finditer("BAD", text):
-        yield report("GPU101", *match.span(), fix=Fix(Safety.SAFE, "", (Edit(*match.span(), "GOOD"),)))
+        yield report("GPU101", *match.span(), fix=Fix(Safety.SAFE, "", (Edit(path, *match.span(), "GOOD"),)))
     for match in re.finditer(r"(?m)^import (\S+)", text):
         target = project.resolve(match[1], path)
         imported = target and project.module(target)

@@ -93,7 +93,9 @@ def test_findings_are_the_same_without_the_text(case, tmp_path, monkeypatch):
     folder, blanked = copy_case(case, tmp_path), []
     with_text = verdicts()
     monkeypatch.setattr(trees, "read_module", read_and_blank)
-    monkeypatch.setattr(expressions, "_rewrite", lambda module, node, change: Edit(node.start, node.end, ""))
+    monkeypatch.setattr(
+        expressions, "_rewrite", lambda module, node, change: Edit(module.path, node.start, node.end, "")
+    )
     monkeypatch.setattr(surgery, "drop_members", lambda *arguments: None)
     assert verdicts() == with_text
     assert blanked

@@ -38,5 +38,6 @@ def check(trace: Trace) -> Results:
             [(placement.device.site, "the device is named here")] if origin is Origin.SHARED else [],
             moves.follow_anchor(placement, partners_only=placement.site.module.path in split),
             unless=(facts.places_model(placement),) if origin is Origin.SHARED else (),
+            defers=True,
             forbids_fix=moves.runs_before_the_move(placement),
         )

@@ -10,9 +10,9 @@ from gpulint.analysis.queries.anchors import anchor_for
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts, moves
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
@@ -94,7 +94,7 @@ def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
     return is_method and is_weight and computes_on_arguments(made.frame)
 
 
-def _make_on_device(made: Placement) -> Fix | None:
+def _make_on_device(made: Placement) -> Proposal | None:
     module, node = made.site
     stays_useful_on_cpu = made.needed_on_host or any(
         each.device is not None and each.device.kind is Kind.CPU for each in made.meets
@@ -113,7 +113,13 @@ def _make_on_device(made: Placement) -> Fix | None:
         edit = expressions.change_keywords(module, node, {"device": device})
     else:
         edit = expressions.append_call(module, node, "to", device)
-    return fix(f"put it on `{device}`", edit, safe=not stays_useful_on_cpu, unsafe_if=moves.doubts_about(device))
+    return fix(
+        f"put it on `{device}`",
+        edit,
+        needs=[
+            Precondition("no other use needs it on the CPU", not stays_useful_on_cpu, unless=moves.doubts_about(device))
+        ],
+    )
 
 
 def _counts_integers(made: Placement) -> bool:

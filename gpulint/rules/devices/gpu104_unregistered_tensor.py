@@ -9,10 +9,10 @@ from gpulint.analysis.queries.placements import computes_on_arguments, is_data_p
 from gpulint.analysis.queries.processes import data_parallel_replica
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import surgery
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, Fact, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, Fact, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -128,7 +128,7 @@ def _is_moved_by_hand(stored: Stored) -> bool:
     return False
 
 
-def _register(stored: Stored, tensor: Tensor) -> Fix | None:
+def _register(stored: Stored, tensor: Tensor) -> Proposal | None:
     module, name, cls = stored.site.module, stored.name, stored.owner.cls
     statement = stored.site.statement
     held = stored.owner.fields.get(name)
@@ -150,7 +150,11 @@ def _register(stored: Stored, tensor: Tensor) -> Fix | None:
     is_only_use = len(uses) == 2 and not any(each.needed_on_host for each in placements_of(tensor.device))
     is_alike = not tensor.marked(Trait.RANKED)
     doubts = (facts.CASTS_MODEL, facts.replaces(name))
-    return fix("register it as a buffer", *edits, safe=is_only_use and is_alike, unsafe_if=doubts)
+    return fix(
+        "register it as a buffer",
+        *edits,
+        needs=[Precondition("nothing else uses or casts it", is_only_use and is_alike, unless=doubts)],
+    )
 
 
 def _precedes_base_constructor(site: Site) -> bool:
@@ -190,8 +194,12 @@ def _moved_parameter(placement: Placement) -> Results:
     )
 
 
-def _move_inside(site: Site, parameter: nodes.Call) -> Fix | None:
+def _move_inside(site: Site, parameter: nodes.Call) -> Proposal | None:
     if not parameter.arguments or not isinstance(parameter.arguments[0], (nodes.Call, nodes.Name, nodes.Attribute)):
         return None
     edits = surgery.move_call_inside(site.module, site.node, parameter)
-    return fix("move the data instead of the parameter (adds a checkpoint key)", *edits, safe=False)
+    return fix(
+        "move the data instead of the parameter",
+        *edits,
+        needs=unproved("it may now be trained, and add a checkpoint key"),
+    )

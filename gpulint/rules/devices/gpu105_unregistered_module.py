@@ -5,9 +5,9 @@ from gpulint.analysis.domain.models import has_own_weights, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Entries, Value, contents_of, options_of
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, statements, surgery
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
 
 _MANAGED_BY_HAND = ("parameters", "_apply", "to", "cuda", "state_dict")
@@ -76,7 +76,7 @@ def _has_weights(layer: Instance) -> bool:
     return has_own_weights(layer) or any(isinstance(c, Instance) and _has_weights(c) for c in layer.children)
 
 
-def _use_container(written: FieldWritten, container: str) -> Fix | None:
+def _use_container(written: FieldWritten, container: str) -> Proposal | None:
     module = written.site.module
     statement = written.site.statement
     if not isinstance(statement, nodes.Assign) or statement.targets != [written.site.node]:
@@ -90,4 +90,4 @@ def _use_container(written: FieldWritten, container: str) -> Fix | None:
     if isinstance(statement.value, nodes.Display) and not surgery.is_bracketed(written.site.at(statement.value)):
         return None
     edit = expressions.wrap_in_call(module, statement.value, name)
-    return fix(f"use `{name}` (adds checkpoint keys)", edit, safe=False)
+    return fix(f"use `{name}`", edit, needs=unproved("the layers may now be trained, and add checkpoint keys"))

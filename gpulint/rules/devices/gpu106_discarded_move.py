@@ -6,10 +6,12 @@ from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Thing, Value
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Edit
-from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, fix
+from gpulint.edits import statements
+from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
+
+_NOT_NEEDED_THERE = "no later line needs the tensor where it was"
 
 
 def check(trace: Trace) -> Results:
@@ -31,7 +33,9 @@ def check(trace: Trace) -> Results:
             move.site,
             f"{move.site.quote} returns a copy that is thrown away, so the tensor stays where it was",
             "Only modules move in place: assign the result",
-            fix=fix("keep the result", Edit(node.start, node.start, f"{name} = "), safe=False) if can_rebind else None,
+            fix=fix("keep the result", statements.prepend(move.site, f"{name} = "), needs=unproved(_NOT_NEEDED_THERE))
+            if can_rebind
+            else None,
             explains=[each.site for each in (*origins, *meetings)],
         )
 

@@ -5,9 +5,9 @@ from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Kind, Value
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import ERROR, Pointer, Report, Results, fix
 from gpulint.syntax import nodes
@@ -69,7 +69,7 @@ def _placed(device: Device) -> list[Pointer]:
     return [(each.site, f"put on {device}") for each in placements_of(device)[:1]]
 
 
-def _hand_over(event: Event, right: Value, device: Device) -> Fix | None:
+def _hand_over(event: Event, right: Value, device: Device) -> Proposal | None:
     module, node = event.site
     if isinstance(node, nodes.Call) and isinstance(right, Tensor) and right.registered and len(node.arguments) == 1:
         moved: nodes.Expr = node.arguments[0]
@@ -81,7 +81,15 @@ def _hand_over(event: Event, right: Value, device: Device) -> Fix | None:
         return None
     is_literal = device.site is not None and all(each.named_by == device.site for each in placements_of(device))
     edit = expressions.append_call(module, moved, "to", f'"cuda:{device.number}"')
-    return fix(f"hand it over to {device}", edit, safe=device.sure and is_literal and _is_tensor_operand(event))
+    return fix(
+        f"hand it over to {device}",
+        edit,
+        needs=[
+            Precondition(
+                "the other operand is always on that GPU", device.sure and is_literal and _is_tensor_operand(event)
+            )
+        ],
+    )
 
 
 def _is_tensor_operand(event: Event) -> bool:

@@ -10,6 +10,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.others import OTHER_FRAMEWORKS, OTHER_GPU_LIBRARIES
+from gpulint.rules.proposals import Precondition
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import defines_method, name_at, uses_in
@@ -66,7 +67,7 @@ def _bad_method(move: InvalidMove, subject: Value, node: nodes.Call) -> Results:
         move.site,
         f"{move.site.quote} crashes: {problem}",
         f"Move it with `.{method}(...)`",
-        fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), safe=True),
+        fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), needs=()),
         unless=(_OWN_GPU_METHOD,) if method == "cuda" else (),
     )
 
@@ -85,7 +86,11 @@ def _bad_string(move: InvalidMove, spelling: Site) -> Report:
             )
             edit = expressions.requote(spelling.module, spelling.node, valid)
             is_safe = is_only_use and _is_surely_torch(move.subject)
-            repair = fix(f'write "{valid}"', edit, safe=is_safe) if spelling.module is move.site.module else None
+            repair = (
+                fix(f'write "{valid}"', edit, needs=[Precondition("only PyTorch reads the string", is_safe)])
+                if spelling.module is move.site.module
+                else None
+            )
     else:
         help = 'A device is one GPU, such as "cuda:0". To use several, wrap the model in DDP or DataParallel'
     message = f'{move.site.quote} crashes: "{move.string}" is not a device'

@@ -5,9 +5,9 @@ from functools import lru_cache
 from gpulint.analysis.domain.events import Form, Milestone, Placement
 from gpulint.analysis.queries.placements import is_hard_coded, is_model_code, split_files
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, statements
-from gpulint.rules.support.reporting import NOTE, Fact, Report, Results, fix
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import NOTE, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import scope_of, uses_in, uses_of
@@ -15,6 +15,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 SPECIFICITY = 0
+_MAY_USE_CPU = "the script may fall back on the CPU, and what is moved has a `to` method"
 
 
 def check(trace: Trace) -> Results:
@@ -45,7 +46,7 @@ def _selects(path: str) -> str:
     return f"runs after set_device:{path}"
 
 
-def _use_one_device(placement: Placement) -> Fix | None:
+def _use_one_device(placement: Placement) -> Proposal | None:
     module, node = placement.site
     torch = statements.imported_name(module, "torch")
     if torch is None or not isinstance(node, nodes.Call) or placement.device.number not in (None, 0):
@@ -53,14 +54,14 @@ def _use_one_device(placement: Placement) -> Fix | None:
     definition = f'device = {torch}.device("cuda" if {torch}.cuda.is_available() else "cpu")'
     move = expressions.move_to(module, node, "device")
     if _has_one_device(module):
-        return fix("use `device`", move, safe=False)
+        return fix("use `device`", move, needs=unproved(_MAY_USE_CPU))
     if _is_device_taken(module) or Effect.SETS_MASK in own_effects(uses_in(module)):
         return None  # the name is taken, or asking for CUDA that early would switch the mask off
     imports = [each for each in statements.imports_of(module) if each.end < node.start]
     if not imports or not any(alias.bound == torch for each in imports for alias in each.aliases):
         return None
     added = statements.insert_after(module, imports[-1], f"\n{definition}")
-    return fix("define one `device` and use it", added, move, safe=False)
+    return fix("define one `device` and use it", added, move, needs=unproved(_MAY_USE_CPU))
 
 
 @lru_cache(8)

@@ -6,8 +6,8 @@ from gpulint.analysis.domain.objects import Instance, Wrapper
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.queries.placements import Origin, in_lightning_step, is_hard_coded, origin_of, split_files
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.libraries.lightning import TRAINER
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import moves
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.semantic.scopes import uses_of
@@ -80,7 +80,7 @@ def _moved_in_step(placement: Placement, is_split: bool, trainer: Site | None) -
     )
 
 
-def _use_own_device(placement: Placement) -> Fix | None:
+def _use_own_device(placement: Placement) -> Proposal | None:
     subject = placement.subject
     is_movable = subject is None or placement.form is not Form.CUDA or is_tensor(subject) or bool(placement.meets)
     if not is_movable or placement.visible.get("self") is not placement.frame.receiver:

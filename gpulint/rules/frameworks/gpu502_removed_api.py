@@ -5,7 +5,6 @@ from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.values import Const, Items, Value, contents_of, integer_of, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, surgery
 from gpulint.libraries.lightning import (
     REMOVED_DEVICE_ARGUMENTS,
@@ -15,8 +14,9 @@ from gpulint.libraries.lightning import (
     STRATEGY_SUCCESSORS,
     TRAINER,
 )
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -77,7 +77,7 @@ def _removal(name: str, value: Value) -> tuple[str, str] | None:
     )
 
 
-def _modernize(call: Invocation, removed: set[str]) -> Fix | None:
+def _modernize(call: Invocation, removed: set[str]) -> Proposal | None:
     module, node = call.site
     if not isinstance(node, nodes.Call) or call.open or not all(node.keyword(name) for name in removed):
         return None
@@ -96,7 +96,7 @@ def _modernize(call: Invocation, removed: set[str]) -> Fix | None:
         return None
     # Without a pin the installed Lightning may be an old one, where the original runs and this does not.
     edit = expressions.change_keywords(module, node, added, drop=removed - set(added))
-    return fix("use Lightning 2's arguments", edit, safe=False)
+    return fix("use Lightning 2's arguments", edit, needs=unproved("Lightning 2 is installed"))
 
 
 def _names_gpus(value: Value) -> bool:

@@ -10,12 +10,12 @@ from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.data import samplers_of
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import statements
 from gpulint.libraries import lightning
 from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
-from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
@@ -158,7 +158,7 @@ def _has_loop_owner(uses: Uses) -> bool:
     return not uses.packages.isdisjoint(LOOP_OWNERS) or any(word.endswith("Trainer") for word in uses.words)
 
 
-def _set_epoch(made: Constructed, loop: Iteration) -> Fix | None:
+def _set_epoch(made: Constructed, loop: Iteration) -> Proposal | None:
     module, node = loop.site
     assert isinstance(node, nodes.Loop) and isinstance(loop.loader, Instance)
     *outer, _ = nodes.enclosing_statements(module, node.start)
@@ -180,4 +180,8 @@ def _set_epoch(made: Constructed, loop: Iteration) -> Fix | None:
     if not is_direct or isinstance(subject, nodes.Call) or nodes.last_name(epochs.subject) != "range":
         return None
     code = f"{loop.site.at(subject).code}.sampler.set_epoch({epochs.target.id})"
-    return fix("tell the sampler the epoch", statements.insert_before(module, node, code), safe=False)
+    return fix(
+        "tell the sampler the epoch",
+        statements.insert_before(module, node, code),
+        needs=unproved("the order of the batches may change"),
+    )

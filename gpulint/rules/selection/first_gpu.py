@@ -6,10 +6,10 @@ from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.values import Items, Kind, Value, gpu_number_of, is_none, is_unknown
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
 
 
@@ -62,9 +62,12 @@ def _is_left_on_cpu(trace: Trace, wrap: Wrap, call: WrapperCall) -> bool:
     return is_plain and not moves_unknown and call.frame.depth <= 1 and not wrap.context.fallback
 
 
-def _move_home(move: Placement, home: int) -> Fix | None:
+def _move_home(move: Placement, home: int) -> Proposal | None:
     module, node = move.site
     if not isinstance(node, nodes.Call) or nodes.last_name(node) not in ("cuda", "to"):
         return None
-    # The targets and anything else that meets the outputs must follow by hand.
-    return fix(f"move the model to GPU {home}", expressions.move_to(module, node, f'"cuda:{home}"'), safe=False)
+    return fix(
+        f"move the model to GPU {home}",
+        expressions.move_to(module, node, f'"cuda:{home}"'),
+        needs=unproved("the targets, and all else that meets the outputs, are moved there too"),
+    )

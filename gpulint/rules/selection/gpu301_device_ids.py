@@ -75,7 +75,7 @@ def _no_list(ids: Value, site: Site) -> Report | None:
     listed = masks.visible_gpus(str(ids.value))
     edit = expressions.replace_with(*site, f"[{', '.join(listed)}]") if listed and ids.site == site else None
     message = f"{problem} {'a string' if text_of(ids) is not None else 'a number'}"
-    repair = fix("make it a list", edit, safe=True)
+    repair = fix("make it a list", edit, needs=())
     return Report(ERROR, site, message, "Write a list, such as `device_ids=[0, 1]`", fix=repair)
 
 

@@ -7,12 +7,12 @@ from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Items, Number, Thing, is_none
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, statements
 from gpulint.libraries.others import MASK_READERS
 from gpulint.libraries.words import words
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, fix, unproved
 from gpulint.semantic.scopes import names_bound_in, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -82,22 +82,30 @@ def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
     return starts_at_zero and not spreads and trace.uses.words.isdisjoint(("device_count", "device_map"))
 
 
-def _repair(mask: MaskSet, text: str) -> Fix | None:
+def _repair(mask: MaskSet, text: str) -> Proposal | None:
     module, node = mask.value_site
     numbers = list(dict.fromkeys(re.findall(r"\d+", text)))
     if isinstance(node, (nodes.Constant, nodes.Display)) and numbers and "-" not in text and "{}" not in text:
         # A malformed string runs today, on the CPU or on fewer GPUs; anything else can only raise.
         raises = not isinstance(getattr(node, "value", None), str)
-        return fix(f'write "{",".join(numbers)}"', expressions.requote(module, node, ",".join(numbers)), safe=raises)
+        return fix(
+            f'write "{",".join(numbers)}"',
+            expressions.requote(module, node, ",".join(numbers)),
+            needs=[Precondition("the program is meant to use these GPUs", raises)],
+        )
     if isinstance(node, nodes.Call) and nodes.dotted(node.function) == "str" and text.startswith("["):
         code = f'",".join(map(str, {mask.site.at(node.arguments[0]).code}))'
-        return fix("join the indices with commas", expressions.replace_with(module, node, code), safe=False)
+        return fix(
+            "join the indices with commas",
+            expressions.replace_with(module, node, code),
+            needs=unproved("the program is meant to use these GPUs"),
+        )
     if isinstance(mask.value, (Const, Number)) and not isinstance(getattr(mask.value, "value", None), str):
-        return fix("convert it to a string", expressions.wrap_in_call(module, node, "str"), safe=True)
+        return fix("convert it to a string", expressions.wrap_in_call(module, node, "str"), needs=())
     return None
 
 
-def _move_up(mask: MaskSet, started: Site) -> Fix | None:
+def _move_up(mask: MaskSet, started: Site) -> Proposal | None:
     module, statement = mask.site
     if started.module is not module or not isinstance(statement, nodes.Assign):
         return None
@@ -120,4 +128,4 @@ def _move_up(mask: MaskSet, started: Site) -> Fix | None:
     if needed & names_bound_in(passed):
         return None
     edits = statements.move_before(module, statement, target)
-    return fix("set the mask first", *edits, safe=False) if edits else None
+    return fix("set the mask first", *edits, needs=unproved("the mask is meant to take effect")) if edits else None

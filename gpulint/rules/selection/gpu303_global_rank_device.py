@@ -7,10 +7,10 @@ from gpulint.analysis.domain.values import Rank, contents_of
 from gpulint.analysis.guesses.ranks import counts_machines
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions, statements, surgery
 from gpulint.libraries.torch.distributed import THIS_MACHINE, RankScope
-from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -67,7 +67,7 @@ def _local_counterpart(origin: Site) -> str | None:
     return next((local for name, local in _LOCAL_COUNTERPARTS.items() if name in spelled), None)
 
 
-def _use_local_rank(sites: list[Site]) -> Fix | None:
+def _use_local_rank(sites: list[Site]) -> Proposal | None:
     module = sites[0].module
     environment = statements.imported_name(module, "os.environ")
     indices = [_index_in(site.node) for site in sites if site.module is module]
@@ -78,7 +78,7 @@ def _use_local_rank(sites: list[Site]) -> Fix | None:
         assert index is not None
         name = surgery.quoted_inside(site, "LOCAL_RANK")
         edits.append(expressions.replace_with(module, index, f"int({environment}[{name}])"))
-    return fix("use the local rank that torchrun sets", *edits, safe=False)
+    return fix("use the local rank that torchrun sets", *edits, needs=unproved("the launcher sets `LOCAL_RANK`"))
 
 
 def _index_in(node: nodes.Node) -> nodes.Node | None:

@@ -23,6 +23,7 @@ from gpulint.analysis.queries.processes import Ranks, has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
+from gpulint.rules.proposals import Precondition
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
@@ -64,7 +65,16 @@ def check(trace: Trace) -> Results:
                 "usually GPU 0, which can run out of memory",
                 'Pass `map_location="cpu"`',
                 [(group.site, "one of several processes"), *calls_to(loaded.frame, loaded.site, group.site)],
-                fix("load onto the CPU", edit, safe=_only_feeds_state(loaded) and all(map(_copies, restores))),
+                fix(
+                    "load onto the CPU",
+                    edit,
+                    needs=[
+                        Precondition(
+                            "the loaded tensors are only copied",
+                            _only_feeds_state(loaded) and all(map(_copies, restores)),
+                        )
+                    ],
+                ),
                 requires=(fact,) if fact else (),
                 unless=(_OFFLOADS,),
             )

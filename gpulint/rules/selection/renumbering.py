@@ -5,8 +5,9 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Device, Value, gpu_number_of
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Edit, Fix
+from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support.masks import Mask
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, fix
 from gpulint.syntax import nodes
@@ -27,7 +28,7 @@ def beyond_mask(trace: Trace, mask: Mask, site: Site, values: list[Value]) -> Re
     )
 
 
-def _renumber(trace: Trace, values: list[Value], mask: Mask, site: Site) -> Fix | None:
+def _renumber(trace: Trace, values: list[Value], mask: Mask, site: Site) -> Proposal | None:
     edits: list[Edit] = []
     for value in values:
         number, spelled = gpu_number_of(value), value.site if isinstance(value, (Const, Device)) else None
@@ -51,7 +52,9 @@ def _renumber(trace: Trace, values: list[Value], mask: Mask, site: Site) -> Fix 
     if isinstance(mask.place, Site) and not is_in_place and not is_literal_mask:
         return None
     is_safe = mask.sure and isinstance(mask.place, Site) and not _leaves_physical_index(trace, mask)
-    return fix("count from 0", *edits, safe=is_safe)
+    return fix(
+        "count from 0", *edits, needs=[Precondition("every index counts physical GPUs under this mask", is_safe)]
+    )
 
 
 def _constants_in(site: Site) -> list[object]:

@@ -8,9 +8,10 @@ from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.values import Const, Items, Number, Thing, Value
 from gpulint.analysis.queries.anchors import anchor_for
 from gpulint.analysis.queries.placements import parameters_of
-from gpulint.diagnostics import Edit, Fix
+from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, statements, surgery
 from gpulint.libraries.torch.tensors import ARRAY_MAKERS, LEGACY_DTYPES
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import fix
 from gpulint.semantic.occurrences import shape_of
@@ -27,7 +28,7 @@ def advice(placement: Placement) -> str:
     return LEAVE_IT_TO_THE_CALLER if placement.frame.builds_module else FOLLOW_THE_INPUT
 
 
-def follow_anchor(placement: Placement, partners_only: bool) -> Fix | None:
+def follow_anchor(placement: Placement, partners_only: bool) -> Proposal | None:
     if placement.frame.builds_module or placement.frame.function is None or not _can_move(placement):
         return None
     collapsed = _collapse_test(placement, partners_only)
@@ -44,9 +45,11 @@ def _can_move(placement: Placement) -> bool:
     return isinstance(inner, Instance) and inner.is_module
 
 
-def retarget(placement: Placement, device: str, *more: Edit, safe: bool = True) -> Fix | None:
+def retarget(placement: Placement, device: str, *more: Edit, safe: bool = True) -> Proposal | None:
     edit = _edit_for(placement, device)
-    return fix(f"use `{device}`", edit, *more, safe=safe, unsafe_if=doubts_about(device))
+    return fix(
+        f"use `{device}`", edit, *more, needs=[Precondition("the device is right", safe, unless=doubts_about(device))]
+    )
 
 
 def doubts_about(device: str) -> tuple[str, ...]:
@@ -110,7 +113,7 @@ def _is_size(value: Value, node: nodes.Expr) -> bool:
     return isinstance(value, Number) or (isinstance(value, Const) and type(value.value) is int)
 
 
-def _collapse_test(placement: Placement, partners_only: bool) -> Fix | None:
+def _collapse_test(placement: Placement, partners_only: bool) -> Proposal | None:
     """`if torch.cuda.is_available(): t = t.cuda()` needs no test once it follows a tensor."""
     condition, (module, node) = placement.context.condition, placement.site
     if condition is None or not condition.holds or condition.left_behind or condition.frame is not placement.frame:

@@ -8,7 +8,8 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Route, Value
 from gpulint.analysis.queries.placements import call_path
-from gpulint.diagnostics import Edit, Fix, Safety, Severity, Span
+from gpulint.diagnostics import Edit, Severity, Span
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.syntax.sites import Site
 
 ERROR, WARNING, NOTE = Severity.ERROR, Severity.WARNING, Severity.NOTE
@@ -21,12 +22,15 @@ class Report(Struct):
     message: str
     help: str
     related: Sequence[Pointer] = ()
-    fix: Fix | None = None
+    fix: Proposal | Sequence[Proposal | None] | None = None
+    """Several are alternatives, best first. A fix is safe only if every report on this place offers and proves it."""
     requires: tuple[str, ...] = ()
     """Facts that some module of the project must state for the report to stand."""
     unless: tuple[str, ...] = ()
     explains: Iterable[Site] = ()
     forbids_fix: bool = False
+    defers: bool = False
+    """It has not seen the callers, so if it has no fix, that says nothing against the fix of a report that has."""
     rests_on: Sequence[Value | None] = ()
     """If one of these is a guess, the report is at most a warning and its fix unsafe."""
     reached_by: Sequence[Route] = ()
@@ -47,12 +51,17 @@ class Fact(Struct):
 Results = Iterator[Report | Fact]
 
 
-def fix(title: str, *edits: Edit | None, safe: bool, unsafe_if: tuple[str, ...] = ()) -> Fix | None:
+def fix(title: str, *edits: Edit | None, needs: Iterable[Precondition]) -> Proposal | None:
     """None if any of the edits could not be made."""
     made = [edit for edit in edits if edit is not None]
     if not made or len(made) < len(edits):
         return None
-    return Fix(Safety.SAFE if safe else Safety.UNSAFE, title, tuple(sorted(made)), unsafe_if)
+    return Proposal(title, tuple(sorted(made)), tuple(needs))
+
+
+def unproved(condition: str) -> list[Precondition]:
+    """For a fix that changes behaviour on purpose, or whose condition only the user can judge."""
+    return [Precondition(condition, holds=False)]
 
 
 def calls_to(frame: Frame, site: Site, cause: Site | None) -> list[Pointer]:

@@ -10,8 +10,8 @@ from gpulint.analysis.domain.values import Const, Number, contents_of
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import surgery
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, Report, Results, calls_to, fix
 from gpulint.semantic.scopes import scope_of, uses_of
@@ -86,13 +86,17 @@ def _module_member(bypass: Bypass) -> nodes.Attribute | None:
     return callee if isinstance(callee, nodes.Attribute) and callee.name == "module" else None
 
 
-def _call_wrapper(trace: Trace, bypass: Bypass, member: nodes.Attribute) -> Fix | None:
+def _call_wrapper(trace: Trace, bypass: Bypass, member: nodes.Attribute) -> Proposal | None:
     module, node = bypass.site
     assert isinstance(node, nodes.Call)
     if bypass.inner_backward is not None:
         return None
     is_safe = not bypass.wrap.strategy.splits_batch or _survives_replication(trace, bypass)
-    return fix("call the wrapper", surgery.drop_members(module, member, node.function), safe=is_safe)
+    return fix(
+        "call the wrapper",
+        surgery.drop_members(module, member, node.function),
+        needs=[Precondition("the model survives being replicated", is_safe)],
+    )
 
 
 def _survives_replication(trace: Trace, bypass: Bypass) -> bool:

@@ -6,9 +6,9 @@ from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
 from gpulint.libraries.names import last_part
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to, fix
@@ -90,17 +90,23 @@ def _advice(read: WrapperAttribute, effects: Effects | None) -> str:
     return f"{unwrapped}; but if its result is trained on, {in_forward}, or it runs unparallelised"
 
 
-def _insert_module(trace: Trace, read: WrapperAttribute) -> Fix | None:
+def _insert_module(trace: Trace, read: WrapperAttribute) -> Proposal | None:
     module, node = read.site
     if read.computes or not isinstance(node, nodes.Attribute):
         return None
     edit = expressions.append_attribute(module, node.value, "module")
     function = read.frame.function
     if function is None or _is_wrapped_in(function, read):
-        return fix("go through `.module`", edit, safe=True)
+        return fix("go through `.module`", edit, needs=())
     bare_elsewhere = (facts.runs_without_wrapper(function.node),)
     return fix(
-        "go through `.module`", edit, safe=_has_no_other_callers(trace, read, function), unsafe_if=bare_elsewhere
+        "go through `.module`",
+        edit,
+        needs=[
+            Precondition(
+                "no caller passes a bare model", _has_no_other_callers(trace, read, function), unless=bare_elsewhere
+            )
+        ],
     )
 
 

@@ -19,9 +19,9 @@ from gpulint.analysis.queries.anchors import Spot, tensor_on_compute_device
 from gpulint.analysis.queries.placements import in_lightning_step
 from gpulint.analysis.queries.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
@@ -144,7 +144,7 @@ def _first_parameters(trace: Trace) -> Results:
         yield from _in_replica(first, report)
 
 
-def _use_input(first: FirstParameter) -> Fix | None:
+def _use_input(first: FirstParameter) -> Proposal | None:
     module, node = first.site
     statement = first.site.statement
     is_for_device = any(
@@ -153,7 +153,7 @@ def _use_input(first: FirstParameter) -> Fix | None:
     anchor = tensor_on_compute_device(Spot(first.site, first.frame, first.context, first.visible))
     if not is_for_device or anchor is None:
         return None
-    return fix(f"use `{anchor}.device`", expressions.replace_with(module, node, anchor), safe=True)
+    return fix(f"use `{anchor}.device`", expressions.replace_with(module, node, anchor), needs=())
 
 
 def _captured_functions(trace: Trace) -> Results:

@@ -6,10 +6,10 @@ from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Value, contents_of, integer_of
 from gpulint.analysis.queries.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
 
 _SEQUENCE_LAYERS = {*layers.BATCH_FIRST_POSITION, "TransformerEncoder"}
@@ -86,9 +86,9 @@ def _is_time_major(layer: Instance) -> bool:
     return flag is None or (isinstance(flag, Const) and flag.sure and not flag.value)
 
 
-def _add_total_length(mark: Mark) -> Fix | None:
+def _add_total_length(mark: Mark) -> Proposal | None:
     module, node = mark.site
     if not isinstance(mark.about, str) or not isinstance(node, nodes.Call) or node.keyword("total_length"):
         return None
     edit = expressions.change_keywords(module, node, {"total_length": mark.about})
-    return fix("pad to the input's length", edit, safe=False)
+    return fix("pad to the input's length", edit, needs=unproved("later code accepts the longer padding"))

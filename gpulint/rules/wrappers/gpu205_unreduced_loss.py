@@ -7,7 +7,7 @@ from gpulint.analysis.domain.values import Value
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
 
 
@@ -27,7 +27,11 @@ def check(trace: Trace) -> Results:
             f"{use.site.quote} needs one number, but DataParallel returns one loss for each GPU, so it crashes",
             "Reduce the loss with `.mean()` first",
             [(marks[0].site, "gathered into a vector here")],
-            fix("average the losses", expressions.append_call(module, loss, "mean"), safe=False)
+            fix(
+                "average the losses",
+                expressions.append_call(module, loss, "mean"),
+                needs=unproved("the loss is a mean, not a sum, and the GPUs get equal shares"),
+            )
             if is_method and loss
             else None,
         )

@@ -9,10 +9,11 @@ from gpulint.analysis.domain.objects import Instance, Unwrapped, Weights, Wrappe
 from gpulint.analysis.domain.values import Checkpoint, Entries, Value
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Fix, Severity
+from gpulint.diagnostics import Severity
 from gpulint.edits import expressions
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.checkpoints import file_pattern
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
@@ -107,8 +108,12 @@ def _names(path: Value, keys: tuple[str, ...], model: Value) -> list[str]:
     return [f"{name}:{'/'.join(keys)}" for name in names]
 
 
-def _through_module(call: Site) -> Fix | None:
+def _through_module(call: Site) -> Proposal | None:
     callee = getattr(call.node, "function", None)
     if not isinstance(callee, nodes.Attribute):
         return None
-    return fix("go through `.module`", expressions.append_attribute(call.module, callee.value, "module"), safe=False)
+    return fix(
+        "go through `.module`",
+        expressions.append_attribute(call.module, callee.value, "module"),
+        needs=unproved("no checkpoint with the other keys is loaded here"),
+    )

@@ -172,6 +172,17 @@ class Class:
         member = owner.members[name] if owner else None
         return owner.site.at(member) if owner and isinstance(member, nodes.FunctionDef) else None
 
+    def called_from(self, start: str) -> set[str]:
+        """The methods that one calls on `self`, at any depth."""
+        found: set[str] = set()
+        pending = [start]
+        while pending:
+            method = self.method(pending.pop())
+            fresh = uses_of(method).own_calls - found if method else frozenset()
+            found |= fresh
+            pending += fresh
+        return found
+
     @cached_property
     def method_names(self) -> list[str]:
         """Inherited ones included."""

@@ -141,3 +141,16 @@ BY_RANK = "import torch\ntorch.distributed.init_process_group()\ntorch.cuda.set_
 )
 def test_the_job_wide_rank_is_a_note_where_one_machine_is_all_there_is(name, text, severity, tmp_path):
     assert severities_of("GPU303", BY_RANK, tmp_path, {"other.py": "", name: text}) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("method", "line", "severity"),
+    [
+        ("forward", "return x + torch.ones(2).to('cuda:0')", "warning"),
+        ("forward", "unused = torch.ones(2).to('cuda:0')", "note"),
+        ("__init__", "self.register_buffer('ones', torch.ones(2).to('cuda:0'))", "note"),
+    ],
+)
+def test_a_pinned_tensor_that_meets_nothing_there_is_a_note(method, line, severity, tmp_path):
+    source = f"import torch\n\n\nclass Net(torch.nn.Module):\n    def {method}(self, x):\n        {line}\n"
+    assert severities_of("GPU102", source, tmp_path) == [severity]

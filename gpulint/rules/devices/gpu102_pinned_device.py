@@ -8,6 +8,9 @@ from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import facts, moves
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
 
 SPECIFICITY = 2
 
@@ -21,7 +24,8 @@ def check(trace: Trace) -> Results:
         origin, wrap = origin_of(placement), placement.context.replica
         named = [(device.site, "the GPU is chosen here")] if origin is not Origin.LITERAL else []
         is_split = site.module.path in split
-        if wrap is not None and not _is_empty(placement) and _runs_on_other_gpus(trace, wrap, placement):
+        is_harmless = _is_empty(placement) or _is_never_read(placement) or _becomes_buffer(placement)
+        if wrap is not None and not is_harmless and _runs_on_other_gpus(trace, wrap, placement):
             yield Report(
                 ERROR,
                 site,
@@ -35,7 +39,7 @@ def check(trace: Trace) -> Results:
             yield Fact(f"split model:{site.key}")
         elif origin is not Origin.CONFIGURED:
             yield Report(
-                NOTE if _is_empty(placement) else WARNING,
+                NOTE if is_harmless else WARNING,
                 site,
                 f"{site.quote} is pinned to {device}, so it fails once the model runs on another GPU or is replicated",
                 moves.advice(placement),
@@ -62,3 +66,16 @@ def _is_empty(placement: Placement) -> bool:
     """Such a tensor mostly stands for "nothing", and is only measured."""
     data = placement.call.first
     return placement.subject is None and isinstance(data, Items) and data.exact and not data.items
+
+
+def _is_never_read(placement: Placement) -> bool:
+    statement, function = placement.site.statement, placement.frame.function
+    if function is None or not isinstance(statement, nodes.Assign) or statement.value is not placement.site.node:
+        return False
+    found = occurrences_in(function.node)
+    return all(isinstance(each, nodes.Name) and found.names(each.id) == [each] for each in statement.targets)
+
+
+def _becomes_buffer(placement: Placement) -> bool:
+    """It only starts on that GPU, and then follows its module."""
+    return "register_buffer" in uses_of(placement.site.at(placement.site.statement)).called

@@ -12,7 +12,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, Fact, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -177,7 +177,11 @@ def _moved_parameter(placement: Placement) -> Results:
     subject, node = placement.subject, placement.site.node
     if not isinstance(subject, Tensor) or not subject.registered or placement.form not in (Form.CUDA, Form.TO):
         return
-    if not placement.frame.builds_module or placement.device.kind is Kind.CPU or not isinstance(node, nodes.Call):
+    if not placement.frame.builds_module or not isinstance(node, nodes.Call):
+        return
+    given_cpu, is_gpu = f"is given the CPU:{placement.site.key}", placement.device.kind is Kind.CUDA
+    if placement.device.kind is Kind.CPU:
+        yield Fact(given_cpu)
         return
     made = getattr(node.function, "value", None)
     statement = placement.site.statement
@@ -186,11 +190,13 @@ def _moved_parameter(placement: Placement) -> Results:
     if name_at(placement.site.at(made or node)) != "Parameter" and not subject.trainable:
         return
     yield Report(
-        ERROR,
+        ERROR if is_gpu else WARNING,
         placement.site,
         f"{placement.site.quote} returns a plain tensor on a GPU, which is neither trained, saved nor replicated",
         "Drop the move and let the parameter follow its module, or move the data before wrapping it in `Parameter`",
         fix=_move_inside(placement.site, made) if isinstance(made, nodes.Call) else None,
+        unless=() if is_gpu else (given_cpu,),
+        reached_by=[placement.context],
     )
 
 

@@ -9,7 +9,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import TRAINER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import moves
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -71,7 +71,7 @@ def _moved_in_step(placement: Placement, is_split: bool, trainer: Site | None) -
         )
     chosen_at = device.site if origin_of(placement) is Origin.SHARED else None
     return Report(
-        WARNING if device.number is None else ERROR,
+        NOTE if device.number is None else ERROR,
         site,
         f"{site.quote} {problem}",
         _TO_SPLIT if is_layer or is_split else _FOLLOW,

@@ -10,6 +10,7 @@ from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
 from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.syntax import nodes
 
 _HELP = "Move the collective out of the branch so that every rank calls it, and guard only what is done with the result"
 _AGREE = "Let the ranks agree first, with `all_reduce` or `broadcast`, so that all take the same branch"
@@ -29,7 +30,7 @@ def check(trace: Trace) -> Results:
         side = _is_main(split, holds)
         for each in () if split.is_possible else found:
             yield Fact(_performed(split, side, each))
-        if not split.test.always_splits:
+        if not split.test.always_splits or _only_delays_step(split):
             continue
         found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
         if side is not None and not split.is_possible:
@@ -40,6 +41,17 @@ def check(trace: Trace) -> Results:
 
 def _is_main(split: Split, holds: bool) -> bool | None:
     return None if split.test.main is None else split.test.main is holds
+
+
+def _only_delays_step(split: Split) -> bool:
+    """In `while step < total`, a rank that skips a batch also skips `step += 1`, and so takes another batch."""
+    if split.exit != "continue" or split.exit_site is None:
+        return False
+    module, jump = split.exit_site
+    loops = [each for each in nodes.enclosing_statements(module, jump.start) if isinstance(each, nodes.Loop)]
+    later = (each for each in nodes.unconditional(loops[-1].body) if each.start > jump.start)
+    counters = {nodes.last_name(each.target) for each in later if isinstance(each, nodes.Update)}
+    return any(each.target is None and counters & uses_of(split.site.at(each.subject)).words for each in loops)
 
 
 def _performed(split: Split, side: bool | None, collective: Collective) -> str:

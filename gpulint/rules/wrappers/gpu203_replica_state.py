@@ -13,6 +13,7 @@ from gpulint.analysis.domain.events import (
     Wrapped,
     WrapperCall,
 )
+from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors import Spot, tensor_on_compute_device
@@ -125,16 +126,22 @@ def _lost_stores(trace: Trace) -> Results:
 
 
 def _expects_store(read: FieldRead, written: FieldWritten) -> bool:
-    return read.context.replica is None and not read.context.fallback and not read.frame.runs_same_code(written.frame)
+    if read.context.replica is not None or read.context.fallback or read.frame.runs_same_code(written.frame):
+        return False
+    cls = read.owner.cls
+    return read.frame.receiver is not read.owner or cls is None or read.frame.name not in cls.called_from("forward")
 
 
 def _first_parameters(trace: Trace) -> Results:
+    failed: set[Frame] = set()
     for first in trace.events(FirstParameter):
         site, frame = first.site, first.frame
         if not frame.in_model or first.context.catches(StopIteration) or "self" not in uses_of(site).words:
             continue
+        is_second = frame in failed and first.context.is_optional
+        failed.add(frame)
         report = Report(
-            ERROR,
+            NOTE if is_second else ERROR,
             site,
             f"{site.quote} raises StopIteration under DataParallel, whose copies list no parameters",
             "Take the device or dtype from an input, or from a named weight such as `self.fc.weight`",

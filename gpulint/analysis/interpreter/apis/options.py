@@ -6,7 +6,7 @@ from gpulint.analysis.domain.events import OptionDeclared
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.preference import weakened
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Certainty, Const, Device, Items, Rank, Thing, Value, is_none, text_of
+from gpulint.analysis.domain.values import Certainty, Const, Device, Items, Likely, Rank, Thing, Value, is_none, text_of
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -49,6 +49,8 @@ def _option_value(flow: Flow, option: str, call: Invocation) -> Value:
         return default
     if any(text_of(each) in LAUNCHER_FLAGS for each in call.arguments):
         return Rank(RankScope.LOCAL, call.site)
+    if text_of(call.keywords.get("action")) == "store_true" and isinstance(default, Const) and default.value is True:
+        return Likely(True)  # no command line turns it off
     stated = weakened(default) if isinstance(default, Const) else Thing(from_outside=True)
     if (guessed := guess_in_place_of(stated, option, flow.module, call.site.node)) is not None:
         return guessed

@@ -65,6 +65,21 @@ def drop_condition(module: nodes.Module, statement: nodes.If) -> Edit | None:
     )
 
 
+def remove(module: nodes.Module, statement: nodes.Stmt) -> Edit | None:
+    """With its lines. It must not be the first of its block, nor hold a comment."""
+    end = _end_of_line(module, statement)
+    if end is None or _indentation(module, statement) is None or "#" in module.text[statement.start : end]:
+        return None
+    return Edit(module.path, _line_start(module, statement.start) - 1, end, "")
+
+
+def keep_other_branch(module: nodes.Module, statement: nodes.If) -> Edit | None:
+    """`if test: a` with `else: b` becomes `b`, a statement of one line."""
+    kept = statement.otherwise[0]
+    is_plain = module.text.startswith("if", statement.start) and "#" not in module.text[statement.start : kept.start]
+    return Edit(module.path, statement.start, kept.start, "") if is_plain and len(statement.otherwise) == 1 else None
+
+
 @lru_cache(8)
 def imports_of(module: nodes.Module) -> list[nodes.Import]:
     return [statement for statement in nodes.unconditional(module.body) if isinstance(statement, nodes.Import)]

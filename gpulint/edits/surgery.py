@@ -12,6 +12,16 @@ def drop_members(module: nodes.Module, member: nodes.Attribute, callee: nodes.Ex
     return Edit(module.path, start, callee.end, "") if is_plain else None
 
 
+def drop_call(site: Site) -> Edit | None:
+    """`x.cuda()` becomes `x`, unless that would lose a comment."""
+    module, node = site
+    if site.receiver is None:
+        return None
+    start = module.text.rindex(".", site.receiver.end, getattr(node, "function", node).end)
+    is_plain = "#" not in module.text[start : node.end] and not module.text[site.receiver.end : start].strip(")")
+    return Edit(module.path, start, node.end, "") if is_plain else None
+
+
 def assignment_to_call(module: nodes.Module, statement: nodes.Assign, opening: str, closing: str) -> list[Edit | None]:
     between = module.text[statement.targets[0].end : statement.value.start]
     if between.strip() != "=" or statement.end != statement.value.end:

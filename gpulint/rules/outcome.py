@@ -22,6 +22,7 @@ class Claim(Struct, frozen=True):
     """Other places with the same cause, where less specific rules must stay silent."""
     proposals: tuple[Proposal, ...] | None = None
     """None if this path has no say in the fix."""
+    stands_alone: bool = False
     forbids_fix: bool = False
     """On this path the fix that another path offers would do harm."""
 
@@ -63,7 +64,12 @@ def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool
     """Several traces may reach one place. The gravest account wins, whatever order they came in."""
     claims.sort(key=_order)
     first = claims[0]
-    fix = choose([claim.proposals for claim in claims if claim.proposals is not None], facts) if can_fix else None
+    pooled = sorted(
+        {each: None for claim in claims if claim.stands_alone for each in claim.proposals or ()},
+        key=lambda each: each.rank,
+    )
+    by_path = [claim.proposals for claim in claims if claim.proposals is not None and not claim.stands_alone]
+    fix = choose([*by_path, pooled] if pooled else by_path, facts) if can_fix else None
     elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
     return replace(first.diagnostic, fix=fix, related=(*first.diagnostic.related, *elsewhere))
 

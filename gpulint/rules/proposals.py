@@ -31,6 +31,8 @@ class Proposal(Struct, frozen=True, array_like=True):
     title: str
     edits: tuple[Edit, ...]
     needs: tuple[Precondition, ...]
+    rank: int = 0
+    """Orders those that several reports pool: the lowest is tried first."""
 
 
 def choose(by_path: Sequence[Sequence[Proposal]], facts: Container[str]) -> Fix | None:

@@ -6,6 +6,7 @@ import os
 import pkgutil
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from types import ModuleType
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from gpulint.diagnostics import Diagnostic, Related, Span
 from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import facts
+from gpulint.rules.support import constants, facts, grounds, legacy_types
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, unproved
 from gpulint.semantic.mentions import is_left_over
 from gpulint.semantic.project import Project
@@ -50,7 +51,7 @@ def check_module(path: str, project: Project) -> Outcome:
 def _run_rules(trace: Trace) -> Outcome:
     outcome = Outcome(faults=trace.faults, cuts=_cuts(trace))
     claims: dict[Claim, None] = {}
-    for fact in facts.of(trace):
+    for fact in chain(facts.of(trace), *(each.stated_by(trace) for each in (grounds, constants, legacy_types))):
         _note(outcome, fact)
     for code, rule in discover().items():
         try:
@@ -130,5 +131,12 @@ def _claim(code: str, specificity: int, report: Report) -> Claim:
     diagnostic = Diagnostic(code, report.severity, site.span, extent, report.message, report.help, related)
     explains = tuple(each.span for each in report.explains)
     return Claim(
-        diagnostic, specificity, report.requires, report.unless, explains, _proposals(report), report.forbids_fix
+        diagnostic,
+        specificity,
+        report.requires,
+        report.unless,
+        explains,
+        _proposals(report),
+        report.stands_alone,
+        report.forbids_fix,
     )

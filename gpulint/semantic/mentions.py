@@ -1,5 +1,6 @@
 """Where the whole project mentions a name, in modules that no trace need have reached."""
 
+from gpulint.libraries.names import last_part
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import scope_of, uses_in
@@ -41,3 +42,33 @@ def is_left_over(project: Project, site: Site) -> bool:
         return False
     classes = (each for each in scope_of(site.module).definitions if isinstance(each, nodes.ClassDef))
     return any(modules_mentioning(project, each.name) not in ([], [site.module]) for each in classes)
+
+
+def attributes_named(project: Project, name: str) -> list[Site] | None:
+    """Every `something.name` of the project. None if they cannot be listed, as when a string holds the name."""
+    modules = modules_mentioning(project, name)
+    if modules is None or any(_looks_up(module, name) for module in modules):
+        return None
+    return [Site(module, each) for module in modules for each in occurrences_in(module).attributes(name)]
+
+
+def _looks_up(module: nodes.Module, name: str) -> bool:
+    if name not in uses_in(module).strings:
+        return False
+    calls = (call for each in ("getattr", "setattr", "hasattr") for call in occurrences_in(module).calls(each))
+    return any(isinstance(each, nodes.Constant) and each.value == name for call in calls for each in call.arguments)
+
+
+def references_to(project: Project, function: Site, is_method: bool) -> list[Site] | None:
+    """What may name a function or class, under any alias. None if that cannot be listed."""
+    assert isinstance(function.node, (nodes.FunctionDef, nodes.ClassDef))
+    name = function.node.name
+    found = attributes_named(project, name)
+    if found is None or is_method:
+        return found
+    for module in modules_mentioning(project, name) or ():
+        scope = scope_of(module)
+        if module is function.module or all(each.name != name for each in scope.definitions):
+            spellings = {name, *(bound for bound, target in scope.aliases.items() if last_part(target) == name)}
+            found += (Site(module, use) for each in sorted(spellings) for use in occurrences_in(module).names(each))
+    return found

@@ -96,6 +96,7 @@ def test_findings_are_the_same_without_the_text(case, tmp_path, monkeypatch):
     monkeypatch.setattr(
         expressions, "_rewrite", lambda module, node, change: Edit(module.path, node.start, node.end, "")
     )
-    monkeypatch.setattr(surgery, "drop_members", lambda *arguments: None)
+    for cut in ("drop_members", "drop_call"):
+        monkeypatch.setattr(surgery, cut, lambda *arguments: None)
     assert verdicts() == with_text
     assert blanked

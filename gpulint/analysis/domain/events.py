@@ -67,6 +67,8 @@ class Form(Enum):
     """`x.type(torch.cuda.FloatTensor)`"""
     DEFAULT = auto()
     """A factory that names no device."""
+    READ = auto()
+    """No placement, but a use of a tensor that a constructor stored. A fix may make it one."""
 
 
 class Placement(Event):
@@ -85,9 +87,17 @@ class Placement(Event):
     """The local variables just before."""
     meets: list[Value] = field(default_factory=list)
     """The tensors and layers that it is later combined with."""
+    met_at: list[tuple[Site, Context, Value]] = field(default_factory=list)
+    """Where it meets a tensor that is not on the CPU."""
+    given_to: list[Value] = field(default_factory=list)
+    """The objects that are called with it."""
     needed_on_host: bool = False
     module_is_unplaced: bool = False
     """A script calls the method of a module that it has not moved yet."""
+
+
+class ConstantRead(Placement):
+    """The subject is the stored tensor."""
 
 
 def placements_of(device: Device | None) -> tuple[Placement, ...]:
@@ -98,6 +108,23 @@ class DiscardedMove(Event):
     """`x.to(...)` or `x.cuda()` stands as a statement."""
 
     subject: Value
+
+
+class TypeUsed(Event):
+    """A tensor is made with, or given, a type that is kept in a variable."""
+
+    type: Value
+
+
+class Cast(Event):
+    """What may be a module is given another dtype."""
+
+
+class Called(Event):
+    """A function that may name a GPU gets its arguments, whether or not the call is followed."""
+
+    function: Function
+    arguments: dict[str, Value]
 
 
 class Meeting(Event):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import placements_of
 from gpulint.analysis.domain.objects import Context, Tensor
 from gpulint.analysis.domain.traits import Marks
-from gpulint.analysis.domain.values import Device, Input, Kind, Thing, Value
+from gpulint.analysis.domain.values import Device, Input, Kind, Thing, Value, is_unknown
 
 
 def handed_value(name: str, kind: Kind = Kind.INPUT, source: Input | None = None) -> Thing:
@@ -16,14 +16,28 @@ def handed_value(name: str, kind: Kind = Kind.INPUT, source: Input | None = None
     return Thing(handed=handed, device=Device(kind, source=source or handed))
 
 
-def item_of(holder: Value, marks: Marks) -> Thing:
+def item_of(holder: Value, marks: Marks, index: object = None) -> Thing:
     """A row of a tensor, or an entry of a container: which, may show only later."""
-    device, handed = holder.device, Input("")
+    device, own = holder.device, holder.handed if isinstance(holder, Thing) else None
     if device is None:
         return Thing(marks=marks)
-    return Thing(
-        handed=handed, marks=marks, device=replace(device, part=handed) if device.kind is Kind.INPUT else device
-    )
+    handed = own.items.setdefault(index, Input("")) if own is not None and index is not None else Input("")
+    is_row = not device.is_handed or (device.part is not None and is_whole_tensor(own))
+    return Thing(handed=handed, marks=marks, device=device if is_row else replace(device, part=handed))
+
+
+def with_identity(value: Value, name: str) -> Value:
+    """A value of unknown place, made so that what is computed from it is known to be in the same one."""
+    device = value.device
+    if device is not None and (device.kind is not Kind.ELSEWHERE or device.is_source or device.placements):
+        return value
+    handed = Input(name)
+    device = Device(Kind.ELSEWHERE, source=handed, is_source=True)
+    if isinstance(value, Tensor):
+        return replace(value, device=device)
+    if not isinstance(value, Thing) or not is_unknown(value) or value.from_outside or value.slots or value.array:
+        return value
+    return value if value.template is not None else replace(value, handed=handed, device=device)
 
 
 def source_of(value: Value) -> Input | None:
@@ -67,3 +81,20 @@ def is_tensor(value: Value) -> bool:
 def may_be_transferred(value: Value) -> None:
     if (source := source_of(value)) is not None:
         source.handed_on = True
+
+
+def is_whole_tensor(source: Input | None) -> bool:
+    return source is not None and bool(source.tensor_in or source.given_tensor)
+
+
+def met_gpu(device: Device) -> None:
+    """Notes that an argument, or an item of it, can only be on a GPU."""
+    for each in (device.source, device.part) if device.is_handed else ():
+        if each is not None:
+            each.meets_gpu = True
+
+
+def meets_gpu(device: Device) -> bool:
+    """The items of a container need not share a device."""
+    handed = device.source if device.part is None or is_whole_tensor(device.source) else device.part
+    return device.is_handed and handed is not None and handed.meets_gpu

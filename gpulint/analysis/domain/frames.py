@@ -43,6 +43,8 @@ class Frame(Struct, eq=False):
     depth: int = 0
     in_model: bool = False
     """`forward`, a step hook, or something that they call."""
+    needs_anchors: bool = False
+    """It computes on tensors and may name a GPU, so a fix will ask which of its variables share a device."""
     inputs: dict[str, Input] = {}
     no_tensors: set[str] = set()
     """The parameters that some call in the trace fills with a number, a container or None."""

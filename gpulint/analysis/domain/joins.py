@@ -69,7 +69,7 @@ def _family(value: Value) -> object:
     if isinstance(value, Likely):
         return Likely, value.holds
     if isinstance(value, Library):
-        return Library, value.name
+        return Library, value.name, value.others
     if isinstance(value, Device):
         return Device, value.kind, value.index if value.number is None else value.number
     return type(value) if isinstance(value, (Tensor, Rank, RankTest, Number, Count, Wrapper)) else value
@@ -134,6 +134,7 @@ def _join_same_device(a: Device, b: Device) -> Device:
         placements=merged_placements(a, b),
         source=_first_input(a.source, b.source),
         part=_first_input(a.part, b.part),
+        is_source=a.is_source and b.is_source and a.source is b.source,
         borrowed=a.borrowed and b.borrowed,
         marks=a.marks | b.marks,
         certainty=min(a.certainty, b.certainty),

@@ -85,6 +85,8 @@ def prefer(likely: Value, fallback: Value, test: Site | None) -> Value:
     wraps_otherwise = isinstance(fallback, Wrapper) and fallback.wrap.context.fallback
     if isinstance(likely, Wrapper) or (wraps_otherwise and not isinstance(likely, Unwrapped)):
         return one_of(likely, fallback, test)
+    if isinstance(likely, Library):
+        return _or_else(likely, [fallback])
     if isinstance(likely, Const) and isinstance(likely.value, bool):
         return Likely(likely.value)
     if isinstance(likely, Const) or (
@@ -150,8 +152,14 @@ def _gpu(options: Sequence[Value]) -> Value | None:
     if len(rest) == 1 and (text_of(rest[0]) or "").startswith("cuda"):
         return weakened(rest[0])
     if all(isinstance(each, Library) for each in options):
-        return next((each for each in options if isinstance(each, Library) and "torch.cuda." in each.name), None)
+        chosen = next((each for each in options if isinstance(each, Library) and "torch.cuda." in each.name), None)
+        return _or_else(chosen, options) if chosen else None
     return None
+
+
+def _or_else(chosen: Library, options: Sequence[Value]) -> Library:
+    named = (name for each in options for name in ((each.name, *each.others) if isinstance(each, Library) else "?"))
+    return replace(chosen, others=chosen.others.union(named) - {chosen.name})
 
 
 def _means_cpu(value: Value) -> bool:

@@ -195,10 +195,15 @@ class Input(Struct, eq=False):
     """This caller passed a tensor. Others may not."""
     is_part: bool = False
     """It is an item of its parent."""
+    items: dict[object, Input] = {}
+    """By constant index."""
     holds_tensors: bool = False
     shaped: bool = False
     on_device: bool = False
+    meets_gpu: bool = False
+    """It is combined, unmoved, with weights or with a tensor that is on a GPU. Unlike `on_device`, no guess sets it."""
     feeds_layer: bool = False
+    """Given to a layer whose code was not followed."""
     handed_on: bool = False
     """Given to code that may be what brings it to the GPU."""
     moved: bool = False
@@ -218,6 +223,12 @@ class Device(Value):
     part: Input | None = None
     """The item of `source` that it belongs to. A dict's or tuple's items need not share a device."""
     placements: tuple[Occurrence, ...] = ()
+    is_source: bool = False
+    """It is wherever `source` is, as an `INPUT` always is, though this caller has shown more."""
+
+    @property
+    def is_handed(self) -> bool:
+        return self.source is not None and (self.kind is Kind.INPUT or self.is_source)
 
     @property
     def number(self) -> int | None:
@@ -314,6 +325,8 @@ class Library(Value):
     """Something outside the project, by its dotted name."""
 
     name: str
+    others: frozenset[str] = frozenset()
+    """What it is on other paths, with "?" for anything unknown."""
 
 
 class Exited(Value):

@@ -53,6 +53,11 @@ def may_choose_device(uses: Uses) -> bool:
     )
 
 
+def may_name_gpu(uses: Uses) -> bool:
+    """Itself, or through a tensor type that is kept in a variable."""
+    return uses.names_cuda or any(each == "type" or each.endswith(("Tensor", "dtype")) for each in uses.called)
+
+
 def may_test_rank(uses: Uses) -> bool:
     return any(part in word.lower() for word in uses.words for part in ("rank", "main_process", "is_master"))
 

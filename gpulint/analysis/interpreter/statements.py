@@ -6,6 +6,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Exit, GradientsSpent
+from gpulint.analysis.domain.evidence import with_identity
 from gpulint.analysis.domain.frames import Binding, Function
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation, Tensor
@@ -43,7 +44,7 @@ def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
     if isinstance(target, nodes.Name):
         if is_unknown(value) and (guessed := guess_in_place_of(value, target.id, flow.module, target)) is not None:
             value = guessed if not flow.frame.in_model or isinstance(guessed, Rank) else value
-        bind(flow, target.id, value, target.start)
+        bind(flow, target.id, with_identity(value, target.id) if flow.frame.needs_anchors else value, target.start)
     elif isinstance(target, nodes.Attribute):
         attributes.write(flow, flow.evaluate(target.value), target.name, value, flow.site(target))
     elif isinstance(target, nodes.Subscript):

@@ -7,10 +7,11 @@ from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Kind, Rank, Thing
+from gpulint.analysis.domain.values import Const, Kind, Rank, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -136,3 +137,29 @@ def is_only_with_cuda(placement: Placement) -> bool:
     """Whether a test, or the device's own definition, keeps a run on the CPU away from it."""
     tests = (each for each in placement.context.conditions() if not each.by_raising)
     return not placement.device.sure or any(names.is_about_cuda(uses_of(each.site)) for each in tests)
+
+
+def is_only_met(made: Placement) -> bool:
+    """Whether a CPU tensor is needed there by nothing that could run before it crashed against a GPU one."""
+    if made.needed_on_host or any(each.device is not None and each.device.kind is Kind.CPU for each in made.meets):
+        return False
+    if always_met(made):
+        return True
+    function, statement = made.frame.function, made.site.statement
+    targets = statement.targets if isinstance(statement, nodes.Assign) else []
+    if function is None or not all(isinstance(each, nodes.Name) for each in targets):
+        return False
+    uses = [
+        use for each in targets for use in occurrences_in(function.node).names(nodes.last_name(each)) if use is not each
+    ]
+    return bool(uses) and all(any(site.holds(made.site.at(use)) for site, *_ in made.met_at) for use in uses)
+
+
+def always_met(made: Placement) -> list[Value]:
+    """What the tensor meets on every path that goes on from where it is placed."""
+    holding = set(made.context.conditions())
+    return [
+        other
+        for _, context, other in made.met_at
+        if all(test in holding or test.by_raising for test in context.conditions())
+    ]

@@ -10,10 +10,12 @@ from gpulint.analysis.interpreter.starting import Starter
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.program import Program
 from gpulint.semantic.effects import Callee, Effect, Effects, own_effects
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 E = TypeVar("E", bound=Event)
 
@@ -60,3 +62,6 @@ class Trace:
 
     def effects_of(self, function: Callee) -> Effects:
         return self._flow.program.call_graph.effects(function)
+
+    def class_at(self, site: Site) -> Class:
+        return self._flow.program.hierarchy.class_at(site)

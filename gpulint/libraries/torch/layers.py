@@ -18,6 +18,12 @@ TRAINABLE = (
     | TIME_MAJOR_BY_DEFAULT
     | words("LayerNorm GroupNorm RMSNorm RNNCell LSTMCell GRUCell MultiheadAttention TransformerEncoder")
 )
+WEIGHT_NAMES = {
+    **dict.fromkeys(ALWAYS_WEIGHTED | RUNNING_STATISTICS | {"LayerNorm", "GroupNorm"}, "weight"),
+    **dict.fromkeys(RECURRENT, "weight_ih_l0"),
+    **dict.fromkeys(("RNNCell", "LSTMCell", "GRUCell"), "weight_ih"),
+}
+"""A tensor that each layer has, unless `WEIGHT_SWITCHES` leaves it without weights."""
 TUPLE_RESULTS = RECURRENT | words("LSTMCell MultiheadAttention")
 KEEPS_LEADING_DIMENSIONS = RECURRENT | words(
     "Linear Embedding Dropout LayerNorm ReLU GELU Tanh Sigmoid Identity Softmax LogSoftmax"

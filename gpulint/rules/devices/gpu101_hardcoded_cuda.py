@@ -36,8 +36,7 @@ def check(trace: Trace) -> Results:
             f"{placement.site.quote} uses the current GPU, so it fails when {whose} is {where}",
             moves.advice(placement),
             [(placement.device.site, "the device is named here")] if origin is Origin.SHARED else [],
-            moves.follow_anchor(placement, partners_only=placement.site.module.path in split),
+            moves.stop_naming_gpu(trace, placement, by_use_only=placement.site.module.path in split),
             unless=(facts.places_model(placement),) if origin is Origin.SHARED else (),
-            defers=True,
-            forbids_fix=moves.runs_before_the_move(placement),
+            stands_alone=True,
         )

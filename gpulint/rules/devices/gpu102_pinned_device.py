@@ -32,7 +32,8 @@ def check(trace: Trace) -> Results:
                 f"{site.quote} is pinned to {device}, but the model's copies run on other GPUs too, where this crashes",
                 moves.advice(placement),
                 [*named, (wrap.site, "replicated here"), *calls_to(placement.frame, site, wrap.site)],
-                None if is_split else moves.follow_anchor(placement, partners_only=False),
+                None if is_split else moves.stop_naming_gpu(trace, placement, by_use_only=False),
+                stands_alone=True,
                 replicated_by=wrap,
             )
         elif is_split:
@@ -44,12 +45,12 @@ def check(trace: Trace) -> Results:
                 f"{site.quote} is pinned to {device}, so it fails once the model runs on another GPU or is replicated",
                 moves.advice(placement),
                 named,
-                moves.follow_anchor(placement, partners_only=device.number != 0),
+                moves.stop_naming_gpu(trace, placement, by_use_only=device.number != 0),
                 unless=(
                     f"split model:{site.key}",
                     *([facts.places_model(placement)] if origin is Origin.SHARED else []),
                 ),
-                forbids_fix=moves.runs_before_the_move(placement),
+                stands_alone=True,
             )
 
 

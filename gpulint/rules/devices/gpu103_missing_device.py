@@ -6,14 +6,15 @@ from gpulint.analysis.domain.events import Form, HostCollective, Meeting, Milest
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Const, Kind, Number, Value
 from gpulint.analysis.guesses import names
-from gpulint.analysis.queries.anchors import anchor_for
-from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
+from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
+from gpulint.analysis.queries.anchors.spots import Ground
+from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline, is_only_met
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import facts, moves
+from gpulint.rules.support import facts, grounds
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to, fix
 from gpulint.syntax import nodes
 
@@ -34,8 +35,9 @@ def check(trace: Trace) -> Results:
                         "model is on a GPU",
                         _advice(made),
                         [(meeting.site, "meets a tensor on the GPU"), *calls_to(made.frame, made.site, meeting.site)],
-                        _make_on_device(made),
+                        list(_make_on_device(trace, made)),
                         unless=(facts.DEFAULT_DEVICE_CHANGED,),
+                        stands_alone=True,
                         explains=[meeting.site],
                         reached_by=[made.context, meeting.context],
                     )
@@ -94,32 +96,26 @@ def _is_in_model_code(made: Placement, meeting: Meeting, other: Value) -> bool:
     return is_method and is_weight and computes_on_arguments(made.frame)
 
 
-def _make_on_device(made: Placement) -> Proposal | None:
+def _make_on_device(trace: Trace, made: Placement) -> Iterator[Proposal | None]:
     module, node = made.site
-    stays_useful_on_cpu = made.needed_on_host or any(
-        each.device is not None and each.device.kind is Kind.CPU for each in made.meets
-    )
-    device = anchor_for(made, partners_only=True)
     if (
-        device is None
-        or made.subject is not None
+        made.subject is not None
         or not isinstance(node, nodes.Call)
         or node.keyword("requires_grad")
         or node.keyword("device")
     ):
-        return None
+        return
     is_exact = made.api in tensors.DEVICE_EXACT_FACTORIES or (made.api == "arange" and _counts_integers(made))
-    if is_exact:
-        edit = expressions.change_keywords(module, node, {"device": device})
-    else:
-        edit = expressions.append_call(module, node, "to", device)
-    return fix(
-        f"put it on `{device}`",
-        edit,
-        needs=[
-            Precondition("no other use needs it on the CPU", not stays_useful_on_cpu, unless=moves.doubts_about(device))
-        ],
-    )
+    is_free = Precondition("no other use needs it on the CPU", is_only_met(made))
+    for anchor in anchors_for(made):
+        if anchor.ground in (*PROVED_BY_USE, Ground.ENTERS_LAYER):
+            if is_exact:
+                edit = expressions.change_keywords(module, node, {"device": anchor.device})
+            else:
+                edit = expressions.append_call(module, node, "to", anchor.device)
+            yield fix(
+                f"put it on `{anchor.device}`", edit, needs=[is_free, *grounds.needs_of(trace, anchor, made.frame)]
+            )
 
 
 def _counts_integers(made: Placement) -> bool:

@@ -1,19 +1,19 @@
 """A module keeps a tensor where `.to()`, replication and checkpoints do not see it."""
 
+from collections.abc import Iterator
+
 from gpulint.analysis.domain.events import FieldWritten, Form, Meeting, Placement, placements_of
 from gpulint.analysis.domain.objects import Stored, Tensor
-from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Entries, Items, Kind
+from gpulint.analysis.domain.values import Device, Entries, Items, Kind
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
 from gpulint.analysis.queries.processes import data_parallel_replica
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
-from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import facts
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support import constants, facts
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
-from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -29,7 +29,7 @@ def check(trace: Trace) -> Results:
             if not isinstance(tensor, Tensor) or tensor.stored is None or not is_on_compute_device(other):
                 continue
             if (tensor.stored.owner, tensor.stored.name) not in refreshed:
-                yield from _left_behind(meeting, tensor, tensor.stored)
+                yield from _left_behind(trace, meeting, tensor, tensor.stored)
     for placement in trace.events(Placement):
         yield from _moved_parameter(placement)
 
@@ -57,7 +57,7 @@ def _holders(stored: Stored) -> list[Stored]:
     return chain
 
 
-def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
+def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
     device, cls, wrap = tensor.device, stored.owner.cls, data_parallel_replica(meeting)
     if (
         device is None
@@ -93,7 +93,8 @@ def _left_behind(meeting: Meeting, tensor: Tensor, stored: Stored) -> Results:
             (chain[-1].site, "owned by the model"),
             (wrap.site if wrap else None, "replicated here"),
         ],
-        _register(stored, tensor) if len(chain) == 1 else None,
+        list(_repairs(trace, stored, device)),
+        stands_alone=True,
         replicated_by=wrap if device.kind is not Kind.CPU else None,
         reached_by=[meeting.context],
         unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name)),
@@ -128,49 +129,12 @@ def _is_moved_by_hand(stored: Stored) -> bool:
     return False
 
 
-def _register(stored: Stored, tensor: Tensor) -> Proposal | None:
-    module, name, cls = stored.site.module, stored.name, stored.owner.cls
-    statement = stored.site.statement
-    held = stored.owner.fields.get(name)
-    if cls is None or not isinstance(statement, nodes.Assign) or statement.targets != [stored.site.node]:
-        return None
-    uses = cls.fields(name)
-    if (
-        not isinstance(held, Tensor)
-        or sum(bool(found.assignment_to(each)) for found, each in uses) != 1
-        or cls.defines(name)
-    ):
-        return None
-    if any(map(_asks_for_gradient, nodes.walk(statement))):
-        return None  # it is meant to be trained, which a buffer is not
-    if _precedes_base_constructor(stored.site):
-        return None
-    edits = surgery.assignment_to_call(module, statement, f'self.register_buffer("{name}", ', ", persistent=False)")
-    # A buffer also follows `.half()` and DDP's broadcasts, and every other use of it now finds it on the GPU.
-    is_only_use = len(uses) == 2 and not any(each.needed_on_host for each in placements_of(tensor.device))
-    is_alike = not tensor.marked(Trait.RANKED)
-    doubts = (facts.CASTS_MODEL, facts.replaces(name))
-    return fix(
-        "register it as a buffer",
-        *edits,
-        needs=[Precondition("nothing else uses or casts it", is_only_use and is_alike, unless=doubts)],
-    )
-
-
-def _precedes_base_constructor(site: Site) -> bool:
-    """A plain attribute may be set before `Module.__init__`, but no buffer."""
-    functions = [
-        e for e in nodes.enclosing_statements(site.module, site.node.start) if isinstance(e, nodes.FunctionDef)
-    ]
-    return bool(functions) and any(
-        each.start > site.node.end for each in occurrences_in(functions[-1]).calls("__init__")
-    )
-
-
-def _asks_for_gradient(node: nodes.Node) -> bool:
-    if isinstance(node, nodes.Keyword) and node.name == "requires_grad":
-        return not (isinstance(node.value, nodes.Constant) and node.value.value is False)
-    return isinstance(node, nodes.Attribute) and node.name == "requires_grad_"
+def _repairs(trace: Trace, stored: Stored, device: Device) -> Iterator[Proposal | None]:
+    if device.kind is Kind.CPU:
+        yield from constants.follow_module(trace, stored)
+        return
+    moves = [each for each in placements_of(device) if each.form is not Form.READ]
+    yield from constants.leave_unplaced(trace, moves[0]) if len(moves) == 1 else ()
 
 
 def _moved_parameter(placement: Placement) -> Results:

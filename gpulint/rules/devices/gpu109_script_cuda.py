@@ -38,7 +38,6 @@ def check(trace: Trace) -> Results:
                 "Choose one `device` near the top of the script and write `.to(device)`",
                 fix=_use_one_device(placement),
                 unless=(_selects(site.module.path),),
-                forbids_fix=placement.module_is_unplaced,
             )
 
 

@@ -1,13 +1,14 @@
 """Code places tensors or layers by hand where Lightning or Accelerate does the placing."""
 
-from gpulint.analysis.domain.events import Constructed, EarlyDeviceRead, Form, Placement
+from gpulint.analysis.domain.events import Constructed, EarlyDeviceRead, Placement
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Instance, Wrapper
 from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.placements import Origin, in_lightning_step, is_hard_coded, origin_of, split_files
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import TRAINER
-from gpulint.rules.proposals import Proposal
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import moves
 from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results
 from gpulint.semantic.scopes import uses_of
@@ -80,12 +81,11 @@ def _moved_in_step(placement: Placement, is_split: bool, trainer: Site | None) -
     )
 
 
-def _use_own_device(placement: Placement) -> Proposal | None:
-    subject = placement.subject
-    is_movable = subject is None or placement.form is not Form.CUDA or is_tensor(subject) or bool(placement.meets)
-    if not is_movable or placement.visible.get("self") is not placement.frame.receiver:
-        return None
-    return moves.retarget(placement, "self.device", safe=not placement.device.number)
+def _use_own_device(placement: Placement) -> list[Proposal | None]:
+    if placement.visible.get("self") is not placement.frame.receiver:
+        return []
+    is_own = Precondition("the model is on that GPU", not placement.device.number)
+    return moves.retarget(placement, Anchor("self", Ground.MEETS), [is_own])
 
 
 def _becomes_registered(placement: Placement) -> bool:

@@ -17,16 +17,15 @@ from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.objects import Instance, Wrap, bare
 from gpulint.analysis.domain.values import Value
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.torch.tensors import OTHER_PRECISIONS
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import defines_method, name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 DEFAULT_DEVICE_CHANGED = "default device changed"
-CASTS_MODEL = "casts a model to another precision"
+DEFINES_CUDA = "has a class with a `cuda` method of its own"
 USES_NCCL = "starts an NCCL group"
 NAMES_CPU_BACKEND = "names a backend that takes CPU tensors"
 
@@ -77,10 +76,10 @@ def _told_by_uses(trace: Trace) -> Iterator[Fact]:
     uses = trace.uses
     if not uses.called.isdisjoint(_DEFAULT_SETTERS) and _makes_gpu_the_default(trace.module):
         yield Fact(DEFAULT_DEVICE_CHANGED)
-    if not uses.words.isdisjoint(OTHER_PRECISIONS):
-        yield Fact(CASTS_MODEL)
     if "GLOO" in uses.words or any("gloo" in each or each == "mpi" for each in uses.strings):
         yield Fact(NAMES_CPU_BACKEND)
+    if defines_method(trace.module, "cuda"):
+        yield Fact(DEFINES_CUDA)
 
 
 def _makes_gpu_the_default(module: nodes.Module) -> bool:

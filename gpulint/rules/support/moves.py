@@ -1,22 +1,26 @@
 """The fix that the device rules share: follow a tensor or the module instead of naming a GPU."""
 
+from collections.abc import Callable, Iterator, Sequence
+
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Form, Placement
 from gpulint.analysis.domain.evidence import is_tensor
-from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.values import Const, Items, Number, Thing, Value
-from gpulint.analysis.queries.anchors import anchor_for
+from gpulint.analysis.domain.objects import Context, Tensor
+from gpulint.analysis.domain.values import Kind
+from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
+from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.placements import parameters_of
+from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, statements, surgery
-from gpulint.libraries.torch.tensors import ARRAY_MAKERS, LEGACY_DTYPES
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import facts
+from gpulint.rules.support import constants, facts, grounds, legacy_types
 from gpulint.rules.support.reporting import fix
 from gpulint.semantic.occurrences import shape_of
-from gpulint.semantic.scopes import name_at
+from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 FOLLOW_THE_INPUT = "Take the device from a tensor that is already in the right place, as in `.to(x.device)`"
 LEAVE_IT_TO_THE_CALLER = (
@@ -28,114 +32,83 @@ def advice(placement: Placement) -> str:
     return LEAVE_IT_TO_THE_CALLER if placement.frame.builds_module else FOLLOW_THE_INPUT
 
 
-def follow_anchor(placement: Placement, partners_only: bool) -> Proposal | None:
-    if placement.frame.builds_module or placement.frame.function is None or not _can_move(placement):
-        return None
-    collapsed = _collapse_test(placement, partners_only)
-    device = None if collapsed else anchor_for(placement, partners_only=partners_only)
-    return collapsed or (retarget(placement, device) if device else None)
+def stop_naming_gpu(trace: Trace, placement: Placement, by_use_only: bool) -> list[Proposal | None]:
+    """`by_use_only` is for a GPU that may differ from the one that the rest of the model is on."""
+    frame = placement.frame
+    if frame.function is None or (frame.builds_module and by_use_only):
+        return []
+    if frame.builds_module and frame.name == "__init__":
+        return list(constants.leave_unplaced(trace, placement))
+
+    def usable(context: Context) -> list[Anchor]:
+        found = anchors_for(placement, context)
+        return [each for each in found if each.ground in PROVED_BY_USE or not by_use_only]
+
+    def follow(anchor: Anchor, *more: Edit) -> list[Proposal | None]:
+        return retarget(placement, anchor, grounds.needs_of(trace, anchor, frame), *more)
+
+    options = [(anchor, ()) for anchor in usable(placement.context)]
+    return [each for anchor, more in [*_without_test(placement, usable), *options] for each in follow(anchor, *more)]
 
 
-def _can_move(placement: Placement) -> bool:
-    """An object of the project's may have a `cuda` method and no `to`."""
-    subject = placement.subject
-    if subject is None or placement.form is not Form.CUDA or is_tensor(subject) or placement.meets:
-        return True
-    inner = bare(subject)
-    return isinstance(inner, Instance) and inner.is_module
+def retarget(placement: Placement, anchor: Anchor, needs: Sequence[Precondition], *more: Edit) -> list[Proposal | None]:
+    rank = 0 if more and anchor.ground <= Ground.COMPUTES else anchor.ground
+    return [
+        fix(f"use `{anchor.device}`", edit, *more, needs=[*needs, *own], rank=rank)
+        for edit, own in _rewrites(placement, anchor)
+    ]
 
 
-def retarget(placement: Placement, device: str, *more: Edit, safe: bool = True) -> Proposal | None:
-    edit = _edit_for(placement, device)
-    return fix(
-        f"use `{device}`", edit, *more, needs=[Precondition("the device is right", safe, unless=doubts_about(device))]
-    )
-
-
-def doubts_about(device: str) -> tuple[str, ...]:
-    """A layer that something replaces may have no `weight`."""
-    owner, *path = device.replace("[", ".").split(".")
-    return (facts.replaces(path[0]),) if owner == "self" and len(path) > 1 else ()
-
-
-def runs_before_the_move(placement: Placement) -> bool:
-    """Then the module's weights are not yet where the tensor is needed."""
-    return placement.frame.builds_module or placement.module_is_unplaced
-
-
-def _edit_for(placement: Placement, device: str) -> Edit | None:
+def _rewrites(placement: Placement, anchor: Anchor) -> Iterator[tuple[Edit, list[Precondition]]]:
     module, node = placement.site
     if not isinstance(node, nodes.Call) or placement.call.open:
-        return None
-    if placement.form is Form.LEGACY_CONSTRUCTOR:
-        return _modernize_constructor(placement, node, device)
-    if placement.form is Form.LEGACY_TYPE:
-        torch = statements.imported_name(module, "torch") or _implied_torch(module)
-        return expressions.move_to(module, node, device, f"{torch}.{LEGACY_DTYPES[placement.api]}") if torch else None
-    if placement.form is Form.CUDA:
-        return expressions.move_to(module, node, device)
-    named = placement.named_by.node if placement.named_by is not None else node
-    if named is node or nodes.dotted(named) in parameters_of(placement.frame):
-        return None  # other callers may choose the device
-    return expressions.replace_with(module, named, device)
-
-
-def _implied_torch(module: nodes.Module) -> str | None:
-    return "torch" if not statements.imports_of(module) else None
-
-
-def _modernize_constructor(placement: Placement, node: nodes.Call, device: str) -> Edit | None:
-    """A legacy constructor takes either sizes or data, and which it is decides the modern factory."""
-    module, given = placement.site.module, placement.call.arguments
-    torch = statements.imported_name(module, "torch") or _implied_torch(module)
-    if torch is None or node.keywords:
-        return None
-    if len(given) == 1 and _is_data(given[0], node.arguments[0]):
-        factory = "tensor"
-    elif len(given) > 1 or (given and _is_size(given[0], node.arguments[0])):
-        factory = "empty"
+        return
+    if placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE):
+        yield from legacy_types.rewrites(placement, anchor)
+    elif placement.form is Form.CUDA:
+        is_torch = isinstance(placement.subject, Tensor)
+        has_to = Precondition("what is moved has a `to` method", unless=() if is_torch else (facts.DEFINES_CUDA,))
+        yield expressions.move_to(module, node, anchor.device), [has_to]
     else:
-        return None
-    keywords = {"dtype": f"{torch}.{LEGACY_DTYPES[placement.api]}", "device": device}
-    return expressions.change_keywords(module, node, keywords, function=f"{torch}.{factory}")
+        named = placement.named_by.node if placement.named_by is not None else node
+        if named is not node and nodes.dotted(named) not in parameters_of(placement.frame):  # callers may choose
+            is_tied = placement.device.sure or anchor.ground not in (Ground.MOVED_BEFORE, Ground.MODULE_ARGUMENT)
+            yield (
+                expressions.replace_with(module, named, anchor.device),
+                [Precondition("the device is never the CPU", is_tied)],
+            )
 
 
-def _is_data(value: Value, node: nodes.Expr) -> bool:
-    is_array = isinstance(value, Thing) and value.array and isinstance(node, nodes.Call)
-    return isinstance(node, (nodes.Display, nodes.Comprehension)) or (
-        is_array and nodes.last_name(node) in ARRAY_MAKERS
-    )
-
-
-def _is_size(value: Value, node: nodes.Expr) -> bool:
-    if isinstance(value, Items) or nodes.last_name(node) == "Size":
-        return not isinstance(node, nodes.Name) and nodes.last_name(node) in ("shape", "Size")
-    return isinstance(value, Number) or (isinstance(value, Const) and type(value.value) is int)
-
-
-def _collapse_test(placement: Placement, partners_only: bool) -> Proposal | None:
+def _without_test(
+    placement: Placement, usable: Callable[[Context], list[Anchor]]
+) -> Iterator[tuple[Anchor, tuple[Edit, ...]]]:
     """`if torch.cuda.is_available(): t = t.cuda()` needs no test once it follows a tensor."""
-    condition, (module, node) = placement.context.condition, placement.site
+    condition, subject = placement.context.condition, placement.subject
     if condition is None or not condition.holds or condition.left_behind or condition.frame is not placement.frame:
-        return None
-    if placement.form is not Form.CUDA or placement.subject is None or not is_tensor(placement.subject):
-        return None
-    test = condition.site.node
-    if name_at(condition.site) not in ("is_available", "is_cuda") or not isinstance(node, nodes.Call):
-        return None
-    device = anchor_for(placement, replace(placement.context, condition=condition.outer), partners_only)
-    if device is None or not isinstance(node.function, nodes.Attribute):
-        return None
-    moved = shape_of(node.function.value)
+        return
+    if placement.form is not Form.CUDA or subject is None or not is_tensor(subject):
+        return
+    test, outside = condition.site.node, replace(placement.context, condition=condition.outer)
+    if qualified_name(condition.site) == "torch.cuda.is_available":
+        anchors = [each for each in usable(outside) if each.ground is not Ground.MOVED_BEFORE]
+    elif isinstance(test, nodes.Attribute) and test.name == "is_cuda" and isinstance(test.value, nodes.Name):
+        # Only the tested tensor is on the CPU whenever the test fails, and only then is moving to it no move.
+        is_on_cpu = subject.device is not None and subject.device.kind is Kind.CPU
+        anchors = [Anchor(test.value.id, Ground.TESTED)] if is_on_cpu else []
+    else:
+        return
+    cut = _cut_test(placement.site, test) if anchors else None
+    yield from ((each, (cut,)) for each in anchors if cut is not None)
+
+
+def _cut_test(move: Site, test: nodes.Node) -> Edit | None:
+    module, node = move
+    moved = shape_of(move.receiver)
     *outer, statement = nodes.enclosing_statements(module, node.start)
     for each in nodes.walk(statement):
-        is_choice = isinstance(each, nodes.Conditional) and each.test is test and each.then is node
-        if is_choice and isinstance(each, nodes.Conditional) and shape_of(each.otherwise) == moved:
-            cut = surgery.keep_first_choice(module, each)
-            return retarget(placement, device, cut) if cut else None
+        if isinstance(each, nodes.Conditional) and each.test is test and each.then is node:
+            return surgery.keep_first_choice(module, each) if shape_of(each.otherwise) == moved else None
     if not (isinstance(statement, nodes.Assign) and statement.value is node and isinstance(outer[-1], nodes.If)):
         return None
-    if outer[-1].test is not test or list(map(shape_of, statement.targets)) != [moved]:
-        return None
-    header = statements.drop_condition(module, outer[-1])
-    return retarget(placement, device, header) if header else None
+    is_plain = outer[-1].test is test and list(map(shape_of, statement.targets)) == [moved]
+    return statements.drop_condition(module, outer[-1]) if is_plain else None

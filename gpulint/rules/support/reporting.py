@@ -29,6 +29,8 @@ class Report(Struct):
     unless: tuple[str, ...] = ()
     explains: Iterable[Site] = ()
     forbids_fix: bool = False
+    stands_alone: bool = False
+    """Its fixes' preconditions cover every caller, so one report that proves a fix is enough."""
     defers: bool = False
     """It has not seen the callers, so if it has no fix, that says nothing against the fix of a report that has."""
     rests_on: Sequence[Value | None] = ()
@@ -51,12 +53,12 @@ class Fact(Struct):
 Results = Iterator[Report | Fact]
 
 
-def fix(title: str, *edits: Edit | None, needs: Iterable[Precondition]) -> Proposal | None:
+def fix(title: str, *edits: Edit | None, needs: Iterable[Precondition], rank: int = 0) -> Proposal | None:
     """None if any of the edits could not be made."""
     made = [edit for edit in edits if edit is not None]
     if not made or len(made) < len(edits):
         return None
-    return Proposal(title, tuple(sorted(made)), tuple(needs))
+    return Proposal(title, tuple(sorted(made)), tuple(needs), int(rank))
 
 
 def unproved(condition: str) -> list[Precondition]:

@@ -16,13 +16,15 @@ from gpulint.analysis.domain.events import (
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.guesses import names
-from gpulint.analysis.queries.anchors import Spot, tensor_on_compute_device
+from gpulint.analysis.queries.anchors.choosing import anchors_at
+from gpulint.analysis.queries.anchors.spots import Spot
 from gpulint.analysis.queries.placements import in_lightning_step
 from gpulint.analysis.queries.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
+from gpulint.rules.support import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
@@ -146,21 +148,24 @@ def _first_parameters(trace: Trace) -> Results:
             f"{site.quote} raises StopIteration under DataParallel, whose copies list no parameters",
             "Take the device or dtype from an input, or from a named weight such as `self.fc.weight`",
             [(frame.call_site, "reached from `forward` here")] if frame.name != "forward" else [],
-            _use_input(first),
+            _use_input(trace, first),
+            stands_alone=True,
         )
         yield from _in_replica(first, report)
 
 
-def _use_input(first: FirstParameter) -> Proposal | None:
+def _use_input(trace: Trace, first: FirstParameter) -> list[Proposal | None]:
     module, node = first.site
-    statement = first.site.statement
-    is_for_device = any(
-        getattr(each, "value", None) is node and nodes.last_name(each) == "device" for each in nodes.walk(statement)
-    )
-    anchor = tensor_on_compute_device(Spot(first.site, first.frame, first.context, first.visible))
-    if not is_for_device or anchor is None:
-        return None
-    return fix(f"use `{anchor}.device`", expressions.replace_with(module, node, anchor), needs=())
+    if occurrences_in(first.site.statement).member_of(node) != "device":
+        return []
+    return [
+        fix(
+            f"use `{each.device}`",
+            expressions.replace_with(module, node, each.expression),
+            needs=grounds.needs_of(trace, each, first.frame),
+        )
+        for each in anchors_at(Spot(first.site, first.frame, first.context, first.visible))
+    ]
 
 
 def _captured_functions(trace: Trace) -> Results:

@@ -49,6 +49,7 @@ from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.lookup.members import bound, member_of
 from gpulint.analysis.interpreter.lookup.symbols import library_member, package_member
 from gpulint.analysis.interpreter.pytorch import wrappers
+from gpulint.analysis.interpreter.pytorch.devices import read_constant
 from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
 from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -165,6 +166,8 @@ def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node
     if owner.is_module and not flow.frame.in_model and not flow.frame.builds_module:
         flow.emit(FieldRead, flow.site(node), owner, name)
     value = owner.slots.get(name)
+    if isinstance(value, Tensor) and value.stored is not None and owner is flow.frame.receiver:
+        return read_constant(flow, value, flow.site(node))
     if value is not None:
         return _setting(flow, value, name, node)
     member = member_of(flow, owner.cls, name)

@@ -159,6 +159,8 @@ def module_method(flow: Flow, module: Value, name: str, call: Invocation) -> Val
     """A method of `nn.Module`, on a value that is a module or may be one."""
     if name == "requires_grad_":
         modules.set_trainable(flow, module, call.get(0, "requires_grad"))
+    if name in ("float", "type"):
+        devices.note_cast(flow, module, call.site)
     if name == "train" and isinstance(module, Thing) and not call.values:
         flow.journal.set_status(module, Status.IS_MODULE, Const(True))
     if name in layers.RETURNS_SELF and (isinstance(module, Instance) or name in ("train", "eval", "half", "float")):

@@ -5,8 +5,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import strings
-from gpulint.analysis.domain.events import GradientsSpent, InvalidMove, StateLoaded
-from gpulint.analysis.domain.evidence import is_tensor, used_as_tensor
+from gpulint.analysis.domain.events import GradientsSpent, InvalidMove, StateLoaded, TypeUsed, placements_of
+from gpulint.analysis.domain.evidence import is_tensor, source_of, used_as_tensor
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import GRAPH
 from gpulint.analysis.domain.objects import (
@@ -59,6 +59,8 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
     if isinstance(callee, Library):
         if last_part(callee.name) in flow.program.hierarchy.wrapper_classes:
             return wrappers.wrap(flow, DDP, replace(call, arguments=call.arguments[:1]))
+        if callee.name.endswith("Tensor"):
+            flow.emit(TypeUsed, call.site, callee)
         return call_library(flow, callee.name, call)
     if isinstance(callee, Function):
         return call_function(flow, callee, call)
@@ -68,6 +70,8 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
         own_signature = callee.cls.defines("__init__")
         call = replace(call, arguments=call.arguments[:1], open=True) if own_signature else call
         return wrappers.wrap(flow, callee.cls.strategy, call, callee.cls)
+    for placement in (each for value in call.arguments for each in placements_of(value.device)):
+        placement.given_to.append(callee)
     if isinstance(callee, Wrapper):
         return wrappers.call_wrapper(flow, callee, call)
     if isinstance(callee, Either):
@@ -104,6 +108,10 @@ def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:
 def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
     node = getattr(call.site.node, "function", call.site.node)
     if isinstance(receiver, Tensor):
+        source = source_of(receiver)
+        if source is not None and flow.frame.slots.get(source.name) is receiver and name in tensors.TENSOR_ONLY_METHODS:
+            source.tensor_in.append(flow.context)  # so it is one for every caller
+            source.shaped |= name in tensors.NEEDS_DIMENSIONS
         return _tensor_method(flow, receiver, name, call) or opaque_call(flow, "", receiver, call)
     if isinstance(receiver, (Items, Entries)):
         return containers.container_method(flow, receiver, name, call)

@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events import Reason
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
 from gpulint.analysis.guesses.programs import may_choose_device, may_start_run, tells_rank
-from gpulint.analysis.interpreter.lookup.instances import is_telling
+from gpulint.analysis.interpreter.lookup.instances import is_telling, may_need_anchor
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.effects import Effect
 
@@ -39,6 +39,8 @@ def _is_relevant(flow: Flow, function: Function, call: Invocation) -> bool:
     if function.namespace.module is flow.program.root or function.node.name == "__init__":
         return True
     if any(map(is_telling, call.values)):
+        return True
+    if may_need_anchor(flow, call):
         return True
     if not flow.frame.in_model and not flow.frame.builds_module:
         return False

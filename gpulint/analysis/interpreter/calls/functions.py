@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import truth
-from gpulint.analysis.domain.events import Collective, GradientsSpent, NotFollowed, Reason
+from gpulint.analysis.domain.events import Called, Collective, GradientsSpent, NotFollowed, Reason
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Context, Instance, Invocation, Unwrapped, Wrapper
@@ -24,6 +24,7 @@ from gpulint.analysis.domain.values import (
     contents_of,
     is_unknown,
 )
+from gpulint.analysis.guesses.programs import drives_run, may_name_gpu
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
 from gpulint.analysis.interpreter.calls import following, parameters
@@ -47,6 +48,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
     if function.node.decorators and not function.undecorated:
         plain = replace(function, undecorated=True)
         return call_decorated(flow, function, partial(call_function, flow, plain, call, is_entry))
+    if not is_entry and may_name_gpu(function.uses):
+        flow.emit(Called, call.site, function, parameters.match(flow, function, call))
     if not is_entry and (reason := following.reason_to_skip(flow, function, call)) is not None:
         return _skip(flow, function, call, reason)
     outer, memory = flow.context, flow.memory
@@ -58,6 +61,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
     arguments = parameters.match(flow, function, call)
     no_tensors = memory.no_tensors.setdefault(function.node, set())
     no_tensors.update(name for name, value in arguments.items() if isinstance(value, _NO_TENSORS))
+    if not flow.frame.in_model:
+        no_tensors.update(name for name, value in arguments.items() if _is_unknown_data(value))
     key = (function.node, function.closure, in_model, _context_key(flow), *parameters.signature(arguments, in_model))
     summary = memory.summaries.get(key)
     if summary is not None:
@@ -78,6 +83,11 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
         return replace(result, site=call.site)  # the helper is not at fault, but its caller may be
     guessed = None if result.device else guess_in_place_of(result, function.node.name, *call.site)
     return guessed or result
+
+
+def _is_unknown_data(value: Value) -> bool:
+    """The script shows where it comes from, so its name must not make it a tensor."""
+    return isinstance(value, Thing) and is_unknown(value) and not (value.from_outside or value.device or value.marks)
 
 
 def _after_collectives(
@@ -185,6 +195,7 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     flow.memory.runs[function.node] = flow.memory.runs.get(function.node, 0) + 1
     caller, outer, control, passes = flow.frame, flow.context, flow.control, flow.backward_passes
     frame = Frame(function.namespace, flow.journal.new_slots(), function, caller, call.site, caller.depth + 1, in_model)
+    frame.needs_anchors = may_name_gpu(function.uses) and (in_model or not drives_run(function.uses))
     frame.no_tensors = flow.memory.no_tensors[function.node]
     spent = flow.events[GradientsSpent]
     spent_before = len(spent)

@@ -1,5 +1,6 @@
 """Sends a call into a library to the function in `apis` that models it."""
 
+from gpulint.analysis.domain.evidence import needed_on_host
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.values import Thing, Value
@@ -26,6 +27,8 @@ def call_library(flow: Flow, name: str, call: Invocation) -> Value:
     if layers.VISION_MODEL.match(name):
         return modules.make_vision_model(flow, name, call)
     if name.startswith("numpy."):
+        for value in call.values:
+            needed_on_host(value)
         return Thing(marks=history(call.values), array=True)
     if name.partition(".")[0] in OTHER_FRAMEWORKS:
         return opaque_call(flow, "", None, call)

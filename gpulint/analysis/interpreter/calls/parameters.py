@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.evidence import met_gpu
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import ClassValue, Context, Instance, Invocation, Tensor, Unwrapped, Wrapper
 from gpulint.analysis.domain.preference import weakened
@@ -101,7 +102,10 @@ def _signature(value: Value, in_model: bool, depth: int = 0) -> object:
     if isinstance(value, Function):
         return (value.node, value.receiver)
     if isinstance(value, (Rank, RankTest, Likely, Library, Number)):
-        return (type(value), *(getattr(value, name, None) for name in ("certainty", "scope", "main", "holds", "name")))
+        return (
+            type(value),
+            *(getattr(value, name, None) for name in ("certainty", "scope", "main", "holds", "name", "others")),
+        )
     return (type(value), value.wrap) if isinstance(value, (Wrapper, Unwrapped)) else value
 
 
@@ -135,13 +139,17 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
     is_placed = given is not None and given.kind is not Kind.INPUT
     if is_entry and not (frame.caller and frame.caller.in_model):
         is_placed = given is not None and given.number is not None  # a script may try its model on the CPU
-    device = replace(given, source=handed) if given and is_placed else Device(Kind.INPUT, source=handed)
+    device = (
+        replace(given, source=handed, part=None, is_source=True)
+        if given and is_placed
+        else Device(Kind.INPUT, source=handed)
+    )
+    handed.given_tensor = isinstance(value, Tensor) and value.sure
     if isinstance(value, Tensor) and is_placed:
         return replace(value, device=device)
     if hint is Hint.TENSOR and parameter.default is None:
         handed.tensor_in.append(flow.context)
         handed.holds_tensors = True
-    handed.given_tensor = isinstance(value, Tensor) and value.sure
     handed.is_part = given is not None and given.part is not None
     if isinstance(value, Thing) and value.slots is None and not frame.in_model:
         value.slots = flow.journal.new_slots()
@@ -174,6 +182,9 @@ def returned(result: Value, inputs: dict[str, Input], arguments: dict[str, Value
             source.moved |= handed.moved
             source.on_device |= handed.on_device and not handed.moved and argument.device.kind is Kind.INPUT
             source.handed_on |= handed.handed_on
+            source.feeds_layer |= handed.feeds_layer
+            if handed.meets_gpu and not handed.moved:
+                met_gpu(argument.device)
             source.on_host |= handed.on_host
     return _translated(result, sources, 0) if sources else result
 
@@ -189,7 +200,8 @@ def _translated(value: Value, sources: dict[Input, Value], depth: int) -> Value:
     if isinstance(value, Thing) and value.handed is device.source and device.kind is Kind.INPUT:
         return argument
     given = argument.device or Device(Kind.ELSEWHERE)
-    moved = (
-        replace(given, borrowed=device.borrowed) if device.kind is Kind.INPUT else replace(device, source=given.source)
-    )
+    if device.kind is Kind.INPUT:
+        moved = replace(given, borrowed=device.borrowed)
+    else:
+        moved = replace(device, source=given.source, part=given.part, is_source=device.is_source and given.is_handed)
     return moved if isinstance(value, Device) else replace(value, device=moved)

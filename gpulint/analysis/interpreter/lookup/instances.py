@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
-from gpulint.analysis.domain.values import Const, Device, Rank, Value, text_of
+from gpulint.analysis.domain.values import Const, Device, Kind, Rank, Value, text_of
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.hierarchy import Class
@@ -22,6 +22,13 @@ def is_telling(value: Value) -> bool:
     if isinstance(value, (Rank, Wrapper, Unwrapped)):
         return True
     return value.device is not None and bool(value.device.placements)
+
+
+def may_need_anchor(flow: Flow, call: Invocation) -> bool:
+    """Whether a function that names a GPU hands its input on: a fix must know if the callee moves it."""
+    if not any(each.device is not None and each.device.kind is Kind.INPUT for each in call.arguments):
+        return False
+    return any(each.function is not None and "cuda" in each.function.uses.words for each in flow.frame.stack())
 
 
 def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False) -> Instance:

@@ -5,6 +5,8 @@ import re
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import (
+    Cast,
+    ConstantRead,
     CurrentDeviceUsed,
     DiscardedMove,
     Form,
@@ -14,7 +16,7 @@ from gpulint.analysis.domain.events import (
     Placement,
 )
 from gpulint.analysis.domain.evidence import is_tensor, source_of
-from gpulint.analysis.domain.models import parts_of, place_of
+from gpulint.analysis.domain.models import is_module, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -108,12 +110,30 @@ def place(
     module = flow.frame.receiver
     if module is not None and module.is_module and not module.generic and not flow.frame.in_model:
         placement.module_is_unplaced = place_of(module) is None and module.parent is None
-    return replace(device, placements=(placement,), source=None)
+    return replace(device, placements=(placement,), source=None, is_source=False)
+
+
+def read_constant(flow: Flow, tensor: Tensor, site: Site) -> Tensor:
+    """Each read collects what the tensor meets there."""
+    device = tensor.device
+    if device is None or not device.placements or flow.frame.builds_module:
+        return tensor
+    read = flow.emit(ConstantRead, site, Form.READ, device, Invocation(site), tensor, None)
+    read.visible = dict(flow.frame.slots)
+    return replace(tensor, device=replace(device, placements=(*device.placements, read)))
+
+
+def note_cast(flow: Flow, subject: Value, site: Site) -> None:
+    if is_module(subject) or (not is_tensor(subject) and names.is_model(nodes.last_name(site.receiver))):
+        flow.emit(Cast, site)
 
 
 def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
     """`.cuda(...)`, `.to(...)` and `.cpu()`."""
     argument, named_by = call.get(0, "device"), call.site_of(0, "device")
+    is_cast = argument is not None and (_names_dtype(argument, named_by) or is_tensor(argument))
+    if method == "to" and (is_cast or len(call.arguments) > 1 or "dtype" in call.keywords or call.open):
+        note_cast(flow, subject, call.site)
     if method == "cpu":
         return _relocate(flow, subject, Device(Kind.CPU, site=call.site))
     if method == "cuda":
@@ -129,7 +149,10 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
     if call.site.node in flow.control.discarding:
         flow.emit(DiscardedMove, call.site, subject)
     form = Form.CUDA if method == "cuda" else Form.TO
-    return _relocate(flow, subject, place(flow, form, device, call, subject, named_by if argument else None))
+    moved = _relocate(flow, subject, place(flow, form, device, call, subject, named_by if argument else None))
+    if type(moved) is Thing and isinstance(receiver := call.site.receiver, nodes.Attribute) and receiver.name == "data":
+        return Tensor(marks=moved.marks, device=moved.device) if flow.frame.in_model else moved
+    return moved
 
 
 def _names_dtype(argument: Value, site: Site) -> bool:

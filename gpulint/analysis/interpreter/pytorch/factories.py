@@ -47,6 +47,8 @@ def make_tensor(flow: Flow, name: str, call: Invocation) -> Value | None:
     elif package == "torch.cuda":
         device = Device(Kind.CUDA, None, call.site)
         device = devices.place(flow, Form.LEGACY_CONSTRUCTOR, device, call, None, None, api)
+    elif isinstance(out := call.keywords.get("out"), Tensor) and out.device is not None:
+        device = out.device
     elif flow.context.default_device_set:
         device = ELSEWHERE
     elif _may_pass_device(call) or (api in tensors.DATA_FACTORIES and not _is_host_data(first)):

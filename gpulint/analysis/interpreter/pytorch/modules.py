@@ -24,7 +24,7 @@ from gpulint.analysis.domain.values import (
     options_of,
     proved_if,
 )
-from gpulint.analysis.interpreter.lookup.instances import build, is_telling, library_object
+from gpulint.analysis.interpreter.lookup.instances import build, is_telling, library_object, may_need_anchor
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.operations import meet, reduces_to_scalar
@@ -140,7 +140,13 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
     if forward is not None:
         is_script = flow.budget.follows_all and (not flow.frame.in_model or flow.context.captured is not None)
         keeps_device = any(isinstance(each, Device) and is_telling(each) for each in module.fields.values())
-        if is_script or keeps_device or any(map(is_telling, call.values)) or _needs_layout(flow, call):
+        if (
+            is_script
+            or keeps_device
+            or any(map(is_telling, call.values))
+            or _needs_layout(flow, call)
+            or may_need_anchor(flow, call)
+        ):
             build(flow, module)
             return flow.call(forward, call)
         first = call.get(0)
@@ -236,7 +242,7 @@ def _output_device(first: Value, place: Device | None, has_weights: bool) -> Dev
     if not has_weights:
         return given or ELSEWHERE
     if place is not None and place.number is not None:
-        return replace(place, source=source_of(first))
+        return replace(place, source=source_of(first), is_source=False)
     if given is not None and given.kind is Kind.CUDA:
         return given
     is_script = given is not None and given.kind is Kind.CPU

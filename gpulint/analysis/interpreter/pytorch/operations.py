@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Form, Meeting, NumberTaken, placements_of
-from gpulint.analysis.domain.evidence import is_tensor, item_of, needed_on_host, source_of, used_as_tensor
+from gpulint.analysis.domain.events import Form, Meeting, NumberTaken, TypeUsed, placements_of
+from gpulint.analysis.domain.evidence import is_tensor, item_of, met_gpu, needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.domain.joins import merged_placements
 from gpulint.analysis.domain.marks import GRAPH, history, without
 from gpulint.analysis.domain.objects import Invocation, Tensor
@@ -29,6 +29,7 @@ from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.factories import legacy_type
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import tensors
+from gpulint.semantic.occurrences import shape_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -85,13 +86,27 @@ def meet(flow: Flow, site: Site, left: Value, right: Value, accepts_scalar: bool
     a, b = left.device, right.device
     if a is None or b is None:
         return
+    for device, other in ((a, right), (b, left)):
+        if isinstance(other, Tensor) and other.device is not None and _is_gpu(other.device):
+            met_gpu(device)
     if not a.placements and not b.placements and Kind.CPU not in (a.kind, b.kind):
         return
     for device, other in ((a, right), (b, left)):
         for placement in placements_of(device):
             placement.meets.append(other)
+            if other.device is not None and other.device.kind is not Kind.CPU:
+                placement.met_at.append((site, flow.context, other))
     if a.kind is not b.kind or a.number != b.number:
         flow.emit(Meeting, site, left, right, accepts_scalar)
+
+
+def _is_gpu(device: Device) -> bool:
+    """Not by what one caller has passed."""
+    if device.is_handed:
+        return False
+    return device.kind in (Kind.CUDA, Kind.MODEL) or any(
+        each.device.kind is Kind.CUDA for each in placements_of(device)
+    )
 
 
 def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | None:
@@ -195,6 +210,7 @@ def _conversion(flow: Flow, name: str, subject: Value, call: Invocation) -> Valu
 def _retyped(flow: Flow, subject: Value, new_type: Value, call: Invocation) -> Value:
     name = new_type.name if isinstance(new_type, Library) else text_of(new_type) or ""
     legacy = legacy_type(name)
+    flow.emit(TypeUsed, call.site, new_type)
     if legacy is None:
         result = like(subject, _scalar(subject), marks=subject.marks)
         return result if name.startswith("torch.") else replace(result, device=ELSEWHERE, stored=None)
@@ -223,7 +239,7 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
         kept = marks | (without(subject.marks, {Trait.RNN_STATE}) if not keeps_dimensions else frozenset())
         if isinstance(index, Items):  # only arrays take several indices
             return Thing(marks=kept, device=device, handed=Input("") if device else None, array=_is_array(subject))
-        return replace(item_of(subject, kept), array=_is_array(subject))
+        return replace(item_of(subject, kept, _constant_index(site)), array=_is_array(subject))
     if device is not None and device.kind is Kind.CPU:
         for part in index.items if isinstance(index, Items) else [index]:
             # An index without dimensions is read as a number, wherever it is.
@@ -232,3 +248,8 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
             if is_argument or (isinstance(part, Tensor) and (part.scalar is False or is_computed)):
                 meet(flow, site, subject, part, accepts_scalar=False)
     return like(subject, False if keeps_dimensions else None, marks=history([subject, index]))
+
+
+def _constant_index(site: Site) -> object:
+    index = getattr(site.node, "index", None)
+    return shape_of(index) if isinstance(getattr(index, "operand", index), nodes.Constant) else None

@@ -1,0 +1,148 @@
+"""Which variables are tensors on every path to a line."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpulint.analysis.domain.evidence import lineage, source_of
+from gpulint.analysis.domain.objects import Context, Tensor
+from gpulint.analysis.domain.values import Input, Kind, Thing, Value
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.anchors.spots import Spot
+from gpulint.libraries.names import last_part
+from gpulint.semantic.hints import Hint, hint_of
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import qualified_name
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+def candidates(spot: Spot) -> Iterator[tuple[str, Value]]:
+    for name, value in spot.visible.items():
+        device, source = value.device, source_of(value)
+        if device is None or device.kind is Kind.CPU or name in spot.frame.declared:
+            continue
+        if source is not None and source.on_host:
+            continue
+        if device.is_handed and source is not None and names.stays_on_host(source.name):
+            continue
+        if isinstance(value, Tensor) and value.stored is not None:
+            continue
+        if not _changes_in_loop(name, spot):
+            yield name, value
+
+
+def _changes_in_loop(name: str, spot: Spot) -> bool:
+    """Whether a later statement of an enclosing loop may leave something else in the variable."""
+    start = spot.site.node.start
+    loops = [each for each in nodes.enclosing_statements(spot.site.module, start) if isinstance(each, nodes.Loop)]
+    function = spot.frame.function
+    loops = [loop for loop in loops if function is None or loop.start > function.node.start]
+    if not loops:
+        return False
+    statement_start = spot.site.statement.start
+    own = spot.frame.bindings.get(name, [])
+    if any(loops[-1].start <= each.offset < loops[-1].header_end for each in own):
+        return False  # the loop's own target is bound anew on each pass
+    later = [each.value for each in own if statement_start <= each.offset < loops[0].end]
+    return not all(
+        isinstance(value, Tensor) and value.sure and value.device and value.device.kind in (Kind.INPUT, Kind.MODEL)
+        for value in later
+    )
+
+
+def is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> bool:
+    assert value.device is not None
+    source = value.device.source
+    if (isinstance(value, Thing) or name in spot.frame.inputs) and _is_tested_later(name, spot):
+        return False
+    if isinstance(value, Tensor):
+        is_argument = name in spot.frame.inputs and name not in spot.frame.bindings
+        return value.sure and (
+            not is_argument or _is_proven(spot.frame.inputs[name], spot.context) or _is_never_doubted(name, spot)
+        )
+    assert isinstance(value, Thing)
+    if value.handed is not None and _is_proven(value.handed, spot.context):
+        return True
+    if value.device.kind is Kind.MODEL and not value.device.is_handed:
+        return met_directly
+    if source is None or not value.device.is_handed:
+        return False
+    if value.handed is not source:
+        return _is_proven(source, spot.context)
+    # Arithmetic works on numbers too, so it takes a telling name, or being all that `forward` gets.
+    is_only = len(spot.frame.inputs) == 1 and not names.may_be_number(source.name)
+    is_data = met_directly and (is_only or names.is_main_tensor(source.name))
+    is_likely = source.given_tensor or (source.primary and (is_data or source.shaped))
+    return is_likely and _is_never_doubted(source.name, spot)
+
+
+def _is_tested_later(name: str, spot: Spot) -> bool:
+    """Whatever is done with it after `if isinstance(x, list): x = ...` says nothing about it here."""
+    assert spot.frame.function is not None
+    return _doubts(spot.frame.function.site, name).last_type_test > spot.site.node.start
+
+
+class _Doubts(NamedTuple):
+    last_type_test: int
+    is_doubted: bool
+
+
+@lru_cache(256)
+def _doubts(function: Site, name: str) -> _Doubts:
+    """Where a function tests a variable's type, and whether it ever treats it as what no tensor is."""
+    found, last, is_doubted = occurrences_in(function.node), -1, False
+    for use in found.names(name):
+        call, parent = found.call_taking(use), found.parents[use]
+        callee = qualified_name(function.at(call)) if call is not None and call.arguments[:1] == [use] else ""
+        if last_part(callee) in ("isinstance", "is_tensor", "type"):
+            last = max(last, use.start)
+        is_compared = isinstance(parent, nodes.Compare) and parent.operators[0] in ("is", "is not", "==", "!=")
+        is_doubted |= is_compared or callee in ("hasattr", "range") or callee.startswith("numpy.")
+    return _Doubts(last, is_doubted or last >= 0)
+
+
+def _is_proven(handed: Input, context: Context) -> bool:
+    """Whether it is used as a tensor on every path that passes here."""
+    holding = set(context.conditions())
+    return any(
+        all(each in holding or each.by_raising for each in used.conditions()) and used.caught <= context.caught
+        for used in handed.tensor_in
+    )
+
+
+def _is_never_doubted(name: str, spot: Spot) -> bool:
+    function = spot.frame.function
+    assert function is not None
+    parameter = next((each for each in function.node.parameters if each.name == name), None)
+    if (
+        parameter is None
+        or name in spot.frame.no_tensors
+        or parameter.default is not None
+        or (parameter.annotation and hint_of(spot.site.at(parameter.annotation)) is not Hint.TENSOR)
+    ):
+        return False
+    return not _doubts(function.site, name).is_doubted
+
+
+def has_dimensions(value: Value) -> bool:
+    """A 0-dim tensor may be on the CPU while all else is on a GPU."""
+    if isinstance(value, Tensor) and value.scalar is False:
+        return True
+    assert value.device is not None
+    handed = value.handed if isinstance(value, Thing) else None
+    if (value.device.kind is Kind.MODEL and not value.device.is_handed) or (handed is not None and handed.shaped):
+        return True
+    return any(each.shaped or each.primary or each.on_device for each in lineage(value.device.source))
+
+
+def doubtful_parameter(value: Value, spot: Spot) -> str:
+    """The parameter that must be a tensor for the value to be one, unless the function itself shows that it is."""
+    source = source_of(value)
+    if source is None or spot.frame.inputs.get(source.name) is not source or _is_proven(source, spot.context):
+        return ""
+    handed = value.handed if isinstance(value, Thing) else None
+    is_argument = handed is source or (
+        spot.visible.get(source.name) is value and source.name not in spot.frame.bindings
+    )
+    return source.name if is_argument else ""

@@ -1,0 +1,95 @@
+"""Who uses a function or an attribute anywhere in the project, and with what."""
+
+from gpulint.analysis.domain.evidence import lineage, meets_gpu
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Input, Kind, Thing, Value
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.hierarchy import UNKNOWN_BASE, Class
+from gpulint.semantic.mentions import attributes_named, references_to
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import qualified_name
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_CALLED_UNNAMED = ("forward", "__call__", "__init__", "backward")
+
+
+def calls_of(trace: Trace, function: Function) -> list[Site] | None:
+    """None if it may also be called where it is not named. `forward` and its like have no calls by name."""
+    if function.node.name in _CALLED_UNNAMED:
+        return []
+    references = references_to(trace.project, function.site, is_method=function.owner is not None)
+    if references is None:
+        return None
+    own = [each for each in references if not belongs_to_another_class(trace, each, function.owner)]
+    calls = [each.at(call) for each in own if (call := occurrences_in(each.module).call_of(each.node))]
+    return calls if len(calls) == len(own) else None
+
+
+def belongs_to_another_class(trace: Trace, attribute: Site, cls: Class | None) -> bool:
+    """Whether it is a `self.name` in a class that is neither a base nor a subclass of `cls`."""
+    if not isinstance(attribute.node, nodes.Attribute) or nodes.dotted(attribute.node.value) != "self":
+        return False
+    around = nodes.enclosing_statements(attribute.module, attribute.node.start)
+    classes = [trace.class_at(attribute.at(each)) for each in around if isinstance(each, nodes.ClassDef)]
+    if cls is None or not classes:
+        return bool(classes)
+    return (
+        cls not in classes[-1].ancestry
+        and classes[-1] not in cls.ancestry
+        and UNKNOWN_BASE not in classes[-1].library_bases
+    )
+
+
+def is_used_outside(trace: Trace, cls: Class, name: str) -> bool:
+    """Whether anything but the class and its bases may read or write a tensor attribute."""
+    found = attributes_named(trace.project, name)
+    return found is None or any(
+        not any(own.site.holds(each) and nodes.dotted(each.node) == f"self.{name}" for own in cls.ancestry)
+        and not belongs_to_another_class(trace, each, cls)
+        and not occurrences_in(each.module).call_of(each.node)
+        and not qualified_name(each).startswith(("torch.", "numpy."))
+        for each in found
+    )
+
+
+def is_moved_after(call: Site) -> bool:
+    """Whether the scope that calls `net.method()` moves or wraps `net` further down."""
+    receiver = nodes.dotted(call.receiver)
+    around = nodes.enclosing_statements(call.module, call.node.start)
+    scope = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    found = occurrences_in(scope or call.module)
+    moves = [each.value for name in ("cuda", "to") for each in found.attributes(name)]
+    moves += [each.arguments[0] for each in found.calls("DataParallel") if each.arguments]
+    spelled = (nodes.dotted(each) for each in moves if each.start > call.node.end)
+    return any(each and f"{receiver}.".startswith(f"{each}.") for each in spelled)
+
+
+def is_on_gpu(argument: Value) -> bool:
+    """Whether the caller's code shows it to be there, or to be wherever the caller computes."""
+    device = argument.device
+    if device is None or device.kind is Kind.CPU:
+        return False
+    if meets_gpu(device) and not (device.source and device.source.moved):
+        return True
+    if device.kind is not Kind.INPUT:
+        return device.kind is not Kind.ELSEWHERE or bool(device.placements)
+    if device.source is None or device.source.moved or device.source.on_host:
+        return False
+    return device.part is None and any(each.meets_gpu or is_main_input(each) for each in lineage(device.source))
+
+
+def is_main_input(handed: Input) -> bool:
+    """The first argument of a forward pass, which by convention is where the model is."""
+    return handed.primary and not handed.handed_on and names.is_main_tensor(handed.name)
+
+
+def is_on_host(argument: Value) -> bool:
+    """Whether the caller's code shows that it has not been brought to a GPU, or shows no sign that it has."""
+    device = argument.device
+    if device is None:
+        return not (isinstance(argument, Thing) and argument.from_outside) and not argument.marked(Trait.PREPARED)
+    source = device.source if device.kind is Kind.INPUT else None
+    return device.kind is Kind.CPU or (source is not None and (source.moved or source.on_host))

@@ -1,0 +1,181 @@
+"""What must hold for each kind of anchor to be on the right device, and the facts that decide it."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from gpulint.analysis.domain.events import Called, ConstantRead, Placement
+from gpulint.analysis.domain.evidence import is_tensor, source_of
+from gpulint.analysis.domain.frames import Frame, Function
+from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of
+from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.values import Kind, Status, Value, is_unknown, options_of
+from gpulint.analysis.guesses import names
+from gpulint.analysis.queries import callers
+from gpulint.analysis.queries.anchors.spots import Anchor, Ground
+from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.proposals import Precondition
+from gpulint.rules.support import facts
+from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_MOVES_INPUT = "has a layer that moves its own input"
+
+
+def stated_by(trace: Trace) -> Iterator[Fact]:
+    for call in trace.events(Called):
+        for name, value in call.arguments.items():
+            if callers.is_on_gpu(value):
+                yield Fact(_passes_gpu_tensor(call.site, name))
+            elif has_weights(value):
+                yield Fact(_passes_model(call.site, name))
+            elif callers.is_on_host(value) and (value.device is not None or not call.frame.in_model):
+                yield Fact(_gets_host_tensor(call.function, name))
+    for frame in dict.fromkeys(each.frame for each in chain(trace.events(Placement), trace.events(ConstantRead))):
+        if frame.function is not None:
+            yield from (Fact(_gets_no_tensor(frame.function, name)) for name in sorted(frame.no_tensors))
+            if (module := frame.nearest_receiver) is not None and not frame.builds_module and _is_left_on_cpu(module):
+                yield Fact(_runs_unplaced(frame.function))
+    for placement in trace.events(Placement):
+        subject, frame = placement.subject, placement.frame
+        if frame.function is not None and (placement.module_is_unplaced or frame.builds_module):
+            yield Fact(_runs_unplaced(frame.function))
+        source = source_of(subject) if subject is not None and frame.in_model else None
+        if source is not None and source.primary and subject and subject.device and subject.device.kind is Kind.INPUT:
+            yield Fact(_MOVES_INPUT)
+        if subject is not None and not is_tensor(subject) and isinstance(placement.site.receiver, nodes.Attribute):
+            yield Fact(_moved_alone(placement.site.receiver.name))
+
+
+def _passes_gpu_tensor(call: Site, parameter: str) -> str:
+    return f"passes a GPU tensor:{call.key}:{parameter}"
+
+
+def _passes_model(call: Site, parameter: str) -> str:
+    return f"passes a model:{call.key}:{parameter}"
+
+
+def _gets_host_tensor(function: Function, parameter: str) -> str:
+    return f"is given what may be on the CPU:{function.site.key}:{parameter}"
+
+
+def _gets_no_tensor(function: Function, parameter: str) -> str:
+    return f"is given no tensor:{function.site.key}:{parameter}"
+
+
+def _runs_unplaced(function: Function) -> str:
+    return f"runs while its module is on the CPU:{function.site.key}"
+
+
+def _moved_alone(attribute: str) -> str:
+    return f"moves a layer by itself:{attribute}"
+
+
+def has_weights(value: Value) -> bool:
+    models = options_of(bare(value))
+    return all(
+        isinstance(each, Instance) and (each.cls.has_layers if each.cls else _is_trainable(each)) for each in models
+    )
+
+
+def _is_trainable(layer: Instance) -> bool:
+    return has_own_weights(layer) or any(map(has_weights, layer.children))
+
+
+def needs_of(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
+    """They hold for every caller: what one caller shows against them comes as a fact."""
+    assert frame.function is not None
+    doubts = (_gets_no_tensor(frame.function, anchor.tensor_if),)
+    is_tensor = [Precondition(f"`{anchor.tensor_if}` is always a tensor", unless=doubts)] if anchor.tensor_if else []
+    return [*is_tensor, *_is_on_right_device(trace, anchor, frame)]
+
+
+def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
+    ground, shown = anchor.ground, f"`{anchor.expression}`"
+    if ground is Ground.COMPUTES:
+        return _is_placed_whole(trace, frame)
+    if ground is Ground.ENTERS_LAYER:
+        return [
+            Precondition(f"no layer moves {shown} for itself", unless=(_MOVES_INPUT,)),
+            *_is_placed_whole(trace, frame),
+        ]
+    if ground is Ground.ARGUMENT:
+        return [_is_passed_on_gpu(trace, anchor, frame)]
+    if ground is Ground.MODULE_ARGUMENT:
+        return [_is_passed_model(trace, anchor, frame)]
+    if ground in (Ground.FED, Ground.WEIGHT):
+        layers = [each.partition("[")[0] for each in anchor.expression.split(".")[1:-1]]
+        kept = Precondition(f"nothing replaces {shown}", unless=tuple(map(facts.replaces, layers)))
+        return [
+            kept,
+            _is_placed_by_now(trace, frame),
+            *(_is_placed_whole(trace, frame) if ground is Ground.WEIGHT else ()),
+        ]
+    return []
+
+
+def _is_placed_whole(trace: Trace, frame: Frame) -> list[Precondition]:
+    module = frame.nearest_receiver
+    if module is None or frame.function is None:
+        return []
+    doubts = (_runs_unplaced(frame.function), *moves_of_parts(module))
+    return [Precondition("the whole model is on the GPU", is_whole(trace, module), unless=doubts)]
+
+
+def is_whole(trace: Trace, module: Instance) -> bool:
+    """A model that lies partly on the CPU has to move some layer's output."""
+    moved = (each.subject.device for each in trace.events(Placement) if each.frame.receiver is module and each.subject)
+    return not any(each is not None and each.kind is Kind.MODEL and not each.is_handed for each in moved)
+
+
+def moves_of_parts(module: Instance) -> tuple[str, ...]:
+    return tuple(_moved_alone(name) for name, value in module.fields.items() if is_module(value) or is_unknown(value))
+
+
+def _is_left_on_cpu(module: Instance) -> bool:
+    """The script has built it and, to its end, neither moves it nor gives it to code that may."""
+    root = module
+    while root.parent is not None and root.parent is not module:
+        root = root.parent
+    place = place_of(module)
+    if place is not None:
+        return place.kind is Kind.CPU
+    is_seen = root.is_module and root.maker is None and not (root.generic or root.escaped)
+    return is_seen and root.status(Status.WRAPPER) is None and not any(map(place_of, parts_of(module)))
+
+
+def _is_placed_by_now(trace: Trace, frame: Frame) -> Precondition:
+    assert frame.function is not None
+    calls = callers.calls_of(trace, frame.function)
+    holds = calls is not None and not any(map(callers.is_moved_after, calls))
+    return Precondition(
+        f"the model is moved before `{frame.name}` is called", holds, unless=(_runs_unplaced(frame.function),)
+    )
+
+
+def _is_passed_on_gpu(trace: Trace, anchor: Anchor, frame: Frame) -> Precondition:
+    assert frame.function is not None
+    name, calls = anchor.rests_on, callers.calls_of(trace, frame.function)
+    handed, transfers = frame.inputs[name], any(each.moved for each in frame.inputs.values())
+    # With no call in sight, conventions are the evidence.
+    is_usual = names.is_main_tensor(name) and not handed.handed_on and not transfers
+    return Precondition(
+        f"every caller passes `{name}` on the GPU",
+        bool(calls) or (calls is not None and is_usual and (handed.primary or not frame.in_model)),
+        tuple(_passes_gpu_tensor(each, name) for each in calls or ()),
+        (_gets_host_tensor(frame.function, name),),
+    )
+
+
+def _is_passed_model(trace: Trace, anchor: Anchor, frame: Frame) -> Precondition:
+    assert frame.function is not None
+    name, calls = anchor.rests_on, callers.calls_of(trace, frame.function)
+    found = occurrences_in(frame.function.node)
+    lists_parameters = any(found.member_of(each) == "parameters" for each in found.names(name))
+    is_moved_here = any(found.member_of(each) in ("cuda", "to", "cpu") for each in found.names(name))
+    return Precondition(
+        f"`{name}` is a module whose weights are on the GPU by then",
+        (lists_parameters or bool(calls)) and not is_moved_here,
+        () if lists_parameters else tuple(_passes_model(each, name) for each in calls or ()),
+    )

@@ -75,7 +75,8 @@ TENSOR_METHODS = (
 TENSOR_ONLY_METHODS = NEW_METHODS | words(
     "size dim numel view view_as unsqueeze unsqueeze_ expand_as permute contiguous detach long chunk unbind "
     "masked_fill masked_fill_ index_select type_as sigmoid softmax log_softmax clamp pow mm bmm matmul t unfold "
-    "narrow topk get_device mul mul_ add_ div_ sub_ ne eq gt lt ge le abs exp sqrt tanh relu scatter_ expand"
+    "narrow topk get_device mul mul_ add_ div_ sub_ ne eq gt lt ge le abs exp sqrt tanh relu scatter_ expand "
+    "zero_ fill_ normal_ uniform_"
 )
 """NumPy arrays, containers and modules have none of these, so a value that answers one is a tensor."""
 NEEDS_DIMENSIONS = WITH_DIMENSIONS | SPLITTERS | PAIR_RESULTS | SAME_DEVICE | words("size softmax log_softmax")

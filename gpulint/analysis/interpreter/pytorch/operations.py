@@ -45,7 +45,7 @@ def combine(flow: Flow, site: Site, operands: Sequence[Value], elementwise: bool
     if elementwise:
         for operand in operands:
             marks |= operand.marks
-    if not placed:
+    if not placed or (any(map(_is_array, operands)) and all(_is_unplaced(each) for each, _ in placed)):
         is_plain = all(isinstance(operand, (Const, Number)) for operand in operands)
         return Number(marks=marks) if is_plain else Thing(marks=marks, array=any(map(_is_array, operands)))
     for position, (left, _) in enumerate(placed):
@@ -73,7 +73,19 @@ def _is_array(value: Value) -> bool:
 def _decides_device(value: Value) -> bool:
     if isinstance(value, Tensor):
         return not (value.scalar is not False and value.device is not None and value.device.kind is Kind.CPU)
-    return is_tensor(value) or (value.device is not None and value.device.kind is not Kind.INPUT)
+    return is_tensor(value) or (
+        value.device is not None and value.device.kind is not Kind.INPUT and not _is_unplaced(value)
+    )
+
+
+def _is_unplaced(value: Value) -> bool:
+    """It has a device only so that it can be told from others, and may as well be a number."""
+    return (
+        type(value) is Thing
+        and value.device is not None
+        and value.device.kind is Kind.ELSEWHERE
+        and value.device.is_source
+    )
 
 
 def _scalar(value: Value) -> bool | None:

@@ -8,6 +8,7 @@ from gpulint.analysis.domain.evidence import is_whole_tensor, meets_gpu, source_
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Context, Instance, Tensor
 from gpulint.analysis.domain.values import Condition, Kind, Likely, Thing, Value
+from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.analysis.queries.anchors.variables import candidates, doubtful_parameter, has_dimensions, is_tensor_here
 from gpulint.analysis.queries.anchors.weights import own_weights
@@ -53,7 +54,7 @@ def _ranked(spot: Spot, found: list[Anchor]) -> list[Anchor]:
 def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Placement) -> Iterator[Anchor]:
     for name, value in sorted(variables, key=lambda pair: pair[1] not in placement.meets):
         # What one path moves may be on the CPU there, whatever it meets on another.
-        partners = always_met(placement) if _is_moved(value) else placement.meets
+        partners = always_met(placement) if _may_be_on_host(value) else placement.meets
         met = [each for each in partners if each is value or _share_device(value, each)]
         if not met or _is_hard_coded(value):
             continue
@@ -63,13 +64,15 @@ def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Pla
         if has_dimensions(value) or any(isinstance(each, Tensor) and each.scalar is False for each in met):
             if is_operand or not all(_may_have_moved(value, each) for each in met):
                 yield Anchor(name, Ground.MEETS)
-            elif not _is_moved(value):
+            elif not _may_be_on_host(value):
                 yield Anchor(name, Ground.ENTERS_LAYER)
 
 
-def _is_moved(value: Value) -> bool:
+def _may_be_on_host(value: Value) -> bool:
     source = source_of(value)
-    return source is not None and source.moved
+    if source is None or value.device is None:
+        return False
+    return source.moved or (value.device.is_handed and names.stays_on_host(source.name))
 
 
 def _is_hard_coded(value: Value) -> bool:
@@ -119,7 +122,7 @@ def _bystanders(spot: Spot, variables: Sequence[tuple[str, Value]]) -> Iterator[
             continue
         if name in tested and name not in spot.frame.bindings:
             yield Anchor(name, Ground.TESTED)
-        if not has_dimensions(value) or _is_moved(value):
+        if not has_dimensions(value) or _may_be_on_host(value):
             continue
         source = device.source
         if (device.kind is Kind.MODEL and not device.is_handed) or meets_gpu(device):

@@ -24,8 +24,6 @@ def candidates(spot: Spot) -> Iterator[tuple[str, Value]]:
             continue
         if source is not None and source.on_host:
             continue
-        if device.is_handed and source is not None and names.stays_on_host(source.name):
-            continue
         if isinstance(value, Tensor) and value.stored is not None:
             continue
         if not _changes_in_loop(name, spot):
@@ -58,9 +56,9 @@ def is_tensor_here(name: str, value: Value, spot: Spot, met_directly: bool) -> b
         return False
     if isinstance(value, Tensor):
         is_argument = name in spot.frame.inputs and name not in spot.frame.bindings
-        return value.sure and (
-            not is_argument or _is_proven(spot.frame.inputs[name], spot.context) or _is_never_doubted(name, spot)
-        )
+        if is_argument and _is_proven(spot.frame.inputs[name], spot.context):
+            return True
+        return value.sure and (not is_argument or _is_never_doubted(name, spot))
     assert isinstance(value, Thing)
     if value.handed is not None and _is_proven(value.handed, spot.context):
         return True

@@ -60,18 +60,39 @@ def test_module_is_inserted_only_while_every_program_passes_a_wrapper(helper, pr
     assert safety_of("GPU202", project) == {"unsafe"}
 
 
-@pytest.mark.parametrize("other", [f"{HEAD}from lib import Net\nnet = Net().half()\n", CHILD])
-def test_a_buffer_is_unsafe_once_another_file_casts_or_assigns_it(other, project):
+def fixes_of(code, project):
+    findings = json.loads(project.run("check", "--output-format", "json").out)["findings"]
+    return [(each["fix"]["safety"], each["fix"]["title"]) for each in findings if each["code"] == code]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "Net().half()",
+        "Net().float()",
+        "Net().to(dtype=kind)",
+        "Net().to_empty(device='cpu')",
+        "torch.jit.script(Net())",
+        "list(Net().buffers())",
+        "Net().steps.numpy()",
+    ],
+)
+def test_a_constant_is_moved_where_it_is_used_once_another_file_would_see_a_buffer(use, project):
     project.write({"lib.py": SCALED})
-    assert safety_of("GPU104", project) == {"safe"}
-    project.write({"other.py": other})
+    assert fixes_of("GPU104", project) == [("safe", "register it as a buffer")]
+    project.write({"other.py": f"{HEAD}from lib import Net\n{use}\n"})
+    assert fixes_of("GPU104", project) == [("safe", "move it where it is used")]
+
+
+def test_a_constant_that_a_subclass_replaces_has_no_safe_fix(project):
+    project.write({"lib.py": SCALED, "other.py": CHILD})
     assert safety_of("GPU104", project) == {"unsafe"}
 
 
 def test_no_buffer_is_registered_before_the_base_constructor(project):
     base = "        super().__init__()\n"
     project.write({"lib.py": SCALED.replace(base, "").replace("4)\n", f"4)\n{base}")})
-    assert safety_of("GPU104", project) == {None}
+    assert fixes_of("GPU104", project) == [("safe", "move it where it is used")]
 
 
 @pytest.mark.parametrize(("second", "safety"), [("torch.ones(6, 4)", "safe"), ("torch.eye(6)", "unsafe")])

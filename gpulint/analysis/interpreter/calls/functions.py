@@ -195,7 +195,8 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     flow.memory.runs[function.node] = flow.memory.runs.get(function.node, 0) + 1
     caller, outer, control, passes = flow.frame, flow.context, flow.control, flow.backward_passes
     frame = Frame(function.namespace, flow.journal.new_slots(), function, caller, call.site, caller.depth + 1, in_model)
-    frame.needs_anchors = may_name_gpu(function.uses) and (in_model or not drives_run(function.uses))
+    is_model_code = in_model or (frame.receiver is not None and frame.receiver.is_module)
+    frame.needs_anchors = may_name_gpu(function.uses) and (is_model_code or not drives_run(function.uses))
     frame.no_tensors = flow.memory.no_tensors[function.node]
     spent = flow.events[GradientsSpent]
     spent_before = len(spent)

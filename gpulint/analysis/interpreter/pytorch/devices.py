@@ -34,6 +34,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.cuda import DEVICE_TYPES
+from gpulint.libraries.torch.tensors import LIKE_FACTORIES
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -144,6 +145,8 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
         device = replace(argument.device, borrowed=True)
     else:
         device = parse_device(flow, argument, named_by, call, subject)
+    if nodes.last_name(call.site.receiver) in LIKE_FACTORIES and isinstance(subject, Tensor):
+        subject = replace(subject, device=ELSEWHERE)  # moving a new tensor says nothing of the one it is shaped after
     if (source := source_of(subject)) is not None and device.kind is not Kind.CPU:
         source.moved = source.moved or device.source is not source
     if call.site.node in flow.control.discarding:

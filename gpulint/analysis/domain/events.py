@@ -110,6 +110,12 @@ class DiscardedMove(Event):
     subject: Value
 
 
+class Moved(Event):
+    """Any `.to`, `.cuda` or `.cpu`, also to a borrowed device, which is no placement."""
+
+    subject: Value
+
+
 class TypeUsed(Event):
     """A tensor is made with, or given, a type that is kept in a variable."""
 

@@ -48,12 +48,9 @@ def stated_by(trace: Trace) -> Iterator[Fact]:
 
 def _draws_for_any_layer(module: nodes.Module) -> bool:
     scope = scope_of(module)
-    inner = (each for outer in scope.definitions for each in definitions_in(outer.body) or [outer])
-    return any(
-        not each.called.isdisjoint(_DRAWS)
-        and not each.called.isdisjoint(_FINDS_LAYERS - {"parameters"} if each is scope.top_level else _FINDS_LAYERS)
-        for each in (scope.top_level, *map(scope.uses, inner))
-    )
+    inner = (each for outer in scope.definitions for each in [outer, *definitions_in(outer.body)])
+    functions = (scope.uses(each) for each in inner if isinstance(each, nodes.FunctionDef))
+    return any(each.called & _DRAWS and each.called & _FINDS_LAYERS for each in (scope.top_level, *functions))
 
 
 def leave_unplaced(trace: Trace, placement: Placement) -> Iterator[Proposal | None]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from gpulint.analysis.domain.events import Called, ConstantRead, Placement
-from gpulint.analysis.domain.evidence import is_tensor, source_of
+from gpulint.analysis.domain.events import Called, ConstantRead, Moved, Placement
+from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, bare
@@ -24,6 +24,21 @@ _MOVES_INPUT = "has a layer that moves its own input"
 
 
 def stated_by(trace: Trace) -> Iterator[Fact]:
+    yield from _arguments(trace)
+    yield from _moves_made(trace)
+    for frame in dict.fromkeys(each.frame for each in chain(trace.events(Placement), trace.events(ConstantRead))):
+        if frame.function is not None:
+            yield from (Fact(_gets_no_tensor(frame.function, name)) for name in sorted(frame.no_tensors))
+            yield from (Fact(_moves(frame.function, name)) for name, each in frame.inputs.items() if each.moved)
+            module = frame.nearest_receiver
+            if frame.builds_module or (module is not None and _is_left_on_cpu(module)):
+                yield Fact(_runs_unplaced(frame.function))
+    for placement in trace.events(Placement):
+        if placement.frame.function is not None and (placement.module_is_unplaced or _stays_apart(placement)):
+            yield Fact(_runs_unplaced(placement.frame.function))
+
+
+def _arguments(trace: Trace) -> Iterator[Fact]:
     for call in trace.events(Called):
         for name, value in call.arguments.items():
             if callers.is_on_gpu(value):
@@ -32,20 +47,19 @@ def stated_by(trace: Trace) -> Iterator[Fact]:
                 yield Fact(_passes_model(call.site, name))
             elif callers.is_on_host(value) and (value.device is not None or not call.frame.in_model):
                 yield Fact(_gets_host_tensor(call.function, name))
-    for frame in dict.fromkeys(each.frame for each in chain(trace.events(Placement), trace.events(ConstantRead))):
-        if frame.function is not None:
-            yield from (Fact(_gets_no_tensor(frame.function, name)) for name in sorted(frame.no_tensors))
-            if (module := frame.nearest_receiver) is not None and not frame.builds_module and _is_left_on_cpu(module):
-                yield Fact(_runs_unplaced(frame.function))
-    for placement in trace.events(Placement):
-        subject, frame = placement.subject, placement.frame
-        if frame.function is not None and (placement.module_is_unplaced or frame.builds_module):
-            yield Fact(_runs_unplaced(frame.function))
-        source = source_of(subject) if subject is not None and frame.in_model else None
-        if source is not None and source.primary and subject and subject.device and subject.device.kind is Kind.INPUT:
+
+
+def _moves_made(trace: Trace) -> Iterator[Fact]:
+    for move in trace.events(Moved):
+        device, frame, receiver = move.subject.device, move.frame, move.site.receiver
+        if frame.in_model and device is not None and device.is_handed and device.source and device.source.primary:
             yield Fact(_MOVES_INPUT)
-        if subject is not None and not is_tensor(subject) and isinstance(placement.site.receiver, nodes.Attribute):
-            yield Fact(_moved_alone(placement.site.receiver.name))
+        while isinstance(receiver, nodes.Subscript):
+            receiver = receiver.value
+        if isinstance(receiver, nodes.Attribute) and not is_tensor(move.subject):
+            yield Fact(_moved_alone(receiver.name))
+            if frame.receiver is not None and frame.receiver.is_module and not frame.builds_module:
+                yield Fact(_moved_late(receiver.name))
 
 
 def _passes_gpu_tensor(call: Site, parameter: str) -> str:
@@ -72,6 +86,25 @@ def _moved_alone(attribute: str) -> str:
     return f"moves a layer by itself:{attribute}"
 
 
+def _moved_late(attribute: str) -> str:
+    return f"moves a layer while the model runs:{attribute}"
+
+
+def _moves(function: Function, parameter: str) -> str:
+    return f"moves its argument:{function.site.key}:{parameter}"
+
+
+def _stays_apart(placement: Placement) -> bool:
+    """A tensor that goes to a GPU and meets nothing, so that the script may also run its model on the CPU."""
+    if placement.meets or placement.needed_on_host or placement.device.kind is not Kind.CUDA:
+        return False
+    place = place_of(placement.frame.nearest_receiver)
+    is_unguarded = placement.device.sure and all(
+        each.frame is not placement.frame for each in placement.context.conditions()
+    )
+    return place is not None and is_unguarded and not place.sure
+
+
 def has_weights(value: Value) -> bool:
     models = options_of(bare(value))
     return all(
@@ -86,9 +119,12 @@ def _is_trainable(layer: Instance) -> bool:
 def needs_of(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
     """They hold for every caller: what one caller shows against them comes as a fact."""
     assert frame.function is not None
-    doubts = (_gets_no_tensor(frame.function, anchor.tensor_if),)
-    is_tensor = [Precondition(f"`{anchor.tensor_if}` is always a tensor", unless=doubts)] if anchor.tensor_if else []
-    return [*is_tensor, *_is_on_right_device(trace, anchor, frame)]
+    needs = _is_on_right_device(trace, anchor, frame)
+    if name := anchor.tensor_if:
+        needs.append(Precondition(f"`{name}` is always a tensor", unless=(_gets_no_tensor(frame.function, name),)))
+    if name := anchor.unmoved_if:
+        needs.append(Precondition(f"nothing moves `{name}` later", unless=(_moves(frame.function, name),)))
+    return needs
 
 
 def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
@@ -101,12 +137,13 @@ def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Prec
             *_is_placed_whole(trace, frame),
         ]
     if ground is Ground.ARGUMENT:
-        return [_is_passed_on_gpu(trace, anchor, frame)]
+        return [_is_passed_on_gpu(trace, anchor, frame), *_is_not_run_on_cpu(frame)]
     if ground is Ground.MODULE_ARGUMENT:
         return [_is_passed_model(trace, anchor, frame)]
     if ground in (Ground.FED, Ground.WEIGHT):
         layers = [each.partition("[")[0] for each in anchor.expression.split(".")[1:-1]]
-        kept = Precondition(f"nothing replaces {shown}", unless=tuple(map(facts.replaces, layers)))
+        doubts = (*map(facts.replaces, layers), *map(_moved_late, layers))
+        kept = Precondition(f"nothing replaces {shown}, or moves it later", unless=doubts)
         return [
             kept,
             _is_placed_by_now(trace, frame),
@@ -123,10 +160,20 @@ def _is_placed_whole(trace: Trace, frame: Frame) -> list[Precondition]:
     return [Precondition("the whole model is on the GPU", is_whole(trace, module), unless=doubts)]
 
 
+def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
+    if frame.function is None or not frame.in_model:
+        return []
+    return [Precondition("the model does not run on the CPU", unless=(_runs_unplaced(frame.function),))]
+
+
 def is_whole(trace: Trace, module: Instance) -> bool:
     """A model that lies partly on the CPU has to move some layer's output."""
-    moved = (each.subject.device for each in trace.events(Placement) if each.frame.receiver is module and each.subject)
+    moved = (each.subject.device for each in trace.events(Moved) if each.frame.receiver is module and _is_to_gpu(each))
     return not any(each is not None and each.kind is Kind.MODEL and not each.is_handed for each in moved)
+
+
+def _is_to_gpu(move: Moved) -> bool:
+    return nodes.last_name(move.site.node) != "cpu"
 
 
 def moves_of_parts(module: Instance) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from gpulint.analysis.domain.events import (
     GpuChosen,
     InvalidMove,
     Milestone,
+    Moved,
     Placement,
 )
 from gpulint.analysis.domain.evidence import is_tensor, source_of
@@ -136,6 +137,8 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
     if method == "to" and (is_cast or len(call.arguments) > 1 or "dtype" in call.keywords or call.open):
         note_cast(flow, subject, call.site)
     if method == "cpu":
+        if not is_tensor(subject):
+            flow.emit(Moved, call.site, subject)
         return _relocate(flow, subject, Device(Kind.CPU, site=call.site))
     if method == "cuda":
         device = ELSEWHERE if call.open else parse_gpu(flow, argument, named_by, call)
@@ -149,6 +152,8 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
         subject = replace(subject, device=ELSEWHERE)  # moving a new tensor says nothing of the one it is shaped after
     if (source := source_of(subject)) is not None and device.kind is not Kind.CPU:
         source.moved = source.moved or device.source is not source
+    if device.source is None or device.source is not source:
+        flow.emit(Moved, call.site, subject)
     if call.site.node in flow.control.discarding:
         flow.emit(DiscardedMove, call.site, subject)
     form = Form.CUDA if method == "cuda" else Form.TO

@@ -16,6 +16,7 @@ from gpulint.analysis.domain.values import (
     Entries,
     Items,
     Kind,
+    Number,
     Status,
     Thing,
     Value,
@@ -139,6 +140,7 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
     forward = method_of(flow, module, "forward")
     if forward is not None:
         is_script = flow.budget.follows_all and (not flow.frame.in_model or flow.context.captured is not None)
+        is_script |= not flow.frame.in_model and isinstance(call.get(0), (Const, Number, Items))
         keeps_device = any(isinstance(each, Device) and is_telling(each) for each in module.fields.values())
         if (
             is_script

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
-from gpulint.analysis.domain.events import Placement, placements_of
+from gpulint.analysis.domain.events import Form, Placement, placements_of
 from gpulint.analysis.domain.evidence import is_whole_tensor, meets_gpu, source_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Context, Instance, Tensor
@@ -13,6 +13,7 @@ from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.analysis.queries.anchors.variables import candidates, doubtful_parameter, has_dimensions, is_tensor_here
 from gpulint.analysis.queries.anchors.weights import own_weights
 from gpulint.analysis.queries.placements import always_met
+from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 
 _MOST_ANCHORS = 3
@@ -46,9 +47,14 @@ def anchors_at(spot: Spot) -> list[Anchor]:
 def _ranked(spot: Spot, found: list[Anchor]) -> list[Anchor]:
     found.sort(key=lambda each: (each.ground, each.expression not in spot.frame.inputs))
     best = (each for _, alike in groupby(found, lambda each: each.ground) for each in islice(alike, _MOST_ANCHORS))
-    return [
-        each._replace(tensor_if=doubtful_parameter(spot.visible.get(each.expression) or Thing(), spot)) for each in best
-    ]
+    return [_with_doubts(each, spot.visible.get(each.expression) or Thing(), spot) for each in best]
+
+
+def _with_doubts(anchor: Anchor, value: Value, spot: Spot) -> Anchor:
+    source = source_of(value)
+    is_unmoved_input = source is not None and spot.frame.inputs.get(source.name) is source and not source.moved
+    stays = source.name if source and is_unmoved_input and value.device and value.device.is_handed else ""
+    return anchor._replace(tensor_if=doubtful_parameter(value, spot), unmoved_if=stays)
 
 
 def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Placement) -> Iterator[Anchor]:
@@ -61,7 +67,7 @@ def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Pla
         is_operand = any(each is value or _is_computed_from(each, value) for each in met)
         if not is_tensor_here(name, value, spot, met_directly=is_operand):
             continue
-        if has_dimensions(value) or any(isinstance(each, Tensor) and each.scalar is False for each in met):
+        if has_dimensions(value):
             if is_operand or not all(_may_have_moved(value, each) for each in met):
                 yield Anchor(name, Ground.MEETS)
             elif not _may_be_on_host(value):
@@ -164,5 +170,16 @@ def _moved_before(spot: Spot, variables: Sequence[tuple[str, Value]]) -> Iterato
         # Of a test with a likely answer, the analysis keeps only that answer's device.
         tests = (test for each in placements for test in each.context.conditions() if test not in holding)
         is_own = any(each.frame is spot.frame and not each.context.device_selected for each in placements)
-        if is_own and not device.is_handed and not any(isinstance(each.value, Likely) for each in tests):
+        if (
+            is_own
+            and not device.is_handed
+            and not any(map(_has_chosen_type, placements))
+            and not any(isinstance(each.value, Likely) for each in tests)
+        ):
             yield Anchor(name, Ground.MOVED_BEFORE)
+
+
+def _has_chosen_type(placement: Placement) -> bool:
+    """A tensor type that is kept in a variable may be a CPU one."""
+    is_legacy = placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE)
+    return is_legacy and not qualified_name(placement.named_by or placement.site).startswith("torch.cuda.")

@@ -46,6 +46,8 @@ class Anchor(NamedTuple):
     """The parameter that callers must pass on the GPU, or as a module."""
     tensor_if: str = ""
     """The parameter that callers must pass as a tensor."""
+    unmoved_if: str = ""
+    """The parameter that no override of a method on the way may move."""
 
     @property
     def device(self) -> str:

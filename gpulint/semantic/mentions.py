@@ -66,6 +66,9 @@ def references_to(project: Project, function: Site, is_method: bool) -> list[Sit
     found = attributes_named(project, name)
     if found is None or is_method:
         return found
+    found = [
+        each for each in found if (nodes.dotted(each.node) or "").partition(".")[0] in scope_of(each.module).aliases
+    ]
     for module in modules_mentioning(project, name) or ():
         scope = scope_of(module)
         if module is function.module or all(each.name != name for each in scope.definitions):

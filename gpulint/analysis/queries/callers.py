@@ -18,9 +18,15 @@ _CALLED_UNNAMED = ("forward", "__call__", "__init__", "backward")
 
 def calls_of(trace: Trace, function: Function) -> list[Site] | None:
     """None if it may also be called where it is not named. `forward` and its like have no calls by name."""
+    if function.node.name == "<lambda>":
+        return None
     if function.node.name in _CALLED_UNNAMED:
         return []
-    references = references_to(trace.project, function.site, is_method=function.owner is not None)
+    outer = function.closure.function if function.closure and function.owner is None else None
+    if outer is not None:
+        references: list[Site] | None = [*map(outer.site.at, occurrences_in(outer.node).names(function.node.name))]
+    else:
+        references = references_to(trace.project, function.site, is_method=function.owner is not None)
     if references is None:
         return None
     own = [each for each in references if not belongs_to_another_class(trace, each, function.owner)]

@@ -62,6 +62,8 @@ def in_lightning_step(frame: Frame) -> bool:
 
 def origin_of(placement: Placement) -> Origin:
     named_by, spelled, frame = placement.named_by, placement.device.site, placement.frame
+    if placement.device.kind is Kind.ELSEWHERE:
+        return Origin.CONFIGURED
     if named_by is None or spelled is None or placement.form is Form.LEGACY_TYPE:
         return Origin.LITERAL
     if placement.device.marked(Trait.OPTION):

@@ -45,7 +45,8 @@ def torch_function(flow: Flow, name: str, call: Invocation) -> Value | None:
     subject, rest = call.arguments[position], replace(call, arguments=call.arguments[position + 1 :])
     result = operations.operate(flow, last, subject, rest)
     if result is not None and package != "einops" and last not in tensors.JOINERS:
-        used_as_tensor(subject, flow.context, last in tensors.NEEDS_DIMENSIONS or last in tensors.LOSS_FUNCTIONS)
+        is_shaped = last in tensors.NEEDS_DIMENSIONS or last in tensors.LOSS_FUNCTIONS or "dim" in call.keywords
+        used_as_tensor(subject, flow.context, is_shaped)
     return result
 
 

@@ -219,8 +219,9 @@ def _unknown_method(flow: Flow, owner: Value, name: str, call: Invocation, node:
     stored = owner.slots.get(name) if isinstance(owner, Thing) and owner.slots else None
     if stored is not None and type(stored) is not Thing:
         return call_value(flow, stored, call)
-    if name in tensors.TENSOR_ONLY_METHODS and not (isinstance(owner, Thing) and owner.array):
-        used_as_tensor(owner, flow.context, name in tensors.NEEDS_DIMENSIONS)
+    takes_dim = "dim" in call.keywords and name in tensors.TENSOR_METHODS  # NumPy calls it `axis`
+    if (name in tensors.TENSOR_ONLY_METHODS or takes_dim) and not (isinstance(owner, Thing) and owner.array):
+        used_as_tensor(owner, flow.context, name in tensors.NEEDS_DIMENSIONS or takes_dim)
     known = _tensor_method(flow, owner, name, call) or module_method(flow, owner, name, call)
     return known or call_library_method(flow, owner, name, call) or opaque_call(flow, name, owner, call)
 

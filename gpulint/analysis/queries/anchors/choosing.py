@@ -12,12 +12,13 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.analysis.queries.anchors.variables import candidates, doubtful_parameter, has_dimensions, is_tensor_here
 from gpulint.analysis.queries.anchors.weights import own_weights
-from gpulint.analysis.queries.placements import always_met
+from gpulint.analysis.queries.placements import Origin, always_met, origin_of, parameters_of
+from gpulint.libraries.names import last_part
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 
 _MOST_ANCHORS = 3
-PROVED_BY_USE = (Ground.MEETS, Ground.FED)
+PROVED_BY_USE = (Ground.MEETS, Ground.FED, Ground.SHARED_SETTING)
 """These hold whichever device the tensor was given."""
 
 
@@ -34,7 +35,7 @@ def anchors_for(placement: Placement, context: Context | None = None) -> list[An
         found += [each for each in _bystanders(spot, variables) if each.ground is Ground.TESTED]
     else:
         found += _bystanders(spot, variables)
-    found += _module_arguments(spot, placement)
+    found += [*_module_arguments(spot, placement), *_shared_settings(spot, placement)]
     found += _moved_before(spot, variables) if placement.device.kind is Kind.CUDA else ()
     return _ranked(spot, found)
 
@@ -156,6 +157,21 @@ def _module_arguments(spot: Spot, placement: Placement) -> Iterator[Anchor]:
         is_fed = any(each is spot.visible.get(name) for each in placement.given_to)
         if is_fed and name != "self" and name not in frame.bindings and parameter.default is None:
             yield Anchor(f"next({name}.parameters())", Ground.MODULE_ARGUMENT, name)
+
+
+def _shared_settings(spot: Spot, placement: Placement) -> Iterator[Anchor]:
+    frame = spot.frame
+    for partner in always_met(placement):
+        moves = placements_of(partner.device)
+        if len(moves) != 1 or moves[0].frame is not frame or moves[0].form not in (Form.TO, Form.KEYWORD):
+            continue
+        move, name = moves[0], nodes.dotted(moves[0].named_by.node if moves[0].named_by else None) or ""
+        root = name.partition(".")[0]
+        is_steady = root in parameters_of(frame) and root not in frame.bindings and last_part(name) == "device"
+        is_dimensioned = isinstance(partner, Tensor) and partner.scalar is False
+        is_always_there = set(move.context.conditions()) <= set(spot.context.conditions())
+        if is_steady and is_dimensioned and is_always_there and origin_of(move) is Origin.CONFIGURED:
+            yield Anchor(name, Ground.SHARED_SETTING)
 
 
 def _moved_before(spot: Spot, variables: Sequence[tuple[str, Value]]) -> Iterator[Anchor]:

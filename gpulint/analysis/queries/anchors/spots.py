@@ -35,6 +35,8 @@ class Ground(IntEnum):
     """It is some other weight of the module."""
     MODULE_ARGUMENT = auto()
     """It is a weight of the module that the function is handed, and gives the tensor to."""
+    SHARED_SETTING = auto()
+    """It is the device, from an argument or an attribute, that the tensor's partner has been put on."""
     MOVED_BEFORE = auto()
     """The function has already put it on the current GPU."""
 
@@ -51,4 +53,4 @@ class Anchor(NamedTuple):
 
     @property
     def device(self) -> str:
-        return f"{self.expression}.device"
+        return self.expression if self.ground is Ground.SHARED_SETTING else f"{self.expression}.device"

@@ -16,6 +16,13 @@ _CLAUSE = r"(?:===?|[<>~!]=|[<>])\s*\d[\w.*+!]*"
 _REQUIREMENT = re.compile(rf"\s*([A-Za-z][\w.-]*)\s*(?:\[[^\]]*\])?\s*\(?\s*({_CLAUSE}(?:\s*,\s*{_CLAUSE})*)?")
 _CONDA_PIN = re.compile(r"([\w.-]+)(?:\s*=\s*|\s+)(\d+(?:\.\d+)*)")
 _CONDA_TORCH = re.compile(r"^pytorch(?:-cpu|-gpu)?(?![\w.-])")
+_LISTED = re.compile(
+    r"(?im)^[ \t]*(?:[-*+]|\d+\.)[ \t]+(?:py)?(torch|(?:torch[- _])?lightning|transformers)"
+    r"[ \t]*(?:==?|:|version)?[ \t]*\(?v?(\d+(?:\.\d+)+)(.*)"
+)
+_OPEN_ENDED = re.compile(
+    r"(?i)^\S*\s*\+(?!c[pu]|\s*[a-z])|^\W*(?:or|and|to)?\W*\d+\.\d|\b(?:later|newer|higher|above|greater|up|least)\b"
+)
 
 
 def canonical(name: str) -> str:
@@ -46,6 +53,7 @@ def _requirement_lines(name: str, text: str) -> Iterator[str]:
         yield from _from_conda(text)
     elif name.endswith(".md"):
         yield from _from_install_commands(text)
+        yield from _from_list_items(text)
     else:
         yield from text.splitlines()
 
@@ -104,3 +112,12 @@ def _from_install_commands(text: str) -> Iterator[str]:
         for word in command.split():
             if pin := _CONDA_PIN.match(_CONDA_TORCH.sub("torch", word.strip("\"'")).replace("==", "=")):
                 yield f"{pin[1]}=={pin[2]}.*"
+
+
+def _from_list_items(text: str) -> Iterator[str]:
+    """A line such as `- PyTorch 1.7.1`, unless it goes on to allow later releases."""
+    plain = re.sub(r"\]\([^)\s]*\)|[\[`]|\*\*", "", text)
+    for name, version, rest in _LISTED.findall(plain):
+        if not _OPEN_ENDED.search(rest):
+            package = "pytorch-lightning" if name.lower().endswith("lightning") else name
+            yield f"{package}=={version}.*"

@@ -11,6 +11,7 @@ _PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab", re.I
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
+_VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|externals?|extern|submodules)/", re.I)
 
 
 def is_checkpoint(names: Iterable[str]) -> bool:
@@ -35,6 +36,11 @@ def is_resumed(names: Iterable[str]) -> bool:
 def is_published(names: Iterable[str]) -> bool:
     """Made by someone else, so that nothing shows where its tensors were."""
     return any_matches(_PUBLISHED, names)
+
+
+def is_vendored(path: str) -> bool:
+    """A copy of another project, of which this one may use only a part."""
+    return _VENDORED.search(path) is not None
 
 
 def holds_results(names: Iterable[str]) -> bool:

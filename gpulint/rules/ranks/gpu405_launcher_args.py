@@ -1,10 +1,11 @@
 """A script takes its local rank only from `--local_rank`, which PyTorch's launchers no longer pass."""
 
 from gpulint.analysis.domain.events import OptionDeclared
+from gpulint.analysis.guesses import files
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import WARNING, Fact, Report, Results
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
@@ -29,7 +30,7 @@ def check(trace: Trace) -> Results:
             continue
         if not pins.excludes(trace, ["torch"], "2.0"):
             yield Report(
-                WARNING,
+                NOTE if _is_never_launched(trace, site.module) else WARNING,
                 site,
                 "only `--local_rank` is read, but torchrun passes no such flag and `torch.distributed.launch` passes "
                 "`--local-rank`, so every rank takes the default or the script exits",
@@ -37,6 +38,11 @@ def check(trace: Trace) -> Results:
                 requires=(_USES_OPTION,),
                 unless=(_READS_VARIABLE, _NEEDS_OLD_TORCH),
             )
+
+
+def _is_never_launched(trace: Trace, declaring: nodes.Module) -> bool:
+    is_vendored = files.is_vendored(trace.module.path) and files.is_vendored(declaring.path)
+    return is_vendored and not trace.project.launched(trace.module.path).on_several_ranks
 
 
 def _picks_device_by_option(module: nodes.Module) -> bool:

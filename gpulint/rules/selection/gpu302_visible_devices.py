@@ -2,7 +2,15 @@
 
 import re
 
-from gpulint.analysis.domain.events import Fitted, GroupStarted, MaskSet, Milestone, Wrapped
+from gpulint.analysis.domain.events import (
+    CurrentDeviceUsed,
+    Fitted,
+    GpuChosen,
+    GroupStarted,
+    MaskSet,
+    Milestone,
+    Wrapped,
+)
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Items, Number, Thing, is_none
@@ -18,6 +26,8 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _FORMAT = 'Write the indices with commas between them, as in "0,1"'
+_SET_FIRST = "Set the mask before anything asks CUDA about its devices, or in the shell"
+_REDUNDANT = "Remove it: the same option picks the GPU by its index, which a mask in force would renumber"
 _DELIBERATELY_NONE = words("none no cpu void nodevfiles")
 
 
@@ -41,13 +51,14 @@ def check(trace: Trace) -> Results:
         elif mask.cuda_started is not None and not _is_for_others(mask, text):
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
+            is_redundant = _picks_same_gpus_by_index(trace, mask)
             yield Report(
-                NOTE if _changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
+                NOTE if is_redundant or _changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
                 site,
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
-                "Set the mask before anything asks CUDA about its devices, or in the shell",
+                _REDUNDANT if is_redundant else _SET_FIRST,
                 [(started, "CUDA starts here")],
-                _move_up(mask, started),
+                None if is_redundant else _move_up(mask, started),
             )
 
 
@@ -80,6 +91,17 @@ def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
     starts_at_zero = mask.value.sure and (masks.visible_gpus(text) or [])[:1] == ["0"]
     spreads = bool(trace.events(Wrapped)) or bool(trace.events(Fitted)) or bool(trace.events(GroupStarted))
     return starts_at_zero and not spreads and trace.uses.words.isdisjoint(("device_count", "device_map"))
+
+
+def _picks_same_gpus_by_index(trace: Trace, mask: MaskSet) -> bool:
+    """The option behind the mask also names the GPU, and nothing falls back on the first or on all of them."""
+    if not any(masks.shared_options(mask.value, each.device) for each in trace.events(GpuChosen)):
+        return False
+    if Milestone.DEVICE_SELECTED not in mask.process and any(
+        each.process is mask.process for each in trace.events(CurrentDeviceUsed)
+    ):
+        return False
+    return not any(is_none(each.wrap.call.get(1, "device_ids")) for each in trace.events(Wrapped))
 
 
 def _repair(mask: MaskSet, text: str) -> Proposal | None:

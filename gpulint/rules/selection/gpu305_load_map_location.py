@@ -8,9 +8,11 @@ from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
+    Const,
     Entries,
     Happened,
     Kind,
+    Number,
     Thing,
     Value,
     contents_of,
@@ -120,6 +122,8 @@ def _keys_read(loaded: Loaded) -> list[str]:
 
 
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
+    if isinstance(content, (Const, Number)) and not is_none(content):
+        return False
     parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
     function = saved.frame.function
     if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
@@ -127,9 +131,18 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
     # The trace may have lost the weights on their way into the file.
     if function and _takes_optimizer_state(function.node):
         return True
-    uses = function.uses if function else uses_of(saved.site.at(saved.site.statement))
+    around = saved.site.at(function.node if function else saved.site.statement)
+    uses = function.uses if function else uses_of(around)
+    takes_weights = "state_dict" in uses.called and _may_reach(saved, around.node)
     is_handed_in = is_unknown(content) and _names_handed_state(saved)
-    return ("state_dict" in uses.called or is_module(content) or is_handed_in) and "cpu" not in uses.called
+    return (takes_weights or is_module(content) or is_handed_in) and "cpu" not in uses.called
+
+
+def _may_reach(saved: Saved, around: nodes.Node) -> bool:
+    """Whether some `state_dict()` there does not go straight into another file."""
+    found = occurrences_in(around)
+    takers = [found.call_taking(each) for each in found.calls("state_dict")]
+    return any(each is None or each is saved.site.node or name_at(saved.site.at(each)) != "save" for each in takers)
 
 
 def _names_handed_state(saved: Saved) -> bool:

@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
-from gpulint.analysis.domain.values import Const, Happened
+from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Happened, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Span
 from gpulint.syntax.sites import Site
@@ -25,6 +27,14 @@ def visible_gpus(text: str) -> list[str] | None:
     if len(gpus) < len(entries) or len(set(gpus)) < len(gpus):
         return None
     return gpus[: next((position for position, gpu in enumerate(gpus) if gpu.startswith("-")), len(gpus))]
+
+
+def shared_options(mask: Value, gpus: Value) -> list[str]:
+    """The options that both a mask and a choice of GPUs are made from."""
+    in_mask, in_choice = (
+        {str(mark.about) for mark in history([each]) if mark.trait is Trait.OPTION} for each in (mask, gpus)
+    )
+    return sorted(in_mask & in_choice)
 
 
 def in_force(trace: Trace, assigned: Happened | None) -> Mask | None:

@@ -12,7 +12,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.checkpoints import file_pattern
+from gpulint.rules.support.checkpoints import file_pattern, literal_name
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in
@@ -20,6 +20,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _HELP = "Save and load the model itself, with `.module.state_dict()` and `.module.load_state_dict(...)`"
+_ANY_FILE = "{}"
 
 
 def check(trace: Trace) -> Results:
@@ -30,10 +31,9 @@ def check(trace: Trace) -> Results:
             is_wrapped = _is_wrapped(weights.owner)
             for form in (True, False) if is_wrapped is None else (is_wrapped,):
                 label = "saved with `module.` keys" if form else "saved without `module.` keys"
-                yield from (
-                    Fact(f"saved:{form}:{name}", weights.site, label)
-                    for name in _names(saved.path, keys, weights.owner)
-                )
+                for name in _names(saved.path, keys, weights.owner):
+                    yield Fact(f"saved:{form}:{name}", weights.site, label)
+                    yield Fact(f"saved:{form}:{name}:as {literal_name(saved.path) or _ANY_FILE}", weights.site, label)
     for loaded in trace.events(StateLoaded):
         is_wrapped, state, site = _is_wrapped(loaded.target), loaded.state, loaded.site
         if is_wrapped is None or loaded.context.catches(RuntimeError) or _renames_keys(site.module):
@@ -53,15 +53,18 @@ def check(trace: Trace) -> Results:
         elif isinstance(state, Checkpoint) and not state.renamed:
             for name in _names(state.path, state.keys, loaded.target)[:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
-                yield Report(
-                    _severity(loaded.target),
-                    site,
-                    message,
-                    _HELP,
-                    fix=repair,
-                    requires=(saved_otherwise,),
-                    unless=(saved_alike,),
-                )
+                # Two names that are both spelled out stand for one file only if they are the same.
+                file = literal_name(state.path)
+                for ending in (f":as {file}", f":as {_ANY_FILE}") if file else ("",):
+                    yield Report(
+                        _severity(loaded.target),
+                        site,
+                        message,
+                        _HELP,
+                        fix=repair,
+                        requires=(saved_otherwise + ending,),
+                        unless=(saved_alike,),
+                    )
 
 
 def _severity(*models: Value) -> Severity:

@@ -1,19 +1,19 @@
 """An operation or layer is fed from two devices that are both known."""
 
-from gpulint.analysis.domain.events import Event, Form, LayerCall, Meeting, Placement, placements_of
+from gpulint.analysis.domain.events import LayerCall, Meeting, Placement, placements_of
 from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
-from gpulint.analysis.domain.objects import Instance, Tensor
+from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Device, Kind, Value
 from gpulint.analysis.queries.trace import Trace
-from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
-from gpulint.rules.proposals import Precondition, Proposal
+from gpulint.rules.devices.hand_offs import hand_offs
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, Pointer, Report, Results, fix
-from gpulint.syntax import nodes
+from gpulint.rules.support.reporting import ERROR, Pointer, Report, Results
 
 SPECIFICITY = 2
 _HELP = "Hand the tensor over with `.to(...)` before it is used on the other device"
+_LEAVE_IT = "Remove the moves to fixed GPUs: the framework places the model and the batch"
 
 
 def check(trace: Trace) -> Results:
@@ -24,13 +24,15 @@ def check(trace: Trace) -> Results:
         if _are_two_gpus(a, b) or any(
             _is_cpu_beside_gpu(meeting, *pair) for pair in ((meeting.left, b), (meeting.right, a))
         ):
+            is_managed = _are_two_gpus(a, b) and _is_placed_by_framework(meeting, a, b)
             yield Report(
                 ERROR,
                 meeting.site,
                 f"{meeting.site.quote} combines tensors on {a} and {b}, which crashes",
-                _HELP,
+                _LEAVE_IT if is_managed else _HELP,
                 [*_placed(a), *_placed(b)],
-                _hand_over(meeting, meeting.right, b) if _are_two_gpus(a, b) else None,
+                hand_offs(trace, meeting, b) if _are_two_gpus(a, b) and not is_managed else None,
+                forbids_fix=is_managed,
                 reached_by=[meeting.context],
                 unless=(
                     *([facts.DEFAULT_DEVICE_CHANGED] if Kind.CPU in (a.kind, b.kind) else []),
@@ -69,31 +71,15 @@ def _placed(device: Device) -> list[Pointer]:
     return [(each.site, f"put on {device}") for each in placements_of(device)[:1]]
 
 
-def _hand_over(event: Event, right: Value, device: Device) -> Proposal | None:
-    module, node = event.site
-    if isinstance(node, nodes.Call) and isinstance(right, Tensor) and right.registered and len(node.arguments) == 1:
-        moved: nodes.Expr = node.arguments[0]
-    elif isinstance(node, nodes.Binary):
-        moved = node.left
-    else:
-        return None
-    if isinstance(moved, nodes.Starred) or not all(each.form is not Form.DEFAULT for each in placements_of(device)):
-        return None
-    is_literal = device.site is not None and all(each.named_by == device.site for each in placements_of(device))
-    edit = expressions.append_call(module, moved, "to", f'"cuda:{device.number}"')
-    return fix(
-        f"hand it over to {device}",
-        edit,
-        needs=[
-            Precondition(
-                "the other operand is always on that GPU", device.sure and is_literal and _is_tensor_operand(event)
-            )
-        ],
+def _is_placed_by_framework(meeting: Meeting, *devices: Device) -> bool:
+    """There it is the placement that is wrong, and a hand-off would only entrench it."""
+    placements = [each for device in devices for each in placements_of(device)]
+    frames = [frame for each in (meeting, *placements) for frame in each.frame.stack()]
+    subjects = [each.subject for each in placements if each.subject is not None]
+    return any(each.owner is not None and each.owner.is_lightning for each in frames) or any(
+        each.wrap.strategy.by_framework if isinstance(each, Wrapper) else each.marked(Trait.PREPARED)
+        for each in subjects
     )
-
-
-def _is_tensor_operand(event: Event) -> bool:
-    return isinstance(event, Meeting) and isinstance(event.left, Tensor) and event.left.sure
 
 
 def _left_on_cpu(trace: Trace, call: LayerCall) -> Results:

@@ -11,9 +11,10 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.others import OTHER_FRAMEWORKS, OTHER_GPU_LIBRARIES
 from gpulint.rules.proposals import Precondition
+from gpulint.rules.support import literals
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import defines_method, name_at, uses_in
+from gpulint.semantic.scopes import defines_method, name_at, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -27,7 +28,7 @@ def check(trace: Trace) -> Results:
     for move in trace.events(InvalidMove):
         if move.spelling is not None:
             if move.subject is None or _is_torch(move.subject, move.site):
-                yield _bad_string(move, move.spelling)
+                yield _bad_string(trace, move, move.spelling)
         elif move.subject is not None and _is_torch(move.subject, move.site) and isinstance(move.site.node, nodes.Call):
             yield from _bad_method(move, move.subject, move.site.node)
 
@@ -54,6 +55,19 @@ def _is_torch(value: Value, site: Site) -> bool:
     return keeps_company and names.is_tensor_or_model(nodes.last_name(site.receiver))
 
 
+def _only_raises(move: InvalidMove, failure: type[Exception]) -> list[Precondition]:
+    subject = move.subject
+    bases = subject.cls.library_bases if isinstance(subject, Instance) and subject.cls else ()
+    is_plain = _is_surely_torch(subject) and all(each.startswith(("torch.", "lightning.")) for each in bases)
+    is_probed = any("hasattr" in uses_of(each.site).called for each in move.context.conditions())
+    return [
+        Precondition(
+            "the object is a PyTorch tensor or module, with no such move of its own", is_plain and not is_probed
+        ),
+        Precondition("no handler relies on the failure", not move.context.catches(failure)),
+    ]
+
+
 def _bad_method(move: InvalidMove, subject: Value, node: nodes.Call) -> Results:
     argument = move.call.get(0)
     if nodes.last_name(node) == "gpu":
@@ -62,34 +76,32 @@ def _bad_method(move: InvalidMove, subject: Value, node: nodes.Call) -> Results:
         method, problem = "to", "`device` is an attribute, not a method"
     else:
         return
+    fits = len(node.arguments) < 2 and all(each.name in ("device", "non_blocking") for each in node.keywords)
+    needs = [
+        *_only_raises(move, AttributeError if method == "cuda" else TypeError),
+        Precondition(f"`.{method}` takes the same arguments", fits),
+    ]
     yield Report(
         ERROR if _is_surely_torch(subject) else WARNING,
         move.site,
         f"{move.site.quote} crashes: {problem}",
         f"Move it with `.{method}(...)`",
-        fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), needs=()),
+        fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), needs=needs),
         unless=(_OWN_GPU_METHOD,) if method == "cuda" else (),
     )
 
 
-def _bad_string(move: InvalidMove, spelling: Site) -> Report:
+def _bad_string(trace: Trace, move: InvalidMove, spelling: Site) -> Report:
     match, repair = _GPU_SPELLING.fullmatch(move.string), None
     if match is not None:
         index = match[1] or match[2]
         valid = f"cuda:{int(index)}" if index else "cuda"
         help = f'Write "{valid}"'
-        if isinstance(spelling.node, nodes.Constant):
-            # A string kept in a variable may be compared or used elsewhere as it is.
-            is_only_use = spelling.node in (
-                *getattr(move.site.node, "arguments", ()),
-                move.call.site_of(None, "device").node,
-            )
-            edit = expressions.requote(spelling.module, spelling.node, valid)
-            is_safe = is_only_use and _is_surely_torch(move.subject)
-            repair = (
-                fix(f'write "{valid}"', edit, needs=[Precondition("only PyTorch reads the string", is_safe)])
-                if spelling.module is move.site.module
-                else None
+        # A string that anything else reads may be compared or shown as it is.
+        is_literal = isinstance(spelling.node, nodes.Constant) and spelling.module is move.site.module
+        if is_literal and literals.is_only_a_device(trace.project, spelling):
+            repair = fix(
+                f'write "{valid}"', expressions.requote(*spelling, valid), needs=_only_raises(move, RuntimeError)
             )
     else:
         help = 'A device is one GPU, such as "cuda:0". To use several, wrap the model in DDP or DataParallel'

@@ -2,23 +2,18 @@
 
 from gpulint.analysis.domain.events import Constructed
 from gpulint.analysis.domain.objects import Invocation
-from gpulint.analysis.domain.values import Const, Items, Value, contents_of, integer_of, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, surgery
-from gpulint.libraries.lightning import (
-    REMOVED_DEVICE_ARGUMENTS,
-    REMOVED_PLUGINS,
-    REMOVED_TRAINER_ARGUMENTS,
-    STRATEGY_PREFIXES,
-    STRATEGY_SUCCESSORS,
-    TRAINER,
-)
-from gpulint.rules.proposals import Proposal
+from gpulint.libraries.lightning import CPU_STRATEGY, REMOVED_PLUGINS, TRAINER
+from gpulint.rules.frameworks.trainer_arguments import Translation, removed_in, strategy_in
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+
+_ORDER = ("accelerator", "devices", "strategy")
 
 
 def check(trace: Trace) -> Results:
@@ -30,77 +25,70 @@ def check(trace: Trace) -> Results:
         successor = REMOVED_PLUGINS.get(made.instance.library)
         if successor is not None and not pins.excludes(trace, pins.LIGHTNING, "1.8"):
             message = f"Lightning 2 no longer has the plugin in {made.site.quote}, so its import fails"
-            yield Report(ERROR, made.site, message, f"Pass a `{successor}` as `strategy=`")
-        if made.instance.library != TRAINER:
-            continue
-        found = {name: removal for name, value in made.call.keywords.items() if (removal := _removal(name, value))}
-        removed = {
-            name: advice
-            for name, (release, advice) in found.items()
-            if not pins.excludes(trace, pins.LIGHTNING, release)
-        }
-        if removed:
-            strategies = [advice for advice in removed.values() if advice.startswith("write `strategy")]
-            help = "; ".join(advice for advice in removed.values() if advice not in strategies[:-1])
-            sites = {name: made.call.site_of(None, name) for name in removed}
-            shown = ", ".join(f"`{name}={site.code if site != made.site else '...'}`" for name, site in sites.items())
-            yield Report(
-                ERROR,
-                made.site,
-                f"Lightning 2 rejects {shown}, so the trainer cannot be built",
-                help[0].upper() + help[1:],
-                [(site, "removed") for site in sites.values()],
-                _modernize(made.call, set(removed)),
-            )
+            is_silent = successor == "DDPStrategy" and "find_unused_parameters" not in made.call.keywords
+            default = ", with `find_unused_parameters=True`, which was the plugin's default" if is_silent else ""
+            yield Report(ERROR, made.site, message, f"Pass a `{successor}` as `strategy=`{default}")
+        if made.instance.library == TRAINER:
+            yield from _old_arguments(trace, made.call)
 
 
-def _strategy_in(value: Value) -> str | None:
-    names = [text for each in contents_of(value) or [value] if (text := text_of(each))]
-    return next((name for name in names if name.startswith(STRATEGY_PREFIXES)), None)
+def _old_arguments(trace: Trace, call: Invocation) -> Results:
+    releases = {name: release for name in call.keywords if (release := removed_in(call, name))}
+    removed = [name for name, release in releases.items() if not pins.excludes(trace, pins.LIGHTNING, release)]
+    if not removed:
+        return
+    if pins.excludes(trace, pins.LIGHTNING, "2.0"):
+        help, repair = _help_for_lightning_1(call, removed), None
+    else:
+        translation = Translation(call, removed)
+        help, repair = _help(call, translation), _modernize(call, translation)
+    sites = {name: call.site_of(None, name) for name in removed}
+    shown = ", ".join(f"`{name}={site.code if site != call.site else '...'}`" for name, site in sites.items())
+    message = f"Lightning 2 rejects {shown}, so the trainer cannot be built"
+    yield Report(ERROR, call.site, message, help, [(site, "removed") for site in sites.values()], repair)
 
 
-def _removal(name: str, value: Value) -> tuple[str, str] | None:
-    """The release that removed this use of an argument, and what to write instead."""
-    if name == "gpus" and isinstance(value, Const) and value.sure and not value.value:
-        return "2.0", 'replace `gpus=` with `accelerator="cpu"`'
-    if name in REMOVED_DEVICE_ARGUMENTS:
-        return "2.0", f'replace `{name}=` with `accelerator="{REMOVED_DEVICE_ARGUMENTS[name]}", devices=`'
-    if name in REMOVED_TRAINER_ARGUMENTS:
-        release, successor = REMOVED_TRAINER_ARGUMENTS[name]
-        return release, f"replace `{name}=` with {successor}"
-    strategy = _strategy_in(value) if name in ("accelerator", "plugins", "strategy") and not value.marks else None
-    if strategy is None or (name == "strategy" and strategy not in STRATEGY_SUCCESSORS):
-        return None
-    return (
-        "2.0" if name == "strategy" else "1.7",
-        f'write `strategy="{STRATEGY_SUCCESSORS.get(strategy, strategy)}"`',
-    )
+def _help_for_lightning_1(call: Invocation, removed: list[str]) -> str:
+    """The pinned release does not know Lightning 2's names."""
+    if any(strategy_in(call.keywords[name]) == CPU_STRATEGY for name in removed):
+        return 'Write `accelerator="cpu", strategy="ddp_spawn"`'
+    return f"Name the strategy with `strategy=`, not with {_listed(removed)}"
 
 
-def _modernize(call: Invocation, removed: set[str]) -> Proposal | None:
+def _listed(arguments: list[str]) -> str:
+    return " and ".join(f"`{name}=`" for name in arguments)
+
+
+def _new_arguments(call: Invocation, translation: Translation) -> dict[str, str]:
+    new = {name: f'"{text}"' for name, text in translation.written.items()}
+    for successor, name in translation.carried.items():
+        is_shown = call.site_of(None, name) != call.site
+        new[successor] = call.site_of(None, name).code if is_shown else "..."
+    return {name: new[name] for name in (*_ORDER, *new) if name in new}
+
+
+def _help(call: Invocation, translation: Translation) -> str:
+    new = _new_arguments(call, translation)
+    gone = [name for name in translation.dropped if name not in new]
+    written = ", ".join(f"{name}={' '.join(code.split())}" for name, code in new.items())
+    steps = [f"remove {_listed(gone)}" if gone else "", f"pass `{written}`" if new else ""]
+    advice = "; ".join([", and ".join(filter(None, steps)), *dict.fromkeys(translation.by_hand)])
+    return advice[0].upper() + advice[1:]
+
+
+def _modernize(call: Invocation, translation: Translation) -> Proposal | None:
     module, node = call.site
-    if not isinstance(node, nodes.Call) or call.open or not all(node.keyword(name) for name in removed):
+    if not isinstance(node, nodes.Call) or call.open or translation.by_hand or surgery.may_hold_comment(call.site):
         return None
-    added: dict[str, str] = {}
-    for name in sorted(removed, key=list(call.keywords).index):
-        value, code = call.keywords[name], call.site_of(None, name).code
-        if name == "gpus" and "devices" not in call.keywords and _names_gpus(value):
-            added.update(accelerator='"gpu"', devices=code)
-        elif name in ("accelerator", "distributed_backend") and "strategy" not in call.keywords:
-            if (text_of(value) or "dp") in STRATEGY_SUCCESSORS:
-                return None
-            added["strategy"] = code
-        else:
-            return None
-    if "\n" in "".join(added.values()) or surgery.may_hold_comment(call.site):
+    new = _new_arguments(call, translation)
+    if node.arguments or not all(each.name for each in node.keywords) or "\n" in "".join(new.values()):
         return None
     # Without a pin the installed Lightning may be an old one, where the original runs and this does not.
-    edit = expressions.change_keywords(module, node, added, drop=removed - set(added))
-    return fix("use Lightning 2's arguments", edit, needs=unproved("Lightning 2 is installed"))
-
-
-def _names_gpus(value: Value) -> bool:
-    """`gpus=0` and `gpus=None` meant the CPU."""
-    return isinstance(value, Items) or (
-        isinstance(value, Const) and value.sure and (bool(integer_of(value)) or "," in (text_of(value) or ""))
-    )
+    needs = [
+        *unproved("Lightning 2 is installed"),
+        Precondition(
+            "the strategy looks for unused parameters, or the model has none", not translation.keeps_strategy_object
+        ),
+    ]
+    edit = expressions.change_keywords(module, node, new, drop=set(translation.dropped) - set(new))
+    return fix("use Lightning 2's arguments", edit, needs=needs)

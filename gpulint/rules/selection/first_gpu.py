@@ -3,12 +3,12 @@
 from gpulint.analysis.domain.events import Milestone, Placement, WrapperCall, placements_of
 from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Wrap
-from gpulint.analysis.domain.values import Items, Kind, Value, gpu_number_of, is_none, is_unknown
+from gpulint.analysis.domain.values import Const, Device, Items, Kind, Value, gpu_number_of, is_none, is_unknown
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import facts
+from gpulint.rules.support import facts, literals
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
 
@@ -36,13 +36,15 @@ def away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wrap
     where = device.number if device.index is not None else None if selects else 0
     if where is not None and where != home:
         site = wrap.call.site_of(1, "device_ids")
+        # A literal GPU in place of a setting, or copied from one, would ignore what the user passes.
+        is_fixed = not any(_may_be_setting(trace, each) for each in (device.index, first) if each is not None)
         yield Report(
             ERROR,
             site,
             f"DataParallel needs the model on its first GPU, GPU {home}, but {move.site.quote} puts it on GPU {where}",
             f"Move the model to GPU {home}, or start `device_ids` with {where}",
             [(move.site, f"moved to GPU {where}")],
-            _move_home(move, home) if move.site.module is site.module else None,
+            _move_home(move, home) if move.site.module is site.module and is_fixed else None,
             explains=[move.site],
         )
 
@@ -60,6 +62,13 @@ def _is_left_on_cpu(trace: Trace, wrap: Wrap, call: WrapperCall) -> bool:
         each.subject and is_unknown(each.subject) and not each.subject.marks for each in trace.events(Placement)
     )
     return is_plain and not moves_unknown and call.frame.depth <= 1 and not wrap.context.fallback
+
+
+def _may_be_setting(trace: Trace, gpu: Value) -> bool:
+    spelled = gpu.site if isinstance(gpu, (Const, Device)) and gpu.sure else None
+    return spelled is None or not (
+        literals.is_device_argument(spelled) or literals.variable_holding(trace.project, spelled)
+    )
 
 
 def _move_home(move: Placement, home: int) -> Proposal | None:

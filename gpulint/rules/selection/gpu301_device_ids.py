@@ -21,6 +21,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.queries.processes import may_select_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.selection.first_gpu import away_from_home
 from gpulint.rules.selection.renumbering import beyond_mask, shared_option
 from gpulint.rules.support import masks
@@ -55,28 +56,40 @@ def _bad_index(trace: Trace, chosen: GpuChosen) -> Report | None:
     mask = masks.in_force(trace, chosen.mask) if device.number else None
     if mask is None or device.site is None or device.marks:
         return shared_option(chosen, device)
-    return None if chosen.context.fallback or _is_counted(chosen) else beyond_mask(trace, mask, device.site, [device])
+    if chosen.context.fallback or _is_counted(chosen):
+        return None
+    return beyond_mask(trace, chosen, mask, device.site, [device])
 
 
 def _bad_ids(trace: Trace, wrapped: Wrapped, ids: Value, site: Site) -> Report | None:
-    report = _no_list(ids, site) or shared_option(wrapped, ids, site)
+    report = _no_list(wrapped, ids, site) or shared_option(wrapped, ids, site)
     if report is not None or not isinstance(ids, Items):
         return report
     return _holds_text(ids, site) or _wrong_gpus(trace, wrapped, ids, site)
 
 
-def _no_list(ids: Value, site: Site) -> Report | None:
+def _no_list(wrapped: Wrapped, ids: Value, site: Site) -> Report | None:
     problem = f"`device_ids` must be a list of GPU indices, but {site.quote} is"
     if isinstance(ids, Count):
         help = "Write `list(range(...))`, or leave `device_ids` out to use every GPU"
         return Report(ERROR, site, f"{problem} their number", help, rests_on=[ids])
     if not isinstance(ids, Const) or not (ids.sure or ids.marked(Trait.OPTION_TEXT)):
         return None
-    listed = masks.visible_gpus(str(ids.value))
-    edit = expressions.replace_with(*site, f"[{', '.join(listed)}]") if listed and ids.site == site else None
     message = f"{problem} {'a string' if text_of(ids) is not None else 'a number'}"
-    repair = fix("make it a list", edit, needs=())
-    return Report(ERROR, site, message, "Write a list, such as `device_ids=[0, 1]`", fix=repair)
+    if wrapped.wrap.strategy.syncs_gradients:
+        return Report(ERROR, site, message, _OWN_GPU)
+    return Report(ERROR, site, message, "Write a list, such as `device_ids=[0, 1]`", fix=_as_list(wrapped, ids, site))
+
+
+def _as_list(wrapped: Wrapped, ids: Const, site: Site) -> Proposal | None:
+    listed = masks.visible_gpus(str(ids.value))
+    if not listed or not all(map(str.isdecimal, listed)) or not isinstance(site.node, nodes.Constant):
+        return None
+    needs = [
+        Precondition("the number is a GPU's index, not a count of GPUs", "," in str(ids.value) or listed == ["0"]),
+        Precondition("no handler relies on the failure", not wrapped.context.caught),
+    ]
+    return fix("make it a list", expressions.replace_with(*site, str([int(each) for each in listed])), needs=needs)
 
 
 def _holds_text(ids: Items, site: Site) -> Report | None:
@@ -112,7 +125,7 @@ def _wrong_gpus(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> Repor
         message = f"{site.quote} lists a GPU twice, so it hosts two copies of the model while another may sit idle"
         return Report(WARNING, site, message, "List each GPU once", written)
     mask = masks.in_force(trace, wrapped.mask) if numbers else None
-    if mask is not None and (report := beyond_mask(trace, mask, site, ids.items)) is not None:
+    if mask is not None and (report := beyond_mask(trace, wrapped, mask, site, ids.items)) is not None:
         return replace(report, related=[*report.related, *written])
     return _one_gpu_for_all(trace, wrapped, ids, site) if is_ddp and ids.items else None
 

@@ -13,21 +13,35 @@ from gpulint.analysis.domain.events import (
 )
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Items, Number, Thing, is_none
+from gpulint.analysis.domain.values import (
+    Const,
+    Items,
+    Number,
+    Rank,
+    Thing,
+    Value,
+    integer_of,
+    is_none,
+    is_unknown,
+    text_of,
+)
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, statements
 from gpulint.libraries.others import MASK_READERS
+from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, fix, unproved
-from gpulint.semantic.scopes import names_bound_in, uses_in
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import names_bound_in, scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _FORMAT = 'Write the indices with commas between them, as in "0,1"'
 _SET_FIRST = "Set the mask before anything asks CUDA about its devices, or in the shell"
 _REDUNDANT = "Remove it: the same option picks the GPU by its index, which a mask in force would renumber"
+_MEANT = "the program is meant to use these GPUs"
 _DELIBERATELY_NONE = words("none no cpu void nodevfiles")
 
 
@@ -35,6 +49,8 @@ def check(trace: Trace) -> Results:
     for mask in trace.events(MaskSet):
         value, site, quote = mask.value, mask.site, mask.value_site.quote
         text = template_of(value)
+        if not isinstance(value, Items) and not (is_unknown(value) and mask.frame.is_entry):
+            yield Fact(_gets_text(mask))
         if isinstance(value, (Items, Number)) or (isinstance(value, Const) and not isinstance(value.value, str)):
             if not is_none(value) and not _may_be_text(mask):
                 yield Report(
@@ -105,26 +121,64 @@ def _picks_same_gpus_by_index(trace: Trace, mask: MaskSet) -> bool:
 
 
 def _repair(mask: MaskSet, text: str) -> Proposal | None:
-    module, node = mask.value_site
-    numbers = list(dict.fromkeys(re.findall(r"\d+", text)))
-    if isinstance(node, (nodes.Constant, nodes.Display)) and numbers and "-" not in text and "{}" not in text:
+    """Only the assigned expression changes, so an option or constant that it reads stays as it is."""
+    if not _assigns_only_the_mask(mask):
+        return None
+    (module, node), value = mask.value_site, mask.value
+    unhandled = Precondition("no handler relies on the failure", not mask.context.catches(TypeError))
+    items = node.items if isinstance(node, nodes.Display) else [node]
+    if all(isinstance(each, nodes.Constant) and type(each.value) in (int, str) for each in items):
+        gpus = ",".join(dict.fromkeys(re.findall(r"\d+", text)))
         # A malformed string runs today, on the CPU or on fewer GPUs; anything else can only raise.
-        raises = not isinstance(getattr(node, "value", None), str)
-        return fix(
-            f'write "{",".join(numbers)}"',
-            expressions.requote(module, node, ",".join(numbers)),
-            needs=[Precondition("the program is meant to use these GPUs", raises)],
-        )
+        needs = [unhandled] if text_of(value) is None else unproved(_MEANT)
+        edit = expressions.requote(module, node, gpus) if gpus and "-" not in text else None
+        return fix(f'write "{gpus}"', edit, needs=needs)
     if isinstance(node, nodes.Call) and nodes.dotted(node.function) == "str" and text.startswith("["):
-        code = f'",".join(map(str, {mask.site.at(node.arguments[0]).code}))'
-        return fix(
-            "join the indices with commas",
-            expressions.replace_with(module, node, code),
-            needs=unproved("the program is meant to use these GPUs"),
-        )
-    if isinstance(mask.value, (Const, Number)) and not isinstance(getattr(mask.value, "value", None), str):
-        return fix("convert it to a string", expressions.wrap_in_call(module, node, "str"), needs=())
+        return _join(mask, node.arguments[0], unproved(_MEANT))
+    if isinstance(value, Items):
+        needs = [
+            Precondition("it is never a string", unless=() if isinstance(node, nodes.Display) else (_gets_text(mask),)),
+            Precondition("each item is a GPU's index", all(map(_is_index, value.items))),
+            unhandled,
+        ]
+        return _join(mask, node, needs)
+    if (isinstance(value, Number) or integer_of(value) is not None) and _is_builtin(module, "str"):
+        return fix("convert it to a string", expressions.wrap_in_call(module, node, "str"), needs=[unhandled])
     return None
+
+
+def _gets_text(mask: MaskSet) -> str:
+    """Some caller gives this line what may be a string."""
+    return f"sets the mask to text:{mask.site.key}"
+
+
+def _assigns_only_the_mask(mask: MaskSet) -> bool:
+    node = mask.site.node
+    if isinstance(node, nodes.Assign):
+        return len(node.targets) == 1 and nodes.last_name(node.targets[0]) == MASK_VARIABLE
+    return isinstance(node, nodes.Call) and len(node.arguments) == 2
+
+
+def _is_index(item: Value) -> bool:
+    if isinstance(item, Const):
+        return str(item.value).isdecimal()
+    return isinstance(item, (Number, Rank)) or (is_unknown(item) and bool(item.marked(Trait.OPTION)))
+
+
+def _is_builtin(module: nodes.Module, name: str) -> bool:
+    found = occurrences_in(module)
+    is_parameter = any(isinstance(each, nodes.Parameter) and each.name == name for each in found.parents)
+    return not (is_parameter or name in scope_of(module).binders or any(map(found.assignment_to, found.names(name))))
+
+
+def _join(mask: MaskSet, indices: nodes.Node, needs: list[Precondition]) -> Proposal | None:
+    module, listed = mask.site.module, mask.site.at(indices)
+    if not _is_builtin(module, "map") or not _is_builtin(module, "str"):
+        return None
+    is_tuple = isinstance(indices, nodes.Display) and indices.kind == "tuple"
+    code = f"[{listed.code}]" if is_tuple else f"{listed.code}"
+    edit = expressions.replace_with(*mask.value_site, f'",".join(map(str, {code}))')
+    return fix("join the indices with commas", edit, needs=needs)
 
 
 def _move_up(mask: MaskSet, started: Site) -> Proposal | None:
@@ -150,4 +204,5 @@ def _move_up(mask: MaskSet, started: Site) -> Proposal | None:
     if needed & names_bound_in(passed):
         return None
     edits = statements.move_before(module, statement, target)
-    return fix("set the mask first", *edits, needs=unproved("the mask is meant to take effect")) if edits else None
+    needs = [*unproved("the mask is meant to take effect"), *unproved("the program counts its GPUs from 0")]
+    return fix("set the mask first", *edits, needs=needs) if edits else None

@@ -25,7 +25,7 @@ from gpulint.analysis.queries.processes import Ranks, has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
-from gpulint.rules.proposals import Precondition
+from gpulint.rules.selection.restoring import is_only_copied
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
@@ -59,6 +59,7 @@ def check(trace: Trace) -> Results:
         if not evidence or not saved_from_cpu.isdisjoint(evidence) or not ranks.are_several(loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
+        repair = fix("load onto the CPU", edit, needs=is_only_copied(trace, loaded, restores))
         for fact in evidence:
             yield Report(
                 WARNING,
@@ -67,16 +68,7 @@ def check(trace: Trace) -> Results:
                 "usually GPU 0, which can run out of memory",
                 'Pass `map_location="cpu"`',
                 [(group.site, "one of several processes"), *calls_to(loaded.frame, loaded.site, group.site)],
-                fix(
-                    "load onto the CPU",
-                    edit,
-                    needs=[
-                        Precondition(
-                            "the loaded tensors are only copied",
-                            _only_feeds_state(loaded) and all(map(_copies, restores)),
-                        )
-                    ],
-                ),
+                repair,
                 requires=(fact,) if fact else (),
                 unless=(_OFFLOADS,),
             )
@@ -185,30 +177,3 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
     if restores and files.is_resumed(around):
         return [None]
     return _signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
-
-
-def _copies(restore: StateLoaded) -> bool:
-    """Modules and optimizers copy to where their weights are. Other objects may keep the tensors as they come."""
-    target = bare(restore.target)
-    if isinstance(target, Instance) and target.cls is not None and target.cls.defines("load_state_dict"):
-        return False
-    name = nodes.last_name(restore.site.receiver)
-    return is_module(restore.target) or names.copies_loaded_state(name)
-
-
-def _only_feeds_state(loaded: Loaded) -> bool:
-    """`load_state_dict` copies into the tensors that are there, so where the file's tensors land is immaterial."""
-    module, node = loaded.site
-    found = occurrences_in(loaded.frame.function.node if loaded.frame.function else module)
-
-    def is_fed(use: nodes.Node) -> bool:
-        while isinstance(parent := found.parents.get(use), nodes.Subscript) and parent.value is use:
-            use = parent
-        call = found.call_taking(use)
-        return call is not None and nodes.last_name(call) == "load_state_dict" and not call.keyword("assign")
-
-    statement = loaded.site.statement
-    if isinstance(statement, nodes.Assign) and statement.value is node and isinstance(statement.targets[0], nodes.Name):
-        uses = [each for each in found.names(statement.targets[0].id) if each is not statement.targets[0]]
-        return bool(uses) and all(map(is_fed, uses))
-    return is_fed(node)

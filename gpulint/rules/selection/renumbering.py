@@ -1,14 +1,15 @@
 """For GPU301: indices that count physical GPUs, though the mask has renumbered them."""
 
+from collections.abc import Iterable
+
 from gpulint.analysis.domain.events import GpuChosen, Wrapped
-from gpulint.analysis.domain.marks import history
-from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Device, Value, gpu_number_of
+from gpulint.analysis.domain.values import Const, Device, Value, contents_of, gpu_number_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support.masks import Mask
+from gpulint.rules.support import literals
+from gpulint.rules.support.masks import Mask, shared_options
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, fix
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -16,11 +17,11 @@ from gpulint.syntax.sites import Site
 _RENUMBERED = "Count from 0: CUDA renumbers the visible GPUs in the order of the mask"
 
 
-def beyond_mask(trace: Trace, mask: Mask, site: Site, values: list[Value]) -> Report | None:
+def beyond_mask(trace: Trace, event: Wrapped | GpuChosen, mask: Mask, site: Site, values: list[Value]) -> Report | None:
     numbers = [number for value in values if (number := gpu_number_of(value)) is not None]
     if not numbers or max(numbers) < len(mask.gpus):
         return None
-    repair = _renumber(trace, values, mask, site)
+    repair = _renumber(trace, event, mask, site, values)
     left = "GPU 0" if len(mask.gpus) == 1 else f"GPUs 0 to {len(mask.gpus) - 1}"
     message = f"{site.quote} asks for GPU {max(numbers)}, but `CUDA_VISIBLE_DEVICES={mask.value}` leaves only {left}"
     return Report(
@@ -28,37 +29,100 @@ def beyond_mask(trace: Trace, mask: Mask, site: Site, values: list[Value]) -> Re
     )
 
 
-def _renumber(trace: Trace, values: list[Value], mask: Mask, site: Site) -> Proposal | None:
-    edits: list[Edit] = []
+def _renumber(trace: Trace, event: Wrapped | GpuChosen, mask: Mask, site: Site, values: list[Value]) -> Proposal | None:
+    changes: dict[nodes.Node, nodes.Node] = {}  # each expression to replace, with the literal that it stands for
+    bypassed: set[nodes.Node] = set()
     for value in values:
-        number, spelled = gpu_number_of(value), value.site if isinstance(value, (Const, Device)) else None
-        if str(number) not in mask.gpus or spelled is None or spelled.module is not site.module:
+        spelled = value.site if isinstance(value, (Const, Device)) else None
+        if spelled is None or spelled.module is not site.module or not isinstance(spelled.node, nodes.Constant):
             return None
-        if not isinstance(spelled.node, nodes.Constant):
+        if literals.is_device_argument(spelled):
+            changes[spelled.node] = spelled.node
+        elif (variable := literals.variable_holding(trace.project, spelled)) is None:
             return None
-        position = mask.gpus.index(str(number))
-        is_text = isinstance(spelled.node.value, str)
-        edits.append(
-            expressions.requote(*spelled, f"cuda:{position}")
-            if is_text
-            else expressions.replace_with(*spelled, str(position))
-        )
-    # Numbers kept in a variable may also feed the mask itself.
-    statement = nodes.enclosing_statements(site.module, edits[0].start)[-1]
-    is_in_place = statement.start <= site.node.start < statement.end and not isinstance(
-        getattr(statement, "value", None), (nodes.Constant, nodes.Display)
-    )
-    is_literal_mask = isinstance(mask.place, Site) and mask.value in _constants_in(mask.place)
-    if isinstance(mask.place, Site) and not is_in_place and not is_literal_mask:
+        elif not variable.is_shared:
+            # A list changes as a whole, so that each finding on one of its items offers the same edits.
+            whole = variable.value if isinstance(variable.value, nodes.Display) else spelled.node
+            changes[whole] = whole
+        elif variable.is_constant and (uses := _literals_at_uses(variable)):
+            changes.update(uses)
+            bypassed.update(_items(variable.value))
+        else:
+            return None
+    needs = [
+        Precondition(
+            "the program sets this mask wherever the line runs", _always_holds(trace, event, mask, site, changes)
+        ),
+        Precondition("every index counts physical GPUs under this mask", not _leaves_physical_index(trace, mask)),
+        Precondition(
+            "the constant is not there to choose among the visible GPUs", len(bypassed) in (0, len(mask.gpus))
+        ),
+        Precondition("no handler relies on the failure", not event.context.catches(RuntimeError)),
+    ]
+    edits = [edit for use, literal in changes.items() for edit in _edits(site.at(use), literal, mask)]
+    return fix("count from 0", *edits, needs=needs)
+
+
+def _items(literal: nodes.Node) -> list[nodes.Node]:
+    return [*literal.items] if isinstance(literal, nodes.Display) else [literal]
+
+
+def _literals_at_uses(variable: literals.Variable) -> dict[nodes.Node, nodes.Node]:
+    """A shared constant keeps its value, so it is the uses that change. Empty if one of them cannot."""
+    found: dict[nodes.Node, nodes.Node] = {}
+    items = _items(variable.value)
+    for use in variable.device_uses:
+        if not isinstance(use, nodes.Subscript):
+            found[use] = variable.value
+        elif isinstance(use.index, nodes.Constant) and type(at := use.index.value) is int and at < len(items):
+            found[use] = items[at]
+        else:
+            return {}
+    return found
+
+
+def _edits(use: Site, literal: nodes.Node, mask: Mask) -> list[Edit | None]:
+    if use.node is literal and isinstance(literal, nodes.Display):
+        return [edit for each in literal.items for edit in _edits(use.at(each), each, mask)]
+    renumbered = [_renumbered(each, mask) for each in _items(literal)]
+    if None in renumbered:
+        return [None]
+    if isinstance(literal, nodes.Display):
+        return [expressions.replace_with(*use, repr(renumbered))]
+    only = renumbered[0]
+    return [expressions.requote(*use, only) if isinstance(only, str) else expressions.replace_with(*use, str(only))]
+
+
+def _renumbered(literal: nodes.Node, mask: Mask) -> int | str | None:
+    value = literal.value if isinstance(literal, nodes.Constant) else None
+    gpu = str(value).removeprefix("cuda:")
+    if gpu not in mask.gpus:
         return None
-    is_safe = mask.sure and isinstance(mask.place, Site) and not _leaves_physical_index(trace, mask)
-    return fix(
-        "count from 0", *edits, needs=[Precondition("every index counts physical GPUs under this mask", is_safe)]
+    return f"cuda:{mask.gpus.index(gpu)}" if isinstance(value, str) else mask.gpus.index(gpu)
+
+
+def _always_holds(
+    trace: Trace, event: Wrapped | GpuChosen, mask: Mask, site: Site, changed: Iterable[nodes.Node]
+) -> bool:
+    """Without the mask, the old indices are right on a machine that has so many GPUs."""
+    place = mask.place
+    if event.mask is None or not mask.sure or not isinstance(place, Site):
+        return False
+    shared = set(event.context.conditions())
+    if not all(each in shared or each.left_behind for each in event.mask.route.conditions()):
+        return False
+    around = nodes.enclosing_blocks(place.module, place.node.start)[:-1]
+    if place.module is not site.module:
+        return not around and site.module is trace.module
+    if not around or all(around[0].start <= each.start < around[0].end for each in changed):
+        return True
+    # Set under `__main__` or in a function, it does not hold for a module that imports the code.
+    tops = (nodes.enclosing_blocks(site.module, each.start)[0] for each in changed)
+    return not any(
+        literals.may_be_imported(trace.project, site.module, each.name)
+        for each in tops
+        if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))
     )
-
-
-def _constants_in(site: Site) -> list[object]:
-    return [each.value for each in nodes.walk(site.node) if isinstance(each, nodes.Constant)]
 
 
 def _leaves_physical_index(trace: Trace, mask: Mask) -> bool:
@@ -66,14 +130,16 @@ def _leaves_physical_index(trace: Trace, mask: Mask) -> bool:
     ambiguous = {
         int(gpu) for place, gpu in enumerate(mask.gpus) if gpu.isdecimal() and place != int(gpu) < len(mask.gpus)
     }
-    return any(each.device.number in ambiguous for each in trace.events(GpuChosen))
+    given = (each.wrap.call.get(1, "device_ids") for each in trace.events(Wrapped))
+    lists = [[gpu_number_of(item) or 0 for item in contents_of(each)] for each in given if each is not None]
+    valid = [number for each in lists if max(each, default=0) < len(mask.gpus) for number in each]
+    return not ambiguous.isdisjoint([*valid, *(each.device.number for each in trace.events(GpuChosen))])
 
 
 def shared_option(event: Wrapped | GpuChosen, ids: Value, site: Site | None = None) -> Report | None:
     if event.mask is None or event.mask.detail is None or event.context.fallback:
         return None
-    in_mask = {mark.about for mark in event.mask.detail.marked(Trait.OPTION)}
-    shared = sorted(str(mark.about) for mark in history([ids]) if mark.trait is Trait.OPTION and mark.about in in_mask)
+    shared = shared_options(event.mask.detail, ids)
     if not shared:
         return None
     site = site or (

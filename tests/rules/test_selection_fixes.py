@@ -49,7 +49,7 @@ def cases(**named):
         "ids = [0, 1]",
     ),
     choice_with_fallback=(
-        f"{MASK}'3'\ndevice = torch.device('cuda:3' if torch.cuda.is_available() else 'cpu')\ntorch.ones(2).to(device)\n",
+        f"{MASK}'3'\ngpu = torch.device('cuda:3' if torch.cuda.is_available() else 'cpu')\ntorch.ones(2).to(gpu)\n",
         "safe",
         "'cuda:0' if",
     ),
@@ -191,6 +191,25 @@ ADD = "def add(a, b):\n    return a + b\nadd(torch.ones(2, device='cuda:0'), tor
     no_weight=(split("nn.BatchNorm1d(4, affine=False)"), "unsafe", '.to("cuda:1"))'),
     reparametrized=(split(LINEAR, after="nn.utils.weight_norm(Net().b)\n"), "unsafe", "self.b.weight"),
     layer_replaced=(split(LINEAR, after="net = Net()\nnet.b = nn.Identity()\n"), "unsafe", "self.b.weight"),
+    layers_swapped_by_name=(
+        split(LINEAR, after="def adapt(net):\n    for n, c in net.named_children():\n        setattr(net, n, f(c))\n"),
+        "unsafe",
+        "self.b.weight",
+    ),
+    sequential_rearranged=(
+        split(f"nn.Sequential({LINEAR})", after="net = Net()\nnet.b.insert(0, nn.Tanh())\n"),
+        "unsafe",
+        "self.b[0].weight",
+    ),
+    method_that_a_subclass_may_replace=(
+        split(
+            LINEAR,
+            "shift = self.shift(x)\n        return self.a(x) + shift",
+            "    def shift(self, x):\n        return self.b(x.to('cuda:1'))\n",
+        ),
+        "unsafe",
+        ".to(shift.device)",
+    ),
     two_layers=(
         split(LINEAR, "return self.a(x) + self.b(x.to('cuda:1'))"),
         "safe",

@@ -15,8 +15,12 @@ from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import fix, unproved
 from gpulint.semantic.hints import Hint, hint_of
+from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.project import Project
+from gpulint.semantic.scopes import qualified_name, uses_in
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _WEIGHTS = {
     **dict.fromkeys(layers.ALWAYS_WEIGHTED | set(layers.WEIGHT_SWITCHES), ".weight"),
@@ -25,6 +29,8 @@ _WEIGHTS = {
     "TransformerEncoderLayer": ".linear1.weight",
     "TransformerEncoder": ".layers[0].linear1.weight",
 }
+_LIST_LAYERS = ("named_children", "named_modules", "get_submodule", "_modules", "set_submodule")
+_SET_LAYERS = ("setattr", "add_module", "register_module", "_modules", "set_submodule")
 _KEEP_THE_LAYER = layers.RETURNS_SELF | {"to", "cuda"}
 
 
@@ -101,9 +107,34 @@ def _weight(trace: Trace, call: LayerCall, node: nodes.Call) -> _Anchor | None:
             _is_only_value(call, node.function),
             unless=(facts.replaces(nodes.last_name(node.function)),) if is_field else (),
         ),
+        Precondition("nothing swaps the model's layers for others", not _may_swap_layers(trace.project)),
+        Precondition(
+            f"the layers in `{name}` stay as they were listed",
+            not path.startswith("[") or not _may_rearrange(trace.project, nodes.last_name(node.function)),
+        ),
         Precondition("the layer's weight moves with it", not trace.mentions(*layers.REPARAMETRIZERS)),
     ]
     return _Anchor(name + path, needs)
+
+
+def _may_swap_layers(project: Project) -> bool:
+    """By name, as adapters and converters do, which no trace follows."""
+    found = [modules_mentioning(project, each) for each in _LIST_LAYERS]
+    return None in found or any(
+        not uses_in(module).words.isdisjoint(_SET_LAYERS) for modules in found for module in modules or ()
+    )
+
+
+def _may_rearrange(project: Project, container: str) -> bool:
+    modules = modules_mentioning(project, container)
+    for found in map(occurrences_in, modules or ()):
+        uses: list[nodes.Node] = [*found.names(container), *found.attributes(container)]
+        items = [parent for each in uses if isinstance(parent := found.parents[each], nodes.Subscript)]
+        if any(found.member_of(each) in ("insert", "pop") for each in uses) or any(
+            found.assignment_to(each) or isinstance(found.parents[each], nodes.Delete) for each in items
+        ):
+            return True
+    return modules is None
 
 
 def _spelling(node: nodes.Expr) -> str | None:
@@ -189,7 +220,7 @@ def _makes_tensor(frame: Frame, node: nodes.Expr | None, seen: frozenset[str]) -
     if isinstance(node, nodes.Binary):
         return _makes_tensor(frame, node.left, seen) or _makes_tensor(frame, node.right, seen)
     if isinstance(node, nodes.Call):
-        return isinstance(node.function, nodes.Attribute) or frame.function is None
+        return frame.function is None or _returns_tensor(frame, node, seen)
     if not isinstance(node, nodes.Name):
         return False
     if node.id in seen:
@@ -201,6 +232,18 @@ def _makes_tensor(frame: Frame, node: nodes.Expr | None, seen: frozenset[str]) -
     if parameter is not None and not _is_replaced_or_typed(frame, parameter, node):
         return False
     return all(_makes_tensor(frame, each, seen | {node.id}) for each in values)
+
+
+def _returns_tensor(frame: Frame, call: nodes.Call, seen: frozenset[str]) -> bool:
+    """A function or method of the project may return a number elsewhere, or in a subclass."""
+    callee = call.function
+    if qualified_name(Site(frame.namespace.module, call)).startswith("torch."):
+        return True
+    if not isinstance(callee, nodes.Attribute):
+        return False
+    if nodes.dotted(callee.value) == "self":
+        return frame.owner is not None and not frame.owner.defines(callee.name)
+    return callee.name in ("to", "cuda") or _makes_tensor(frame, callee.value, seen)
 
 
 def _is_replaced_or_typed(frame: Frame, parameter: nodes.Parameter, use: nodes.Name) -> bool:

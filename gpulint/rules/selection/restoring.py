@@ -9,6 +9,7 @@ from gpulint.analysis.domain.values import Thing, Value, is_none, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.proposals import Precondition
+from gpulint.rules.support.literals import may_be_imported
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
@@ -24,7 +25,7 @@ _COPYING_LIBRARIES = ("torch.optim.", "torch.amp.", "torch.cuda.amp.")
 
 
 def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) -> list[Precondition]:
-    calls = _calls_fed(loaded)
+    calls = _calls_fed(trace.project, loaded)
     seen = {each.site.node for each in restores}
     project = trace.project
     return [
@@ -40,7 +41,7 @@ def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) ->
     ]
 
 
-def _calls_fed(loaded: Loaded) -> list[nodes.Call] | None:
+def _calls_fed(project: Project, loaded: Loaded) -> list[nodes.Call] | None:
     """The calls of `load_state_dict` that get the checkpoint or a part of it. None if anything else may."""
     module, node = loaded.site
     found, statement = (
@@ -52,9 +53,23 @@ def _calls_fed(loaded: Loaded) -> list[nodes.Call] | None:
         target = statement.targets[0]
         if len(statement.targets) > 1 or not isinstance(target, nodes.Name) or target.id in loaded.frame.declared:
             return None
-        uses = [each for each in found.names(target.id) if each is not target and not _leaves_tensors(found, each)]
+        if loaded.frame.function is None and may_be_imported(project, module, target.id):
+            return None
+        same = (each for each in found.names(target.id) if not _is_other_parameter(loaded.site, each))
+        uses = [each for each in same if each is not target and not _leaves_tensors(found, each)]
     calls = [_load_taking(found, each) for each in uses]
     return list(filter(None, calls)) if calls and all(calls) else None
+
+
+def _is_other_parameter(load: Site, name: nodes.Name) -> bool:
+    bodies = (
+        each for each in nodes.enclosing_statements(load.module, name.start) if isinstance(each, nodes.FunctionDef)
+    )
+    return any(
+        each.header_end <= name.start and not load.at(each).holds(load) and parameter.name == name.id
+        for each in bodies
+        for parameter in each.parameters
+    )
 
 
 def _part(found: Occurrences, use: nodes.Node) -> nodes.Node:

@@ -17,6 +17,7 @@ from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -30,11 +31,8 @@ def stated_by(trace: Trace) -> Iterator[Fact]:
         if frame.function is not None:
             yield from (Fact(_gets_no_tensor(frame.function, name)) for name in sorted(frame.no_tensors))
             yield from (Fact(_moves(frame.function, name)) for name, each in frame.inputs.items() if each.moved)
-            module = frame.nearest_receiver
-            if frame.builds_module or (module is not None and _is_left_on_cpu(module)):
-                yield Fact(_runs_unplaced(frame.function))
-    for placement in trace.events(Placement):
-        if placement.frame.function is not None and (placement.module_is_unplaced or _stays_apart(placement)):
+    for placement in chain(trace.events(Placement), trace.events(ConstantRead)):
+        if placement.frame.function is not None and _may_run_unplaced(placement):
             yield Fact(_runs_unplaced(placement.frame.function))
 
 
@@ -94,15 +92,21 @@ def _moves(function: Function, parameter: str) -> str:
     return f"moves its argument:{function.site.key}:{parameter}"
 
 
-def _stays_apart(placement: Placement) -> bool:
-    """A tensor that goes to a GPU and meets nothing, so that the script may also run its model on the CPU."""
-    if placement.meets or placement.needed_on_host or placement.device.kind is not Kind.CUDA:
+def _may_run_unplaced(placement: Placement) -> bool:
+    """Whether the tensor may go to a GPU while its module is on the CPU."""
+    frame, module = placement.frame, placement.frame.nearest_receiver
+    if placement.device.kind is not Kind.CUDA or module is None:
         return False
-    place = place_of(placement.frame.nearest_receiver)
-    is_unguarded = placement.device.sure and all(
-        each.frame is not placement.frame for each in placement.context.conditions()
-    )
-    return place is not None and is_unguarded and not place.sure
+    if frame.builds_module or placement.module_is_unplaced:
+        return True
+    tests = [each for each in placement.context.conditions() if each.frame is frame]
+    if any(is_unknown(each.value) and names.is_about_cuda(uses_of(each.site)) for each in tests):
+        return False  # the model's own switch
+    if _is_left_on_cpu(module):
+        return True
+    # A tensor that meets nothing lets the script run its model on the CPU too.
+    place, is_apart = place_of(module), not placement.meets and not placement.needed_on_host
+    return is_apart and placement.device.sure and not tests and place is not None and not place.sure
 
 
 def has_weights(value: Value) -> bool:

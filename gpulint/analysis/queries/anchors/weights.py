@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor
+from gpulint.analysis.domain.values import options_of
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.libraries.torch import layers
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 
@@ -20,7 +21,7 @@ def own_weights(spot: Spot, fed: Sequence[Instance]) -> Iterator[Anchor]:
         return
     for name, path in _weights_in(module, function.owner, 0):
         value = module.fields[name]
-        if value in fed and isinstance(value, Instance) and value.cls is None:
+        if all(each in fed and isinstance(each, Instance) and each.cls is None for each in options_of(value)):
             yield Anchor(f"self.{name}{path}", Ground.FED)
         elif not _may_stay_on_cpu(module, name):
             yield Anchor(f"self.{name}{path}", Ground.WEIGHT)
@@ -36,7 +37,8 @@ def _weights_in(module: Instance, owner: Class | None, depth: int) -> Iterator[t
         if isinstance(value, Tensor):
             path = "" if value.registered and value.sure else None
         else:
-            path = _path_to_weight(value, depth) if isinstance(value, Instance) else None
+            paths = {_path_to_weight(each, depth) if isinstance(each, Instance) else None for each in options_of(value)}
+            path = paths.pop() if len(paths) == 1 else None
         if path is not None and _is_always_set(module, name, owner):
             yield name, path
 
@@ -65,23 +67,41 @@ def _path_to_weight(layer: Instance, depth: int) -> str | None:
 
 
 def _is_always_set(module: Instance, name: str, owner: Class) -> bool:
-    """Whether every instance that runs this method has the attribute, set once by `__init__`."""
+    """Whether every instance has the attribute, which `__init__` alone sets, once on each path."""
     site = module.assigned.get(name)
-    if site is None:
+    around = nodes.enclosing_blocks(site.module, site.node.start) if site else []
+    cls = next((each for each in owner.ancestry if each.node in around), None)
+    constructor = cls.members.get("__init__") if cls else None
+    if cls is None or not isinstance(constructor, nodes.FunctionDef):
         return False
-    *outer, statement = nodes.enclosing_blocks(site.module, site.node.start)
-    is_direct = len(outer) > 1 and isinstance(outer[-1], nodes.FunctionDef) and outer[-1].name == "__init__"
-    if not is_direct or not any(cls.node is outer[-2] for cls in owner.ancestry):
+    found = occurrences_in(cls.node)
+    uses = found.fields(name)
+    stores = [each for use in uses if (each := found.assignment_to(use)) and not _only_moves(each, use)]
+    if any(found.call_taking(each) or isinstance(found.parents[each], nodes.Delete) for each in uses):
         return False
-    made = module.fields[name]
-    if isinstance(made, Instance) and (
-        made.site is None or not statement.start <= made.site.node.start < statement.end
-    ):
-        return False
-    found = occurrences_in(outer[-2])
-    changes = [
-        each
-        for each in found.fields(name)
-        if found.assignment_to(each) or found.call_taking(each) or isinstance(found.parents[each], nodes.Delete)
-    ]
-    return len(changes) == 1
+    made = [each.site for each in options_of(module.fields[name]) if isinstance(each, Instance)]
+    is_made_there = all(each and any(store.start <= each.node.start < store.end for store in stores) for each in made)
+    return (
+        is_made_there and len(stores) == _count_covering(constructor.body, stores) > 0 and len(made) in (0, len(stores))
+    )
+
+
+def _only_moves(store: nodes.Assign, target: nodes.Attribute) -> bool:
+    callee = getattr(store.value, "function", None)
+    return (
+        isinstance(callee, nodes.Attribute)
+        and callee.name in ("cuda", "to")
+        and shape_of(callee.value) == shape_of(target)
+    )
+
+
+def _count_covering(body: list[nodes.Stmt], stores: Sequence[nodes.Assign]) -> int:
+    """How many of the stores it takes for every path through a block to pass one; 0 if some path passes none."""
+    for statement in nodes.unconditional(body):
+        if statement in stores:
+            return 1
+        if isinstance(statement, nodes.If):
+            counts = [_count_covering(each, stores) for each in (statement.body, statement.otherwise)]
+            if all(counts):
+                return sum(counts)
+    return 0

@@ -36,14 +36,14 @@ class Proposal(Struct, frozen=True, array_like=True):
 
 
 def choose(by_path: Sequence[Sequence[Proposal]], facts: Container[str]) -> Fix | None:
-    """The first rewrite that is proved harmless on every path to a finding; failing that, the first as unsafe."""
-    first = None
+    """The first rewrite that is proved harmless on every path to a finding; failing that, the least doubtful."""
+    doubtful = []
     for candidate in (each for proposals in by_path for each in proposals):
         left_open = dict.fromkeys(text for proposals in by_path for text in _left_open(candidate, proposals, facts))
         if not left_open:
             return Fix(Safety.SAFE, candidate.title, candidate.edits)
-        first = first or Fix(Safety.UNSAFE, candidate.title, candidate.edits, tuple(left_open))
-    return first
+        doubtful.append(Fix(Safety.UNSAFE, candidate.title, candidate.edits, tuple(left_open)))
+    return min(doubtful, key=lambda each: len(each.open_conditions), default=None)
 
 
 def _left_open(candidate: Proposal, proposals: Sequence[Proposal], facts: Container[str]) -> list[str]:

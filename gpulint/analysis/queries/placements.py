@@ -12,7 +12,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -29,6 +29,12 @@ class Origin(Enum):
 def is_hard_coded(placement: Placement) -> bool:
     device = placement.device
     return device.kind is Kind.CUDA and (device.index is None or device.number is not None)
+
+
+def has_chosen_type(placement: Placement) -> bool:
+    """A tensor type that is kept in a variable may be a CPU one."""
+    is_legacy = placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE)
+    return is_legacy and not qualified_name(placement.named_by or placement.site).startswith("torch.cuda.")
 
 
 def is_model_code(placement: Placement) -> bool:

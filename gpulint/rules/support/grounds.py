@@ -12,6 +12,7 @@ from gpulint.analysis.domain.values import Kind, Status, Value, is_unknown, opti
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import callers
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
+from gpulint.analysis.queries.placements import has_chosen_type
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
@@ -106,7 +107,8 @@ def _may_run_unplaced(placement: Placement) -> bool:
         return True
     # A tensor that meets nothing lets the script run its model on the CPU too.
     place, is_apart = place_of(module), not placement.meets and not placement.needed_on_host
-    return is_apart and placement.device.sure and not tests and place is not None and not place.sure
+    is_always_gpu = placement.device.sure and not tests and not has_chosen_type(placement)
+    return is_apart and is_always_gpu and place is not None and not place.sure
 
 
 def has_weights(value: Value) -> bool:

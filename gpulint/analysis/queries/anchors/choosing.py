@@ -12,9 +12,8 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.analysis.queries.anchors.variables import candidates, doubtful_parameter, has_dimensions, is_tensor_here
 from gpulint.analysis.queries.anchors.weights import own_weights
-from gpulint.analysis.queries.placements import Origin, always_met, origin_of, parameters_of
+from gpulint.analysis.queries.placements import Origin, always_met, has_chosen_type, origin_of, parameters_of
 from gpulint.libraries.names import last_part
-from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 
 _MOST_ANCHORS = 3
@@ -189,13 +188,7 @@ def _moved_before(spot: Spot, variables: Sequence[tuple[str, Value]]) -> Iterato
         if (
             is_own
             and not device.is_handed
-            and not any(map(_has_chosen_type, placements))
+            and not any(map(has_chosen_type, placements))
             and not any(isinstance(each.value, Likely) for each in tests)
         ):
             yield Anchor(name, Ground.MOVED_BEFORE)
-
-
-def _has_chosen_type(placement: Placement) -> bool:
-    """A tensor type that is kept in a variable may be a CPU one."""
-    is_legacy = placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE)
-    return is_legacy and not qualified_name(placement.named_by or placement.site).startswith("torch.cuda.")

@@ -129,3 +129,12 @@ def requote(module: nodes.Module, node: nodes.Node, text: str) -> Edit:
     """Changes a string literal's content, keeping the author's quote marks."""
     quote = "'" if module.source(node).endswith("'") else '"'
     return replace_with(module, node, f"{quote}{text}{quote}")
+
+
+def attribute_or_itself(module: nodes.Module, node: nodes.Node, name: str) -> Edit:
+    """`value` becomes `getattr(value, "name", value)`. Before Python 3.12, an f-string cannot hold its own quote."""
+    inside = nodes.walk(nodes.enclosing_statements(module, node.start)[-1])
+    texts = (each for each in inside if isinstance(each, nodes.FormattedText) and each.start <= node.start < each.end)
+    quote = "'" if any(module.source(each).endswith('"') for each in texts) else '"'
+    value = nodes.dotted(node)
+    return replace_with(module, node, f"getattr({value}, {quote}{name}{quote}, {value})")

@@ -123,7 +123,7 @@ class ExpressionReader(Cursor):
         return nodes.Opaque(self.take(node.value), self.position, [])
 
     def visit_Ellipsis(self, node: cst.Ellipsis) -> Expr:
-        return nodes.Slice(self.take("..."), self.position, [])
+        return nodes.Slice(self.take("..."), self.position, [], is_ellipsis=True)
 
     def visit_SimpleString(self, node: cst.SimpleString) -> Expr:
         literal = node.value
@@ -183,7 +183,7 @@ class ExpressionReader(Cursor):
         assert isinstance(node, cst.Slice)
         start = self.position
         bounds = [self.expression(bound) for bound in (node.lower, node.upper, node.step) if bound is not None]
-        return nodes.Slice(start, self.position, bounds)
+        return nodes.Slice(start, self.position, bounds, node.lower is not None)
 
     def visit_BinaryOperation(self, node: cst.BinaryOperation) -> Expr:
         left = self.expression(node.left)

@@ -48,6 +48,8 @@ class Subscript(Node):
 
 class Slice(Node):
     bounds: list[Expr]
+    has_start: bool = False
+    is_ellipsis: bool = False
 
 
 class Starred(Node):

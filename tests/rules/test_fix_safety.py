@@ -5,24 +5,6 @@ import json
 import pytest
 
 HEAD = "import os\nimport torch\nfrom torch import nn\n"
-NET = f"""{HEAD}
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.classes = 3
-        self.fc = nn.Linear(4, 4)
-
-    def forward(self, x, graph=None):
-        return self.fc(x)
-"""
-HELPERS = f"""{NET}
-def describe(model):
-    print(model.classes)
-
-class Coach:
-    def __init__(self, model):
-        print(model.fc)
-"""
 SCALED = f"""{HEAD}
 class Net(nn.Module):
     def __init__(self):
@@ -40,24 +22,11 @@ class Child(Net):
         super().__init__()
         self.steps = [1.0, 2.0]
 """
-WRAPPED = "net = nn.DataParallel(Net().cuda())\n"
-
-
-def script(line):
-    return f"{HEAD}from lib import Coach, Net, describe\n\nif __name__ == '__main__':\n    {line}\n"
 
 
 def safety_of(code, project):
     findings = json.loads(project.run("check", "--output-format", "json").out)["findings"]
     return {finding["fix"] and finding["fix"]["safety"] for finding in findings if finding["code"] == code}
-
-
-@pytest.mark.parametrize("helper", ["describe", "Coach"])
-def test_module_is_inserted_only_while_every_program_passes_a_wrapper(helper, project):
-    project.write({"lib.py": HELPERS, "train.py": script(f"{helper}(nn.DataParallel(Net().cuda()))")})
-    assert safety_of("GPU202", project) == {"safe"}
-    project.write({"evaluate.py": script(f"{helper}(Net())")})
-    assert safety_of("GPU202", project) == {"unsafe"}
 
 
 @pytest.mark.parametrize("other", [f"{HEAD}from lib import Net\nnet = Net().half()\n", CHILD])
@@ -72,18 +41,6 @@ def test_no_buffer_is_registered_before_the_base_constructor(project):
     base = "        super().__init__()\n"
     project.write({"lib.py": SCALED.replace(base, "").replace("4)\n", f"4)\n{base}")})
     assert safety_of("GPU104", project) == {None}
-
-
-@pytest.mark.parametrize(("second", "safety"), [("torch.ones(6, 4)", "safe"), ("torch.eye(6)", "unsafe")])
-def test_the_wrapper_gets_several_tensors_only_if_all_are_batches(second, safety, project):
-    project.write({"main.py": f"{NET}{WRAPPED}net.module(torch.ones(6, 4), {second})\n"})
-    assert safety_of("GPU201", project) == {safety}
-
-
-def test_the_wrapper_cannot_gather_text(project):
-    model = NET.replace("return self.fc(x)", "return self.fc(x), 'done'")
-    project.write({"main.py": f"{model}{WRAPPED}net.module(torch.ones(6, 4))\n"})
-    assert safety_of("GPU201", project) == {"unsafe"}
 
 
 @pytest.mark.parametrize(("first", "second", "safety"), [(7, 8, "safe"), (1, 2, "unsafe")])

@@ -201,6 +201,8 @@ class Bypass(Event):
     result: Value
     inner_backward: Backward | None = None
     """Set if the method runs the backward pass itself."""
+    device: Device | None = None
+    """Where the model is."""
 
 
 class Backward(Event):

@@ -107,6 +107,11 @@ def lists_gpus(statement: Uses) -> bool:
     return any(is_about_gpus(word) or word.endswith(("ids", "Parallel")) for word in statement.words)
 
 
+def is_cuda_flag(name: str) -> bool:
+    """It says whether to use a GPU, not how many."""
+    return name.lower().strip("_").removeprefix("use_").removeprefix("is_") in ("cuda", "gpu")
+
+
 def is_about_cuda(test: Uses) -> bool:
     return any("cuda" in word.lower() or "gpu" in word.lower() for word in (*test.words, *test.strings))
 

@@ -1,13 +1,19 @@
 """What happens in and below one module."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events import Event
+from gpulint.analysis.domain.objects import Context, Instance
+from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.machine import Interpreter
 from gpulint.analysis.interpreter.starting import Starter
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.analysis.interpreter.state.memory import Budget, Memory
 from gpulint.analysis.interpreter.state.program import Program
 from gpulint.semantic.effects import Callee, Effect, Effects, own_effects
 from gpulint.semantic.project import Project
@@ -16,6 +22,7 @@ from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 
 E = TypeVar("E", bound=Event)
+_CONSTRUCTOR_STEPS = 1_000
 
 
 class Trace:
@@ -57,6 +64,18 @@ class Trace:
     def may(self, effect: Effect) -> bool:
         """Whether any of those modules has code with this effect."""
         return any(effect in own_effects(uses_in(module)) for module in self.modules)
+
+    def built_afresh(self, module: Instance) -> Instance:
+        """A copy whose constructor has run, which leaves the events as they are."""
+        flow = self._flow
+        copy = replace(module, slots=flow.journal.new_slots(), children=[], assigned={}, unbuilt=Context())
+        saved = flow.events, flow.memory, flow.budget
+        flow.events, flow.memory, flow.budget = defaultdict(list), Memory(), Budget(_CONSTRUCTOR_STEPS, True)
+        try:
+            build(flow, copy)
+        finally:
+            flow.events, flow.memory, flow.budget = saved
+        return copy
 
     def effects_of(self, function: Callee) -> Effects:
         return self._flow.program.call_graph.effects(function)

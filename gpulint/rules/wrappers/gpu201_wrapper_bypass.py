@@ -2,18 +2,19 @@
 
 from functools import lru_cache
 
-from gpulint.analysis.domain.events import Backward, Bypass, FieldWritten
-from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.strings import is_text
+from gpulint.analysis.domain.events import Backward, Bypass
+from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Number, contents_of
+from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
-from gpulint.rules.proposals import Precondition, Proposal
+from gpulint.libraries.torch import layers
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.advice import wrap_the_networks
-from gpulint.rules.support.reporting import ERROR, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, Fact, Report, Results, calls_to, fix
+from gpulint.rules.wrappers import calling
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -33,7 +34,9 @@ def check(trace: Trace) -> Results:
             continue
         if bypass.context.fallback or contradict(bypass.context.conditions(), wrap.context.conditions()):
             continue
-        if training is None and not (splits_batch and member is not None):
+        if training is None and not splits_batch and member is not None:
+            yield Fact(calling.runs_untrained(site))
+        if (training is None and not (splits_batch and member is not None)) or _is_discarded_around_loss(wrap):
             continue
         if not splits_batch and any(map(_averages_by_hand, trace.modules)):
             continue
@@ -91,23 +94,24 @@ def _call_wrapper(trace: Trace, bypass: Bypass, member: nodes.Attribute) -> Prop
     assert isinstance(node, nodes.Call)
     if bypass.inner_backward is not None:
         return None
-    is_safe = not bypass.wrap.strategy.splits_batch or _survives_replication(trace, bypass)
-    return fix(
-        "call the wrapper",
-        surgery.drop_members(module, member, node.function),
-        needs=[Precondition("the model survives being replicated", is_safe)],
+    if bypass.wrap.strategy.splits_batch:
+        needs = calling.under_data_parallel(trace, bypass, bypass.site.at(member.value))
+    else:
+        needs = calling.under_ddp(trace, bypass)
+    return fix("call the wrapper", surgery.drop_members(module, member, node.function), needs=needs)
+
+
+def _is_discarded_around_loss(wrap: Wrap) -> bool:
+    """Nobody holds the wrapper, and the module has no gradients to average."""
+    inner = wrap.inner
+    if not isinstance(wrap.site.statement, nodes.Evaluate) or not isinstance(inner, Instance):
+        return False
+    if inner.cls is None:
+        return layers.is_loss(inner.layer)
+    return not inner.cls.has_layers and all(
+        _is_plain(each) for value in (*inner.fields.values(), *inner.children) for each in options_of(value)
     )
 
 
-def _survives_replication(trace: Trace, bypass: Bypass) -> bool:
-    """DataParallel gathers scalars into a vector, refuses other objects, and drops what `forward` stores."""
-    parts = contents_of(bypass.result) or [bypass.result]
-    if any(
-        part.scalar if isinstance(part, Tensor) else isinstance(part, (Instance, Number)) or is_text(part)
-        for part in parts
-    ):
-        return False
-    data = [each for each in bypass.call.values if not isinstance(each, (Const, Number))]
-    if len(data) > 1 and not all(each.marked(Trait.BATCH) for each in data):
-        return False  # every tensor is split, also one that all samples share, such as an adjacency matrix
-    return not any(each.context.replica is bypass.wrap and each.frame.in_model for each in trace.events(FieldWritten))
+def _is_plain(field: Value) -> bool:
+    return not isinstance(field, Instance) or not field.is_module or layers.is_loss(field.layer)

@@ -1,20 +1,16 @@
 """The model's attribute is asked of its wrapper, or `.module` of a model that may have no wrapper."""
 
 from gpulint.analysis.domain.events import WrapperAttribute
-from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
-from gpulint.edits import expressions
-from gpulint.libraries.names import last_part
-from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import facts
 from gpulint.rules.support.advice import wrap_the_networks
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to
+from gpulint.rules.wrappers.unwrapping import read_from_model
 from gpulint.semantic.effects import Callee, Effect, Effects
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import qualified_name, scope_of, uses_in, uses_of
+from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -40,21 +36,48 @@ def check(trace: Trace) -> Results:
                 )
         elif not wrap.forwards_attributes and read.name not in wrap.fields:
             when, effects = " on several GPUs" if wrapper.only_if else "", _effects_of_method(trace, read)
+            rewrites = read_from_model(trace, read) if effects is None or Effect.RUNS_BACKWARD not in effects else []
             yield Report(
                 WARNING if wrapper.only_if else ERROR,
                 site,
                 f"{site.quote} crashes{when}: the {wrap.strategy.name} around the model has no `{read.name}`",
                 _advice(read, effects),
                 related,
-                _insert_module(trace, read) if effects is None or Effect.RUNS_BACKWARD not in effects else None,
-                forbids_fix=bool(wrapper.only_if),
+                rewrites,
+                forbids_fix=bool(wrapper.only_if) and not rewrites,
                 rests_on=[wrapper],
             )
 
 
 def _only_asks_for_cuda(test: Site) -> bool:
     """Such a model is wrapped wherever there is a GPU."""
-    return isinstance(test.node, nodes.Call) and qualified_name(test) == "torch.cuda.is_available"
+    if isinstance(test.node, nodes.Call):
+        return qualified_name(test) == "torch.cuda.is_available"
+    return names.is_cuda_flag(nodes.last_name(test.node)) and _always_needs_cuda(test)
+
+
+def _always_needs_cuda(site: Site) -> bool:
+    """Whether the class around it, or else its module, calls `.cuda()` under no test. A CPU run fails there anyway."""
+    module = site.module
+    around = nodes.enclosing_statements(module, site.node.start)
+    found = occurrences_in(next((each for each in around if isinstance(each, nodes.ClassDef)), module))
+    for call in found.calls("cuda"):
+        node: nodes.Node | None = call
+        while node is not None and not _is_guard(site.at(node), call):
+            node = found.parents.get(node)
+        if node is None:
+            return True
+    return False
+
+
+def _is_guard(site: Site, call: nodes.Call) -> bool:
+    node = site.node
+    if isinstance(node, nodes.If):
+        return "__name__" not in uses_of(site.at(node.test)).words
+    if isinstance(node, nodes.FunctionDef):  # an early exit guards all that follows
+        earlier = (each for each in node.body if isinstance(each, nodes.If) and each.end <= call.start)
+        return any(isinstance(each.body[-1], (nodes.Return, nodes.Jump)) for each in earlier if each.body)
+    return isinstance(node, (nodes.Conditional, nodes.Logical))
 
 
 def _effects_of_method(trace: Trace, read: WrapperAttribute) -> Effects | None:
@@ -88,39 +111,3 @@ def _advice(read: WrapperAttribute, effects: Effects | None) -> str:
     if effects is None:
         return f"{unwrapped}; if it computes the loss, {in_forward}; if it also trains, wrap its networks instead"
     return f"{unwrapped}; but if its result is trained on, {in_forward}, or it runs unparallelised"
-
-
-def _insert_module(trace: Trace, read: WrapperAttribute) -> Proposal | None:
-    module, node = read.site
-    if read.computes or not isinstance(node, nodes.Attribute):
-        return None
-    edit = expressions.append_attribute(module, node.value, "module")
-    function = read.frame.function
-    if function is None or _is_wrapped_in(function, read):
-        return fix("go through `.module`", edit, needs=())
-    bare_elsewhere = (facts.runs_without_wrapper(function.node),)
-    return fix(
-        "go through `.module`",
-        edit,
-        needs=[
-            Precondition(
-                "no caller passes a bare model", _has_no_other_callers(trace, read, function), unless=bare_elsewhere
-            )
-        ],
-    )
-
-
-def _is_wrapped_in(function: Function, read: WrapperAttribute) -> bool:
-    module, wrap = read.wrapper.wrap.site
-    return module is read.site.module and function.node.start <= wrap.start < function.node.end
-
-
-def _has_no_other_callers(trace: Trace, read: WrapperAttribute, function: Function) -> bool:
-    """Another caller may pass the bare model, for which the line works today."""
-    name = function.owner.name if function.owner and function.node.name == "__init__" else function.node.name
-    mentions = 0
-    for module in (each for each in trace.modules if name in uses_in(each).words):
-        found = occurrences_in(module)
-        aliases = {name, *(bound for bound, target in scope_of(module).aliases.items() if last_part(target) == name)}
-        mentions += len(found.attributes(name)) + sum(len(found.names(each)) for each in aliases)
-    return mentions <= len({each.frame.call_site for each in trace.events(WrapperAttribute) if each.site == read.site})

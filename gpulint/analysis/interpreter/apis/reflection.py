@@ -84,6 +84,8 @@ def _getattr(flow: Flow, name: str, call: Invocation) -> Value:
 def _members(flow: Flow, name: str, call: Invocation) -> Value:
     if name == "globals":
         return Members(Package(Importable(".", flow.module.path, flow.module.path)))
+    if isinstance(call.first, Wrapper):
+        call.first.wrap.has_unknown_fields = True
     return Members(call.first) if isinstance(call.first, (Library, Package)) else Thing(from_outside=True)
 
 

@@ -48,6 +48,8 @@ from gpulint.semantic.hierarchy import Class
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_ADDS_FIELDS = ("__dict__", "__setattr__", "register_buffer", "register_parameter", "register_module", "add_module")
+
 
 def wrap(flow: Flow, strategy: Strategy, call: Invocation, cls: Class | None = None) -> Wrapper:
     inner = call.get(0, "module") or call.keywords.get("model") or Thing()
@@ -158,6 +160,7 @@ def attribute(flow: Flow, wrapper: Wrapper, name: str, site: Site, call: Invocat
     made = wrapper.wrap
     if name in made.fields:
         return made.fields[name]
+    made.has_unknown_fields |= name in _ADDS_FIELDS
     cls = made.cls
     is_own = (
         name in made.strategy.members or name.startswith("__") or bool(cls and (cls.defines(name) or cls.fields(name)))
@@ -218,7 +221,7 @@ def bypassing(
         return result
     inner = next((each for each in passes[earlier:] if not each.loss.marked(Trait.FORWARDED)), None)
     unwrapped_at = model.site if isinstance(model, Unwrapped) else None
-    event = flow.emit(Bypass, call.site, made, unwrapped_at, method, call, result, inner)
+    event = flow.emit(Bypass, call.site, made, unwrapped_at, method, call, result, inner, place_of(made.inner))
     if flow.context.no_grad or flow.context.fallback or result is bare(model):
         return result
     return remarked(result, add=frozenset({Mark(Trait.BYPASSED, call.site, event)}))

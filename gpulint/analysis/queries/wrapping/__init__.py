@@ -1,0 +1,1 @@
+"""What must be established before a use of a model is sent through its wrapper, or around it."""

@@ -1,0 +1,57 @@
+"""The rewrites that read an attribute from the model instead of its wrapper."""
+
+from gpulint.analysis.domain.events import Escaped, FieldWritten, WrapperAttribute
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.wrapping.holders import is_always_wrapper, may_have_own_module, stores_of
+from gpulint.edits import expressions
+from gpulint.rules.proposals import Precondition, Proposal
+from gpulint.rules.support.reporting import fix
+from gpulint.semantic.scopes import qualified_name, scope_of
+from gpulint.syntax import nodes
+
+
+def read_from_model(trace: Trace, read: WrapperAttribute) -> list[Proposal | None]:
+    module, node = read.site
+    if read.computes or not isinstance(node, nodes.Attribute):
+        return []
+    wrapper, holder = read.wrapper, nodes.dotted(node.value)
+    is_not_set = Precondition(f"nothing sets `{read.name}` on the wrapper itself", not _may_be_set(trace, read))
+    is_wrapped = not wrapper.only_if and is_always_wrapper(trace.project, wrapper.wrap, read.site.at(node.value))
+    direct = fix(
+        "go through `.module`",
+        expressions.append_attribute(module, node.value, "module"),
+        needs=[Precondition("this code never runs on a bare model", is_wrapped), is_not_set],
+    )
+    if holder is None or "getattr" in scope_of(module).binders:
+        return [] if wrapper.only_if else [direct]
+    either_way = fix(
+        "go through `.module` if there is a wrapper",
+        expressions.attribute_or_itself(module, node.value, "module"),
+        needs=[
+            Precondition(
+                "a model without this wrapper has no `module` of its own",
+                not wrapper.alternatives and not may_have_own_module(trace.project),
+            ),
+            is_not_set,
+        ],
+    )
+    return [direct, either_way] if is_wrapped else [either_way]
+
+
+def _may_be_set(trace: Trace, read: WrapperAttribute) -> bool:
+    stores = stores_of(trace.project, read.name)
+    on_models = {each.site for each in trace.events(FieldWritten) if isinstance(each.owner, Instance)}
+    handed = (each for each in trace.events(Escaped) if each.wrap is read.wrapper.wrap and each.serial < read.serial)
+    if stores is None or any(qualified_name(each.site) not in ("print", "torch.save") for each in handed):
+        return True
+    return not all(each in on_models or _is_on_model(each.node) for each in stores)
+
+
+def _is_on_model(store: nodes.Node) -> bool:
+    if isinstance(store, nodes.Call):
+        is_function = isinstance(store.function, nodes.Name)
+        owner = store.arguments[0] if is_function else getattr(store.function, "value", None)
+    else:
+        owner = getattr(store, "value", None)
+    return nodes.last_name(owner) in ("self", "module")

@@ -56,7 +56,8 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
     survives = replica.returns_batches(wrap.inner, given or presumed)
     return [
         Precondition(
-            "every argument is a batch along dimension 0", given is not None or (is_single and replica.demands_batch)
+            "every argument is a batch along dimension 0",
+            given is not None or (is_single and (replica.demands_batch or is_fragment(bypass.site))),
         ),
         Precondition("the model computes each sample on its own, stores nothing and returns batches", survives),
         Precondition("the model is on the wrapper's first GPU", _is_on_first_gpu(trace, bypass)),
@@ -128,6 +129,9 @@ def _is_on_first_gpu(trace: Trace, bypass: Bypass) -> bool:
     if device is None:
         return is_fragment(bypass.site)
     if bypass.context.loops and later is not None and later.kind is not device.kind:
+        return False
+    parts = (part for each in trace.events(Wrapped) if each.wrap is wrap for part in each.modules)
+    if len({(place.kind, place.number) for place in map(place_of, parts) if place is not None}) > 1:
         return False
     if any(each.wrap is wrap and each.device is device for each in trace.events(WrapperCall)):
         return True  # the program already calls the wrapper there

@@ -94,9 +94,9 @@ def _may_switch_mode(statement: Site, name: str | None) -> bool:
     own = scope_of(statement.module).binders.keys() & {each.name for each in scope_of(statement.module).definitions}
     uses = uses_of(statement)
     return (
-        any("train" in each for each in uses.called)
+        any("train" in each or each in ("apply", "modules", "children") for each in uses.called)
         or bool(uses.own_calls or not own.isdisjoint(uses.calls))
-        or name in map(nodes.dotted, passed)
+        or any(each in (name, f"{name}.module") for each in map(nodes.dotted, passed))
         or any(
             isinstance(each, nodes.Assign) and name in map(nodes.dotted, each.targets)
             for each in nodes.walk(statement.node)

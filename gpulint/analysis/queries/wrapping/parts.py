@@ -7,6 +7,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Device, Items, Library, Number, Status, Value, is_unknown, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapping.expressions import Evaluator, named
+from gpulint.analysis.queries.wrapping.holders import stores_of
 from gpulint.analysis.queries.wrapping.layouts import (
     Arguments,
     Group,
@@ -19,7 +20,7 @@ from gpulint.analysis.queries.wrapping.layouts import (
     is_setting,
     require,
 )
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of
+from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, function_around
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import qualified_name
@@ -59,12 +60,20 @@ class Parts:
         if isinstance(value, Tensor):
             require(value.registered and value.sure)
             return _registered(owner, name)
+        if isinstance(value, Const) and self._may_be_changed(name):
+            require(value.value is not None)  # it may have become a layer
+            return Plain()
         written = [each for each in self._trace.events(FieldWritten) if each.owner is owner and each.name == name]
         if not any(each.frame.builds_module for each in written):
             return either(*map(self._held, [value, *(each.value for each in written)]))
         if all(each.frame.builds_module for each in written):
             return self._held(value)
         return either(*(self._held(each.value) for each in written if not _always_raises(each.site)))
+
+    def _may_be_changed(self, name: str) -> bool:
+        """Also by a store that the trace cannot tie to this module, as in a loop over `modules()`."""
+        stores = stores_of(self._trace.project, name)
+        return stores is None or any(getattr(function_around(each), "name", "") != "__init__" for each in stores)
 
     def _held(self, value: Value) -> Layout:
         options = options_of(value)

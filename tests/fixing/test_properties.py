@@ -23,8 +23,8 @@ IN_FORWARD = [
     "\n# x = x.cuda()   ",
 ]
 IN_SCRIPT = [
-    "out = net«.module»(batch)",
-    "print( 'é', net«.module»( net«.module»(batch) ) )",
+    "out = head«.module»(batch)",
+    "print( 'é', head«.module»( head«.module»(batch) ) )",
     "\f\nwidth = net.module.width",
     "width = net«».width ;",
 ]
@@ -40,7 +40,9 @@ def program(chance):
         f"\tdef forward(self, x):\n{body}\t\treturn x\n"
     )
     uses = "\n".join([IN_SCRIPT[0], *chance.choices(IN_SCRIPT, k=chance.randint(0, 3))])
-    script = f"net = nn.DataParallel(Net())\n{uses}" + chance.choice(["", "\n", "\n\n"])
+    script = f"net = nn.DataParallel(Net())\nhead = nn.DataParallel(nn.Linear(3, 3))\n{uses}" + chance.choice(
+        ["", "\n", "\n\n"]
+    )
     return model.replace("\t", chance.choice(["\t", "  ", "    "])), script
 
 

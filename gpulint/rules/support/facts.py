@@ -9,7 +9,6 @@ from gpulint.analysis.domain.events import (
     GroupStarted,
     Placement,
     Wrapped,
-    WrapperAttribute,
     WrapperCall,
 )
 from gpulint.analysis.domain.evidence import is_tensor
@@ -37,7 +36,6 @@ def of(trace: Trace) -> Iterator[Fact]:
     yield from _uses_of_wrappers(trace)
     yield from _model_placements(trace)
     yield from _replaced_attributes(trace)
-    yield from _runs_without_wrapper(trace)
     for started in trace.events(GroupStarted):
         if started.is_nccl:
             yield Fact(USES_NCCL, started.site, "the group uses NCCL")
@@ -51,11 +49,6 @@ def places_model(placement: Placement) -> str:
 def replaces(name: str) -> str:
     """An attribute of that name is assigned from outside its object, or in two functions."""
     return f"replaces the attribute:{name}"
-
-
-def runs_without_wrapper(function: nodes.FunctionDef) -> str:
-    """A program runs the function, and it reads nothing from a wrapper there."""
-    return f"runs without a wrapper:{function.name}:{function.start}"
 
 
 def calls_wrapper(wrap: Wrap) -> str:
@@ -128,9 +121,3 @@ def _replaced_attributes(trace: Trace) -> Iterator[Fact]:
         writer = first_writers.setdefault((written.owner, written.name), written.frame)
         if written.owner is not written.frame.receiver or not writer.runs_same_code(written.frame):
             yield Fact(replaces(written.name))
-
-
-def _runs_without_wrapper(trace: Trace) -> Iterator[Fact]:
-    if trace.is_program:
-        wrapped = {read.frame.function.node for read in trace.events(WrapperAttribute) if read.frame.function}
-        yield from (Fact(runs_without_wrapper(each)) for each in trace.functions if each not in wrapped)

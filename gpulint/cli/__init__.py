@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from gpulint import __version__
-from gpulint.cli import console
+from gpulint.cli import console, termination
 from gpulint.errors import UserError
 
 COMMANDS = {
@@ -26,7 +26,8 @@ _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        with termination.unwinding():
+            return _run(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:
         console.error(str(error))
         return _FAILED

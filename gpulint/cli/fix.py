@@ -1,13 +1,16 @@
 """`gpulint fix`."""
 
 import argparse
+import os
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 from gpulint.cli import console, options, printing, verify
 from gpulint.cli.diffs import print_diff
+from gpulint.cli.obstacles import Obstacles
 from gpulint.diagnostics import Safety
 from gpulint.edits.writing import write_changes
 from gpulint.errors import UserError
@@ -16,6 +19,8 @@ from gpulint.linting import Report
 from gpulint.report import summary
 from gpulint.report.style import Style
 from gpulint.report.text import count
+
+_MOST_REMOVALS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,20 +39,29 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as cleanup:
         if args.no_cache:  # every round would start cold, so the run gets a cache that ends with it
             with suppress(OSError):
-                args.cache_dir = cleanup.enter_context(TemporaryDirectory(prefix="gpulint-"))
+                args.cache_dir = mkdtemp(prefix="gpulint-")
+                cleanup.callback(_remove, args.cache_dir)
                 args.no_cache = False
         return _fix(args)
+
+
+def _remove(folder: str) -> None:
+    """After a signal, the analysis may still be running in its thread, and add a file just as the folder is emptied."""
+    for _ in range(_MOST_REMOVALS):
+        if os.path.exists(folder):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _fix(args: argparse.Namespace) -> int:
     linter = options.linter_for(args, use_baseline=not args.no_baseline)
     paths, overlay = options.read_input(args)
-    planner = Planner(linter, paths, unsafe=args.unsafe_fixes, overlay=overlay)
+    obstacle = None if args.diff or overlay else Obstacles(paths, linter.configuration)
+    planner = Planner(linter, paths, unsafe=args.unsafe_fixes, overlay=overlay, obstacle=obstacle)
     if args.verify:
         return verify.run_verified_fix(args, planner)
     plan = planner.plan()
     # Files first: whatever then happens to the output, the work is done.
-    failures = {} if args.diff or overlay else write_changes(plan.changes)
+    failures = {} if args.diff or overlay else write_changes(plan.change_sets)
     remaining = linter.check(paths) if failures else plan.remaining
     printing.print_warnings(remaining, paths)
     if args.diff:
@@ -56,8 +70,7 @@ def _fix(args: argparse.Namespace) -> int:
         for path, data in overlay.items():
             console.out(plan.overlay.get(path, data))
         _report([change for change in plan.changes if change.path not in failures], remaining, paths, args)
-    for problem in (*plan.problems, *failures.values()):
-        console.error(problem)
+    printing.print_left_out(plan.warnings, [*plan.problems, *failures.values()])
     if plan.problems or failures:
         return 2
     return int(bool(plan.changes if args.diff else remaining.failed) and not args.exit_zero)

@@ -37,3 +37,11 @@ def print_warnings(report: Report, paths: Sequence[str]) -> None:
     if not report.files:
         named = f"`{paths[0]}`" if len(paths) == 1 else "these paths"
         console.warn(f"nothing was checked: no Python file or notebook in {named}, or all are excluded")
+
+
+def print_left_out(warnings: Sequence[str], problems: Sequence[str]) -> None:
+    """Why fixes were not made. The files of a change set fail with one message."""
+    for warning in warnings:
+        console.warn(warning)
+    for problem in dict.fromkeys(problems):
+        console.error(problem)

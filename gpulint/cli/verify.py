@@ -108,7 +108,7 @@ def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
         nothing = dump_json(json_report.of_fixes(Result(), [], set()))
         text = f"There is nothing to fix, so nothing was run.\n{_left(args, planner, complete, sys.stdout)}"
         console.out(nothing if args.output_format == "json" else text)
-        return _fix_status(args, list(complete.problems), complete.remaining.failed)
+        return _fix_status(args, complete, [], complete.remaining.failed)
     subject, runs = _subject(args, list(planner.paths), planner.linter), itertools.count(1)
 
     def announce(name: str) -> None:
@@ -116,23 +116,22 @@ def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
 
     judged = judge_fixes(planner, complete, lambda trial: subject.verify(trial, announce), launch)
     plan, result = judged.plan, judged.result
-    changes = [] if args.diff or result.status == "not-run" else plan.changes
-    failures = write_changes(changes)
-    written = {change.path for change in changes} - failures.keys()
+    change_sets = [] if args.diff or result.status == "not-run" else plan.change_sets
+    failures = write_changes(change_sets)
+    written = {change.path for changes in change_sets for change in changes} - failures.keys()
     if args.output_format == "json":
         console.out(dump_json(json_report.of_fixes(result, judged.verdicts, written)))
     else:
         overlay = {os.path.realpath(path): content for path, content in plan.overlay.items()}
         stream, show = (sys.stderr, console.err) if args.diff else (sys.stdout, console.out)
         report = TextReport(Style.of(stream), concise=args.output_format == "concise", overlay=overlay)
-        number = sum(len(change.fixes) for change in changes if change.path in written)
+        number = sum(len(change.fixes) for change in plan.changes if change.path in written)
         print_diff(plan.changes if args.diff else [])
         show(report.of_fixes(result, judged.verdicts, f"Wrote {number}." if number else "Nothing was written."))
         show("" if result.status == "not-run" else _left(args, planner, plan, stream))
     rejected = any(verdict.judgement == "rejected" for _, verdict in judged.verdicts)
-    status = _fix_status(
-        args, [*plan.problems, *failures.values()], rejected or result.status == "failed" or plan.remaining.failed
-    )
+    failed = rejected or result.status == "failed" or plan.remaining.failed
+    status = _fix_status(args, plan, list(failures.values()), failed)
     return 2 if result.status == "not-run" else status
 
 
@@ -146,9 +145,11 @@ def _left(args: argparse.Namespace, planner: "Planner", plan: "Plan", stream: Te
     return summary.of_check(plan.remaining, planner.paths, Style.of(stream), flags=scoping_flags(args), after_fix=True)
 
 
-def _fix_status(args: argparse.Namespace, problems: list[str], failed: bool) -> int:
-    for problem in problems:
-        console.error(problem)
+def _fix_status(args: argparse.Namespace, plan: "Plan", failures: list[str], failed: bool) -> int:
+    from gpulint.cli.printing import print_left_out
+
+    problems = [*plan.problems, *failures]
+    print_left_out(plan.warnings, problems)
     return 2 if problems else int(failed and not args.exit_zero)
 
 

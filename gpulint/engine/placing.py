@@ -91,8 +91,13 @@ class Placer:
         )
 
     def _fix(self, diagnostic: Diagnostic) -> LocatedFix | None:
-        fix, path = diagnostic.fix, diagnostic.span.path
-        if not fix or not all(self._unit(path).can_replace(edit.start, edit.end, edit.text) for edit in fix.edits):
+        fix = diagnostic.fix
+        try:
+            if not fix or not all(
+                self._unit(each.path).can_replace(each.start, each.end, each.text) for each in fix.edits
+            ):
+                return None
+            edits = [LocatedEdit(self.location(Span(each.path, each.start, each.end)), each.text) for each in fix.edits]
+        except Unreadable:  # another file that it edits, which must not cost this one its findings
             return None
-        edits = (LocatedEdit(self.location(Span(path, edit.start, edit.end)), edit.text) for edit in fix.edits)
         return LocatedFix(fix.safety, fix.title, tuple(edits), fix.open_conditions)

@@ -1,11 +1,10 @@
 """The default format: each finding with its source, its causes, the help and the fix."""
 
-from collections.abc import Callable, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
 
 from gpulint import catalog
 from gpulint.diagnostics import Safety
-from gpulint.findings import Finding, Location
+from gpulint.findings import Finding, LocatedEdit, Location
 from gpulint.linting import Report
 from gpulint.report.snippets import Snippets
 from gpulint.report.style import Style
@@ -63,15 +62,24 @@ class _Block:
             return
         label, colour = ("fix", style.green) if fix.safety is Safety.SAFE else ("unsafe fix", style.yellow)
         yield self._paragraph(label, lambda text: style.bold(colour(text)), fix.title)
-        document = self._report.document(self._finding.location.path)
-        if document is None:
-            return
-        cells = {edit.location.cell for edit in fix.edits} | {self._finding.location.cell}
-        ordered = sorted(fix.edits, key=lambda edit: edit.location.cell or 0)
-        for cell, edits in groupby(ordered, lambda edit: edit.location.cell):
-            if len(cells) > 1:
-                yield self._snippets.bar("", style.dim(f"cell {cell}"))
-            yield from self._snippets.changed(document.lines(cell), list(edits))
+        for condition in fix.open_conditions:
+            yield self._paragraph("safe only if", colour, condition)
+        yield from self._edits(fix.edits)
+
+    def _edits(self, edits: Sequence[LocatedEdit]) -> Iterator[str]:
+        """The finding's own file comes first. Files and cells are named once there is more than one."""
+        home = self._finding.location
+        parts: dict[tuple[str, int | None], list[LocatedEdit]] = {}
+        for edit in edits:
+            parts.setdefault((edit.location.path, edit.location.cell), []).append(edit)
+        leaves_file = any(path != home.path for path, _ in parts)
+        for path, cell in sorted(parts, key=lambda part: (part[0] != home.path, part[0], part[1] or 0)):
+            if leaves_file:
+                yield self._arrow(parts[path, cell][0].location)
+            elif list(parts) != [(home.path, home.cell)]:
+                yield self._snippets.bar("", self._style.dim(f"cell {cell}"))
+            if document := self._report.document(path):
+                yield from self._snippets.changed(document.lines(cell), parts[path, cell])
 
     def _paragraph(self, label: str, paint: Callable[[str], str], text: str) -> str:
         indent = len(label) + 2

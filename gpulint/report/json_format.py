@@ -1,6 +1,7 @@
 """The JSON format. Its fields may be added to, never changed."""
 
 from gpulint import catalog
+from gpulint.diagnostics import Safety
 from gpulint.findings import Finding, LocatedFix, Location, RelatedLocation
 from gpulint.linting import Report
 from gpulint.paths import display_path
@@ -34,7 +35,8 @@ def _finding(finding: Finding) -> dict[str, object]:
 
 def _fix(fix: LocatedFix) -> dict[str, object]:
     edits = [{**located(edit.location), "text": edit.text} for edit in fix.edits]
-    return {"safety": fix.safety.value, "title": fix.title, "edits": edits, "open_conditions": fix.open_conditions}
+    conditions = {"open_conditions": fix.open_conditions} if fix.safety is Safety.UNSAFE else {}
+    return {"safety": fix.safety.value, "title": fix.title, "edits": edits, **conditions}
 
 
 def located(at: Location) -> dict[str, object]:

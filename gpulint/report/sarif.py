@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from gpulint import __version__, catalog
 from gpulint.diagnostics import Safety
-from gpulint.findings import Finding, LocatedFix, Location
+from gpulint.findings import Finding, LocatedEdit, LocatedFix, Location
 from gpulint.linting import Report
 from gpulint.paths import display_path
 from gpulint.report.text import dump_json, printable
@@ -52,23 +52,32 @@ def _result(finding: Finding, report: Report) -> Json:
             {"id": number, **_location(cause.location), "message": _message(_in_cell(cause.location) + cause.message)}
             for number, cause in enumerate(finding.related, 1)
         ]
-    if finding.fix and at.cell is None:
-        document = report.document(at.path)
-        line_end = re.search(rb"\r\n?|\n", document.data) if document else None
-        result["fixes"] = [_fix(finding.fix, at.path, line_end[0].decode() if line_end else "\n")]
+    if finding.fix and all(edit.location.cell is None for edit in finding.fix.edits):
+        result["fixes"] = [_fix(finding.fix, report)]
     return result
 
 
-def _fix(fix: LocatedFix, path: str, line_end: str) -> Json:
-    replacements = [
-        {"deletedRegion": _region(edit.location), "insertedContent": {"text": edit.text.replace("\n", line_end)}}
-        for edit in fix.edits
-    ]
+def _fix(fix: LocatedFix, report: Report) -> Json:
+    by_file: dict[str, list[LocatedEdit]] = {}
+    for edit in fix.edits:
+        by_file.setdefault(edit.location.path, []).append(edit)
+    title = fix.title if fix.safety is Safety.SAFE else f"Unsafe: {fix.title}"
     return {
-        "description": _message(fix.title if fix.safety is Safety.SAFE else f"Unsafe: {fix.title}"),
-        "artifactChanges": [{"artifactLocation": _artifact(path), "replacements": replacements}],
+        "description": _message(title, *(f"Safe only if {condition}." for condition in fix.open_conditions)),
+        "artifactChanges": [_change(path, edits, report) for path, edits in by_file.items()],
         "properties": {"safety": fix.safety.value},
     }
+
+
+def _change(path: str, edits: list[LocatedEdit], report: Report) -> Json:
+    document = report.document(path)
+    found = re.search(rb"\r\n?|\n", document.data) if document else None
+    line_end = found[0].decode() if found else "\n"
+    replacements = [
+        {"deletedRegion": _region(edit.location), "insertedContent": {"text": edit.text.replace("\n", line_end)}}
+        for edit in edits
+    ]
+    return {"artifactLocation": _artifact(path), "replacements": replacements}
 
 
 def _location(at: Location) -> Json:

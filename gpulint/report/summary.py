@@ -37,7 +37,7 @@ def of_fixes(codes_by_path: Mapping[str, Sequence[str]], style: Style, verb: str
     lines = [style.bold(style.green(f"{verb} {count(total, 'finding')} in {count(len(codes_by_path), 'file')}:"))]
     for path, codes in codes_by_path.items():
         tally = ", ".join(f"{number} {code}" for code, number in sorted(Counter(codes).items()))
-        lines.append(f"  - {printable(display_path(path))}: {tally}")
+        lines.append(f"  - {printable(display_path(path))}: {tally or 'part of a fix in another file'}")
     return "".join(f"{line}\n" for line in lines)
 
 

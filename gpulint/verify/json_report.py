@@ -29,7 +29,8 @@ def of_fixes(result: Result, verdicts: Sequence[tuple[AppliedFix, Verdict]], wri
             "title": fix.finding.fix and fix.finding.fix.title,
             "verdict": verdict.judgement,
             "reason": verdict.reason,
-            "written": fix.origin.location.path in written and verdict.judgement != "rejected",
+            "written": fix.files[0] in written and verdict.judgement != "rejected",
+            **({"also_edits": list(map(display_path, fix.other_files))} if fix.other_files else {}),
         }
         for fix, verdict in verdicts
     ]

@@ -107,6 +107,8 @@ class TextReport:
     def _verdicts(self, verdicts: Sequence[tuple[AppliedFix, Verdict]]) -> Iterator[str]:
         for fix, verdict in verdicts:
             title = printable(fix.finding.fix.title) if fix.finding.fix else ""
+            if fix.other_files:
+                title += printable(f" (also edits {', '.join(map(display_path, fix.other_files))})")
             heading = f"{place(fix.origin.location)}: {fix.origin.code} {self._style.code_spans(title)}"
             yield f"{self._label(verdict.judgement, 13)} {heading}"
             if not self._concise:

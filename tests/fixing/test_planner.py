@@ -29,6 +29,7 @@ class RewritingLinter:
     def check(self, paths, overlay):
         self.checks += 1
         report = Report()
+        report.files = [PATH]
         report.documents[PATH] = document = Document(PATH, overlay.get(PATH, self.source))
         text = document.data.decode("latin-1")
         for code, pattern, replacement, *top in self.rules:
@@ -40,7 +41,7 @@ class RewritingLinter:
         return report
 
 
-def planned(linter, accept=None):
+def planned(linter, accept=lambda origin: True):
     plan = Planner(linter, [PATH]).plan(accept)
     return plan, plan.overlay.get(PATH, linter.source).decode("latin-1")
 
@@ -93,7 +94,7 @@ def test_a_fix_that_breaks_the_syntax_is_left_out_and_the_others_are_made():
     plan, fixed = planned(RewritingLinter("bad(1)\nold(2)\n", ("A", "bad", "(("), ("B", "old", "new")))
     assert fixed == "bad(1)\nnew(2)\n"
     [problem] = plan.problems
-    assert problem.endswith("a.py:1:1: the fix for A is left out: the file would no longer parse")
+    assert re.search(r"a.py:1:1: the fix for A is left out: \S*a.py would no longer parse$", problem)
 
 
 def test_a_fix_that_the_encoding_cannot_hold_is_left_out():

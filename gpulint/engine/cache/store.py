@@ -45,10 +45,11 @@ class Store:
             return
         temporary = os.path.join(self.folder, f"{os.urandom(8).hex()}.tmp")
         try:
-            with open(temporary, "xb") as file:
-                file.writelines((_checksum(blob), blob))
-            os.replace(temporary, os.path.join(self.folder, name))
-        except OSError:
+            with suppress(OSError):
+                with open(temporary, "xb") as file:
+                    file.writelines((_checksum(blob), blob))
+                os.replace(temporary, os.path.join(self.folder, name))
+        finally:
             with suppress(OSError):
                 os.remove(temporary)
 

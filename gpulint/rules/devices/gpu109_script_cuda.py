@@ -5,7 +5,7 @@ from functools import lru_cache
 from gpulint.analysis.domain.events import Form, Milestone, Placement
 from gpulint.analysis.queries.placements import is_hard_coded, is_model_code, split_files
 from gpulint.analysis.queries.trace import Trace
-from gpulint.edits import expressions, statements
+from gpulint.edits import expressions, names, statements
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import NOTE, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect, own_effects
@@ -15,6 +15,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 SPECIFICITY = 0
+_NAMES = ("device", "default_device")
 _MAY_USE_CPU = "the script may fall back on the CPU, and what is moved has a `to` method"
 
 
@@ -51,35 +52,34 @@ def _use_one_device(placement: Placement) -> Proposal | None:
     torch = statements.imported_name(module, "torch")
     if torch is None or not isinstance(node, nodes.Call) or placement.device.number not in (None, 0):
         return None
-    definition = f'device = {torch}.device("cuda" if {torch}.cuda.is_available() else "cpu")'
-    move = expressions.move_to(module, node, "device")
-    if _has_one_device(module):
-        return fix("use `device`", move, needs=unproved(_MAY_USE_CPU))
-    if _is_device_taken(module) or Effect.SETS_MASK in own_effects(uses_in(module)):
-        return None  # the name is taken, or asking for CUDA that early would switch the mask off
+    if name := _one_device(module):
+        return fix(f"use `{name}`", expressions.move_to(module, node, name), needs=unproved(_MAY_USE_CPU))
+    if Effect.SETS_MASK in own_effects(uses_in(module)):
+        return None  # asking for CUDA that early would switch the mask off
     imports = [each for each in statements.imports_of(module) if each.end < node.start]
     if not imports or not any(alias.bound == torch for each in imports for alias in each.aliases):
         return None
-    added = statements.insert_after(module, imports[-1], f"\n{definition}")
-    return fix("define one `device` and use it", added, move, needs=unproved(_MAY_USE_CPU))
-
-
-@lru_cache(8)
-def _is_device_taken(module: nodes.Module) -> bool:
-    if "device" not in uses_in(module).words:
-        return "device" in scope_of(module).binders
-    found = occurrences_in(module)
-    return bool(found.names("device")) or any(
-        isinstance(each, nodes.Parameter) and each.name == "device" for each in found.parents
+    name = names.fresh_name(module, *_NAMES)
+    definition = f'{name} = {torch}.device("cuda" if {torch}.cuda.is_available() else "cpu")'
+    added, move = (
+        statements.insert_after(module, imports[-1], f"\n{definition}"),
+        expressions.move_to(module, node, name),
     )
+    return fix(f"define one `{name}` and use it", added, move, needs=unproved(_MAY_USE_CPU))
 
 
 @lru_cache(8)
-def _has_one_device(module: nodes.Module) -> bool:
-    """Whether `device` is bound once, at the top level, to the GPU if there is one."""
-    binders = scope_of(module).binders.get("device", [])
+def _one_device(module: nodes.Module) -> str | None:
+    """The script's own `device`, or the one that an earlier fix defined."""
+    candidates = (name for name in scope_of(module).binders if name.rstrip("_0123456789") in _NAMES)
+    return next((name for name in candidates if _is_one_device(module, name)), None)
+
+
+def _is_one_device(module: nodes.Module, name: str) -> bool:
+    """Whether the name is bound once, at the top level, to the GPU if there is one."""
+    binders = scope_of(module).binders[name]
     if len(binders) != 1 or not isinstance(binder := binders[0], nodes.Assign):
         return False
     found, uses = occurrences_in(module), uses_of(Site(module, binder))
-    is_only = sum(bool(found.assignment_to(each)) for each in found.names("device")) == 1
+    is_only = sum(bool(found.assignment_to(each)) for each in found.names(name)) == 1
     return is_only and uses.calls == {"torch.device", "torch.cuda.is_available"} and uses.strings == {"cuda", "cpu"}

@@ -7,7 +7,8 @@ from gpulint.analysis.domain.values import Rank, contents_of
 from gpulint.analysis.guesses.ranks import counts_machines
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
-from gpulint.edits import expressions, statements, surgery
+from gpulint.diagnostics import Edit
+from gpulint.edits import expressions, imports, surgery
 from gpulint.libraries.torch.distributed import THIS_MACHINE, RankScope
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
@@ -68,17 +69,18 @@ def _local_counterpart(origin: Site) -> str | None:
 
 
 def _use_local_rank(sites: list[Site]) -> Proposal | None:
-    module = sites[0].module
-    environment = statements.imported_name(module, "os.environ")
-    indices = [_index_in(site.node) for site in sites if site.module is module]
-    if environment is None or len(indices) < len(sites) or None in indices:
-        return None
-    edits = []
-    for site, index in zip(sites, indices, strict=True):
-        assert index is not None
-        name = surgery.quoted_inside(site, "LOCAL_RANK")
-        edits.append(expressions.replace_with(module, index, f"int({environment}[{name}])"))
-    return fix("use the local rank that torchrun sets", *edits, needs=unproved("the launcher sets `LOCAL_RANK`"))
+    edits: set[Edit] = set()
+    for site in sites:
+        index = _index_in(site.node)
+        if index is None:
+            return None
+        environment, name = imports.spell(site, "os", "environ"), surgery.quoted_inside(site, "LOCAL_RANK")
+        edits.update(environment.edits)
+        edits.add(expressions.replace_with(site.module, index, f"int({environment.code}[{name}])"))
+    needs = unproved("the launcher sets `LOCAL_RANK`")
+    if len({site.module for site in sites}) > 1:
+        needs += unproved("every caller of the edited code passes it the rank")
+    return fix("use the local rank that torchrun sets", *edits, needs=needs)
 
 
 def _index_in(node: nodes.Node) -> nodes.Node | None:

@@ -109,3 +109,18 @@ def test_fixes_that_never_settle_leave_the_file_alone():
         assert plan.changes == []
         assert "never settle" in plan.problems[0]
         assert [finding.code for finding in plan.remaining.findings] == ["A"]
+
+
+def test_a_fix_that_adds_findings_is_left_out_even_where_the_total_falls():
+    rules = ("A", "old", "new"), ("B", "bad", "worse or worse"), ("C", "worse", "worse_")
+    plan, fixed = planned(RewritingLinter("old\nold\nbad\nold\n", *rules))
+    assert (fixed, plan.problems) == ("new\nnew\nbad\nnew\n", [])
+    [warning] = plan.warnings
+    assert warning.endswith("a.py:3:1: the fix for B is left out: it would raise the number of findings (C)")
+
+
+def test_a_cycle_costs_no_other_fix_and_a_second_run_changes_nothing():
+    rules = ("A", "yin", "yang"), ("B", "yang", "yin"), ("C", "old", "new")
+    fixed = planned(RewritingLinter("yin\nold\n", *rules))[1]
+    assert fixed == "yin\nnew\n"
+    assert planned(RewritingLinter(fixed, *rules))[0].changes == []

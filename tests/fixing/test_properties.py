@@ -4,10 +4,13 @@ import ast
 import json
 import random
 import re
+import shutil
+from collections import Counter
 
 import pytest
 
 from tests.cli.harness import notebook
+from tests.rules.cases import CASES, FIXTURES, PROGRAMS
 
 # Each statement may change only between « and ».
 IN_FORWARD = [
@@ -80,3 +83,19 @@ def test_fix_is_idempotent_keeps_files_parseable_and_changes_only_its_edits(proj
 
     assert "Fixed" not in project.run("fix").out
     assert {name: (project.root / name).read_bytes() for name in before} == after
+
+
+@pytest.mark.parametrize("flags", [[], ["--unsafe-fixes"]], ids=["safe", "unsafe"])
+def test_fixing_the_fixtures_adds_no_findings_and_settles(project, flags):
+    for number, case in enumerate([*CASES, *PROGRAMS, *sorted(FIXTURES.glob("fixes/*/*/before.py"))]):
+        project.write({f"{number}/gpulint.toml": ""})
+        shutil.copytree(case, str(number), dirs_exist_ok=True) if case.is_dir() else shutil.copy(case, str(number))
+
+    def counts():
+        return Counter(finding["path"].partition("/")[0] for finding in project.findings())
+
+    before = counts()
+    run = project.run("fix", *flags)
+    assert run.status in (0, 1), run.err
+    assert counts() < before
+    assert project.run("fix", "--diff", *flags).out == ""

@@ -20,8 +20,7 @@ class Claim(Struct, frozen=True):
     unless: tuple[str, ...] = ()
     explains: tuple[Span, ...] = ()
     """Other places with the same cause, where less specific rules must stay silent."""
-    proposals: tuple[Proposal, ...] | None = None
-    """None if this path has no say in the fix."""
+    proposals: tuple[Proposal, ...] = ()
     stands_alone: bool = False
     forbids_fix: bool = False
     """On this path the fix that another path offers would do harm."""
@@ -65,10 +64,10 @@ def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool
     claims.sort(key=_order)
     first = claims[0]
     pooled = sorted(
-        {each: None for claim in claims if claim.stands_alone for each in claim.proposals or ()},
+        {each: None for claim in claims if claim.stands_alone for each in claim.proposals},
         key=lambda each: each.rank,
     )
-    by_path = [claim.proposals for claim in claims if claim.proposals is not None and not claim.stands_alone]
+    by_path = [claim.proposals for claim in claims if not claim.stands_alone]
     fix = choose([*by_path, pooled] if pooled else by_path, facts) if can_fix else None
     elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
     return replace(first.diagnostic, fix=fix, related=(*first.diagnostic.related, *elsewhere))

@@ -93,12 +93,10 @@ def _is_guessed(report: Report) -> bool:
     return any(each is not None and each.is_guessed for each in report.rests_on)
 
 
-def _proposals(report: Report) -> tuple[Proposal, ...] | None:
+def _proposals(report: Report) -> tuple[Proposal, ...]:
     offered = [each for each in (report.fix if isinstance(report.fix, Sequence) else [report.fix]) if each is not None]
     doubts = unproved("the value is what its name suggests") if _is_guessed(report) else []
-    return (
-        tuple(replace(each, needs=(*each.needs, *doubts)) for each in offered) if offered or not report.defers else None
-    )
+    return tuple(replace(each, needs=(*each.needs, *doubts)) for each in offered)
 
 
 def _may_never_run(trace: Trace, report: Report) -> bool:

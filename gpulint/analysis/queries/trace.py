@@ -51,11 +51,6 @@ class Trace:
         """Every module that the trace has looked into."""
         return [each.module for each in self._flow.program.namespaces.values()]
 
-    @property
-    def functions(self) -> list[nodes.FunctionDef]:
-        """Every function that the trace has run."""
-        return list(self._flow.memory.runs)
-
     def mentions(self, *wanted: str) -> bool:
         """Whether any of those modules has one of these words or strings in its code."""
         return any(

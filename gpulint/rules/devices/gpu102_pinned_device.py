@@ -32,7 +32,7 @@ def check(trace: Trace) -> Results:
                 f"{site.quote} is pinned to {device}, but the model's copies run on other GPUs too, where this crashes",
                 moves.advice(placement),
                 [*named, (wrap.site, "replicated here"), *calls_to(placement.frame, site, wrap.site)],
-                None if is_split else moves.stop_naming_gpu(trace, placement, by_use_only=False),
+                None if is_split else moves.stop_naming_gpu(trace, placement, by_use_only=device.number != 0),
                 stands_alone=True,
                 replicated_by=wrap,
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from gpulint.analysis.domain.events import Called, ConstantRead, Moved, Placement
+from gpulint.analysis.domain.events import Called, ConstantRead, LayerCall, Moved, Placement
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of
@@ -103,10 +103,10 @@ def _may_run_unplaced(placement: Placement) -> bool:
     tests = [each for each in placement.context.conditions() if each.frame is frame]
     if any(is_unknown(each.value) and names.is_about_cuda(uses_of(each.site)) for each in tests):
         return False  # the model's own switch
-    if _is_left_on_cpu(module):
-        return True
     # A tensor that meets nothing lets the script run its model on the CPU too.
     place, is_apart = place_of(module), not placement.meets and not placement.needed_on_host
+    if _is_left_on_cpu(module, trusts_wrapper=not is_apart):
+        return True
     is_always_gpu = placement.device.sure and not tests and not has_chosen_type(placement)
     return is_apart and is_always_gpu and place is not None and not place.sure
 
@@ -173,9 +173,13 @@ def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
 
 
 def is_whole(trace: Trace, module: Instance) -> bool:
-    """A model that lies partly on the CPU has to move some layer's output."""
+    """A model that lies partly on the CPU has to move some layer's output, or give a layer a CPU tensor."""
     moved = (each.subject.device for each in trace.events(Moved) if each.frame.receiver is module and _is_to_gpu(each))
-    return not any(each is not None and each.kind is Kind.MODEL and not each.is_handed for each in moved)
+    if any(each is not None and each.kind is Kind.MODEL and not each.is_handed for each in moved):
+        return False
+    calls = (each for each in trace.events(LayerCall) if each.frame.receiver is module and has_weights(each.layer))
+    fed = (each.call.first.device for each in calls if each.call.first is not None)
+    return not any(each is not None and each.kind is Kind.CPU for each in fed)
 
 
 def _is_to_gpu(move: Moved) -> bool:
@@ -186,7 +190,7 @@ def moves_of_parts(module: Instance) -> tuple[str, ...]:
     return tuple(_moved_alone(name) for name, value in module.fields.items() if is_module(value) or is_unknown(value))
 
 
-def _is_left_on_cpu(module: Instance) -> bool:
+def _is_left_on_cpu(module: Instance, trusts_wrapper: bool) -> bool:
     """The script has built it and, to its end, neither moves it nor gives it to code that may."""
     root = module
     while root.parent is not None and root.parent is not module:
@@ -195,7 +199,8 @@ def _is_left_on_cpu(module: Instance) -> bool:
     if place is not None:
         return place.kind is Kind.CPU
     is_seen = root.is_module and root.maker is None and not (root.generic or root.escaped)
-    return is_seen and root.status(Status.WRAPPER) is None and not any(map(place_of, parts_of(module)))
+    may_be_moved = trusts_wrapper and root.status(Status.WRAPPER) is not None  # DataParallel moves it to an only GPU
+    return is_seen and not may_be_moved and not any(map(place_of, parts_of(module)))
 
 
 def _is_placed_by_now(trace: Trace, frame: Frame) -> Precondition:

@@ -31,8 +31,6 @@ class Report(Struct):
     forbids_fix: bool = False
     stands_alone: bool = False
     """Its fixes' preconditions cover every caller, so one report that proves a fix is enough."""
-    defers: bool = False
-    """It has not seen the callers, so if it has no fix, that says nothing against the fix of a report that has."""
     rests_on: Sequence[Value | None] = ()
     """If one of these is a guess, the report is at most a warning and its fix unsafe."""
     reached_by: Sequence[Route] = ()

@@ -32,13 +32,17 @@ def checkout_of(build, folder):
     return folder
 
 
-def findings_of(checkout, root):
-    arguments = ["check", "--no-cache", "--select", "ALL", "--output-format", "json", "."]
-    command = [sys.executable, "-c", RUN_BUILD, checkout, *arguments]
+def run_build(checkout, root, *arguments):
+    """What the build's `gpulint` prints in a folder."""
+    command = [sys.executable, "-c", RUN_BUILD, checkout, *arguments, "--no-cache", "."]
     done = subprocess.run(command, cwd=root, capture_output=True, encoding="utf-8")
     if done.returncode not in (0, 1) or not done.stdout:
         fail(f"{checkout} failed on {root.name}:\n{done.stderr}")
-    return json.loads(done.stdout)["findings"]
+    return done.stdout
+
+
+def findings_of(checkout, root):
+    return json.loads(run_build(checkout, root, "check", "--select", "ALL", "--output-format", "json"))["findings"]
 
 
 def differences(old, new):

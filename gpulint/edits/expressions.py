@@ -138,3 +138,18 @@ def attribute_or_itself(module: nodes.Module, node: nodes.Node, name: str) -> Ed
     quote = "'" if any(module.source(each).endswith('"') for each in texts) else '"'
     value = nodes.dotted(node)
     return replace_with(module, node, f"getattr({value}, {quote}{name}{quote}, {value})")
+
+
+def add_parameter(module: nodes.Module, function: nodes.FunctionDef, name: str, default: str) -> Edit | None:
+    """After the last one, with a string for its default."""
+    if any(each.kind != "positional" for each in function.parameters):
+        return None
+    quote = "'" if module.text.count("'") > module.text.count('"') else '"'
+    code = f"{name}={quote}{default}{quote}"
+    if function.parameters:
+        end = function.parameters[-1].end
+        is_plain = module.text[end : function.header_end].lstrip().lstrip(",").lstrip().startswith(")")
+        is_enclosed = module.text.count("(", function.start, end) - module.text.count(")", function.start, end) == 1
+        return Edit(module.path, end, end, f", {code}") if is_plain and is_enclosed else None
+    end = module.text.index("(", function.start) + 1
+    return Edit(module.path, end, end, code)

@@ -1,5 +1,7 @@
 """Where the whole project mentions a name, in modules that no trace need have reached."""
 
+from itertools import chain
+
 from gpulint.libraries.names import last_part
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
@@ -75,3 +77,18 @@ def references_to(project: Project, function: Site, is_method: bool) -> list[Sit
             spellings = {name, *(bound for bound, target in scope.aliases.items() if last_part(target) == name)}
             found += (Site(module, use) for each in sorted(spellings) for use in occurrences_in(module).names(each))
     return found
+
+
+def is_only_definition(project: Project, function: Site) -> bool:
+    """Whether no other function or method has its name, so that a call of that name can mean nothing else."""
+    assert isinstance(function.node, nodes.FunctionDef)
+    name, paths = function.node.name, project.modules_spelling(function.node.name)
+    if len(paths) > _MOST_MODULES:
+        return False
+    defined = (node for module in map(project.module, paths) if module for node in occurrences_in(module).parents)
+    tops = (node for module in map(project.module, paths) if module for node in module.body)
+    return all(
+        each is function.node
+        for each in chain(defined, tops)
+        if isinstance(each, nodes.FunctionDef) and each.name == name
+    )

@@ -1,5 +1,6 @@
 """Our tables, against the PyTorch that is installed."""
 
+import inspect
 from inspect import signature
 from operator import attrgetter
 from typing import Generic
@@ -137,3 +138,10 @@ def test_the_position_of_batch_first(name, before, flag):
     assert layers.BATCH_FIRST_POSITION[name] == len(before)
     assert not attrgetter(flag)(getattr(nn, name)(*before))
     assert attrgetter(flag)(getattr(nn, name)(*before, True))
+
+
+@pytest.mark.parametrize("name", sorted(layers.STATELESS | layers.WEIGHTED_LOSSES))
+def test_stateless_layers_hold_no_tensor(name):
+    needed = [each for each in inspect.signature(getattr(nn, name)).parameters.values() if each.default is each.empty]
+    layer = getattr(nn, name)(*[2 for each in needed if each.kind is each.POSITIONAL_OR_KEYWORD])
+    assert [*layer.parameters(), *layer.buffers()] == []

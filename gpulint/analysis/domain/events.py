@@ -68,7 +68,7 @@ class Form(Enum):
     DEFAULT = auto()
     """A factory that names no device."""
     READ = auto()
-    """No placement, but a use of a tensor that a constructor stored. A fix may make it one."""
+    """No placement, but a use of a tensor that a constructor stored or a helper returned. A fix may make it one."""
 
 
 class Placement(Event):
@@ -100,8 +100,21 @@ class ConstantRead(Placement):
     """The subject is the stored tensor."""
 
 
-def placements_of(device: Device | None) -> tuple[Placement, ...]:
+class Returned(Placement):
+    """A caller receives a tensor that a helper has put on a GPU. The subject is the argument it was made from."""
+
+    moves: tuple[Placement, ...] = ()
+    """Where the helper did so."""
+
+
+def watchers_of(device: Device | None) -> tuple[Placement, ...]:
+    """The events that collect what a tensor on this device meets."""
     return cast("tuple[Placement, ...]", device.placements) if device is not None else ()
+
+
+def placements_of(device: Device | None) -> tuple[Placement, ...]:
+    found = watchers_of(device)
+    return found if len(found) < 2 else tuple(each for each in found if not isinstance(each, Returned))
 
 
 class DiscardedMove(Event):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import placements_of
+from gpulint.analysis.domain.events import watchers_of
 from gpulint.analysis.domain.objects import Context, Tensor
 from gpulint.analysis.domain.traits import Marks
 from gpulint.analysis.domain.values import Device, Input, Kind, Thing, Value, is_unknown
@@ -62,7 +62,7 @@ def used_as_tensor(value: Value, context: Context, shaped: bool = False) -> None
 def needed_on_host(value: Value) -> None:
     """Notes that a value goes where only a CPU tensor may be welcome."""
     if value.device is not None:
-        for placement in placements_of(value.device):
+        for placement in watchers_of(value.device):
             placement.needed_on_host = True
 
 

@@ -64,6 +64,12 @@ class Frame(Struct, eq=False):
         return self.call_site is not None and isinstance(self.call_site.node, nodes.FunctionDef)
 
     @property
+    def method(self) -> Frame:
+        """The run of the function that this one is nested in, unless that has a `self` of its own."""
+        outer = self.function.closure if self.function and self.function.receiver is None else None
+        return outer.method if outer is not None and outer.function and "self" not in self.slots else self
+
+    @property
     def receiver(self) -> Instance | None:
         """`self`, also inside a method's nested functions."""
         function = self.function

@@ -74,3 +74,11 @@ def keeps_statistics(layer: Instance) -> bool:
 def holds_tensors(layer: Instance) -> bool:
     """A layer with neither weights nor buffers works on any device."""
     return has_own_weights(layer) or keeps_statistics(layer)
+
+
+def is_stateless(layer: Value) -> bool:
+    """Whatever the values of its constructor's arguments."""
+    if not isinstance(layer, Instance) or layer.cls is not None or (built := layer.built_with) is None:
+        return False
+    may_weigh = built.open or bool(built.arguments) or any(each.endswith("weight") for each in built.keywords)
+    return layer.layer in layers.STATELESS or (layer.layer in layers.WEIGHTED_LOSSES and not may_weigh)

@@ -1,9 +1,10 @@
 """Who uses a function or an attribute anywhere in the project, and with what."""
 
+from gpulint.analysis.domain.events import Called
 from gpulint.analysis.domain.evidence import lineage, meets_gpu
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Input, Kind, Thing, Value
+from gpulint.analysis.domain.values import Const, Input, Kind, Number, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.hierarchy import UNKNOWN_BASE, Class
@@ -49,13 +50,13 @@ def belongs_to_another_class(trace: Trace, attribute: Site, cls: Class | None) -
     )
 
 
-def is_used_outside(trace: Trace, cls: Class, name: str) -> bool:
-    """Whether anything but the class and its bases may read or write a tensor attribute."""
+def is_used_outside(trace: Trace, cls: Class, name: str, is_callable: bool = False) -> bool:
+    """Whether anything but the class and its bases may use an attribute."""
     found = attributes_named(trace.project, name)
     return found is None or any(
         not any(own.site.holds(each) and nodes.dotted(each.node) == f"self.{name}" for own in cls.ancestry)
         and not belongs_to_another_class(trace, each, cls)
-        and not occurrences_in(each.module).call_of(each.node)
+        and (is_callable or not occurrences_in(each.module).call_of(each.node))
         and not qualified_name(each).startswith(("torch.", "numpy."))
         for each in found
     )
@@ -85,6 +86,24 @@ def is_on_gpu(argument: Value) -> bool:
     if device.source is None or device.source.moved or device.source.on_host:
         return False
     return device.part is None and any(each.meets_gpu or is_main_input(each) for each in lineage(device.source))
+
+
+def may_leave_gpu_in_loop(call: Called) -> bool:
+    """Whether a loop around the call goes on to bind one of its arguments to what may be elsewhere."""
+    site, function = call.site, call.frame.function
+    around = nodes.enclosing_statements(site.module, site.node.start)
+    loops = [
+        each for each in around if isinstance(each, nodes.Loop) and (not function or each.start > function.node.start)
+    ]
+    if not loops:
+        return False
+    for name in {each.id for each in nodes.walk(site.node) if isinstance(each, nodes.Name)}:
+        bound = call.frame.bindings.get(name, [])
+        is_target = any(loops[-1].start <= each.offset < loops[-1].header_end for each in bound)
+        later = (each.value for each in bound if site.statement.start <= each.offset < loops[0].end)
+        if not is_target and not all(is_on_gpu(each) or isinstance(each, (Const, Number)) for each in later):
+            return True
+    return False
 
 
 def is_main_input(handed: Input) -> bool:

@@ -49,6 +49,10 @@ def is_model_code(placement: Placement) -> bool:
     return computes_on_arguments(frame) or (is_method and not any(each.moved for each in frame.inputs.values()))
 
 
+def is_module_code(frame: Frame | None) -> bool:
+    return frame is not None and (frame.in_model or (frame.receiver is not None and frame.receiver.is_module))
+
+
 def computes_on_arguments(frame: Frame) -> bool:
     handed = [each for each in frame.inputs.values() if each.holds_tensors]
     return bool(handed) and not any(each.moved or each.on_host for each in handed) and not is_data_pipeline(frame)
@@ -78,9 +82,12 @@ def origin_of(placement: Placement) -> Origin:
         return Origin.LITERAL
     around = nodes.enclosing_blocks(spelled.module, spelled.node.start)
     if not around or isinstance(around[-1], nodes.FunctionDef):
-        # A parameter's default, which counts only where a forward pass leaves the parameter out.
+        # A parameter's default, which counts only where a module's own code leaves the parameter out.
         is_helper = frame.function is not None and frame.function.node in around and frame.name != "forward"
-        return Origin.SHARED if is_helper and frame.in_model and placement.device.sure else Origin.CONFIGURED
+        is_own = frame.in_model or (
+            placement.device.index is None and frame.name != "__init__" and is_module_code(frame.caller)
+        )
+        return Origin.SHARED if is_helper and is_own and placement.device.sure else Origin.CONFIGURED
     function = frame.function
     if function is not None and function.node in around:
         is_default = isinstance(named_by.node, nodes.Name) and named_by.node.id in parameters_of(frame)

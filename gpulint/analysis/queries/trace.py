@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Event
-from gpulint.analysis.domain.objects import Context, Instance
+from gpulint.analysis.domain.objects import Context, Instance, Invocation
 from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.machine import Interpreter
 from gpulint.analysis.interpreter.starting import Starter
@@ -73,6 +73,11 @@ class Trace:
         finally:
             flow.events, flow.memory, flow.budget = saved
         return copy
+
+    def stand_in(self, cls: Class) -> Instance:
+        """An instance built with unknown arguments."""
+        blank = Instance(site=cls.site, cls=cls, is_module=cls.is_module, generic=True)
+        return self.built_afresh(replace(blank, built_with=Invocation(cls.site, open=True)))
 
     def effects_of(self, function: Callee) -> Effects:
         return self._flow.program.call_graph.effects(function)

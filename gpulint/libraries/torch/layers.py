@@ -30,6 +30,17 @@ KEEPS_LEADING_DIMENSIONS = RECURRENT | words(
 )
 BATCH_FIRST_POSITION = {"LSTM": 4, "GRU": 4, "RNN": 5, "TransformerEncoderLayer": 6}
 
+STATELESS = words(
+    "Dropout Dropout1d Dropout2d Dropout3d ReLU ReLU6 LeakyReLU ELU SELU GELU SiLU Tanh Sigmoid Softplus Softmax "
+    "Softmax2d LogSoftmax LogSigmoid Identity Flatten Upsample UpsamplingNearest2d UpsamplingBilinear2d PixelShuffle "
+    "MaxPool1d MaxPool2d MaxPool3d AvgPool1d AvgPool2d AvgPool3d AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveMaxPool2d "
+    "ReflectionPad2d ReplicationPad2d ZeroPad2d CosineSimilarity PairwiseDistance MSELoss L1Loss SmoothL1Loss "
+    "KLDivLoss MarginRankingLoss TripletMarginLoss CosineEmbeddingLoss"
+)
+"""These never hold a tensor."""
+WEIGHTED_LOSSES = words("CrossEntropyLoss NLLLoss BCELoss BCEWithLogitsLoss")
+"""These hold a tensor only if they are given a `weight` or `pos_weight`."""
+
 MAKES_WEIGHTS = TRAINABLE | {"Parameter"}
 VISION_MODEL = re.compile(
     r"torchvision\.models\.(\w+\.)?"

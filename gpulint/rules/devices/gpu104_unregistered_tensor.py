@@ -12,7 +12,7 @@ from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import constants, facts
+from gpulint.rules.support import constants, constructors, facts
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -134,7 +134,7 @@ def _repairs(trace: Trace, stored: Stored, device: Device) -> Iterator[Proposal 
         yield from constants.follow_module(trace, stored)
         return
     moves = [each for each in placements_of(device) if each.form is not Form.READ]
-    yield from constants.leave_unplaced(trace, moves[0]) if len(moves) == 1 else ()
+    yield from constructors.leave_unplaced(trace, moves[0]) if len(moves) == 1 else ()
 
 
 def _moved_parameter(placement: Placement) -> Results:

@@ -1,9 +1,8 @@
 """What must hold for each kind of anchor to be on the right device, and the facts that decide it."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
 
-from gpulint.analysis.domain.events import Called, ConstantRead, LayerCall, Moved, Placement
+from gpulint.analysis.domain.events import Called, ConstantRead, LayerCall, Moved, Placement, Returned
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of
@@ -11,37 +10,59 @@ from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.values import Kind, Status, Value, is_unknown, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import callers
+from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.placements import has_chosen_type
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_MOVES_INPUT = "has a layer that moves its own input"
+MOVES_INPUT = "has a layer that moves its own input"
+_REWORKS_LAYERS = "reparametrizes or replaces the layers that it finds"
 
 
 def stated_by(trace: Trace) -> Iterator[Fact]:
     yield from _arguments(trace)
     yield from _moves_made(trace)
-    for frame in dict.fromkeys(each.frame for each in chain(trace.events(Placement), trace.events(ConstantRead))):
+    if _reworks_layers(trace.module):
+        yield Fact(_REWORKS_LAYERS)
+    placements = [*trace.events(Placement), *trace.events(ConstantRead), *trace.events(Returned)]
+    for frame in dict.fromkeys(each.frame for each in placements):
         if frame.function is not None:
             yield from (Fact(_gets_no_tensor(frame.function, name)) for name in sorted(frame.no_tensors))
             yield from (Fact(_moves(frame.function, name)) for name, each in frame.inputs.items() if each.moved)
-    for placement in chain(trace.events(Placement), trace.events(ConstantRead)):
+    for placement in placements:
         if placement.frame.function is not None and _may_run_unplaced(placement):
             yield Fact(_runs_unplaced(placement.frame.function))
+
+
+def _reworks_layers(module: nodes.Module) -> bool:
+    """Whether it reparametrizes or replaces layers that other code has made."""
+    uses = uses_in(module)
+    replaces = not uses.words.isdisjoint(("add_module", "setattr", "_modules", "set_submodule"))
+    if replaces and not uses.words.isdisjoint(("named_children", "named_modules", "_modules")):
+        return True
+    for name in uses.words & layers.REPARAMETRIZERS:
+        found = occurrences_in(module)
+        for use in (*found.names(name), *found.attributes(name)):
+            call = found.call_of(use) or found.call_of(found.parents[use])
+            is_handed_on = call is None and qualified_name(Site(module, use)).startswith("torch.")
+            if is_handed_on or (call is not None and call.arguments and not isinstance(call.arguments[0], nodes.Call)):
+                return True
+    return False
 
 
 def _arguments(trace: Trace) -> Iterator[Fact]:
     for call in trace.events(Called):
         for name, value in call.arguments.items():
             if callers.is_on_gpu(value):
-                yield Fact(_passes_gpu_tensor(call.site, name))
+                yield from [] if callers.may_leave_gpu_in_loop(call) else [Fact(_passes_gpu_tensor(call.site, name))]
             elif has_weights(value):
                 yield Fact(_passes_model(call.site, name))
             elif callers.is_on_host(value) and (value.device is not None or not call.frame.in_model):
@@ -52,11 +73,11 @@ def _moves_made(trace: Trace) -> Iterator[Fact]:
     for move in trace.events(Moved):
         device, frame, receiver = move.subject.device, move.frame, move.site.receiver
         if frame.in_model and device is not None and device.is_handed and device.source and device.source.primary:
-            yield Fact(_MOVES_INPUT)
+            yield Fact(MOVES_INPUT)
         while isinstance(receiver, nodes.Subscript):
             receiver = receiver.value
         if isinstance(receiver, nodes.Attribute) and not is_tensor(move.subject):
-            yield Fact(_moved_alone(receiver.name))
+            yield Fact(moved_alone(receiver.name))
             if frame.receiver is not None and frame.receiver.is_module and not frame.builds_module:
                 yield Fact(_moved_late(receiver.name))
 
@@ -81,7 +102,7 @@ def _runs_unplaced(function: Function) -> str:
     return f"runs while its module is on the CPU:{function.site.key}"
 
 
-def _moved_alone(attribute: str) -> str:
+def moved_alone(attribute: str) -> str:
     return f"moves a layer by itself:{attribute}"
 
 
@@ -122,6 +143,17 @@ def _is_trainable(layer: Instance) -> bool:
     return has_own_weights(layer) or any(map(has_weights, layer.children))
 
 
+def shared_anchor(
+    trace: Trace, events: Sequence[Placement], by_use_only: bool = False
+) -> tuple[Anchor, list[Precondition]] | None:
+    """The best that suits every time that the trace got to one place."""
+    first, *others = events
+    anchors = [each for each in anchors_for(first) if each.ground in PROVED_BY_USE or not by_use_only]
+    anchors = [each for each in anchors if all(each in anchors_for(other) for other in others)]
+    proved = [(each, needs_of(trace, each, first.frame)) for each in anchors]
+    return min(proved, key=lambda pair: not all(each.holds for each in pair[1]), default=None)
+
+
 def needs_of(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
     """They hold for every caller: what one caller shows against them comes as a fact."""
     assert frame.function is not None
@@ -139,7 +171,7 @@ def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Prec
         return _is_placed_whole(trace, frame)
     if ground is Ground.ENTERS_LAYER:
         return [
-            Precondition(f"no layer moves {shown} for itself", unless=(_MOVES_INPUT,)),
+            Precondition(f"no layer moves {shown} for itself", unless=(MOVES_INPUT,)),
             *_is_placed_whole(trace, frame),
         ]
     if ground is Ground.ARGUMENT:
@@ -147,8 +179,8 @@ def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Prec
     if ground is Ground.MODULE_ARGUMENT:
         return [_is_passed_model(trace, anchor, frame)]
     if ground in (Ground.FED, Ground.WEIGHT):
-        layers = [each.partition("[")[0] for each in anchor.expression.split(".")[1:-1]]
-        doubts = (*map(facts.replaces, layers), *map(_moved_late, layers))
+        path = [each.partition("[")[0] for each in anchor.expression.split(".")[1:-1]]
+        doubts = (*map(facts.replaces, path), *map(_moved_late, path), _REWORKS_LAYERS)
         kept = Precondition(f"nothing replaces {shown}, or moves it later", unless=doubts)
         return [
             kept,
@@ -162,8 +194,8 @@ def _is_placed_whole(trace: Trace, frame: Frame) -> list[Precondition]:
     module = frame.nearest_receiver
     if module is None or frame.function is None:
         return []
-    doubts = (_runs_unplaced(frame.function), *moves_of_parts(module))
-    return [Precondition("the whole model is on the GPU", is_whole(trace, module), unless=doubts)]
+    doubts = (_runs_unplaced(frame.function), *_moves_of_parts(module))
+    return [Precondition("the whole model is on the GPU", module not in split_modules(trace), unless=doubts)]
 
 
 def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
@@ -172,22 +204,24 @@ def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
     return [Precondition("the model does not run on the CPU", unless=(_runs_unplaced(frame.function),))]
 
 
-def is_whole(trace: Trace, module: Instance) -> bool:
+def split_modules(trace: Trace) -> Iterator[Instance]:
     """A model that lies partly on the CPU has to move some layer's output, or give a layer a CPU tensor."""
-    moved = (each.subject.device for each in trace.events(Moved) if each.frame.receiver is module and _is_to_gpu(each))
-    if any(each is not None and each.kind is Kind.MODEL and not each.is_handed for each in moved):
-        return False
-    calls = (each for each in trace.events(LayerCall) if each.frame.receiver is module and has_weights(each.layer))
-    fed = (each.call.first.device for each in calls if each.call.first is not None)
-    return not any(each is not None and each.kind is Kind.CPU for each in fed)
+    for move in trace.events(Moved):
+        device, module = move.subject.device, move.frame.receiver
+        if module and device is not None and device.kind is Kind.MODEL and not device.is_handed and _is_to_gpu(move):
+            yield module
+    for call in trace.events(LayerCall):
+        device, module = call.call.first.device, call.frame.receiver
+        if module and device is not None and device.kind is Kind.CPU and has_weights(call.layer):
+            yield module
 
 
 def _is_to_gpu(move: Moved) -> bool:
     return nodes.last_name(move.site.node) != "cpu"
 
 
-def moves_of_parts(module: Instance) -> tuple[str, ...]:
-    return tuple(_moved_alone(name) for name, value in module.fields.items() if is_module(value) or is_unknown(value))
+def _moves_of_parts(module: Instance) -> tuple[str, ...]:
+    return tuple(moved_alone(name) for name, value in module.fields.items() if is_module(value) or is_unknown(value))
 
 
 def _is_left_on_cpu(module: Instance, trusts_wrapper: bool) -> bool:
@@ -205,8 +239,9 @@ def _is_left_on_cpu(module: Instance, trusts_wrapper: bool) -> bool:
 
 def _is_placed_by_now(trace: Trace, frame: Frame) -> Precondition:
     assert frame.function is not None
-    calls = callers.calls_of(trace, frame.function)
-    holds = calls is not None and not any(map(callers.is_moved_after, calls))
+    functions = [each.function for each in dict.fromkeys((frame, frame.method)) if each.function]
+    listed = [callers.calls_of(trace, each) for each in functions]
+    holds = all(calls is not None and not any(map(callers.is_moved_after, calls)) for calls in listed)
     return Precondition(
         f"the model is moved before `{frame.name}` is called", holds, unless=(_runs_unplaced(frame.function),)
     )

@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Form, Placement
 from gpulint.analysis.domain.evidence import is_tensor
-from gpulint.analysis.domain.objects import Context, Tensor
+from gpulint.analysis.domain.objects import Context
 from gpulint.analysis.domain.values import Kind
 from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
-from gpulint.analysis.queries.placements import parameters_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
-from gpulint.edits import expressions, statements, surgery
+from gpulint.edits import statements, surgery
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import constants, facts, grounds, legacy_types
+from gpulint.rules.support import constructors, grounds, helpers
 from gpulint.rules.support.reporting import fix
+from gpulint.rules.support.rewrites import rewrites_of
 from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
@@ -35,10 +35,12 @@ def advice(placement: Placement) -> str:
 def stop_naming_gpu(trace: Trace, placement: Placement, by_use_only: bool) -> list[Proposal | None]:
     """`by_use_only` is for a GPU that may differ from the one that the rest of the model is on."""
     frame = placement.frame
+    if (dropped := constructors.drop_idle_move(placement)) is not None:
+        return [dropped]
     if frame.function is None or (frame.builds_module and by_use_only):
         return []
     if frame.builds_module and frame.name == "__init__":
-        return list(constants.leave_unplaced(trace, placement))
+        return list(constructors.leave_unplaced(trace, placement))
 
     def usable(context: Context) -> list[Anchor]:
         found = anchors_for(placement, context)
@@ -48,35 +50,16 @@ def stop_naming_gpu(trace: Trace, placement: Placement, by_use_only: bool) -> li
         return retarget(placement, anchor, grounds.needs_of(trace, anchor, frame), *more)
 
     options = [(anchor, ()) for anchor in usable(placement.context)]
-    return [each for anchor, more in [*_without_test(placement, usable), *options] for each in follow(anchor, *more)]
+    own = [each for anchor, more in [*_without_test(placement, usable), *options] for each in follow(anchor, *more)]
+    return own if by_use_only else [*own, *helpers.hand_device_in(trace, placement)]
 
 
 def retarget(placement: Placement, anchor: Anchor, needs: Sequence[Precondition], *more: Edit) -> list[Proposal | None]:
     rank = 0 if more and anchor.ground <= Ground.COMPUTES else anchor.ground
     return [
         fix(f"use `{anchor.device}`", edit, *more, needs=[*needs, *own], rank=rank)
-        for edit, own in _rewrites(placement, anchor)
+        for edit, own in rewrites_of(placement, anchor)
     ]
-
-
-def _rewrites(placement: Placement, anchor: Anchor) -> Iterator[tuple[Edit, list[Precondition]]]:
-    module, node = placement.site
-    if not isinstance(node, nodes.Call) or placement.call.open:
-        return
-    if placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE):
-        yield from legacy_types.rewrites(placement, anchor)
-    elif placement.form is Form.CUDA:
-        is_torch = isinstance(placement.subject, Tensor)
-        has_to = Precondition("what is moved has a `to` method", unless=() if is_torch else (facts.DEFINES_CUDA,))
-        yield expressions.move_to(module, node, anchor.device), [has_to]
-    else:
-        named = placement.named_by.node if placement.named_by is not None else node
-        if named is not node and nodes.dotted(named) not in parameters_of(placement.frame):  # callers may choose
-            is_tied = placement.device.sure or anchor.ground not in (Ground.MOVED_BEFORE, Ground.MODULE_ARGUMENT)
-            yield (
-                expressions.replace_with(module, named, anchor.device),
-                [Precondition("the device is never the CPU", is_tied)],
-            )
 
 
 def _without_test(

@@ -7,6 +7,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
     Const,
     Device,
+    Entries,
     Items,
     Kind,
     Number,
@@ -27,6 +28,7 @@ from gpulint.semantic.scopes import defines_method, qualified_name, uses_in
 from gpulint.syntax.sites import Site
 
 _HARMLESS_READERS = ("print", "torch.save")
+_READS_GRADIENTS = ("grad", "retain_grad", "register_hook")
 _OTHER_PASSES = ("retain_graph", "create_graph", "grad", "requires_grad", "requires_grad_")
 
 
@@ -61,6 +63,10 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
         ),
         Precondition("the model computes each sample on its own, stores nothing and returns batches", survives),
         Precondition("the model is on the wrapper's first GPU", _is_on_first_gpu(trace, bypass)),
+        Precondition(
+            "nothing takes the gradient of one output by another, which are gathered apart",
+            not isinstance(bypass.result, (Items, Entries)) or not trace.mentions(*_READS_GRADIENTS),
+        ),
         *common,
     ]
 

@@ -5,7 +5,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import strings
-from gpulint.analysis.domain.events import GradientsSpent, InvalidMove, StateLoaded, TypeUsed, placements_of
+from gpulint.analysis.domain.events import (
+    GradientsSpent,
+    InvalidMove,
+    StateLoaded,
+    TypeUsed,
+    watchers_of,
+)
 from gpulint.analysis.domain.evidence import is_tensor, source_of, used_as_tensor
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import GRAPH
@@ -70,7 +76,7 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
         own_signature = callee.cls.defines("__init__")
         call = replace(call, arguments=call.arguments[:1], open=True) if own_signature else call
         return wrappers.wrap(flow, callee.cls.strategy, call, callee.cls)
-    for placement in (each for value in call.arguments for each in placements_of(value.device)):
+    for placement in (each for value in call.arguments for each in watchers_of(value.device)):
         placement.given_to.append(callee)
     if isinstance(callee, Wrapper):
         return wrappers.call_wrapper(flow, callee, call)

@@ -29,6 +29,7 @@ from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
 from gpulint.analysis.interpreter.calls import following, parameters
 from gpulint.analysis.interpreter.calls.decorators import call_decorated
+from gpulint.analysis.interpreter.pytorch.devices import receive_from
 from gpulint.analysis.interpreter.state.branches import close_region, merge_values
 from gpulint.analysis.interpreter.state.control import Control
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -78,6 +79,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
             memory.summaries[key] = summary
     flow.context = outer
     result = parameters.returned(summary.result, summary.inputs, arguments)
+    if not is_entry and function.uses.names_cuda and flow.frame.function and not flow.frame.builds_module:
+        result = receive_from(flow, function, call, result)
     result = _after_collectives(flow, call, summary.collectives, result, () if is_entry else (call.site,))
     if isinstance(result, Unwrapped) and not is_entry and any(isinstance(each, Wrapper) for each in call.values):
         return replace(result, site=call.site)  # the helper is not at fault, but its caller may be

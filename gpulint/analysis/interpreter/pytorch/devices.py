@@ -15,14 +15,18 @@ from gpulint.analysis.domain.events import (
     Milestone,
     Moved,
     Placement,
+    Returned,
+    placements_of,
 )
 from gpulint.analysis.domain.evidence import is_tensor, source_of
+from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.models import is_module, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
     Const,
     Device,
+    Items,
     Kind,
     Library,
     Rank,
@@ -107,12 +111,16 @@ def place(
     if device.borrowed:
         return device
     placement = flow.emit(Placement, call.site, form, device, call, subject, named_by, api)
-    if device.kind is not Kind.ELSEWHERE:
+    _note_surroundings(flow, placement)
+    return replace(device, placements=(placement,), source=None, is_source=False)
+
+
+def _note_surroundings(flow: Flow, placement: Placement) -> None:
+    if placement.device.kind is not Kind.ELSEWHERE or placement.form is Form.READ:
         placement.visible = dict(flow.frame.slots) if flow.frame.function else {}
     module = flow.frame.receiver
     if module is not None and module.is_module and not module.generic and not flow.frame.in_model:
         placement.module_is_unplaced = place_of(module) is None and module.parent is None
-    return replace(device, placements=(placement,), source=None, is_source=False)
 
 
 def read_constant(flow: Flow, tensor: Tensor, site: Site) -> Tensor:
@@ -121,8 +129,27 @@ def read_constant(flow: Flow, tensor: Tensor, site: Site) -> Tensor:
     if device is None or not device.placements or flow.frame.builds_module:
         return tensor
     read = flow.emit(ConstantRead, site, Form.READ, device, Invocation(site), tensor, None)
-    read.visible = dict(flow.frame.slots)
+    _note_surroundings(flow, read)
     return replace(tensor, device=replace(device, placements=(*device.placements, read)))
+
+
+def receive_from(flow: Flow, helper: Function, call: Invocation, result: Value) -> Value:
+    """Callers share one run of a helper, so each call collects for itself what the result meets."""
+    if isinstance(result, Items):
+        items = [receive_from(flow, helper, call, each) if each.device else each for each in result.items]
+        return replace(result, items=items) if items != result.items else result
+    device = result.device
+    if device is None or device.kind is not Kind.CUDA or isinstance(result, Instance):
+        return result
+    moves = tuple(each for each in placements_of(device) if helper.site.holds(each.site))
+    if not moves:
+        return result
+    is_made = all(each.subject is None or source_of(each.subject) is None for each in moves)
+    given = None if is_made else next((each for each in call.values if each.device is not None), Thing())
+    returned = flow.emit(Returned, call.site, Form.READ, device, call, given, None)
+    returned.moves = moves
+    _note_surroundings(flow, returned)
+    return replace(result, device=replace(device, placements=(*device.placements, returned)))
 
 
 def note_cast(flow: Flow, subject: Value, site: Site) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Form, LayerCall, placements_of
+from gpulint.analysis.domain.events import Form, LayerCall, placements_of, watchers_of
 from gpulint.analysis.domain.evidence import handed_value, source_of, used_as_tensor
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import adopt, has_own_weights, holds_tensors, may_be_frozen, parts_of, place_of
@@ -133,10 +133,10 @@ def call_module(flow: Flow, module: Instance, call: Invocation) -> Value:
     ):
         device = None
     flow.emit(LayerCall, call.site, module, call, device)
-    for argument in call.arguments:
-        if argument.device is not None:
-            for placement in placements_of(argument.device):
-                placement.meets.append(module)
+    states = contents_of(call.get(1, "hx") or Thing()) if module.layer in ("LSTM", "LSTMCell") else ()
+    for argument in (*call.arguments, *(each for each in states if each.device and each.device.kind is Kind.CUDA)):
+        for placement in watchers_of(argument.device):
+            placement.meets.append(module)
     forward = method_of(flow, module, "forward")
     if forward is not None:
         is_script = flow.budget.follows_all and (not flow.frame.in_model or flow.context.captured is not None)

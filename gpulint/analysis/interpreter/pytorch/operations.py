@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Form, Meeting, NumberTaken, TypeUsed, placements_of
+from gpulint.analysis.domain.events import Form, Meeting, NumberTaken, TypeUsed, placements_of, watchers_of
 from gpulint.analysis.domain.evidence import is_tensor, item_of, met_gpu, needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.domain.joins import merged_placements
 from gpulint.analysis.domain.marks import GRAPH, history, without
@@ -104,7 +104,7 @@ def meet(flow: Flow, site: Site, left: Value, right: Value, accepts_scalar: bool
     if not a.placements and not b.placements and Kind.CPU not in (a.kind, b.kind):
         return
     for device, other in ((a, right), (b, left)):
-        for placement in placements_of(device):
+        for placement in watchers_of(device):
             placement.meets.append(other)
             if other.device is not None and other.device.kind is not Kind.CPU:
                 placement.met_at.append((site, flow.context, other))

@@ -50,7 +50,10 @@ class Anchor(NamedTuple):
     """The parameter that callers must pass as a tensor."""
     unmoved_if: str = ""
     """The parameter that no override of a method on the way may move."""
+    passed_as: str = ""
+    """The parameter through which a caller hands the device to a helper."""
 
     @property
     def device(self) -> str:
-        return self.expression if self.ground is Ground.SHARED_SETTING else f"{self.expression}.device"
+        own = self.expression if self.ground is Ground.SHARED_SETTING else f"{self.expression}.device"
+        return self.passed_as or own

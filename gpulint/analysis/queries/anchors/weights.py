@@ -1,6 +1,6 @@
 """A module's own weights, as anchors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor
@@ -9,6 +9,7 @@ from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.libraries.torch import layers
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.semantic.paths import always_called
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 
@@ -16,10 +17,13 @@ _DEEPEST = 2
 
 
 def own_weights(spot: Spot, fed: Sequence[Instance]) -> Iterator[Anchor]:
-    function, module = spot.frame.function, spot.frame.receiver
-    if function is None or module is None or not module.is_module or spot.visible.get("self") is not module:
+    function, module = spot.frame.method.function, spot.frame.receiver
+    if function is None or module is None or not module.is_module or spot.frame.method.slots.get("self") is not module:
         return
-    for name, path in _weights_in(module, function.owner, 0):
+    if spot.visible.get("self", module) is not module:
+        return
+    called = {name for name, _ in always_called(function.site)} if fed and spot.frame.function is function else set()
+    for name, path in _weights_in(module, function.owner, 0, called):
         value = module.fields[name]
         if all(each in fed and isinstance(each, Instance) and each.cls is None for each in options_of(value)):
             yield Anchor(f"self.{name}{path}", Ground.FED)
@@ -27,8 +31,10 @@ def own_weights(spot: Spot, fed: Sequence[Instance]) -> Iterator[Anchor]:
             yield Anchor(f"self.{name}{path}", Ground.WEIGHT)
 
 
-def _weights_in(module: Instance, owner: Class | None, depth: int) -> Iterator[tuple[str, str]]:
-    """Each attribute that leads to a weight, with the rest of the way."""
+def _weights_in(
+    module: Instance, owner: Class | None, depth: int, called: Collection[str] = ()
+) -> Iterator[tuple[str, str]]:
+    """Each attribute that leads to a weight, with the rest of the way. Those `called` exist wherever the code ran."""
     if owner is None or any(
         not uses_in(each.site.module).words.isdisjoint(layers.REPARAMETRIZERS) for each in owner.ancestry
     ):
@@ -39,7 +45,7 @@ def _weights_in(module: Instance, owner: Class | None, depth: int) -> Iterator[t
         else:
             paths = {_path_to_weight(each, depth) if isinstance(each, Instance) else None for each in options_of(value)}
             path = paths.pop() if len(paths) == 1 else None
-        if path is not None and _is_always_set(module, name, owner):
+        if path is not None and _is_always_set(module, name, owner, exists=name in called):
             yield name, path
 
 
@@ -66,7 +72,7 @@ def _path_to_weight(layer: Instance, depth: int) -> str | None:
     return f".{name}" if name and has_own_weights(layer) else None
 
 
-def _is_always_set(module: Instance, name: str, owner: Class) -> bool:
+def _is_always_set(module: Instance, name: str, owner: Class, exists: bool) -> bool:
     """Whether every instance has the attribute, which `__init__` alone sets, once on each path."""
     site = module.assigned.get(name)
     around = nodes.enclosing_blocks(site.module, site.node.start) if site else []
@@ -81,9 +87,9 @@ def _is_always_set(module: Instance, name: str, owner: Class) -> bool:
         return False
     made = [each.site for each in options_of(module.fields[name]) if isinstance(each, Instance)]
     is_made_there = all(each and any(store.start <= each.node.start < store.end for store in stores) for each in made)
-    return (
-        is_made_there and len(stores) == _count_covering(constructor.body, stores) > 0 and len(made) in (0, len(stores))
-    )
+    is_own = all(each in occurrences_in(constructor).parents for each in stores)
+    is_covered = (exists and is_own and bool(made)) or len(stores) == _count_covering(constructor.body, stores) > 0
+    return is_made_there and is_covered and len(made) in (0, len(stores))
 
 
 def _only_moves(store: nodes.Assign, target: nodes.Attribute) -> bool:

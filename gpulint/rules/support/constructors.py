@@ -1,0 +1,148 @@
+"""The fix for a constructor that moves what it stores: leave the move to the module's owner, or to each use."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis.domain.events import Form, Placement
+from gpulint.analysis.domain.models import is_stateless
+from gpulint.analysis.domain.objects import Instance, Stored, Tensor
+from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Edit
+from gpulint.edits import statements, surgery
+from gpulint.libraries.words import words
+from gpulint.rules.proposals import Precondition, Proposal
+from gpulint.rules.support import attributes, constants, wholes
+from gpulint.rules.support.reporting import Fact, fix
+from gpulint.semantic.occurrences import shape_of
+from gpulint.semantic.scopes import name_at, qualified_name, scope_of
+from gpulint.semantic.uses import definitions_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_DRAWS_WEIGHTS = "draws new weights for layers that it finds in a model"
+_HOLDS_NOTHING = "drop the move, as the layer holds no tensor"
+_DRAWS = words(
+    "normal_ uniform_ trunc_normal_ xavier_normal_ xavier_uniform_ kaiming_normal_ kaiming_uniform_ orthogonal_ normal "
+    "uniform xavier_normal xavier_uniform kaiming_normal kaiming_uniform orthogonal reset_parameters"
+)
+_FINDS_LAYERS = words("apply modules named_modules children parameters named_parameters")
+
+
+def stated_by(trace: Trace) -> Iterator[Fact]:
+    uses = trace.uses
+    if "apply" in uses.called or (not uses.called.isdisjoint(_DRAWS) and _draws_for_any_layer(trace.module)):
+        yield Fact(_DRAWS_WEIGHTS)
+
+
+def _draws_for_any_layer(module: nodes.Module) -> bool:
+    scope = scope_of(module)
+    inner = (each for outer in scope.definitions for each in [outer, *definitions_in(outer.body)])
+    functions = (scope.uses(each) for each in inner if isinstance(each, nodes.FunctionDef))
+    return any(each.called & _DRAWS and each.called & _FINDS_LAYERS for each in (scope.top_level, *functions))
+
+
+def leave_unplaced(trace: Trace, placement: Placement) -> Iterator[Proposal | None]:
+    site, owner, subject = placement.site, placement.frame.receiver, placement.subject
+    if owner is None or owner.cls is None or subject is None or not _only_moves(placement):
+        return
+    if isinstance(subject, Tensor) and not subject.registered and (name := _registered_as(site)):
+        yield _with_model(trace, Stored(owner, name, site), site.statement, surgery.drop_call(site))
+        return
+    statement = site.statement
+    is_bare = isinstance(statement, nodes.Evaluate) and statement.value is site.node
+    target = site.receiver if is_bare else _only_target(statement) if _is_stored_as_is(site) else None
+    if not isinstance(target, nodes.Attribute) or nodes.dotted(target.value) != "self":
+        return
+    stored, unmoved = _without_move(site, Stored(owner, target.name, site.at(target)))
+    if unmoved is None:
+        return
+    if is_stateless(subject) and _is_only_store(stored, statement):
+        yield fix(_HOLDS_NOTHING, unmoved, needs=[])
+    elif isinstance(subject, Instance) and subject.is_module and subject.maker is owner and not subject.generic:
+        yield _with_model(trace, stored, statement, unmoved)
+    elif (
+        isinstance(subject, Tensor) and not subject.registered and not is_bare and attributes.is_constant(trace, stored)
+    ):
+        yield from _for_constant(trace, stored, statement, unmoved)
+
+
+def drop_idle_move(placement: Placement) -> Proposal | None:
+    """For `nn.MSELoss().cuda()`."""
+    layer, site = placement.subject, placement.site
+    is_made_here = isinstance(layer, Instance) and layer.site is not None and layer.site.node is site.receiver
+    is_named = site.receiver is not None and qualified_name(site.at(site.receiver)).startswith("torch.nn.")
+    if layer is None or not (is_made_here and is_named and is_stateless(layer) and _only_moves(placement)):
+        return None
+    return fix(_HOLDS_NOTHING, surgery.drop_call(site), needs=[])
+
+
+def _is_only_store(stored: Stored, move: nodes.Stmt) -> bool:
+    """Whether one line makes the layer, and names its class."""
+    made = [stored.site.at(each.value) for each in attributes.stores_of(stored) if each is not move]
+    return len(made) == 1 and qualified_name(made[0]).startswith("torch.nn.")
+
+
+def _with_model(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit | None) -> Proposal | None:
+    needs = [
+        wholes.is_moved_before_use(trace, stored, is_registered=True),
+        Precondition("nothing draws its weights before the move", unless=(_DRAWS_WEIGHTS,)),
+        attributes.is_idle_until_moved(stored, move),
+        attributes.is_private(trace, stored),
+    ]
+    return fix("let it move with the model", unmoved, needs=needs)
+
+
+def _for_constant(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit) -> Iterator[Proposal | None]:
+    needs = [attributes.is_idle_until_moved(stored, move), attributes.is_private(trace, stored)]
+    stores = [each for each in attributes.stores_of(stored) if each is not move]
+    if stores == ([] if stored.site.statement is move else [stored.site.statement]):
+        is_moved = wholes.is_moved_before_use(trace, stored, is_registered=False)
+        yield constants.register(stored, [is_moved, *needs], unmoved)
+    reads = attributes.reads_of(trace, stored)
+    if len(reads) == len(attributes.loads_of(stored, beside=move)):
+        yield from constants.move_at_each_use(
+            trace, reads, [*needs, attributes.is_never_changed(stored, move)], unmoved
+        )
+
+
+def _only_target(statement: nodes.Stmt) -> nodes.Expr | None:
+    return statement.targets[0] if isinstance(statement, nodes.Assign) and len(statement.targets) == 1 else None
+
+
+def _registered_as(move: Site) -> str | None:
+    """The `w` of `self.w = Parameter(t.cuda())` or `self.register_buffer("w", t.cuda())`."""
+    call, target = getattr(move.statement, "value", None), _only_target(move.statement)
+    if not isinstance(call, nodes.Call) or move.node not in call.arguments:
+        return None
+    if name_at(move.at(call)) == "Parameter" and isinstance(target, nodes.Attribute):
+        return target.name if nodes.dotted(target.value) == "self" else None
+    name = call.arguments[0]
+    is_buffer = nodes.dotted(call.function) == "self.register_buffer" and isinstance(name, nodes.Constant)
+    return str(name.value) if is_buffer and isinstance(name, nodes.Constant) else None
+
+
+def _without_move(move: Site, stored: Stored) -> tuple[Stored, Edit | None]:
+    """The store that remains, and the edit that takes the move away, with any test that only served it."""
+    *_, outer, statement = nodes.enclosing_statements(move.module, move.node.start)
+    test = outer if isinstance(outer, nodes.If) and outer.body == [statement] else None
+    others = [each for each in attributes.stores_of(stored) if each is not statement]
+    if shape_of(move.receiver) == shape_of(stored.site.node):
+        if len(others) != 1 or others[0].start > statement.start or (test is not None and test.otherwise):
+            return stored, None
+        is_first = test is None and any(block[:1] == [statement] for block in nodes.blocks_of(outer))
+        earlier = stored._replace(site=move.at(others[0].targets[0]))
+        return earlier, None if is_first else statements.remove(move.module, test or statement)
+    twin = next((each for each in others if test is not None and test.otherwise == [each]), None)
+    if test is not None and twin is not None and shape_of(twin.value) == shape_of(move.receiver):
+        return stored._replace(site=move.at(twin.targets[0])), statements.keep_other_branch(move.module, test)
+    return stored, surgery.drop_call(move)
+
+
+def _only_moves(placement: Placement) -> bool:
+    return placement.form in (Form.CUDA, Form.TO) and len(placement.call.values) <= 1 and not placement.call.open
+
+
+def _is_stored_as_is(move: Site) -> bool:
+    value = getattr(move.statement, "value", None)
+    if isinstance(value, nodes.Call) and name_at(move.at(value)) == "Variable" and value.arguments:
+        value = value.arguments[0]
+    return value is move.node

@@ -20,7 +20,7 @@ from gpulint.diagnostics import Diagnostic, Related, Span
 from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import constants, constructors, facts, grounds, helpers, legacy_types, wholes
+from gpulint.rules.support import constants, facts, grounds, helpers, legacy_types, wholes
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, unproved
 from gpulint.semantic.mentions import is_left_over
 from gpulint.semantic.project import Project
@@ -28,7 +28,7 @@ from gpulint.syntax import nodes
 
 _DEFAULT_SPECIFICITY = 5
 _MOST_CUTS = 20
-_SUPPORTS_WITH_FACTS = (constants, constructors, grounds, helpers, legacy_types, wholes)
+_SUPPORTS_WITH_FACTS = (constants, grounds, helpers, legacy_types, wholes)
 
 
 @cache

@@ -76,3 +76,48 @@ def test_a_device_string_is_safe_to_change_only_for_a_known_module(project):
     assert safety_of("GPU108", project) == {"safe"}
     project.write({"main.py": f"{HEAD}import zoo\nmodel = zoo.load()\nmodel.to('gpu')\n"})
     assert safety_of("GPU108", project) == {"unsafe"}
+
+
+def test_a_skip_connection_is_brought_to_the_gpu_where_the_work_goes_on(project):
+    program = f"""{HEAD}
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(4, 4).to("cuda:0")
+        self.second = nn.Linear(4, 4).to("cuda:1")
+        self.last = nn.Linear(4, 2).to("cuda:1")
+
+    def forward(self, x):
+        early = self.first(x)
+        late = self.second(early.to("cuda:1"))
+        return self.last(late + early)
+"""
+    project.write({"main.py": program})
+    project.run("fix")
+    assert "self.last(late + early.to(late.device))" in project.read("main.py")
+
+
+def test_a_base_class_that_leaves_wrapping_to_its_subclasses_has_no_safe_fix(project):
+    program = f"""{HEAD}
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.width = 4
+
+
+class Trainer:
+    def __init__(self, net: Net):
+        self.net = net
+
+    def run(self):
+        self.net(torch.ones(4)).sum().backward()
+        print(self.net.width)
+
+
+class Parallel(Trainer):
+    def __init__(self):
+        super().__init__(Net())
+        self.net = nn.parallel.DistributedDataParallel(self.net)
+"""
+    project.write({"main.py": program})
+    assert safety_of("GPU202", project) == {"unsafe"}

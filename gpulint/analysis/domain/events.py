@@ -140,7 +140,7 @@ class Cast(Event):
 
 
 class Called(Event):
-    """A function that may name a GPU gets its arguments, whether or not the call is followed."""
+    """A forward pass, or a function that may name a GPU, gets its arguments, whether or not the call is followed."""
 
     function: Function
     arguments: dict[str, Value]

@@ -10,6 +10,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Kind, Rank, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.torch.tensors import DRAWS
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import qualified_name, uses_of
@@ -154,8 +155,11 @@ def is_only_with_cuda(placement: Placement) -> bool:
     return not placement.device.sure or any(names.is_about_cuda(uses_of(each.site)) for each in tests)
 
 
-def is_only_met(made: Placement) -> bool:
-    """Whether a CPU tensor is needed there by nothing that could run before it crashed against a GPU one."""
+def is_only_met(made: Placement, moved_after: nodes.Node | None = None) -> bool:
+    """Whether a CPU tensor is needed there by nothing that could run before it crashed against a GPU one.
+
+    `moved_after` is the call around it that a fix leaves on the CPU too.
+    """
     if made.needed_on_host or any(each.device is not None and each.device.kind is Kind.CPU for each in made.meets):
         return False
     if always_met(made):
@@ -164,6 +168,10 @@ def is_only_met(made: Placement) -> bool:
     targets = statement.targets if isinstance(statement, nodes.Assign) else []
     if function is None or not all(isinstance(each, nodes.Name) for each in targets):
         return False
+    found, node = occurrences_in(statement), moved_after or made.site.node
+    while (outer := found.parents.get(node)) is not None:
+        if isinstance(node := outer, nodes.Call) and nodes.last_name(node) in DRAWS:
+            return False  # it would draw from another random stream
     uses = [
         use for each in targets for use in occurrences_in(function.node).names(nodes.last_name(each)) if use is not each
     ]

@@ -28,6 +28,18 @@ LEGACY_DTYPES = {
     "BoolTensor": "bool",
 }
 
+RANDOM_FILLS = words("normal_ uniform_ bernoulli_ random_ exponential_ geometric_ cauchy_ log_normal_")
+INITIALISERS = words(
+    "trunc_normal_ xavier_normal_ xavier_uniform_ kaiming_normal_ kaiming_uniform_ orthogonal_ sparse_ normal uniform "
+    "xavier_normal xavier_uniform kaiming_normal kaiming_uniform orthogonal reset_parameters"
+)
+DRAWS = (
+    RANDOM_FILLS
+    | INITIALISERS
+    | words("bernoulli multinomial poisson rand_like randn_like randint_like dropout gumbel_softmax sample rsample")
+)
+"""These take random numbers from the stream of the device that their tensor is on."""
+
 SAME_SHAPE = words(
     "float double half long int bool byte bfloat16 short contiguous clone detach detach_ requires_grad_ abs neg exp "
     "log log2 log10 log1p expm1 sqrt rsqrt square sin cos tan tanh sigmoid relu gelu silu elu leaky_relu softplus "

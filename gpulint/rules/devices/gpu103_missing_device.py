@@ -16,6 +16,7 @@ from gpulint.libraries.torch import tensors
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts, grounds
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to, fix
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 
 SPECIFICITY = 3
@@ -106,16 +107,25 @@ def _make_on_device(trace: Trace, made: Placement) -> Iterator[Proposal | None]:
     ):
         return
     is_exact = made.api in tensors.DEVICE_EXACT_FACTORIES or (made.api == "arange" and _counts_integers(made))
-    is_free = Precondition("no other use needs it on the CPU", is_only_met(made))
+    filled = _last_random_fill(made)
+    is_free = Precondition("no other use needs it on the CPU", is_only_met(made, moved_after=filled))
     for anchor in anchors_for(made):
         if anchor.ground in (*PROVED_BY_USE, Ground.ENTERS_LAYER):
-            if is_exact:
+            if is_exact and filled is None:
                 edit = expressions.change_keywords(module, node, {"device": anchor.device})
             else:
-                edit = expressions.append_call(module, node, "to", anchor.device)
+                edit = expressions.append_call(module, filled or node, "to", anchor.device)
             yield fix(
                 f"put it on `{anchor.device}`", edit, needs=[is_free, *grounds.needs_of(trace, anchor, made.frame)]
             )
+
+
+def _last_random_fill(made: Placement) -> nodes.Call | None:
+    """The `normal_` of `torch.empty(n).normal_()`, which must keep drawing from the CPU's stream."""
+    found, node, last = occurrences_in(made.site.statement), made.site.node, None
+    while (name := found.member_of(node) or "").endswith("_") and (call := found.call_of(found.parents[node])):
+        node, last = call, call if name in tensors.RANDOM_FILLS else last
+    return last
 
 
 def _counts_integers(made: Placement) -> bool:

@@ -18,7 +18,8 @@ from gpulint.semantic.hints import Hint, hint_of
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
-from gpulint.semantic.scopes import qualified_name, uses_in
+from gpulint.semantic.reflection import may_rework_layers
+from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -29,8 +30,6 @@ _WEIGHTS = {
     "TransformerEncoderLayer": ".linear1.weight",
     "TransformerEncoder": ".layers[0].linear1.weight",
 }
-_LIST_LAYERS = ("named_children", "named_modules", "get_submodule", "_modules", "set_submodule")
-_SET_LAYERS = ("setattr", "add_module", "register_module", "_modules", "set_submodule")
 _KEEP_THE_LAYER = layers.RETURNS_SELF | {"to", "cuda"}
 
 
@@ -46,9 +45,11 @@ def hand_offs(trace: Trace, meeting: Meeting, device: Device) -> list[Proposal |
         return _into_layer(trace, meeting, node, device)
     if not isinstance(node, nodes.Binary):
         return []
-    left, right = (node.left, meeting.left), (node.right, meeting.right)
+    # A split model works its way up the GPUs, so the next layer is likelier to be on the higher one.
+    operands = (node.left, meeting.left), (node.right, meeting.right)
+    lower, higher = sorted(operands, key=lambda pair: (pair[1].device and pair[1].device.number) or 0)
     offers = []
-    for (moved, value), (other, partner) in ((left, right), (right, left)):
+    for (moved, value), (other, partner) in ((lower, higher), (higher, lower)):
         is_tensor = Precondition("the moved operand is always a tensor", _is_tensor(meeting.frame, moved, value))
         if (anchor := _operand(trace, meeting, other, partner)) is not None:
             offers.append(_follow(meeting, moved, anchor, is_tensor))
@@ -107,7 +108,7 @@ def _weight(trace: Trace, call: LayerCall, node: nodes.Call) -> _Anchor | None:
             _is_only_value(call, node.function),
             unless=(facts.replaces(nodes.last_name(node.function)),) if is_field else (),
         ),
-        Precondition("nothing swaps the model's layers for others", not _may_swap_layers(trace.project)),
+        Precondition("nothing swaps the model's layers for others", not may_rework_layers(trace.project)),
         Precondition(
             f"the layers in `{name}` stay as they were listed",
             not path.startswith("[") or not _may_rearrange(trace.project, nodes.last_name(node.function)),
@@ -115,14 +116,6 @@ def _weight(trace: Trace, call: LayerCall, node: nodes.Call) -> _Anchor | None:
         Precondition("the layer's weight moves with it", not trace.mentions(*layers.REPARAMETRIZERS)),
     ]
     return _Anchor(name + path, needs)
-
-
-def _may_swap_layers(project: Project) -> bool:
-    """By name, as adapters and converters do, which no trace follows."""
-    found = [modules_mentioning(project, each) for each in _LIST_LAYERS]
-    return None in found or any(
-        not uses_in(module).words.isdisjoint(_SET_LAYERS) for modules in found for module in modules or ()
-    )
 
 
 def _may_rearrange(project: Project, container: str) -> bool:

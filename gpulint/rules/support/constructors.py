@@ -8,36 +8,15 @@ from gpulint.analysis.domain.objects import Instance, Stored, Tensor
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import statements, surgery
-from gpulint.libraries.words import words
-from gpulint.rules.proposals import Precondition, Proposal
+from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import attributes, constants, wholes
-from gpulint.rules.support.reporting import Fact, fix
+from gpulint.rules.support.reporting import fix
 from gpulint.semantic.occurrences import shape_of
-from gpulint.semantic.scopes import name_at, qualified_name, scope_of
-from gpulint.semantic.uses import definitions_in
+from gpulint.semantic.scopes import name_at, qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_DRAWS_WEIGHTS = "draws new weights for layers that it finds in a model"
 _HOLDS_NOTHING = "drop the move, as the layer holds no tensor"
-_DRAWS = words(
-    "normal_ uniform_ trunc_normal_ xavier_normal_ xavier_uniform_ kaiming_normal_ kaiming_uniform_ orthogonal_ normal "
-    "uniform xavier_normal xavier_uniform kaiming_normal kaiming_uniform orthogonal reset_parameters"
-)
-_FINDS_LAYERS = words("apply modules named_modules children parameters named_parameters")
-
-
-def stated_by(trace: Trace) -> Iterator[Fact]:
-    uses = trace.uses
-    if "apply" in uses.called or (not uses.called.isdisjoint(_DRAWS) and _draws_for_any_layer(trace.module)):
-        yield Fact(_DRAWS_WEIGHTS)
-
-
-def _draws_for_any_layer(module: nodes.Module) -> bool:
-    scope = scope_of(module)
-    inner = (each for outer in scope.definitions for each in [outer, *definitions_in(outer.body)])
-    functions = (scope.uses(each) for each in inner if isinstance(each, nodes.FunctionDef))
-    return any(each.called & _DRAWS and each.called & _FINDS_LAYERS for each in (scope.top_level, *functions))
 
 
 def leave_unplaced(trace: Trace, placement: Placement) -> Iterator[Proposal | None]:
@@ -83,8 +62,7 @@ def _is_only_store(stored: Stored, move: nodes.Stmt) -> bool:
 
 def _with_model(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit | None) -> Proposal | None:
     needs = [
-        wholes.is_moved_before_use(trace, stored, is_registered=True),
-        Precondition("nothing draws its weights before the move", unless=(_DRAWS_WEIGHTS,)),
+        *wholes.needs_of(trace, stored, is_registered=True),
         attributes.is_idle_until_moved(stored, move),
         attributes.is_private(trace, stored),
     ]
@@ -95,8 +73,7 @@ def _for_constant(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit)
     needs = [attributes.is_idle_until_moved(stored, move), attributes.is_private(trace, stored)]
     stores = [each for each in attributes.stores_of(stored) if each is not move]
     if stores == ([] if stored.site.statement is move else [stored.site.statement]):
-        is_moved = wholes.is_moved_before_use(trace, stored, is_registered=False)
-        yield constants.register(stored, [is_moved, *needs], unmoved)
+        yield constants.register(stored, [*wholes.needs_of(trace, stored, is_registered=False), *needs], unmoved)
     reads = attributes.reads_of(trace, stored)
     if len(reads) == len(attributes.loads_of(stored, beside=move)):
         yield from constants.move_at_each_use(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpulint.analysis.domain.events import Called, ConstantRead, LayerCall, Moved, Placement, Returned
+from gpulint.analysis.domain.events import Called, ConstantRead, FirstParameter, LayerCall, Moved, Placement, Returned
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of
@@ -14,48 +14,29 @@ from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.placements import has_chosen_type
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import qualified_name, uses_in, uses_of
+from gpulint.semantic.reflection import may_rework_layers
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 MOVES_INPUT = "has a layer that moves its own input"
-_REWORKS_LAYERS = "reparametrizes or replaces the layers that it finds"
 
 
 def stated_by(trace: Trace) -> Iterator[Fact]:
     yield from _arguments(trace)
     yield from _moves_made(trace)
-    if _reworks_layers(trace.module):
-        yield Fact(_REWORKS_LAYERS)
     placements = [*trace.events(Placement), *trace.events(ConstantRead), *trace.events(Returned)]
-    for frame in dict.fromkeys(each.frame for each in placements):
+    for frame in dict.fromkeys(each.frame for each in (*placements, *trace.events(FirstParameter))):
         if frame.function is not None:
             yield from (Fact(_gets_no_tensor(frame.function, name)) for name in sorted(frame.no_tensors))
             yield from (Fact(_moves(frame.function, name)) for name, each in frame.inputs.items() if each.moved)
     for placement in placements:
         if placement.frame.function is not None and _may_run_unplaced(placement):
             yield Fact(_runs_unplaced(placement.frame.function))
-
-
-def _reworks_layers(module: nodes.Module) -> bool:
-    """Whether it reparametrizes or replaces layers that other code has made."""
-    uses = uses_in(module)
-    replaces = not uses.words.isdisjoint(("add_module", "setattr", "_modules", "set_submodule"))
-    if replaces and not uses.words.isdisjoint(("named_children", "named_modules", "_modules")):
-        return True
-    for name in uses.words & layers.REPARAMETRIZERS:
-        found = occurrences_in(module)
-        for use in (*found.names(name), *found.attributes(name)):
-            call = found.call_of(use) or found.call_of(found.parents[use])
-            is_handed_on = call is None and qualified_name(Site(module, use)).startswith("torch.")
-            if is_handed_on or (call is not None and call.arguments and not isinstance(call.arguments[0], nodes.Call)):
-                return True
-    return False
 
 
 def _arguments(trace: Trace) -> Iterator[Fact]:
@@ -180,8 +161,10 @@ def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Prec
         return [_is_passed_model(trace, anchor, frame)]
     if ground in (Ground.FED, Ground.WEIGHT):
         path = [each.partition("[")[0] for each in anchor.expression.split(".")[1:-1]]
-        doubts = (*map(facts.replaces, path), *map(_moved_late, path), _REWORKS_LAYERS)
-        kept = Precondition(f"nothing replaces {shown}, or moves it later", unless=doubts)
+        doubts = (*map(facts.replaces, path), *map(_moved_late, path))
+        kept = Precondition(
+            f"nothing replaces {shown}, or moves it later", not may_rework_layers(trace.project), unless=doubts
+        )
         return [
             kept,
             _is_placed_by_now(trace, frame),

@@ -5,6 +5,7 @@ move of the module, or of one that holds it, can have brought that layer to the 
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Stored
@@ -16,14 +17,16 @@ from gpulint.rules.support import grounds
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import references_to
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.paths import always_called
+from gpulint.semantic.reflection import LISTS_PARTS, may_build_unnamed, may_draw_weights
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _DEEPEST = 6
 _FILLS_CONTAINER = ("append", "extend", "add_module")
+_KEEP_PARAMETERS = ("SGD", "Adam", "AdamW", "RMSprop")
 _Doubts = list[str]
 """A proof, as the facts that would undo it."""
 
@@ -37,27 +40,51 @@ def _is_split(cls: Class) -> str:
     return f"lies partly on the CPU:{cls.site.key}"
 
 
-def is_moved_before_use(trace: Trace, stored: Stored, is_registered: bool) -> Precondition:
+def needs_of(trace: Trace, stored: Stored, is_registered: bool) -> list[Precondition]:
     """What is registered already goes along with every later move too, so the first one is proof enough."""
-    doubts = _proof(trace, stored.owner, stored.name, is_registered, 0)
-    return Precondition("the module is moved to the GPU as a whole", doubts is not None, unless=tuple(doubts or ()))
+    proof = _Search(trace, is_registered)
+    doubts = proof.find(stored.owner, stored.name, 0)
+    is_moved = Precondition("the module is moved to the GPU as a whole", doubts is not None, unless=tuple(doubts or ()))
+    if not is_registered:
+        return [is_moved]
+    is_touched = any(map(_lists_parts_while_built, proof.classes)) or (
+        proof.is_late and may_draw_weights(trace.project)
+    )
+    return [is_moved, Precondition("nothing copies or draws its weights before that move", not is_touched)]
 
 
-def _proof(trace: Trace, owner: Instance, name: str, is_registered: bool, depth: int) -> _Doubts | None:
-    cls = owner.cls
-    if cls is None or depth > _DEEPEST or any(map(cls.defines, ("_apply", "to", "cuda"))):
-        return None
-    witnesses = [_witness(trace, owner, each, 0) for each in _entries(trace, cls, name)]
-    if all(witnesses):
-        part = owner.fields.get(name)
-        may_move_input = depth > 0 or (isinstance(part, Instance) and part.cls is not None)
-        return [*(each for found in witnesses for each in found), *([grounds.MOVES_INPUT] if may_move_input else [])]
-    built = _constructions(trace, cls)
-    proofs = [
-        [] if is_registered and _is_moved_at_once(each) else _by_holder(trace, each, is_registered, depth)
-        for each in built
-    ]
-    return [each for proof in proofs for each in proof or ()] if built and None not in proofs else None
+class _Search:
+    """From the attribute's module up through those that hold it."""
+
+    def __init__(self, trace: Trace, is_registered: bool) -> None:
+        self._trace, self._is_registered = trace, is_registered
+        self.classes: list[Class] = []
+        self.is_late = False
+        """Other code may run between the construction and the move."""
+
+    def find(self, owner: Instance, name: str, depth: int) -> _Doubts | None:
+        trace, cls = self._trace, owner.cls
+        if cls is None or depth > _DEEPEST or any(map(cls.defines, ("_apply", "to", "cuda"))):
+            return None
+        self.classes.append(cls)
+        built = _constructions(trace, cls) if self._is_registered else []
+        if built and all(map(_is_moved_at_once, built)) and not may_build_unnamed(trace.project):
+            return []
+        witnesses = [_witness(trace, owner, each, 0) for each in _entries(trace, cls, name)]
+        if all(witnesses):
+            self.is_late, part = True, owner.fields.get(name)
+            may_move_input = depth > 0 or (isinstance(part, Instance) and part.cls is not None)
+            return [*chain(*witnesses), *([grounds.MOVES_INPUT] if may_move_input else [])]
+        proofs = [self._for_construction(each, depth) for each in built or _constructions(trace, cls)]
+        if not proofs or None in proofs or may_build_unnamed(trace.project):
+            return None
+        return [each for proof in proofs for each in proof or ()]
+
+    def _for_construction(self, built: Site, depth: int) -> _Doubts | None:
+        if self._is_registered and _is_moved_at_once(built):
+            return []
+        holder = _holder_of(self._trace, built)
+        return self.find(*holder, depth + 1) if holder else None
 
 
 def _entries(trace: Trace, cls: Class, name: str) -> list[str]:
@@ -124,8 +151,10 @@ def _has_unplaced_weights(trace: Trace, layer: Value, method: str, depth: int) -
 
 def _constructions(trace: Trace, cls: Class) -> list[Site]:
     """Empty if the class is also put to another use, as by a subclass or a registry."""
-    built = []
-    for use in (references_to(trace.project, cls.site, is_method=False) if not cls.node.decorators else None) or ():
+    built: list[Site] = []
+    if cls.node.decorators or cls.calls(("cls",)):
+        return built
+    for use in references_to(trace.project, cls.site, is_method=False) or ():
         found = occurrences_in(use.module)
         if call := found.call_of(use.node):
             built.append(use.at(call))
@@ -159,8 +188,8 @@ def _is_moved(module: Site) -> bool:
     return call is not None and (method == "cuda" or nodes.last_name(call.argument(0, "device")).endswith("device"))
 
 
-def _by_holder(trace: Trace, built: Site, is_registered: bool, depth: int) -> _Doubts | None:
-    """For a module that another's constructor makes and registers."""
+def _holder_of(trace: Trace, built: Site) -> tuple[Instance, str] | None:
+    """The module whose constructor makes and registers it, and the attribute."""
     around = nodes.enclosing_statements(built.module, built.node.start)
     scopes = [each for each in around if isinstance(each, (nodes.ClassDef, nodes.FunctionDef))]
     if len(scopes) < 2 or not isinstance(scopes[-2], nodes.ClassDef) or scopes[-1].name != "__init__":
@@ -172,7 +201,7 @@ def _by_holder(trace: Trace, built: Site, is_registered: bool, depth: int) -> _D
     name = next((name for name, value in holder.fields.items() if _holds(value, built)), None)
     if name is None or is_used_outside(trace, cls, name, is_callable=True) or _is_used_while_built(cls, name):
         return None
-    return _proof(trace, holder, name, is_registered, depth + 1)
+    return holder, name
 
 
 def _holds(value: Value, built: Site, depth: int = 0) -> bool:
@@ -181,14 +210,32 @@ def _holds(value: Value, built: Site, depth: int = 0) -> bool:
     return any(each.site == built for each in modules) or any(_holds(each, built, depth + 1) for each in inner)
 
 
+def _constructor_parts(cls: Class) -> list[Occurrences]:
+    own = (each.members.get("__init__") for each in cls.ancestry)
+    called = (site.node for each in sorted(cls.called_from("__init__")) if (site := cls.method(each)))
+    return [occurrences_in(each) for each in chain(own, called) if each is not None]
+
+
 def _is_used_while_built(cls: Class, name: str) -> bool:
-    early = [
-        occurrences_in(site.node) for each in ("__init__", *cls.called_from("__init__")) if (site := cls.method(each))
-    ]
     return any(
         not found.assignment_to(use)
         and found.member_of(use) not in _FILLS_CONTAINER
         and nodes.last_name(found.call_taking(use)) != "len"
-        for found in early
+        for found in _constructor_parts(cls)
         for use in found.fields(name)
     )
+
+
+def _lists_parts_while_built(cls: Class) -> bool:
+    """Or hands the module to code that may. Most optimizers only keep the parameters, which move in place."""
+    for found in _constructor_parts(cls):
+        for use in found.names("self"):
+            if (call := found.call_taking(use)) is not None and nodes.last_name(call) not in ("super", "__init__"):
+                return True
+            if found.call_of(use):
+                return True
+            if found.member_of(use) in LISTS_PARTS:
+                listing = found.call_of(found.parents[use])
+                if listing is None or nodes.last_name(found.call_taking(listing)) not in _KEEP_PARAMETERS:
+                    return True
+    return False

@@ -17,7 +17,7 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.choosing import anchors_at
-from gpulint.analysis.queries.anchors.spots import Spot
+from gpulint.analysis.queries.anchors.spots import Ground, Spot
 from gpulint.analysis.queries.placements import in_lightning_step
 from gpulint.analysis.queries.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
@@ -158,13 +158,14 @@ def _use_input(trace: Trace, first: FirstParameter) -> list[Proposal | None]:
     module, node = first.site
     if occurrences_in(first.site.statement).member_of(node) != "device":
         return []
+    anchors = anchors_at(Spot(first.site, first.frame, first.context, first.visible))
     return [
         fix(
             f"use `{each.device}`",
             expressions.replace_with(module, node, each.expression),
             needs=grounds.needs_of(trace, each, first.frame),
         )
-        for each in anchors_at(Spot(first.site, first.frame, first.context, first.visible))
+        for each in sorted(anchors, key=lambda each: each.ground is Ground.ARGUMENT)  # a weight says what was asked
     ]
 
 

@@ -33,10 +33,19 @@ def read_from_model(trace: Trace, read: WrapperAttribute) -> list[Proposal | Non
                 "a model without this wrapper has no `module` of its own",
                 not wrapper.alternatives and not may_have_own_module(trace.project),
             ),
+            Precondition("no other subclass wraps the model another way", not _is_wrapped_by_subclass(read)),
             is_not_set,
         ],
     )
     return [direct, either_way] if is_wrapped else [either_way]
+
+
+def _is_wrapped_by_subclass(read: WrapperAttribute) -> bool:
+    """The base class that reads it leaves the choice to its subclasses, and the trace shows one of them."""
+    ancestry = read.frame.owner.ancestry if read.frame.owner else []
+    reader = next((each for each in ancestry if each.site.holds(read.site)), None)
+    wrapper = next((each for each in ancestry if each.site.holds(read.wrapper.wrap.site)), None)
+    return reader is not None and wrapper is not None and wrapper not in reader.ancestry
 
 
 def _may_be_set(trace: Trace, read: WrapperAttribute) -> bool:

@@ -52,7 +52,7 @@ def element_of(value: Value) -> Value:
 
 def sample(values: list[Value]) -> Value:
     """Any one of the values."""
-    if len(values) > 1 and all(isinstance(value, Const) and type(value.value) is int for value in values):
+    if len(values) > 1 and all(isinstance(value, Const) and type(value.value) in (int, float) for value in values):
         return Number(marks=history(values))
     kinds = {(value.cls, value.library) if isinstance(value, Instance) else value: value for value in values}
     if len(kinds) < len(values) and any(isinstance(v, Instance) and v.status(Status.PLACE) for v in values):

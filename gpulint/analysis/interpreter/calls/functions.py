@@ -49,7 +49,7 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
     if function.node.decorators and not function.undecorated:
         plain = replace(function, undecorated=True)
         return call_decorated(flow, function, partial(call_function, flow, plain, call, is_entry))
-    if not is_entry and may_name_gpu(function.uses):
+    if not is_entry and (may_name_gpu(function.uses) or (not flow.frame.in_model and is_model_entry(function))):
         flow.emit(Called, call.site, function, parameters.match(flow, function, call))
     if not is_entry and (reason := following.reason_to_skip(flow, function, call)) is not None:
         return _skip(flow, function, call, reason)

@@ -110,5 +110,7 @@ def _builds_unnamed(module: nodes.Module) -> bool:
 
 
 def _is_class(node: nodes.Node) -> bool:
-    """`x.type(...)` converts a tensor."""
-    return not isinstance(node, nodes.Call) or isinstance(node.function, nodes.Name)
+    """`x.type(...)` converts a tensor, and `type(x.data)` is a tensor's."""
+    if not isinstance(node, nodes.Call):
+        return True
+    return isinstance(node.function, nodes.Name) and nodes.last_name(node.argument(0, "")) not in ("data", "grad")

@@ -103,11 +103,18 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.width = 4
+        self.fc = nn.Linear(4, 1)
+
+    def forward(self, x):
+        return self.fc(x)
 
 
 class Trainer:
     def __init__(self, net: Net):
         self.net = net
+
+    def setup(self):
+        pass
 
     def run(self):
         self.net(torch.ones(4)).sum().backward()
@@ -115,9 +122,13 @@ class Trainer:
 
 
 class Parallel(Trainer):
-    def __init__(self):
-        super().__init__(Net())
+    def setup(self):
         self.net = nn.parallel.DistributedDataParallel(self.net)
+
+
+trainer = Parallel(Net())
+trainer.setup()
+trainer.run()
 """
     project.write({"main.py": program})
     assert safety_of("GPU202", project) == {"unsafe"}

@@ -132,3 +132,27 @@ trainer.run()
 """
     project.write({"main.py": program})
     assert safety_of("GPU202", project) == {"unsafe"}
+
+
+RESUMES = f"""{HEAD}
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+torch.distributed.init_process_group("nccl")
+net = nn.parallel.DistributedDataParallel(nn.Linear(4, 2).cuda())
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+if torch.distributed.get_rank() == 0:
+    torch.save(optimizer.state_dict(), "resume.pt")
+optimizer.load_state_dict(torch.load("resume.pt"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("more", "safety"),
+    [
+        ("for group in optimizer.param_groups: group['lr'] = 0.01", "safe"),
+        ("for group in optimizer.param_groups: group['slow'] = [each.clone() for each in group['params']]", "unsafe"),
+        ("optimizer.state['norm'] = torch.ones(2).cuda()", "unsafe"),
+    ],
+)
+def test_an_optimizer_moves_only_the_state_of_its_parameters(more, safety, project):
+    project.write({"main.py": f"{RESUMES}{more}\n"})
+    assert safety_of("GPU305", project) == {safety}

@@ -9,6 +9,7 @@ from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Kind, Rank, Thing, Value
 from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.tensors import DRAWS
 from gpulint.semantic.hierarchy import Class
@@ -160,7 +161,7 @@ def is_only_met(made: Placement, moved_after: nodes.Node | None = None) -> bool:
 
     `moved_after` is the call around it that a fix leaves on the CPU too.
     """
-    if made.needed_on_host or any(each.device is not None and each.device.kind is Kind.CPU for each in made.meets):
+    if made.needed_on_host or any(map(_may_be_on_cpu, made.meets)):
         return False
     if always_met(made):
         return True
@@ -176,6 +177,13 @@ def is_only_met(made: Placement, moved_after: nodes.Node | None = None) -> bool:
         use for each in targets for use in occurrences_in(function.node).names(nodes.last_name(each)) if use is not each
     ]
     return bool(uses) and all(any(site.holds(made.site.at(use)) for site, *_ in made.met_at) for use in uses)
+
+
+def _may_be_on_cpu(partner: Value) -> bool:
+    device = partner.device
+    if device is None or isinstance(partner, Instance):
+        return False
+    return device.kind is Kind.CPU or (device.is_handed and not is_on_compute_device(partner))
 
 
 def always_met(made: Placement) -> list[Value]:

@@ -13,6 +13,7 @@ from gpulint.rules.support.literals import may_be_imported
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
+from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import definitions_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -21,6 +22,7 @@ _LOAD = "load_state_dict"
 _LOAD_CHILD = "_load_from_state_dict"
 _CALLED_FOR_CHILDREN = ("set_extra_state", _LOAD_CHILD)
 _HOOK_SETTERS = ("register_load_state_dict_pre_hook", "_register_load_state_dict_pre_hook")
+_GROUP_SETTINGS = ("lr", "initial_lr", "lr_scale", "weight_decay", "momentum", "betas", "eps", "name", "params", "step")
 _COPYING_LIBRARIES = ("torch.optim.", "torch.amp.", "torch.cuda.amp.")
 
 
@@ -37,6 +39,10 @@ def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) ->
         ),
         Precondition(
             "no `set_extra_state`, `_load_from_state_dict` or load hook keeps a tensor", not _has_keeping_hook(project)
+        ),
+        Precondition(
+            "no optimizer keeps a tensor outside its parameters' own state, which alone is moved",
+            all(is_module(each.target) for each in restores) or not _adds_to_optimizer(project),
         ),
     ]
 
@@ -143,6 +149,27 @@ def _has_keeping_hook(project: Project) -> bool:
         return True
     methods = (method for name in _CALLED_FOR_CHILDREN for _, method in _definitions(project, name))
     return not all(_only_passes_on(each) for each in methods)
+
+
+def _adds_to_optimizer(project: Project) -> bool:
+    """Under a name of its own, in `optimizer.state` or in one of its `param_groups`."""
+    found = [modules_mentioning(project, each) for each in ("param_groups", "state")]
+    for module in dict.fromkeys(each for modules in found for each in modules or ()):
+        occurrences, has_groups = occurrences_in(module), "param_groups" in uses_in(module).words
+        stores: list[tuple[nodes.Expr, nodes.Expr | None]] = [
+            (each.value, each.index)
+            for each in occurrences.parents
+            if isinstance(each, nodes.Subscript) and occurrences.assignment_to(each)
+        ]
+        stores += [(each.function, each.argument(0, "key")) for each in occurrences.calls("setdefault")]
+        for holder, key in stores:
+            if not isinstance(key, nodes.Constant) or not isinstance(key.value, str) or key.value in _GROUP_SETTINGS:
+                continue
+            *owner, last = nodes.callee_name(holder).removesuffix(".setdefault").split(".")
+            is_state = last == "state" and bool(owner) and (has_groups or names.is_optimizer(owner[-1]))
+            if is_state or (has_groups and (last == "?" or "group" in last or last in ("g", "pg"))):
+                return True
+    return None in found
 
 
 def _definitions(project: Project, name: str) -> Iterator[tuple[nodes.ClassDef, Site]]:

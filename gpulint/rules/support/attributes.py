@@ -2,10 +2,12 @@
 
 from gpulint.analysis.domain.events import ConstantRead
 from gpulint.analysis.domain.objects import Stored, Tensor
-from gpulint.analysis.queries.callers import is_used_outside
+from gpulint.analysis.queries.callers import belongs_to_another_class, is_used_outside
 from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.wrapping import holders
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition
+from gpulint.rules.support import facts
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import references_to
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -86,6 +88,19 @@ def is_private(trace: Trace, stored: Stored) -> Precondition:
     is_layer = not isinstance(stored.owner.fields.get(stored.name), Tensor)
     is_shared = is_used_outside(trace, stored.owner.cls, stored.name, is_callable=is_layer)
     return Precondition(f"nothing outside the class uses `{stored.name}`", not is_shared)
+
+
+def is_never_replaced(trace: Trace, stored: Stored) -> Precondition:
+    """By code outside the class, or under a computed name by the class itself."""
+    cls = stored.owner.cls
+    assert cls is not None
+    stores = holders.stores_of(trace.project, stored.name)
+    is_own = stores is not None and all(
+        any(own.site.holds(each) for own in cls.ancestry) or belongs_to_another_class(trace, each, cls)
+        for each in stores
+    )
+    holds = is_own and not cls.mentions("setattr", "__setattr__", "__dict__")
+    return Precondition(f"nothing replaces `{stored.name}`", holds, unless=(facts.replaces(stored.name),))
 
 
 def is_idle_until_moved(stored: Stored, move: nodes.Stmt) -> Precondition:

@@ -11,7 +11,7 @@ from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, surgery
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import attributes, facts, grounds
+from gpulint.rules.support import attributes, grounds
 from gpulint.rules.support.reporting import Fact, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
@@ -43,8 +43,7 @@ def register(stored: Stored, needs: list[Precondition], *more: Edit) -> Proposal
     is_plain = Precondition(
         "nothing casts, empties, exports, lists or broadcasts the model's buffers", unless=(_SEES_BUFFERS,)
     )
-    is_kept = Precondition(f"nothing replaces `{stored.name}`", unless=(facts.replaces(stored.name),))
-    return fix("register it as a buffer", *edits, *more, needs=[*needs, is_plain, is_kept])
+    return fix("register it as a buffer", *edits, *more, needs=[*needs, is_plain])
 
 
 def _precedes_base_constructor(site: Site) -> bool:
@@ -60,7 +59,7 @@ def follow_module(trace: Trace, stored: Stored) -> Iterator[Proposal | None]:
     """For a tensor that stays on the CPU."""
     if not attributes.is_constant(trace, stored):
         return
-    reads = attributes.reads_of(trace, stored)
+    reads, is_kept = attributes.reads_of(trace, stored), attributes.is_never_replaced(trace, stored)
     crashing = [each for each in reads if any(is_on_compute_device(other) for read in each for other in read.meets)]
     is_everywhere = len(crashing) == len(attributes.loads_of(stored)) and all(
         is_only_met(read) for each in reads for read in each
@@ -71,11 +70,10 @@ def follow_module(trace: Trace, stored: Stored) -> Iterator[Proposal | None]:
         and isinstance(stored.owner.fields.get(stored.name), Tensor)
     ):
         on_gpu = Precondition(f"every use of `{stored.name}` needs it on the GPU", is_everywhere)
-        yield register(stored, [on_gpu, attributes.is_private(trace, stored)])
+        yield register(stored, [on_gpu, is_kept, attributes.is_private(trace, stored)])
     is_idle = Precondition(
         "no other use needs it on the CPU", all(is_only_met(read) for each in crashing for read in each)
     )
-    is_kept = Precondition(f"nothing replaces `{stored.name}`", unless=(facts.replaces(stored.name),))
     yield from move_at_each_use(
         trace, crashing, [is_idle, is_kept, attributes.is_never_changed(stored)], by_use_only=True
     )

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from gpulint.analysis.domain.events import Form, Placement
 from gpulint.analysis.domain.models import is_stateless
 from gpulint.analysis.domain.objects import Instance, Stored, Tensor
+from gpulint.analysis.domain.values import Kind
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
-from gpulint.edits import statements, surgery
-from gpulint.rules.proposals import Proposal
+from gpulint.edits import expressions, statements, surgery
+from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import attributes, constants, wholes
 from gpulint.rules.support.reporting import fix
 from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.scopes import name_at, qualified_name
+from gpulint.semantic.sharing import is_unshared
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -24,7 +26,8 @@ def leave_unplaced(trace: Trace, placement: Placement) -> Iterator[Proposal | No
     if owner is None or owner.cls is None or subject is None or not _only_moves(placement):
         return
     if isinstance(subject, Tensor) and not subject.registered and (name := _registered_as(site)):
-        yield _with_model(trace, Stored(owner, name, site), site.statement, surgery.drop_call(site))
+        unmoved, is_apart = _keeping_apart(placement, site.statement, surgery.drop_call(site))
+        yield _with_model(trace, Stored(owner, name, site), site.statement, unmoved, is_apart)
         return
     statement = site.statement
     is_bare = isinstance(statement, nodes.Evaluate) and statement.value is site.node
@@ -34,14 +37,15 @@ def leave_unplaced(trace: Trace, placement: Placement) -> Iterator[Proposal | No
     stored, unmoved = _without_move(site, Stored(owner, target.name, site.at(target)))
     if unmoved is None:
         return
-    if is_stateless(subject) and _is_only_store(stored, statement):
+    if is_stateless(subject) and _is_only_called(stored, statement):
         yield fix(_HOLDS_NOTHING, unmoved, needs=[])
     elif isinstance(subject, Instance) and subject.is_module and subject.maker is owner and not subject.generic:
         yield _with_model(trace, stored, statement, unmoved)
     elif (
         isinstance(subject, Tensor) and not subject.registered and not is_bare and attributes.is_constant(trace, stored)
     ):
-        yield from _for_constant(trace, stored, statement, unmoved)
+        unmoved, is_apart = _keeping_apart(placement, stored.site.statement, unmoved)
+        yield from _for_constant(trace, stored, statement, unmoved, is_apart) if unmoved else ()
 
 
 def drop_idle_move(placement: Placement) -> Proposal | None:
@@ -54,14 +58,32 @@ def drop_idle_move(placement: Placement) -> Proposal | None:
     return fix(_HOLDS_NOTHING, surgery.drop_call(site), needs=[])
 
 
-def _is_only_store(stored: Stored, move: nodes.Stmt) -> bool:
-    """Whether one line makes the layer, and names its class."""
+def _is_only_called(stored: Stored, move: nodes.Stmt) -> bool:
+    """Whether one line makes the layer and names its class, and no other may give it a tensor."""
     made = [stored.site.at(each.value) for each in attributes.stores_of(stored) if each is not move]
-    return len(made) == 1 and qualified_name(made[0]).startswith("torch.nn.")
+    is_called = all(found.call_of(use) for found, use in attributes.loads_of(stored, beside=move))
+    return is_called and len(made) == 1 and qualified_name(made[0]).startswith("torch.nn.")
 
 
-def _with_model(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit | None) -> Proposal | None:
+def _keeping_apart(move: Placement, store: nodes.Stmt, unmoved: Edit | None) -> tuple[Edit | None, Precondition]:
+    """The move is a copy too. Where the tensor may share its memory, `clone` takes over that job."""
+    site, device = move.site, move.subject.device if move.subject else None
+    is_only_store = store is site.statement
+    source = site.receiver if is_only_store else getattr(store, "value", None)
+    wording = "nothing changes what the tensor was made from"
+    if source is not None and is_unshared(site.at(source)):
+        return unmoved, Precondition(wording)
+    is_on_cpu = device is not None and device.kind is Kind.CPU and device.sure
+    if is_on_cpu and unmoved == surgery.drop_call(site) and isinstance(site.node, nodes.Call) and not move.call.values:
+        return expressions.rename_method(site.module, site.node, "clone"), Precondition(wording)
+    return unmoved, Precondition(wording, holds=False)
+
+
+def _with_model(
+    trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit | None, *more: Precondition
+) -> Proposal | None:
     needs = [
+        *more,
         *wholes.needs_of(trace, stored, is_registered=True),
         attributes.is_idle_until_moved(stored, move),
         attributes.is_private(trace, stored),
@@ -69,8 +91,15 @@ def _with_model(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit | 
     return fix("let it move with the model", unmoved, needs=needs)
 
 
-def _for_constant(trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit) -> Iterator[Proposal | None]:
-    needs = [attributes.is_idle_until_moved(stored, move), attributes.is_private(trace, stored)]
+def _for_constant(
+    trace: Trace, stored: Stored, move: nodes.Stmt, unmoved: Edit, is_apart: Precondition
+) -> Iterator[Proposal | None]:
+    needs = [
+        is_apart,
+        attributes.is_idle_until_moved(stored, move),
+        attributes.is_private(trace, stored),
+        attributes.is_never_replaced(trace, stored),
+    ]
     stores = [each for each in attributes.stores_of(stored) if each is not move]
     if stores == ([] if stored.site.statement is move else [stored.site.statement]):
         yield constants.register(stored, [*wholes.needs_of(trace, stored, is_registered=False), *needs], unmoved)

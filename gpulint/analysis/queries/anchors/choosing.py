@@ -62,7 +62,7 @@ def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Pla
         # What one path moves may be on the CPU there, whatever it meets on another.
         partners = always_met(placement) if _may_be_on_host(value) else placement.meets
         met = [each for each in partners if each is value or _share_device(value, each)]
-        if not met or _is_hard_coded(value):
+        if not met or _is_hard_coded(value) or (placement.form is Form.DEFAULT and _is_named_for_host(value)):
             continue
         is_operand = any(each is value or _is_computed_from(each, value) for each in met)
         if not is_tensor_here(name, value, spot, met_directly=is_operand):
@@ -76,9 +76,14 @@ def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Pla
 
 def _may_be_on_host(value: Value) -> bool:
     source = source_of(value)
-    if source is None or value.device is None:
-        return False
-    return source.moved or (value.device.is_handed and names.stays_on_host(source.name))
+    return source is not None and (source.moved or _is_named_for_host(value))
+
+
+def _is_named_for_host(value: Value) -> bool:
+    source = source_of(value)
+    return (
+        source is not None and value.device is not None and value.device.is_handed and names.stays_on_host(source.name)
+    )
 
 
 def _is_hard_coded(value: Value) -> bool:

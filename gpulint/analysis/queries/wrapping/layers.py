@@ -1,5 +1,6 @@
 """The layers of `torch.nn` and torchvision that treat each sample on its own."""
 
+from gpulint.analysis.domain.models import keeps_statistics
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, Items, Value
 from gpulint.analysis.queries.wrapping import shapes
@@ -49,6 +50,7 @@ def through_layer(layer: Instance, given: Arguments, is_evaluating: bool) -> Lay
     elif kind in samplewise.BATCH_ONLY_LAYERS:
         # In training, a replica that gets one sample has no statistics to take from a flat batch.
         require(first.axis == 0 and (kind != "BatchNorm1d" or is_evaluating or first.rank > 2))
+        require(kind not in layers.RUNNING_STATISTICS or keeps_statistics(layer))  # or `eval()` still mixes samples
     else:
         match = layers.VISION_MODEL.match(layer.library)
         require(match and (is_evaluating or "resne" in layer.library))  # the others have dropout

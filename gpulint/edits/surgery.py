@@ -59,3 +59,13 @@ def quoted_inside(site: Site, value: str) -> str:
     """A string literal that can stand within the code, even if that is an f-string."""
     is_in_double_quotes = isinstance(site.node, nodes.FormattedText) and site.code.endswith('"')
     return f"'{value}'" if is_in_double_quotes else f'"{value}"'
+
+
+def is_echoed(module: nodes.Module, offset: int) -> bool:
+    """Whether the code there is printed as text, as the `x` of `f"{x=}"` is."""
+    around = nodes.enclosing_statements(module, offset)
+    if not around or "{" not in module.text[around[-1].start : offset]:
+        return False
+    texts = (each for each in nodes.walk(around[-1]) if isinstance(each, nodes.FormattedText))
+    parts = (part for each in texts for part in each.parts if part.start <= offset <= part.end)
+    return any(module.text[each.end : around[-1].end].lstrip(") ").startswith("=") for each in parts)

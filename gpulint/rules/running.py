@@ -17,6 +17,7 @@ from gpulint.analysis.interpreter.starting import describe_fault
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Diagnostic, Related, Span
+from gpulint.edits import surgery
 from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
@@ -97,6 +98,8 @@ def _is_guessed(report: Report) -> bool:
 def _proposals(report: Report) -> tuple[Proposal, ...]:
     offered = [each for each in (report.fix if isinstance(report.fix, Sequence) else [report.fix]) if each is not None]
     doubts = unproved("the value is what its name suggests") if _is_guessed(report) else []
+    if offered and surgery.is_echoed(report.site.module, report.site.node.start):
+        doubts += unproved("the f-string may print the new code")
     return tuple(replace(each, needs=(*each.needs, *doubts)) for each in offered)
 
 

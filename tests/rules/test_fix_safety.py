@@ -150,9 +150,21 @@ optimizer.load_state_dict(torch.load("resume.pt"))
     [
         ("for group in optimizer.param_groups: group['lr'] = 0.01", "safe"),
         ("for group in optimizer.param_groups: group['slow'] = [each.clone() for each in group['params']]", "unsafe"),
+        ("for each in optimizer.param_groups[0]['params']: optimizer.state[each]['step'] = torch.ones(2)", "unsafe"),
         ("optimizer.state['norm'] = torch.ones(2).cuda()", "unsafe"),
     ],
 )
 def test_an_optimizer_moves_only_the_state_of_its_parameters(more, safety, project):
     project.write({"main.py": f"{RESUMES}{more}\n"})
     assert safety_of("GPU305", project) == {safety}
+
+
+def test_an_optimizer_leaves_a_tensor_setting_where_it_lands(project):
+    project.write({"main.py": RESUMES.replace("0.1", "lr=torch.tensor(0.1, device='cuda')")})
+    assert safety_of("GPU305", project) == {"unsafe"}
+
+
+@pytest.mark.parametrize(("field", "safety"), [("{net.in_features}", "safe"), ("{net.in_features = }", "unsafe")])
+def test_a_fix_must_not_change_what_an_f_string_echoes(field, safety, project):
+    project.write({"main.py": f"{HEAD}net = nn.DataParallel(nn.Linear(4, 2).cuda())\nprint(f'{field}')\n"})
+    assert safety_of("GPU202", project) == {safety}

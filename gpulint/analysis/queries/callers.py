@@ -3,6 +3,7 @@
 from gpulint.analysis.domain.events import Called
 from gpulint.analysis.domain.evidence import lineage, meets_gpu
 from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Input, Kind, Number, Thing, Value
 from gpulint.analysis.guesses import names
@@ -104,6 +105,13 @@ def may_leave_gpu_in_loop(call: Called) -> bool:
         if not is_target and not all(is_on_gpu(each) or isinstance(each, (Const, Number)) for each in later):
             return True
     return False
+
+
+def may_be_cpu_scalar(argument: Value) -> bool:
+    """Such a tensor may meet a GPU one. Of a sum that starts as one, the trace keeps only the GPU path."""
+    if not isinstance(argument, Tensor) or argument.scalar is False:
+        return False
+    return bool(argument.scalar) or (argument.device is not None and argument.device.kind is Kind.CPU)
 
 
 def is_main_input(handed: Input) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domain.events import Loaded, StateLoaded
 from gpulint.analysis.domain.models import is_module
-from gpulint.analysis.domain.objects import Instance, Wrapper, bare
+from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper, bare
 from gpulint.analysis.domain.values import Thing, Value, is_none, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
@@ -13,7 +13,7 @@ from gpulint.rules.support.literals import may_be_imported
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
-from gpulint.semantic.scopes import uses_in
+from gpulint.semantic.scopes import qualified_name, uses_in
 from gpulint.semantic.uses import definitions_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -42,7 +42,8 @@ def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) ->
         ),
         Precondition(
             "no optimizer keeps a tensor outside its parameters' own state, which alone is moved",
-            all(is_module(each.target) for each in restores) or not _adds_to_optimizer(project),
+            all(is_module(each.target) for each in restores)
+            or not (_adds_to_optimizer(project) or any(map(_has_tensor_setting, restores))),
         ),
     ]
 
@@ -151,25 +152,38 @@ def _has_keeping_hook(project: Project) -> bool:
     return not all(_only_passes_on(each) for each in methods)
 
 
+def _has_tensor_setting(restore: StateLoaded) -> bool:
+    built = (
+        each.built_with for each in options_of(restore.target) if isinstance(each, Instance) and not each.is_module
+    )
+    return any(isinstance(value, Tensor) for each in built if each for value in each.values[1:])
+
+
 def _adds_to_optimizer(project: Project) -> bool:
-    """Under a name of its own, in `optimizer.state` or in one of its `param_groups`."""
     found = [modules_mentioning(project, each) for each in ("param_groups", "state")]
-    for module in dict.fromkeys(each for modules in found for each in modules or ()):
-        occurrences, has_groups = occurrences_in(module), "param_groups" in uses_in(module).words
-        stores: list[tuple[nodes.Expr, nodes.Expr | None]] = [
-            (each.value, each.index)
-            for each in occurrences.parents
-            if isinstance(each, nodes.Subscript) and occurrences.assignment_to(each)
-        ]
-        stores += [(each.function, each.argument(0, "key")) for each in occurrences.calls("setdefault")]
-        for holder, key in stores:
-            if not isinstance(key, nodes.Constant) or not isinstance(key.value, str) or key.value in _GROUP_SETTINGS:
-                continue
-            *owner, last = nodes.callee_name(holder).removesuffix(".setdefault").split(".")
-            is_state = last == "state" and bool(owner) and (has_groups or names.is_optimizer(owner[-1]))
-            if is_state or (has_groups and (last == "?" or "group" in last or last in ("g", "pg"))):
-                return True
-    return None in found
+    modules = dict.fromkeys(each for modules in found for each in modules or ())
+    return None in found or any(_stays_put(module, *entry) for module in modules for entry in _entries_set(module))
+
+
+def _entries_set(module: nodes.Module) -> Iterator[tuple[str, nodes.Expr | None, nodes.Expr | None]]:
+    """The holder, key and value of each `holder[key] = value` and `holder.setdefault(key, value)`."""
+    found = occurrences_in(module)
+    for each in found.parents:
+        if isinstance(each, nodes.Subscript) and (store := found.assignment_to(each)):
+            yield nodes.callee_name(each.value), each.index, store.value
+    for call in found.calls("setdefault"):
+        yield nodes.callee_name(call.function).rpartition(".")[0], call.argument(0, ""), call.argument(1, "")
+
+
+def _stays_put(module: nodes.Module, holder: str, key: nodes.Expr | None, value: nodes.Expr | None) -> bool:
+    """Loading moves neither a parameter's `step`, nor `param_groups`, nor what `state` holds under a name."""
+    if not isinstance(key, nodes.Constant) or not isinstance(key.value, str) or isinstance(value, nodes.Constant):
+        return False
+    has_groups, (*owner, last) = "param_groups" in uses_in(module).words, holder.split(".")
+    if key.value in _GROUP_SETTINGS:
+        return has_groups and isinstance(value, nodes.Call) and qualified_name(Site(module, value)).startswith("torch.")
+    is_state = last == "state" and bool(owner) and (has_groups or names.is_optimizer(owner[-1]))
+    return is_state or (has_groups and (last in ("?", "g", "pg") or "group" in last))
 
 
 def _definitions(project: Project, name: str) -> Iterator[tuple[nodes.ClassDef, Site]]:

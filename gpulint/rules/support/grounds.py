@@ -42,6 +42,8 @@ def stated_by(trace: Trace) -> Iterator[Fact]:
 def _arguments(trace: Trace) -> Iterator[Fact]:
     for call in trace.events(Called):
         for name, value in call.arguments.items():
+            if callers.may_be_cpu_scalar(value):
+                yield Fact(_gets_scalar(call.function, name))
             if callers.is_on_gpu(value):
                 yield from [] if callers.may_leave_gpu_in_loop(call) else [Fact(_passes_gpu_tensor(call.site, name))]
             elif has_weights(value):
@@ -77,6 +79,10 @@ def _gets_host_tensor(function: Function, parameter: str) -> str:
 
 def _gets_no_tensor(function: Function, parameter: str) -> str:
     return f"is given no tensor:{function.site.key}:{parameter}"
+
+
+def _gets_scalar(function: Function, parameter: str) -> str:
+    return f"is given a tensor without dimensions:{function.site.key}:{parameter}"
 
 
 def _runs_unplaced(function: Function) -> str:
@@ -143,6 +149,7 @@ def needs_of(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
         needs.append(Precondition(f"`{name}` is always a tensor", unless=(_gets_no_tensor(frame.function, name),)))
     if name := anchor.unmoved_if:
         needs.append(Precondition(f"nothing moves `{name}` later", unless=(_moves(frame.function, name),)))
+        needs.append(Precondition(f"`{name}` is never a CPU scalar", unless=(_gets_scalar(frame.function, name),)))
     return needs
 
 

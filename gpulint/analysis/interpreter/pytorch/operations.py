@@ -103,10 +103,12 @@ def meet(flow: Flow, site: Site, left: Value, right: Value, accepts_scalar: bool
             met_gpu(device)
     if not a.placements and not b.placements and Kind.CPU not in (a.kind, b.kind):
         return
-    for device, other in ((a, right), (b, left)):
+    for device, own, other in ((a, left, right), (b, right, left)):
+        # A CPU tensor without dimensions may meet a GPU one, so that tells nothing of where it belongs.
+        is_free = accepts_scalar and device.kind is Kind.CPU and getattr(own, "scalar", None) is not False
         for placement in watchers_of(device):
             placement.meets.append(other)
-            if other.device is not None and other.device.kind is not Kind.CPU:
+            if other.device is not None and other.device.kind is not Kind.CPU and not is_free:
                 placement.met_at.append((site, flow.context, other))
     if a.kind is not b.kind or a.number != b.number:
         flow.emit(Meeting, site, left, right, accepts_scalar)

@@ -131,7 +131,9 @@ def has_dimensions(value: Value) -> bool:
     handed = value.handed if isinstance(value, Thing) else None
     if (value.device.kind is Kind.MODEL and not value.device.is_handed) or (handed is not None and handed.shaped):
         return True
-    return any(each.shaped or each.primary for each in lineage(value.device.source))
+    return any(
+        each.shaped or (each.primary and not names.may_be_number(each.name)) for each in lineage(value.device.source)
+    )
 
 
 def doubtful_parameter(value: Value, spot: Spot) -> str:

@@ -35,6 +35,11 @@ def may_build_unnamed(project: Project) -> bool:
     return _anywhere(project, ("__class__", "type", "getattr", "globals", "__dict__", "eval"), _builds_unnamed)
 
 
+def may_list_attributes(project: Project) -> bool:
+    """Whether code may go through all that a model holds."""
+    return _anywhere(project, ("vars", "__dict__"), _lists_attributes)
+
+
 def _anywhere(project: Project, signs: Iterable[str], holds: Callable[[nodes.Module], bool]) -> bool:
     found = (modules_mentioning(project, each) for each in sorted(signs))
     return any(modules is None or any(map(holds, modules)) for modules in found)
@@ -114,3 +119,11 @@ def _is_class(node: nodes.Node) -> bool:
     if not isinstance(node, nodes.Call):
         return True
     return isinstance(node.function, nodes.Name) and nodes.last_name(node.argument(0, "")) not in ("data", "grad")
+
+
+@lru_cache(256)
+def _lists_attributes(module: nodes.Module) -> bool:
+    found = occurrences_in(module)
+    owners = [call.argument(0, "") for call in found.calls("vars")]
+    owners += [each.value for each in found.attributes("__dict__") if found.member_of(each) in ("items", "values")]
+    return any(nodes.last_name(each).lower().endswith(("model", "net", "network", "module")) for each in owners)

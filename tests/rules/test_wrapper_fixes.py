@@ -50,7 +50,7 @@ def safety_of(code, project, files):
 
 INDEPENDENT = [
     ("return F.log_softmax(self.fc(x).relu() + x, dim=-1)", "pass", CALL),
-    ("return {'a': self.fc(x), 'b': (gate(x, 1), None)}", "pass", CALL),
+    ("return {'a': self.fc(x), 'b': (gate(x, 1), None)}", "pass", f"with torch.no_grad():\n    {CALL}"),
     ("for layer in self.all:\n    x = layer(x)\nreturn x", "self.all = nn.ModuleList([nn.ReLU(), nn.Tanh()])", CALL),
     ("return x * self.gain", "self.gain = nn.Parameter(torch.ones(4))", CALL),
     ("return self.drop(x)", "self.drop = nn.Dropout()", f"net.eval()\n{CALL}"),

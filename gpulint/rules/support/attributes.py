@@ -11,6 +11,7 @@ from gpulint.rules.support import facts
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import references_to
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.reflection import may_list_attributes
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -87,6 +88,7 @@ def is_private(trace: Trace, stored: Stored) -> Precondition:
     assert stored.owner.cls is not None
     is_layer = not isinstance(stored.owner.fields.get(stored.name), Tensor)
     is_shared = is_used_outside(trace, stored.owner.cls, stored.name, is_callable=is_layer)
+    is_shared |= not is_layer and may_list_attributes(trace.project)
     return Precondition(f"nothing outside the class uses `{stored.name}`", not is_shared)
 
 

@@ -23,6 +23,7 @@ from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+MOVES_PARTS = "moves the parts of a model one by one"
 MOVES_INPUT = "has a layer that moves its own input"
 
 
@@ -45,6 +46,7 @@ def _arguments(trace: Trace) -> Iterator[Fact]:
             if callers.may_be_cpu_scalar(value):
                 yield Fact(_gets_scalar(call.function, name))
             if callers.is_on_gpu(value):
+                yield Fact(_gets_gpu_tensor(call.function, name))
                 yield from [] if callers.may_leave_gpu_in_loop(call) else [Fact(_passes_gpu_tensor(call.site, name))]
             elif has_weights(value):
                 yield Fact(_passes_model(call.site, name))
@@ -57,12 +59,28 @@ def _moves_made(trace: Trace) -> Iterator[Fact]:
         device, frame, receiver = move.subject.device, move.frame, move.site.receiver
         if frame.in_model and device is not None and device.is_handed and device.source and device.source.primary:
             yield Fact(MOVES_INPUT)
+        if _may_move_each_part(move):
+            yield Fact(MOVES_PARTS)
         while isinstance(receiver, nodes.Subscript):
             receiver = receiver.value
         if isinstance(receiver, nodes.Attribute) and not is_tensor(move.subject):
             yield Fact(moved_alone(receiver.name))
             if frame.receiver is not None and frame.receiver.is_module and not frame.builds_module:
                 yield Fact(_moved_late(receiver.name))
+
+
+def _may_move_each_part(move: Moved) -> bool:
+    """`for part in parts: part.cuda()`, unless those are whole models."""
+    site, name = move.site, nodes.dotted(move.site.receiver)
+    is_whole = all(isinstance(each, Instance) and each.parent is None for each in options_of(bare(move.subject)))
+    if is_whole or is_tensor(move.subject) or not isinstance(site.statement, nodes.Evaluate):
+        return False
+    loops = (each for each in nodes.enclosing_statements(site.module, site.node.start) if isinstance(each, nodes.Loop))
+    return any(nodes.dotted(part) == name for each in loops if each.target for part in nodes.walk(each.target))
+
+
+def _gets_gpu_tensor(function: Function, parameter: str) -> str:
+    return f"is given a GPU tensor:{function.site.key}:{parameter}"
 
 
 def _passes_gpu_tensor(call: Site, parameter: str) -> str:
@@ -102,7 +120,7 @@ def _moves(function: Function, parameter: str) -> str:
 
 
 def _may_run_unplaced(placement: Placement) -> bool:
-    """Whether the tensor may go to a GPU while its module is on the CPU."""
+    """Whether the tensor may go to the current GPU while its module is somewhere else."""
     frame, module = placement.frame, placement.frame.nearest_receiver
     if placement.device.kind is not Kind.CUDA or module is None:
         return False
@@ -115,8 +133,15 @@ def _may_run_unplaced(placement: Placement) -> bool:
     place, is_apart = place_of(module), not placement.meets and not placement.needed_on_host
     if _is_left_on_cpu(module, trusts_wrapper=not is_apart):
         return True
+    if place is not None and place.number and all(map(_is_placed_elsewhere, placement.meets)):
+        return True  # the model is on another GPU than the current one, and the tensor does not stay with it
     is_always_gpu = placement.device.sure and not tests and not has_chosen_type(placement)
     return is_apart and is_always_gpu and place is not None and not place.sure
+
+
+def _is_placed_elsewhere(partner: Value) -> bool:
+    device = partner.device
+    return device is not None and device.kind is Kind.CUDA and not device.is_handed and not device.number
 
 
 def has_weights(value: Value) -> bool:
@@ -243,10 +268,13 @@ def _is_passed_on_gpu(trace: Trace, anchor: Anchor, frame: Frame) -> Preconditio
     handed, transfers = frame.inputs[name], any(each.moved for each in frame.inputs.values())
     # With no call in sight, conventions are the evidence.
     is_usual = names.is_main_tensor(name) and not handed.handed_on and not transfers
+    shown = [_passes_gpu_tensor(each, name) for each in calls or ()]
+    if frame.name == "forward" and frame.owner is not None and not frame.owner.has_layers:
+        shown.append(_gets_gpu_tensor(frame.function, name))  # without weights, as in a metric, it runs anywhere
     return Precondition(
         f"every caller passes `{name}` on the GPU",
         bool(calls) or (calls is not None and is_usual and (handed.primary or not frame.in_model)),
-        tuple(_passes_gpu_tensor(each, name) for each in calls or ()),
+        tuple(shown),
         (_gets_host_tensor(frame.function, name),),
     )
 

@@ -74,7 +74,7 @@ class _Search:
         if all(witnesses):
             self.is_late, part = True, owner.fields.get(name)
             may_move_input = depth > 0 or (isinstance(part, Instance) and part.cls is not None)
-            return [*chain(*witnesses), *([grounds.MOVES_INPUT] if may_move_input else [])]
+            return [*chain(*witnesses), grounds.MOVES_PARTS, *([grounds.MOVES_INPUT] if may_move_input else [])]
         proofs = [self._for_construction(each, depth) for each in built or _constructions(trace, cls)]
         if not proofs or None in proofs or may_build_unnamed(trace.project):
             return None

@@ -14,6 +14,7 @@ from gpulint.analysis.domain.values import (
     integer_of,
     is_none,
     is_unknown,
+    options_of,
     text_of,
 )
 from gpulint.analysis.queries.trace import Trace
@@ -28,7 +29,6 @@ from gpulint.semantic.scopes import defines_method, qualified_name, uses_in
 from gpulint.syntax.sites import Site
 
 _HARMLESS_READERS = ("print", "torch.save")
-_READS_GRADIENTS = ("grad", "retain_grad", "register_hook")
 _OTHER_PASSES = ("retain_graph", "create_graph", "grad", "requires_grad", "requires_grad_")
 
 
@@ -64,8 +64,8 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
         Precondition("the model computes each sample on its own, stores nothing and returns batches", survives),
         Precondition("the model is on the wrapper's first GPU", _is_on_first_gpu(trace, bypass)),
         Precondition(
-            "nothing takes the gradient of one output by another, which are gathered apart",
-            not isinstance(bypass.result, (Items, Entries)) or not trace.mentions(*_READS_GRADIENTS),
+            "no gradient depends on how several outputs are gathered: an unused one gets zeros, and none feeds another",
+            not _has_several_outputs(bypass) or bypass.context.no_grad,
         ),
         *common,
     ]
@@ -91,6 +91,10 @@ def under_ddp(trace: Trace, bypass: Bypass) -> list[Precondition]:
             len(data) < 2 or is_none(wrap.call.get(1, "device_ids")) or all(_is_moved(each.device) for each in data),
         ),
     ]
+
+
+def _has_several_outputs(bypass: Bypass) -> bool:
+    return any(isinstance(each, (Items, Entries)) for each in options_of(bypass.result))
 
 
 def _is_moved(device: Device | None) -> bool:

@@ -61,7 +61,8 @@ def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Pla
     for name, value in sorted(variables, key=lambda pair: pair[1] not in placement.meets):
         # What one path moves may be on the CPU there, whatever it meets on another.
         partners = always_met(placement) if _may_be_on_host(value) else placement.meets
-        met = [each for each in partners if each is value or _share_device(value, each)]
+        bound = (each for each in partners if not (isinstance(each, Tensor) and each.scalar))
+        met = [each for each in bound if each is value or _share_device(value, each)]
         if not met or _is_hard_coded(value) or (placement.form is Form.DEFAULT and _is_named_for_host(value)):
             continue
         is_operand = any(each is value or _is_computed_from(each, value) for each in met)

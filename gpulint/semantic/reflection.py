@@ -8,7 +8,7 @@ from gpulint.libraries.words import words
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
-from gpulint.semantic.scopes import qualified_name, scope_of, uses_in
+from gpulint.semantic.scopes import qualified_name, scope_of, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -17,6 +17,7 @@ LISTS_PARTS = words(
 )
 _FINDS_BY_NAME = words("named_children named_modules get_submodule _modules set_submodule")
 _SETS_BY_NAME = words("setattr add_module register_module _modules set_submodule")
+_SAME_ANYWHERE = words("requires_grad_ zero_ fill_ zeros_ ones_ constant_ copy_")
 _DRAWS_WEIGHTS = tensors.RANDOM_FILLS | tensors.INITIALISERS | {"rand_like", "randn_like"}
 
 
@@ -25,9 +26,13 @@ def may_rework_layers(project: Project) -> bool:
     return _anywhere(project, _FINDS_BY_NAME | layers.REPARAMETRIZERS | {"register_parameter"}, _reworks_layers)
 
 
-def may_draw_weights(project: Project) -> bool:
-    """Whether layers that other code has made may get new random weights."""
-    return may_rework_layers(project) or _anywhere(project, _DRAWS_WEIGHTS, _draws_weights)
+def may_set_weights(project: Project) -> bool:
+    """Whether layers that other code has made may get random weights, or have them computed by a constructor."""
+    return (
+        may_rework_layers(project)
+        or _anywhere(project, _DRAWS_WEIGHTS, _draws_weights)
+        or _anywhere(project, ("modules", "children", "parameters", "named_parameters"), _sets_weights_in_loop)
+    )
 
 
 def may_build_unnamed(project: Project) -> bool:
@@ -78,6 +83,23 @@ def _draws_weights(module: nodes.Module) -> bool:
             is_weight
             or nodes.last_name(call) == "reset_parameters"
             or (lists_parts and _is_in_loop_over(site, path[0]))
+        ):
+            return True
+    return False
+
+
+@lru_cache(256)
+def _sets_weights_in_loop(module: nodes.Module) -> bool:
+    for loop in (each for each in occurrences_in(module).parents if isinstance(each, nodes.Loop)):
+        if uses_of(Site(module, loop.subject)).called.isdisjoint(LISTS_PARTS):
+            continue
+        called, found = uses_of(Site(module, loop)).called, occurrences_in(loop)
+        is_building = any(
+            getattr(each, "name", "") == "__init__" for each in nodes.enclosing_statements(module, loop.start)
+        )
+        writes = any(each.endswith("_") and each not in _SAME_ANYWHERE for each in called)
+        if not called.isdisjoint(_DRAWS_WEIGHTS) or (
+            is_building and (writes or any(map(found.assignment_to, found.attributes("data"))))
         ):
             return True
     return False

@@ -168,3 +168,9 @@ def test_an_optimizer_leaves_a_tensor_setting_where_it_lands(project):
 def test_a_fix_must_not_change_what_an_f_string_echoes(field, safety, project):
     project.write({"main.py": f"{HEAD}net = nn.DataParallel(nn.Linear(4, 2).cuda())\nprint(f'{field}')\n"})
     assert safety_of("GPU202", project) == {safety}
+
+
+def test_a_misspelt_move_keeps_its_wrapper(project):
+    project.write({"main.py": f"{HEAD}net = nn.DataParallel(nn.Linear(4, 2))\nnet = net.gpu(0)\n"})
+    project.run("fix")
+    assert "module" not in project.read("main.py")

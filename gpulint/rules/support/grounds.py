@@ -70,13 +70,19 @@ def _moves_made(trace: Trace) -> Iterator[Fact]:
 
 
 def _may_move_each_part(move: Moved) -> bool:
-    """`for part in parts: part.cuda()`, unless those are whole models."""
-    site, name = move.site, nodes.dotted(move.site.receiver)
-    is_whole = all(isinstance(each, Instance) and each.parent is None for each in options_of(bare(move.subject)))
-    if is_whole or is_tensor(move.subject) or not isinstance(site.statement, nodes.Evaluate):
-        return False
+    """`for part in parts: part.cuda()`, unless those are whole models that go to one device."""
+    site = move.site
     loops = (each for each in nodes.enclosing_statements(site.module, site.node.start) if isinstance(each, nodes.Loop))
-    return any(nodes.dotted(part) == name for each in loops if each.target for part in nodes.walk(each.target))
+    varying = {nodes.dotted(part) for each in loops if each.target for part in nodes.walk(each.target)} - {None}
+    named = [each for each in nodes.walk(site.node) if isinstance(each, nodes.Name) and each.id in varying]
+    if (
+        not named
+        or is_tensor(move.subject)
+        or not (isinstance(site.statement, nodes.Evaluate) or is_module(move.subject))
+    ):
+        return False
+    is_whole = all(isinstance(each, Instance) and each.parent is None for each in options_of(bare(move.subject)))
+    return not is_whole or len(named) > 1
 
 
 def _gets_gpu_tensor(function: Function, parameter: str) -> str:
@@ -209,14 +215,14 @@ def _is_placed_whole(trace: Trace, frame: Frame) -> list[Precondition]:
     module = frame.nearest_receiver
     if module is None or frame.function is None:
         return []
-    doubts = (_runs_unplaced(frame.function), *_moves_of_parts(module))
+    doubts = (_runs_unplaced(frame.function), MOVES_PARTS, *_moves_of_parts(module))
     return [Precondition("the whole model is on the GPU", module not in split_modules(trace), unless=doubts)]
 
 
 def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
     if frame.function is None or not frame.in_model:
         return []
-    return [Precondition("the model does not run on the CPU", unless=(_runs_unplaced(frame.function),))]
+    return [Precondition("the model runs on the current GPU", unless=(_runs_unplaced(frame.function), MOVES_PARTS))]
 
 
 def split_modules(trace: Trace) -> Iterator[Instance]:

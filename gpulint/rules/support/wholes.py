@@ -19,7 +19,7 @@ from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import references_to
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.paths import always_called
-from gpulint.semantic.reflection import LISTS_PARTS, may_build_unnamed, may_draw_weights
+from gpulint.semantic.reflection import LISTS_PARTS, may_build_unnamed, may_set_weights
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -47,9 +47,7 @@ def needs_of(trace: Trace, stored: Stored, is_registered: bool) -> list[Precondi
     is_moved = Precondition("the module is moved to the GPU as a whole", doubts is not None, unless=tuple(doubts or ()))
     if not is_registered:
         return [is_moved]
-    is_touched = any(map(_lists_parts_while_built, proof.classes)) or (
-        proof.is_late and may_draw_weights(trace.project)
-    )
+    is_touched = any(map(_lists_parts_while_built, proof.classes)) or (proof.is_late and may_set_weights(trace.project))
     return [is_moved, Precondition("nothing copies or draws its weights before that move", not is_touched)]
 
 

@@ -13,7 +13,8 @@ from gpulint.syntax import nodes
 
 def read_from_model(trace: Trace, read: WrapperAttribute) -> list[Proposal | None]:
     module, node = read.site
-    if read.computes or not isinstance(node, nodes.Attribute):
+    is_meant_as_move = read.is_called and read.name == "gpu"  # GPU108 makes it `cuda`, which the wrapper has
+    if read.computes or is_meant_as_move or not isinstance(node, nodes.Attribute):
         return []
     wrapper, holder = read.wrapper, nodes.dotted(node.value)
     is_not_set = Precondition(f"nothing sets `{read.name}` on the wrapper itself", not _may_be_set(trace, read))

@@ -58,7 +58,14 @@ def _looks_up(module: nodes.Module, name: str) -> bool:
     if name not in uses_in(module).strings:
         return False
     calls = (call for each in ("getattr", "setattr", "hasattr") for call in occurrences_in(module).calls(each))
-    return any(isinstance(each, nodes.Constant) and each.value == name for call in calls for each in call.arguments)
+    keys = [call.arguments[1] for call in calls if len(call.arguments) > 1]
+    return any(each.value == name if isinstance(each, nodes.Constant) else _lists(module, name) for each in keys)
+
+
+def _lists(module: nodes.Module, name: str) -> bool:
+    """Whether the name stands in a tuple or list, which a loop may go through."""
+    listed = (each for each, parent in occurrences_in(module).parents.items() if isinstance(parent, nodes.Display))
+    return any(isinstance(each, nodes.Constant) and each.value == name for each in listed)
 
 
 def references_to(project: Project, function: Site, is_method: bool) -> list[Site] | None:

@@ -13,9 +13,11 @@ from gpulint.semantic.mentions import references_to
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.reflection import may_list_attributes
 from gpulint.semantic.scopes import qualified_name
+from gpulint.semantic.sharing import SHARING_FUNCTIONS
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_KEEP_OR_UPDATE = words("batch_norm instance_norm apply update append all_reduce broadcast split chunk unbind")
 _MEASURES = words("shape size dim ndim numel dtype")
 
 
@@ -138,11 +140,13 @@ def _base_of(node: nodes.Node) -> nodes.Node | None:
 
 
 def is_never_changed(stored: Stored, move: nodes.Stmt | None = None) -> Precondition:
-    holds = not any(_may_change(found, use, follows_alias=True) for found, use in loads_of(stored, move))
+    assert stored.owner.cls is not None
+    methods = {f"self.{each}" for each in stored.owner.cls.method_names}
+    holds = not any(_may_change(found, use, methods, follows_alias=True) for found, use in loads_of(stored, move))
     return Precondition(f"nothing changes `{stored.name}` in place", holds)
 
 
-def _may_change(found: Occurrences, use: nodes.Node, follows_alias: bool) -> bool:
+def _may_change(found: Occurrences, use: nodes.Node, methods: set[str], follows_alias: bool) -> bool:
     if any(each.endswith("_") or each in ("grad", "requires_grad") for each in _members_after(found, use)):
         return True
     while (parent := found.parents.get(use)) is not None and use in (
@@ -150,19 +154,23 @@ def _may_change(found: Occurrences, use: nodes.Node, follows_alias: bool) -> boo
         _base_of(parent),
     ):
         use = parent
-    call = found.call_taking(use)
-    if call is not None and nodes.last_name(call) == "Variable":
-        return _may_change(found, call, follows_alias)
-    if found.assignment_to(use) or getattr(parent, "target", None) is use or isinstance(parent, nodes.Return):
+    if found.assignment_to(use) or isinstance(parent, (nodes.Return, nodes.Yield, nodes.Loop, nodes.Clause)):
         return True
-    if call is not None:
-        return nodes.last_name(call).endswith("_") or (isinstance(parent, nodes.Keyword) and parent.name == "out")
+    if isinstance(parent, (nodes.Display, nodes.DictDisplay, nodes.Conditional, nodes.Starred)):
+        return _may_change(found, parent, methods, follows_alias)
+    if (call := found.call_taking(use)) is not None:
+        name, callee = nodes.last_name(call), nodes.callee_name(call.function)
+        if name in SHARING_FUNCTIONS:
+            return _may_change(found, call, methods, follows_alias)
+        is_own_code = callee in methods or ("." not in callee and name != "len")
+        is_result = isinstance(parent, nodes.Keyword) and parent.name == "out"
+        return is_own_code or is_result or name.endswith("_") or name in _KEEP_OR_UPDATE
     aliases = parent.targets if isinstance(parent, nodes.Assign) else []
-    return any(
+    return getattr(parent, "target", None) is use or any(
         not isinstance(alias, nodes.Name)
         or not follows_alias
         or any(
-            _may_change(found, each, False)
+            _may_change(found, each, methods, False)
             for each in found.names(alias.id)
             if each.start > alias.end and not found.assignment_to(each)
         )

@@ -25,10 +25,13 @@ from gpulint.analysis.queries.wrapping.layouts import Arguments
 from gpulint.analysis.queries.wrapping.parts import Parts
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.rules.proposals import Precondition
+from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.scopes import defines_method, qualified_name, uses_in
 from gpulint.syntax.sites import Site
 
 _HARMLESS_READERS = ("print", "torch.save")
+_HIGHER_PASSES = ("create_graph", "is_grads_batched", "vmap", "jacobian", "hessian")
+_TRAINS = ("backward", "grad", "optim")
 _OTHER_PASSES = ("retain_graph", "create_graph", "grad", "requires_grad", "requires_grad_")
 
 
@@ -55,6 +58,7 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
     given = batches_in(call, bypass.frame)
     replica = Replica(trace, bypass.device, is_evaluating(holder))
     presumed = Arguments([COLLATED] * len(call.arguments), dict.fromkeys(call.keywords, COLLATED))
+    is_untrained = bypass.context.no_grad or all(modules_mentioning(trace.project, each) == [] for each in _TRAINS)
     survives = replica.returns_batches(wrap.inner, given or presumed)
     return [
         Precondition(
@@ -65,8 +69,13 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
         Precondition("the model is on the wrapper's first GPU", _is_on_first_gpu(trace, bypass)),
         Precondition(
             "no gradient depends on how several outputs are gathered: an unused one gets zeros, and none feeds another",
-            not _has_several_outputs(bypass) or bypass.context.no_grad,
+            is_untrained or not _has_several_outputs(bypass),
         ),
+        Precondition(
+            "every parameter gets a gradient, since an unused one would get zeros and then decay",
+            is_untrained or is_unknown(wrap.inner) or uses_every_parameter(Parts(trace, None), wrap.inner),
+        ),
+        Precondition("no gradient is differentiated again or batched", not trace.mentions(*_HIGHER_PASSES)),
         *common,
     ]
 

@@ -174,3 +174,9 @@ def test_a_misspelt_move_keeps_its_wrapper(project):
     project.write({"main.py": f"{HEAD}net = nn.DataParallel(nn.Linear(4, 2))\nnet = net.gpu(0)\n"})
     project.run("fix")
     assert "module" not in project.read("main.py")
+
+
+def test_an_optimizer_that_is_restored_again_shares_its_tensors_with_the_checkpoint(project):
+    again = 'state = torch.load("resume.pt")\nfor trial in range(2):\n    optimizer.load_state_dict(state)'
+    project.write({"main.py": RESUMES.replace('optimizer.load_state_dict(torch.load("resume.pt"))', again)})
+    assert safety_of("GPU305", project) == {"unsafe"}

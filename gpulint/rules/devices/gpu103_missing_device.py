@@ -116,7 +116,9 @@ def _make_on_device(trace: Trace, made: Placement) -> Iterator[Proposal | None]:
             else:
                 edit = expressions.append_call(module, filled or node, "to", anchor.device)
             yield fix(
-                f"put it on `{anchor.device}`", edit, needs=[is_free, *grounds.needs_of(trace, anchor, made.frame)]
+                f"put it on `{anchor.device}`",
+                edit,
+                needs=[is_free, grounds.has_partners_together(made), *grounds.needs_of(trace, anchor, made.frame)],
             )
 
 

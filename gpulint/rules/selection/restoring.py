@@ -32,6 +32,10 @@ def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) ->
     project = trace.project
     return [
         Precondition("the loaded tensors go nowhere but into `load_state_dict`", calls is not None),
+        Precondition(
+            "no optimizer, which shares GPU tensors with what it loads, is restored from them twice",
+            not any(_is_repeated(loaded, each) for each in restores if not is_module(each.target)),
+        ),
         Precondition("`assign=True` does not make them the weights", not any(map(_may_assign, calls or ()))),
         Precondition(
             "each object that is restored copies the tensors and does not keep them",
@@ -46,6 +50,17 @@ def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) ->
             or not (_adds_to_optimizer(project) or any(map(_has_tensor_setting, restores))),
         ),
     ]
+
+
+def _is_repeated(loaded: Loaded, restore: StateLoaded) -> bool:
+    around = nodes.enclosing_statements(restore.site.module, restore.site.node.start)
+    loops = (restore.site.at(each) for each in around if isinstance(each, nodes.Loop))
+    is_same_each_time = isinstance(restore.site.node, nodes.Call) and all(
+        isinstance(each.index, nodes.Constant)
+        for each in nodes.walk(restore.site.node)
+        if isinstance(each, nodes.Subscript)
+    )
+    return is_same_each_time and any(not each.holds(loaded.site) for each in loops)
 
 
 def _calls_fed(project: Project, loaded: Loaded) -> list[nodes.Call] | None:

@@ -64,18 +64,19 @@ def follow_module(trace: Trace, stored: Stored) -> Iterator[Proposal | None]:
     is_everywhere = len(crashing) == len(attributes.loads_of(stored)) and all(
         is_only_met(read) for each in reads for read in each
     )
+    together = [grounds.has_partners_together(read) for each in reads for read in each]
     if (
         stored.owner.is_module
         and len(attributes.stores_of(stored)) == 1
         and isinstance(stored.owner.fields.get(stored.name), Tensor)
     ):
         on_gpu = Precondition(f"every use of `{stored.name}` needs it on the GPU", is_everywhere)
-        yield register(stored, [on_gpu, is_kept, attributes.is_private(trace, stored)])
+        yield register(stored, [on_gpu, is_kept, *together, attributes.is_private(trace, stored)])
     is_idle = Precondition(
         "no other use needs it on the CPU", all(is_only_met(read) for each in crashing for read in each)
     )
     yield from move_at_each_use(
-        trace, crashing, [is_idle, is_kept, attributes.is_never_changed(stored)], by_use_only=True
+        trace, crashing, [is_idle, is_kept, *together, attributes.is_never_changed(stored)], by_use_only=True
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from gpulint.analysis.domain.events import Called, ConstantRead, FirstParameter, LayerCall, Moved, Placement, Returned
-from gpulint.analysis.domain.evidence import is_tensor
+from gpulint.analysis.domain.evidence import is_tensor, source_of
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of
-from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.values import Kind, Status, Value, is_unknown, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import callers
@@ -23,6 +23,7 @@ from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_HOOK_MOVES = "may move a layer's input in a hook"
 MOVES_PARTS = "moves the parts of a model one by one"
 MOVES_INPUT = "has a layer that moves its own input"
 
@@ -30,6 +31,8 @@ MOVES_INPUT = "has a layer that moves its own input"
 def stated_by(trace: Trace) -> Iterator[Fact]:
     yield from _arguments(trace)
     yield from _moves_made(trace)
+    if "register_forward_pre_hook" in trace.uses.words and not trace.uses.called.isdisjoint(("cuda", "to")):
+        yield Fact(_HOOK_MOVES)
     placements = [*trace.events(Placement), *trace.events(ConstantRead), *trace.events(Returned)]
     for frame in dict.fromkeys(each.frame for each in (*placements, *trace.events(FirstParameter))):
         if frame.function is not None:
@@ -43,6 +46,8 @@ def stated_by(trace: Trace) -> Iterator[Fact]:
 def _arguments(trace: Trace) -> Iterator[Fact]:
     for call in trace.events(Called):
         for name, value in call.arguments.items():
+            if isinstance(value, Tensor) and value.device is not None and value.device.kind is Kind.CPU:
+                yield Fact(_gets_cpu_tensor(call.function, name))
             if callers.may_be_cpu_scalar(value):
                 yield Fact(_gets_scalar(call.function, name))
             if callers.is_on_gpu(value):
@@ -103,6 +108,10 @@ def _gets_host_tensor(function: Function, parameter: str) -> str:
 
 def _gets_no_tensor(function: Function, parameter: str) -> str:
     return f"is given no tensor:{function.site.key}:{parameter}"
+
+
+def _gets_cpu_tensor(function: Function, parameter: str) -> str:
+    return f"is given a CPU tensor:{function.site.key}:{parameter}"
 
 
 def _gets_scalar(function: Function, parameter: str) -> str:
@@ -179,9 +188,21 @@ def needs_of(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
     if name := anchor.tensor_if:
         needs.append(Precondition(f"`{name}` is always a tensor", unless=(_gets_no_tensor(frame.function, name),)))
     if name := anchor.unmoved_if:
-        needs.append(Precondition(f"nothing moves `{name}` later", unless=(_moves(frame.function, name),)))
+        needs.append(Precondition(f"nothing moves `{name}` later", unless=(_moves(frame.function, name), _HOOK_MOVES)))
         needs.append(Precondition(f"`{name}` is never a CPU scalar", unless=(_gets_scalar(frame.function, name),)))
+        if anchor.ground in (Ground.COMPUTES, Ground.ENTERS_LAYER):  # perhaps only on another path
+            needs.append(
+                Precondition(f"`{name}` is never on the CPU", unless=(_gets_cpu_tensor(frame.function, name),))
+            )
     return needs
+
+
+def has_partners_together(made: Placement) -> Precondition:
+    """A CPU tensor may work with one argument today, while it would crash against another."""
+    sources = {source_of(each) for each in made.meets}
+    function, inputs = made.frame.function, made.frame.inputs.items()
+    doubts = [_gets_cpu_tensor(function, name) for name, each in inputs if function and each in sources]
+    return Precondition("all that it meets is on one device", unless=tuple(doubts) if len(sources) > 1 else ())
 
 
 def _is_on_right_device(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:

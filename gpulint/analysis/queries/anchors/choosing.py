@@ -10,7 +10,13 @@ from gpulint.analysis.domain.objects import Context, Instance, Tensor
 from gpulint.analysis.domain.values import Condition, Kind, Likely, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
-from gpulint.analysis.queries.anchors.variables import candidates, doubtful_parameter, has_dimensions, is_tensor_here
+from gpulint.analysis.queries.anchors.variables import (
+    candidates,
+    doubtful_parameter,
+    has_dimensions,
+    is_tensor_here,
+    is_used_as_index,
+)
 from gpulint.analysis.queries.anchors.weights import own_weights
 from gpulint.analysis.queries.placements import Origin, always_met, has_chosen_type, origin_of, parameters_of
 from gpulint.libraries.names import last_part
@@ -68,7 +74,7 @@ def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Pla
         is_operand = any(each is value or _is_computed_from(each, value) for each in met)
         if not is_tensor_here(name, value, spot, met_directly=is_operand):
             continue
-        if has_dimensions(value):
+        if has_dimensions(value) and (is_operand or not is_used_as_index(name, spot)):
             if is_operand or not all(_may_have_moved(value, each) for each in met):
                 yield Anchor(name, Ground.MEETS)
             elif not _may_be_on_host(value):
@@ -134,7 +140,7 @@ def _bystanders(spot: Spot, variables: Sequence[tuple[str, Value]]) -> Iterator[
             continue
         if name in tested and name not in spot.frame.bindings:
             yield Anchor(name, Ground.TESTED)
-        if not has_dimensions(value) or _may_be_on_host(value):
+        if not has_dimensions(value) or _may_be_on_host(value) or is_used_as_index(name, spot):
             continue
         source = device.source
         if (device.kind is Kind.MODEL and not device.is_handed) or meets_gpu(device):

@@ -123,6 +123,16 @@ def _is_never_doubted(name: str, spot: Spot) -> bool:
     return not _doubts(function.site, name).is_doubted
 
 
+def is_used_as_index(name: str, spot: Spot) -> bool:
+    """An index may be on the CPU, wherever the argument is on another path."""
+    if spot.frame.function is None or name not in spot.frame.inputs:
+        return False
+    found = occurrences_in(spot.frame.function.node)
+    parents = ((use, found.parents[use]) for use in found.names(name))
+    wholes = (parent if isinstance(parent, nodes.Display) else use for use, parent in parents)
+    return any(getattr(found.parents.get(each), "index", None) is each for each in wholes)
+
+
 def has_dimensions(value: Value) -> bool:
     """A 0-dim tensor may be on the CPU while all else is on a GPU."""
     if isinstance(value, Tensor) and value.scalar is False:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -24,6 +24,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 E = TypeVar("E", bound=Event)
+T = TypeVar("T")
 _CONSTRUCTOR_STEPS = 1_000
 
 
@@ -33,6 +34,7 @@ class Trace:
     ) -> None:
         self.module = module
         self.project = project
+        self._answers: dict[object, object] = {}
         self._flow = machine(Program(project, module))
         starter = Starter(self._flow)
         starter.run()
@@ -41,6 +43,12 @@ class Trace:
 
     def events(self, kind: type[E]) -> list[E]:
         return self._flow.events.get(kind, [])
+
+    def once(self, question: Callable[["Trace"], T]) -> T:
+        """For what goes through all events, and each finding would otherwise ask anew."""
+        if question not in self._answers:
+            self._answers[question] = question(self)
+        return cast("T", self._answers[question])
 
     @property
     def uses(self) -> Uses:

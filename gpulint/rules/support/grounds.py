@@ -237,7 +237,7 @@ def _is_placed_whole(trace: Trace, frame: Frame) -> list[Precondition]:
     if module is None or frame.function is None:
         return []
     doubts = (_runs_unplaced(frame.function), MOVES_PARTS, *_moves_of_parts(module))
-    return [Precondition("the whole model is on the GPU", module not in split_modules(trace), unless=doubts)]
+    return [Precondition("the whole model is on the GPU", module not in trace.once(split_modules), unless=doubts)]
 
 
 def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
@@ -246,7 +246,11 @@ def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
     return [Precondition("the model runs on the current GPU", unless=(_runs_unplaced(frame.function), MOVES_PARTS))]
 
 
-def split_modules(trace: Trace) -> Iterator[Instance]:
+def split_modules(trace: Trace) -> set[Instance]:
+    return set(_split_modules(trace))
+
+
+def _split_modules(trace: Trace) -> Iterator[Instance]:
     """A model that lies partly on the CPU has to move some layer's output, or give a layer a CPU tensor."""
     for move in trace.events(Moved):
         device, module = move.subject.device, move.frame.receiver

@@ -35,7 +35,7 @@ def hand_device_in(trace: Trace, placement: Placement) -> Iterator[Proposal | No
     if function is None or function.node.decorators or function.node.name.startswith(("forward", "__", "<")):
         return
     parameter = _parameter_naming(placement)
-    received = [each for each in trace.events(Returned) if function.site.holds(each.moves[0].site)]
+    received = trace.once(_results_by_helper).get(function.node, [])
     moves = {move.site: move for each in received for move in each.moves if _parameter_naming(move) == parameter}
     if placement.site not in moves or not all(_is_current_gpu(each, parameter) for each in moves.values()):
         return
@@ -63,6 +63,14 @@ def hand_device_in(trace: Trace, placement: Placement) -> Iterator[Proposal | No
             needs=[*needs, is_plain],
             rank=len(Ground) + 1,
         )
+
+
+def _results_by_helper(trace: Trace) -> dict[nodes.Node, list[Returned]]:
+    found: dict[nodes.Node, list[Returned]] = {}
+    for each in trace.events(Returned):
+        if (helper := each.moves[0].frame.function) is not None:
+            found.setdefault(helper.node, []).append(each)
+    return found
 
 
 def _parameter_naming(move: Placement) -> str:

@@ -32,7 +32,7 @@ _Doubts = list[str]
 
 
 def stated_by(trace: Trace) -> Iterator[Fact]:
-    for module in grounds.split_modules(trace):
+    for module in trace.once(grounds.split_modules):
         yield from (Fact(_is_split(cls)) for cls in (module.cls.ancestry if module.cls else ()))
 
 

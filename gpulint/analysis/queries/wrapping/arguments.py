@@ -91,11 +91,12 @@ def is_evaluating(holder: Site) -> bool:
 def _may_switch_mode(statement: Site, name: str | None) -> bool:
     calls = [each for each in nodes.walk(statement.node) if isinstance(each, nodes.Call)]
     passed = [value for each in calls for value in (*each.arguments, *(keyword.value for keyword in each.keywords))]
-    own = scope_of(statement.module).binders.keys() & {each.name for each in scope_of(statement.module).definitions}
-    uses = uses_of(statement)
+    binders, uses = scope_of(statement.module).binders, uses_of(statement)
+    called = (each for name in uses.calls for each in binders.get(name, ()))
     return (
         any("train" in each or each in ("apply", "modules", "children") for each in uses.called)
-        or bool(uses.own_calls or not own.isdisjoint(uses.calls))
+        or bool(uses.own_calls)
+        or any(isinstance(each, nodes.Compound) for each in called)
         or any(each in (name, f"{name}.module") for each in map(nodes.dotted, passed))
         or any(
             isinstance(each, nodes.Assign) and name in map(nodes.dotted, each.targets)

@@ -39,7 +39,9 @@ def _weights_in(
         not uses_in(each.site.module).words.isdisjoint(layers.REPARAMETRIZERS) for each in owner.ancestry
     ):
         return
-    for name, value in module.fields.items():
+    for name in module.assigned:  # `fields` also holds every attribute that was only read
+        if (value := module.fields.get(name)) is None:
+            continue
         if isinstance(value, Tensor):
             path = "" if value.registered and value.sure else None
         else:

@@ -97,6 +97,16 @@ class Frame(Struct, eq=False):
     def nearest_receiver(self) -> Instance | None:
         return next((frame.receiver for frame in self.stack() if frame.receiver), None)
 
+    def bound_later_in_loop(self, name: str, site: Site) -> list[Value]:
+        """What the loops around a site go on to bind to a variable, and so may leave in it for their next pass."""
+        around = nodes.enclosing_statements(site.module, site.node.start)
+        loops = [each for each in around if isinstance(each, nodes.Loop)]
+        loops = [loop for loop in loops if self.function is None or loop.start > self.function.node.start]
+        own = self.bindings.get(name, [])
+        if not loops or any(loops[-1].start <= each.offset < loops[-1].header_end for each in own):
+            return []  # the loop's own target is bound anew on each pass
+        return [each.value for each in own if around[-1].start <= each.offset < loops[0].end]
+
     def runs_same_code(self, other: Frame) -> bool:
         return self.function is not None and other.function is not None and self.function.node is other.function.node
 

@@ -91,20 +91,9 @@ def is_on_gpu(argument: Value) -> bool:
 
 def may_leave_gpu_in_loop(call: Called) -> bool:
     """Whether a loop around the call goes on to bind one of its arguments to what may be elsewhere."""
-    site, function = call.site, call.frame.function
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    loops = [
-        each for each in around if isinstance(each, nodes.Loop) and (not function or each.start > function.node.start)
-    ]
-    if not loops:
-        return False
-    for name in {each.id for each in nodes.walk(site.node) if isinstance(each, nodes.Name)}:
-        bound = call.frame.bindings.get(name, [])
-        is_target = any(loops[-1].start <= each.offset < loops[-1].header_end for each in bound)
-        later = (each.value for each in bound if site.statement.start <= each.offset < loops[0].end)
-        if not is_target and not all(is_on_gpu(each) or isinstance(each, (Const, Number)) for each in later):
-            return True
-    return False
+    named = {each.id for each in nodes.walk(call.site.node) if isinstance(each, nodes.Name)}
+    later = (value for name in named for value in call.frame.bound_later_in_loop(name, call.site))
+    return not all(is_on_gpu(each) or isinstance(each, (Const, Number)) for each in later)
 
 
 def may_be_cpu_scalar(argument: Value) -> bool:

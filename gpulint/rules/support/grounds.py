@@ -176,7 +176,8 @@ def shared_anchor(
     """The best that suits every time that the trace got to one place."""
     first, *others = events
     anchors = [each for each in anchors_for(first) if each.ground in PROVED_BY_USE or not by_use_only]
-    anchors = [each for each in anchors if all(each in anchors_for(other) for other in others)]
+    for suiting in map(anchors_for, others):
+        anchors = [each for each in anchors if each in suiting]
     proved = [(each, needs_of(trace, each, first.frame)) for each in anchors]
     return min(proved, key=lambda pair: not all(each.holds for each in pair[1]), default=None)
 

@@ -32,20 +32,9 @@ def candidates(spot: Spot) -> Iterator[tuple[str, Value]]:
 
 def _changes_in_loop(name: str, spot: Spot) -> bool:
     """Whether a later statement of an enclosing loop may leave something else in the variable."""
-    start = spot.site.node.start
-    loops = [each for each in nodes.enclosing_statements(spot.site.module, start) if isinstance(each, nodes.Loop)]
-    function = spot.frame.function
-    loops = [loop for loop in loops if function is None or loop.start > function.node.start]
-    if not loops:
-        return False
-    statement_start = spot.site.statement.start
-    own = spot.frame.bindings.get(name, [])
-    if any(loops[-1].start <= each.offset < loops[-1].header_end for each in own):
-        return False  # the loop's own target is bound anew on each pass
-    later = [each.value for each in own if statement_start <= each.offset < loops[0].end]
     return not all(
         isinstance(value, Tensor) and value.sure and value.device and value.device.kind in (Kind.INPUT, Kind.MODEL)
-        for value in later
+        for value in spot.frame.bound_later_in_loop(name, spot.site)
     )
 
 

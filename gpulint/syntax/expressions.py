@@ -28,14 +28,13 @@ def symbol_of(operator: cst.CSTNode) -> str:
     return _SYMBOLS[type(operator).__name__.removesuffix("Assign")]
 
 
-def visitors_of(reader: type) -> dict[type, Callable[..., Any]]:
-    """Dispatching on the exact class spares the whitespace nodes and hooks of libcst's stock visitor."""
-    names = [name.removeprefix("visit_") for name in vars(reader) if name.startswith("visit_")]
-    return {getattr(cst, name): getattr(reader, f"visit_{name}") for name in names}
+def visitors_of(reader: type) -> dict[str, Callable[..., Any]]:
+    """By the name of the node's class. This spares the whitespace nodes and hooks of libcst's stock visitor."""
+    return {name.removeprefix("visit_"): getattr(reader, name) for name in vars(reader) if name.startswith("visit_")}
 
 
 class ExpressionReader(Cursor):
-    _visitors: ClassVar[dict[type, Callable[..., Expr]]]
+    _visitors: ClassVar[dict[str, Callable[..., Expr]]]
 
     opened = 0
     """Where the expression read last starts, its parentheses included."""
@@ -46,11 +45,11 @@ class ExpressionReader(Cursor):
 
     def expression(self, node: cst.BaseExpression) -> Expr:
         if not node.lpar:
-            result = self._visitors[type(node)](self, node)
+            result = self._visitors[type(node).__name__](self, node)
             self.opened = result.start
             return result
         starts = [self.take("(") for _ in node.lpar]
-        result = self._visitors[type(node)](self, node)
+        result = self._visitors[type(node).__name__](self, node)
         ends = [self.take(")") + 1 for _ in node.rpar]
         if isinstance(node, (cst.Tuple, cst.GeneratorExp)):
             result.start, result.end = starts[-1], ends[0]
@@ -351,8 +350,8 @@ class ExpressionReader(Cursor):
         return nodes.Opaque(start, self.position, [])
 
 
-class _Visitors(dict[type, Callable[..., Expr]]):
-    def __missing__(self, kind: type) -> Callable[..., Expr]:
+class _Visitors(dict[str, Callable[..., Expr]]):
+    def __missing__(self, kind: str) -> Callable[..., Expr]:
         return ExpressionReader.unknown_expression
 
 

@@ -23,7 +23,7 @@ def _without_repeats(found: nodes.Mentions) -> nodes.Mentions:
 
 
 class _StatementReader(ExpressionReader):
-    _statement_visitors: ClassVar[dict[type, Callable[..., Stmt | None]]]
+    _statement_visitors: ClassVar[dict[str, Callable[..., Stmt | None]]]
 
     _open_functions = 0
 
@@ -31,7 +31,7 @@ class _StatementReader(ExpressionReader):
         statements = []
         for line in body:
             for node in line.body if isinstance(line, cst.SimpleStatementLine) else (line,):
-                visitor = self._statement_visitors.get(type(node))
+                visitor = self._statement_visitors.get(type(node).__name__)
                 if visitor is None:
                     self.skip(node)
                 elif (statement := visitor(self, node)) is not None:

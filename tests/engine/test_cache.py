@@ -20,8 +20,8 @@ FOUND = ["net.py:1:11 GPU101", "other.py:1:1 GPU101", "train.py:1:1 GPU201"]
 @pytest.fixture
 def parsed(monkeypatch):
     paths = []
-    read_module = trees.read_module
-    monkeypatch.setattr(trees, "read_module", lambda path, text: paths.append(path) or read_module(path, text))
+    read_module = trees.read_quickly
+    monkeypatch.setattr(trees, "read_quickly", lambda path, text: paths.append(path) or read_module(path, text))
     return paths
 
 

@@ -84,7 +84,7 @@ def test_findings_are_the_same_without_the_text(case, tmp_path, monkeypatch):
     def verdicts():
         return [(each.code, each.location, each.severity) for each in findings_in(folder)]
 
-    def read_and_blank(path, text, read=trees.read_module):
+    def read_and_blank(path, text, read=trees.read_quickly):
         module = read(path, text)
         module.text = "z" * len(module.text)
         blanked.append(path)
@@ -92,7 +92,7 @@ def test_findings_are_the_same_without_the_text(case, tmp_path, monkeypatch):
 
     folder, blanked = copy_case(case, tmp_path), []
     with_text = verdicts()
-    monkeypatch.setattr(trees, "read_module", read_and_blank)
+    monkeypatch.setattr(trees, "read_quickly", read_and_blank)
     monkeypatch.setattr(
         expressions, "_rewrite", lambda module, node, change: Edit(module.path, node.start, node.end, "")
     )

@@ -5,13 +5,12 @@ from collections import OrderedDict
 import msgspec
 
 from gpulint.engine.cache.store import Store
-from gpulint.engine.reading.cheap_nodes import cheap_nodes
 from gpulint.engine.reading.contents import Contents
+from gpulint.engine.reading.light_nodes import read_quickly
 from gpulint.engine.reading.parsing import parsed, units_within_limits
 from gpulint.engine.world import ModuleSource, tree_name
 from gpulint.source.units import Unit
 from gpulint.syntax.nodes import Module
-from gpulint.syntax.reader import read_module
 
 _MOST_DECODED_BYTES = 12_000_000
 """Of encoded trees. Decoded, they take about fifteen times as much."""
@@ -28,11 +27,10 @@ class Trees:
         """Raises `Unreadable`."""
 
         def read(text: str) -> tuple[Module, bytes]:
-            module = read_module(path, text)
+            module = read_quickly(path, text)
             return module, msgspec.msgpack.encode(module)
 
-        with cheap_nodes():
-            module, blob = parsed(unit, read)
+        module, blob = parsed(unit, read)
         self.store.write(tree_name(path, digest), blob)
         self._remember(tree_name(path, digest), module, len(blob))
         return module

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import libcst
@@ -21,8 +22,8 @@ _UNREAD = (
     *("LeftSquareBracket", "RightSquareBracket", "LeftCurlyBrace", "RightCurlyBrace"),
 )
 """Two thirds of all nodes. The reader never looks inside them."""
-_build_nothing = "".format
-"""Takes any keywords, and runs no Python."""
+_do_nothing = "".format
+"""Takes any arguments, and runs no Python."""
 
 _SAMPLE = """\
 from ..a import (b as c)
@@ -72,17 +73,24 @@ def _in_place_of_classes(stand_ins: Mapping[str, object]) -> Iterator[None]:
 def _proven_stand_ins() -> Mapping[str, object]:
     """They rest on libcst's internals. With a version that they do not suit there are none, which only costs time."""
     stand_ins = _stand_ins()
-    light, stock = _read_with(stand_ins, "", _SAMPLE), read_module("", _SAMPLE)
+    stock, light = read_module("", _SAMPLE), _read_with(stand_ins, "", _SAMPLE)
     return stand_ins if msgspec.msgpack.encode(light) == msgspec.msgpack.encode(stock) else {}
 
 
 def _stand_ins() -> dict[str, object]:
-    return {
-        name: _build_nothing if name in _UNREAD else _record_like(node)
+    classes = {
+        name: _do_nothing if name in _UNREAD else _record_like(node)
         for name, node in vars(libcst).items()
         if isinstance(node, type) and issubclass(node, libcst.CSTNode) and node is not libcst.Module
         if dataclasses.is_dataclass(node)
     }
+    # For each node the parser imports libcst again, through the `__import__` of the function that called it.
+    scope = {"__builtins__": {"__import__": _do_nothing}, "libcst": libcst}
+    return {**classes, "parse_module": FunctionType(_parse_natively.__code__, scope)}
+
+
+def _parse_natively(text: str) -> object:
+    return libcst.native.parse_module(text)  # type: ignore[attr-defined]
 
 
 def _record_like(node: type) -> type:

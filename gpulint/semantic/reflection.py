@@ -98,8 +98,25 @@ def _sets_weights_in_loop(module: nodes.Module) -> bool:
             getattr(each, "name", "") == "__init__" for each in nodes.enclosing_statements(module, loop.start)
         )
         writes = any(each.endswith("_") and each not in _SAME_ANYWHERE for each in called)
-        if not called.isdisjoint(_DRAWS_WEIGHTS) or (
-            is_building and (writes or any(map(found.assignment_to, found.attributes("data"))))
+        may_draw = not called.isdisjoint(_DRAWS_WEIGHTS) or _hands_item_to_variable(module, loop)
+        if may_draw or (is_building and (writes or any(map(found.assignment_to, found.attributes("data"))))):
+            return True
+    return False
+
+
+def _hands_item_to_variable(module: nodes.Module, loop: nodes.Loop) -> bool:
+    """As in `fill(weight)` or `FILLS[name](weight)`, where the function is only chosen at run time."""
+    found, around = occurrences_in(module), nodes.enclosing_statements(module, loop.start)
+    items = {each.id for each in nodes.walk(loop.target) if isinstance(each, nodes.Name)} if loop.target else set()
+    parameters = {each.name for outer in around if isinstance(outer, nodes.FunctionDef) for each in outer.parameters}
+    for call in (each for each in nodes.walk(loop) if isinstance(each, nodes.Call)):
+        callee = call.function
+        if items.isdisjoint(nodes.callee_name(each).partition(".")[0] for each in call.arguments):
+            continue
+        if isinstance(callee, (nodes.Call, nodes.Subscript)):
+            return True
+        if isinstance(callee, nodes.Name) and (
+            callee.id in parameters or any(map(found.assignment_to, found.names(callee.id)))
         ):
             return True
     return False

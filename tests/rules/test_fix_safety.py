@@ -180,3 +180,61 @@ def test_an_optimizer_that_is_restored_again_shares_its_tensors_with_the_checkpo
     again = 'state = torch.load("resume.pt")\nfor trial in range(2):\n    optimizer.load_state_dict(state)'
     project.write({"main.py": RESUMES.replace('optimizer.load_state_dict(torch.load("resume.pt"))', again)})
     assert safety_of("GPU305", project) == {"unsafe"}
+
+
+@pytest.mark.parametrize(
+    ("use", "safety"),
+    [
+        ("run(x)", "safe"),
+        ("torch.func.jvp(run, (x,), (x,))", "unsafe"),
+        ("torch.func.jacfwd(run)(x)", "unsafe"),
+        ("from torch.func import vjp as pull\npull(run, x)", "unsafe"),
+        ("with torch.autograd.forward_ad.dual_level(): run(x)", "unsafe"),
+        ("from torch.utils.flop_counter import FlopCounterMode\nwith FlopCounterMode(): run(x)", "unsafe"),
+        ("class Log(torch.overrides.TorchFunctionMode): pass\nwith Log(): run(x)", "unsafe"),
+        ("with torch.autograd.graph.save_on_cpu(): run(x)", "unsafe"),
+        ("torch.jit.trace(run, x)", "unsafe"),
+    ],
+)
+def test_replicas_run_in_threads_that_a_transform_or_mode_does_not_reach(use, safety, project):
+    setup = "net = nn.DataParallel(nn.Linear(4, 2).cuda())\nx = torch.randn(8, 4).cuda()\n"
+    project.write({"main.py": f"{HEAD}{setup}def run(x):\n    return net.module(x)\nrun(x)\n{use}\n"})
+    assert safety_of("GPU201", project) == {safety}
+
+
+HALF_MOVED = f"""{HEAD}
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a = nn.Linear(4, 4).cuda()
+        self.b = nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.b(self.a(x))
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_dropped"),
+    [
+        ("pass", "print(next(net.parameters()).device)", True),
+        ("print(next(net.parameters()).device)", "pass", False),
+        ("for each in net.parameters(): print(len(each))", "pass", True),
+        ("for each in net.parameters(): fill(each)", "pass", False),
+        ("for each in net.parameters(): FILLS[fill](each.data)", "pass", False),
+        ("for each in net.children(): getattr(nn.init, fill)(each.weight)", "pass", False),
+        ("draw = FILLS[fill]\n    for each in net.parameters(): draw(each)", "pass", False),
+    ],
+)
+def test_a_constructor_keeps_a_move_that_code_before_the_models_own_relies_on(before, after, is_dropped, project):
+    body = "\n    ".join(["net = Net()", before, "net.cuda()", after, "return net"])
+    project.write({"main.py": f"{HALF_MOVED}\ndef build(fill):\n    {body}\n"})
+    project.run("fix")
+    assert ("nn.Linear(4, 4).cuda()" not in project.read("main.py")) is is_dropped
+
+
+@pytest.mark.parametrize(("use", "safety"), [("child.eval()", "safe"), ("child.cpu()", "unsafe")])
+def test_a_wrapper_cannot_run_a_model_whose_parts_have_left_its_gpu(use, safety, project):
+    setup = f"net = nn.DataParallel(Net().cuda())\nfor child in net.module.children():\n    {use}\n"
+    project.write({"main.py": f"{HALF_MOVED}{setup}with torch.no_grad():\n    net.module(torch.randn(8, 4))\n"})
+    assert safety_of("GPU201", project) == {safety}

@@ -61,6 +61,11 @@ HOOKS = words(
     "register_full_backward_pre_hook register_module_forward_hook register_module_forward_pre_hook "
     "register_parametrization"
 )
+PER_THREAD = words(
+    "jvp vjp hvp vhp jacfwd jacrev linearize grad_and_value functional_call functionalize dual_level make_fx "
+    "FlopCounterMode FakeTensorMode TorchDispatchMode TorchFunctionMode saved_tensors_hooks save_on_cpu"
+)
+"""Transforms and modes that hold only in the thread that enters them."""
 ENDS_GRADIENT = words(
     "detach detach_ data no_grad inference_mode set_grad_enabled item numpy tolist argmax argmin long int bool size "
     "shape device dtype len tensor zeros_like ones_like rand_like randn_like full_like new_zeros new_ones"

@@ -7,6 +7,7 @@ move of the module, or of one that holds it, can have brought that layer to the 
 from collections.abc import Iterator
 from itertools import chain
 
+from gpulint.analysis.domain.events import FirstParameter
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Stored
 from gpulint.analysis.domain.values import Status, Value, options_of
@@ -27,6 +28,7 @@ from gpulint.syntax.sites import Site
 _DEEPEST = 6
 _FILLS_CONTAINER = ("append", "extend", "add_module")
 _KEEP_PARAMETERS = ("SGD", "Adam", "AdamW", "RMSprop")
+_LOOKS_EARLY = "looks at a model's first parameter before moving the model"
 _Doubts = list[str]
 """A proof, as the facts that would undo it."""
 
@@ -34,6 +36,8 @@ _Doubts = list[str]
 def stated_by(trace: Trace) -> Iterator[Fact]:
     for module in trace.once(grounds.split_modules):
         yield from (Fact(_is_split(cls)) for cls in (module.cls.ancestry if module.cls else ()))
+    if any(each.precedes_move for each in trace.events(FirstParameter)):
+        yield Fact(_LOOKS_EARLY)
 
 
 def _is_split(cls: Class) -> str:
@@ -48,7 +52,11 @@ def needs_of(trace: Trace, stored: Stored, is_registered: bool) -> list[Precondi
     if not is_registered:
         return [is_moved]
     is_touched = any(map(_lists_parts_while_built, proof.classes)) or (proof.is_late and may_set_weights(trace.project))
-    return [is_moved, Precondition("nothing copies or draws its weights before that move", not is_touched)]
+    return [
+        is_moved,
+        Precondition("nothing copies or draws its weights before that move", not is_touched),
+        Precondition("nothing asks where its weights are before that move", unless=(_LOOKS_EARLY,)),
+    ]
 
 
 class _Search:

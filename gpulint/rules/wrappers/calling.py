@@ -25,6 +25,7 @@ from gpulint.analysis.queries.wrapping.layouts import Arguments
 from gpulint.analysis.queries.wrapping.parts import Parts
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.rules.proposals import Precondition
+from gpulint.rules.support import grounds
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.scopes import defines_method, qualified_name, uses_in
 from gpulint.syntax.sites import Site
@@ -48,8 +49,10 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
             "the wrapper splits dimension 0 and gathers on its first GPU",
             is_default and integer_of(wrap.call.get(3, "dim") or Const(0)) == 0,
         ),
+        Precondition("nothing moves the model's parts one by one", unless=(grounds.MOVES_PARTS,)),
         Precondition("no hook or reparametrization runs with the model", not _may_be_hooked(trace, bypass)),
         Precondition("no autocast to bfloat16 is active, which replicas do not inherit", not _may_autocast(trace)),
+        Precondition("no transform, mode or tracer is active, which replicas do not inherit", not _may_watch(trace)),
     ]
     is_single = len(call.arguments) == len(call.values) == 1 and not call.open and is_unshown(call.first)
     if is_single and is_unknown(wrap.inner) and not any(defines_method(each, "forward") for each in trace.modules):
@@ -140,6 +143,11 @@ def _may_be_hooked(trace: Trace, bypass: Bypass) -> bool:
 
 def _may_autocast(trace: Trace) -> bool:
     return any({"autocast", "bfloat16"} <= uses_in(each).words for each in trace.modules)
+
+
+def _may_watch(trace: Trace) -> bool:
+    is_traced = any({"jit", "trace"} <= uses_in(each).words for each in trace.modules)
+    return is_traced or trace.mentions(*samplewise.PER_THREAD)
 
 
 def _is_on_first_gpu(trace: Trace, bypass: Bypass) -> bool:

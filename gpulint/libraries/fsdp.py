@@ -17,3 +17,4 @@ FSDP = Strategy(
 )
 OFFLOAD_SWITCHES = words("offload_to_cpu cpu_offload")
 """Arguments that make a gathered `state_dict` hold CPU tensors."""
+DISTRIBUTED_CHECKPOINTING = words("get_state_dict get_model_state_dict get_optimizer_state_dict", "torch.distributed.")

@@ -65,5 +65,3 @@ REMOVED_IN_2 = "_six"
 THIS_MACHINE = ("localhost", "127.0.0.1")
 LAUNCHER_FLAGS = words("--local_rank --local-rank")
 """What launchers pass to each process."""
-
-DISTRIBUTED_CHECKPOINTING = words("get_state_dict get_model_state_dict get_optimizer_state_dict", "torch.distributed.")

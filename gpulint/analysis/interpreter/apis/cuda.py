@@ -1,9 +1,7 @@
 """`torch.cuda` and device objects."""
 
 from gpulint.analysis.domain.events import GpuChosen, Milestone
-from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import ELSEWHERE, Count, Device, Kind, Likely, Rank, Thing, Value, is_none, text_of
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
@@ -75,10 +73,3 @@ def _device_scope(flow: Flow, name: str, call: Invocation) -> Value:
     if name == "torch.cuda.device":
         devices.use_device(flow, devices.parse_gpu(flow, call.get(0) or Thing(), call.site_of(0), call), call.site)
     return Instance(library="torch.cuda.device", slots=flow.journal.new_slots())
-
-
-@function("torch.manual_seed", "torch.random.manual_seed", "lightning.seed_everything", "accelerate.set_seed")
-def _seed(flow: Flow, name: str, call: Invocation) -> Value:
-    if any(mark.trait is Trait.RANKED for mark in history(call.values)):
-        flow.record(Milestone.SEEDED_BY_RANK, call.site)
-    return Thing()

@@ -26,7 +26,7 @@ from gpulint.analysis.interpreter.access.opaque import synchronized
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.libraries import deepspeed, fsdp
+from gpulint.libraries import deepspeed
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import distributed
 from gpulint.libraries.torch.distributed import RankScope
@@ -123,12 +123,6 @@ def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:
         for each in contents_of(value) or [value]:
             if isinstance(each, Tensor) and each.device is not None and each.device.kind is Kind.CPU:
                 flow.emit(HostCollective, call.site, each, flow.happened(Milestone.NCCL), framework)
-
-
-@function(*distributed.DISTRIBUTED_CHECKPOINTING, *(_PACKAGE + name for name in fsdp.COLLECTIVE_METHODS))
-def _sharded_state(flow: Flow, name: str, call: Invocation) -> Value:
-    flow.perform("all_gather", call.site, reportable=name not in distributed.DISTRIBUTED_CHECKPOINTING)
-    return Thing()
 
 
 @function(*words("send recv isend irecv destroy_process_group", _PACKAGE))

@@ -100,3 +100,8 @@ REMOVED_PLUGINS = {
     "lightning.DDPShardedPlugin": "FSDPStrategy",
     "lightning.DeepSpeedPlugin": "DeepSpeedStrategy",
 }
+DATA_MODULE = "lightning.LightningDataModule"
+PREPARE_DATA = "prepare_data"
+HOOKS_OF_EVERY_RANK = STEP_HOOKS | words(
+    "setup configure_optimizers train_dataloader val_dataloader test_dataloader predict_dataloader"
+)

@@ -50,6 +50,12 @@ class Site(NamedTuple):
         return nodes.enclosing_statements(self.module, self.node.start)[-1]
 
     @property
+    def function(self) -> nodes.FunctionDef | None:
+        """The innermost one around it."""
+        around = nodes.enclosing_statements(self.module, self.node.start)
+        return next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+
+    @property
     def receiver(self) -> nodes.Expr | None:
         """The `x` of a call `x.method(...)`."""
         callee = self.node.function if isinstance(self.node, nodes.Call) else None

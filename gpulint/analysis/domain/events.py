@@ -41,7 +41,12 @@ class Milestone(Enum):
     FRAMEWORK = auto()
     SHARDING_CHOSEN = auto()
     """Told Accelerate, through the environment, to shard."""
+    GROUP_ENDED = auto()
     SEEDED_BY_RANK = auto()
+    TORCH_SEED = auto()
+    """The latest, with the seed as its detail. Likewise for the next two."""
+    NUMPY_SEED = auto()
+    PYTHON_SEED = auto()
     TRAINED = auto()
     TESTED_RANK = auto()
 
@@ -318,6 +323,10 @@ class Collective(Struct, eq=False):
     optional: bool = False
     """A function on the way performs it only under a test whose answer is unknown."""
 
+    @property
+    def exchanges_values(self) -> bool:
+        return self.wrap is None and self.operation not in ("barrier", "backward", "new_group")
+
 
 UNNAMED_COLLECTIVE = "some collective"
 Exit = Literal["return", "break", "continue", "raise"]
@@ -335,6 +344,12 @@ class Split(Event):
     exit_site: Site | None = None
     is_possible: bool = False
     """That side leaves only if a further test says so."""
+    is_loop: bool = False
+    """The test is whether a loop has items left."""
+
+
+class Exchanged(Event):
+    """Ranks exchange values, or may. Barriers and what wrappers do by themselves do not count."""
 
 
 class GroupStarted(Event):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gpulint.analysis.domain.objects import Context, Instance, Stored
+from gpulint.analysis.domain.traits import Mark
 from gpulint.analysis.domain.values import Input, Slots, Value
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.hierarchy import Class
@@ -53,6 +54,8 @@ class Frame(Struct, eq=False):
     bindings: dict[str, list[Binding]] = {}
     results: list[tuple[Value, Context]] = []
     yields: list[Value] = []
+    yields_unevenly: Mark | None = None
+    """Why ranks get different numbers of items from it."""
 
     @property
     def name(self) -> str:

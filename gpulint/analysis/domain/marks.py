@@ -30,12 +30,15 @@ SHAPE = frozenset(
         Trait.RNN_STATE,
         Trait.BATCH,
         Trait.UNPACKED,
+        Trait.OWN_MASK,
+        Trait.UNEVEN,
         Trait.OPTION_TEXT,
         Trait.PLACEHOLDER,
     }
 )
-GRAPH = frozenset({Trait.BYPASSED, Trait.FORWARDED})
-PER_RANK = frozenset({Trait.OWN_DATA, Trait.CLOCK})
+GRAPH = frozenset({Trait.BYPASSED, Trait.FORWARDED, Trait.CUT})
+PER_RANK = frozenset({Trait.OWN_DATA, Trait.CLOCK, Trait.OWN_CHANCE, Trait.ONE_SIDED})
+"""What makes a value differ between ranks, until a collective makes it equal again."""
 
 _MOST_MARKS = 24
 _DEEPEST = 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from gpulint.analysis.domain.values import RankTest, Route, Thing, Value
+from gpulint.analysis.domain.values import RankTest, Route, Thing, Value, next_serial
 from gpulint.libraries.strategy import Strategy
 from gpulint.semantic.hierarchy import UNKNOWN_BASE, Class
 from gpulint.syntax import nodes
@@ -26,6 +26,8 @@ class Context(Route):
     """Inside `with torch.cuda.device(...)`."""
     default_device_set: bool = False
     """Inside `with torch.device(...)`."""
+    unsynced: Site | None = None
+    """The `no_sync()` or `join()` of the `with` around it."""
     loops: int = 0
 
 
@@ -106,6 +108,8 @@ class Instance(Thing):
     assigned: dict[str, Site] = field(default_factory=dict)
     escaped: bool = False
     """Passed to code that the analysis cannot see."""
+    made_at: int = field(default_factory=next_serial)
+    """When it was made, in the order of events."""
 
     @property
     def layer(self) -> str:

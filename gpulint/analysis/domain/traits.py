@@ -13,6 +13,14 @@ class Trait(Enum):
     """Computed through a wrapper."""
     OWN_DATA = auto()
     CLOCK = auto()
+    OWN_CHANCE = auto()
+    """Drawn from a random stream that is not the same on all ranks."""
+    ONE_SIDED = auto()
+    """A flag or number that only some ranks have updated."""
+    SHARED_NOISE = auto()
+    """Drawn from a random stream that is the same on all ranks."""
+    CUT = auto()
+    """Gathered from the ranks in a way that autograd cannot follow."""
     TIMESTAMP = auto()
     """Holds the time as text, as a run's name does. It decides nothing."""
     RANKED = auto()
@@ -35,6 +43,10 @@ class Trait(Enum):
     BATCH = auto()
     UNPACKED = auto()
     """One of the parts of a batch."""
+    OWN_MASK = auto()
+    """The result of comparing what differs between ranks."""
+    UNEVEN = auto()
+    """Its length differs between ranks."""
     OPTION_TEXT = auto()
     """A command-line option that nothing has converted."""
     PLACEHOLDER = auto()

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.marks import PER_RANK, derived, history
+from gpulint.analysis.domain.marks import derived, history
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
@@ -26,6 +26,7 @@ from gpulint.analysis.domain.values import (
     is_unknown,
     text_of,
 )
+from gpulint.analysis.domain.variation import cause_in
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, SIZE_VARIABLES, RankScope
 from gpulint.syntax.sites import Site
 
@@ -56,10 +57,8 @@ def truth(value: Value, site: Site) -> Value:
         return Likely(True, certainty=value.certainty)
     if isinstance(value, Either) and value.present_if is not None:
         return value.present_if
-    if value.marks and not value.marked(Trait.PLACEHOLDER):
-        causes = [mark for trait in PER_RANK for mark in value.marked(trait)]
-        if causes:
-            return RankTest(site, RankScope.GLOBAL, None, cause=min(causes, key=lambda mark: mark.site.span))
+    if value.marks and not value.marked(Trait.PLACEHOLDER) and (cause := cause_in(value.marks)) is not None:
+        return RankTest(site, RankScope.GLOBAL, None, cause=cause)
     return value if is_unknown(value) else Thing(marks=value.marks)
 
 

@@ -98,6 +98,9 @@ class Route(Struct, eq=False):
         return any(issubclass(failure, each) for each in self.caught)
 
 
+next_serial = count().__next__
+
+
 class Occurrence(Struct, eq=False):
     """Something that happened in a trace. Values remember their placements in this form."""
 
@@ -162,7 +165,7 @@ class RankTest(Value):
     always_splits: bool = True
     """False if an unknown setting can make all ranks agree."""
     cause: Mark | None = None
-    """Set if it is each rank's own data or clock that decides."""
+    """Set if it is not the rank that decides, but something else that differs between ranks."""
 
 
 class Kind(Enum):
@@ -337,6 +340,8 @@ class Either(Value):
     options: tuple[Value, ...]
     present_if: RankTest | None = None
     """Set if it is None on the ranks that fail this test."""
+    is_unbound: bool = False
+    """On those ranks the variable or field that holds it does not exist at all."""
 
 
 class Happened(Value):

@@ -10,10 +10,13 @@ from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import derived, history
 from gpulint.analysis.domain.objects import Invocation, Tensor
 from gpulint.analysis.domain.preference import one_of
+from gpulint.analysis.domain.rank_events import Compared
+from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     Certainty,
     Const,
     Count,
+    Either,
     Entries,
     Items,
     Library,
@@ -28,12 +31,16 @@ from gpulint.analysis.domain.values import (
     is_unknown,
     text_of,
 )
+from gpulint.analysis.domain.variation import cause_in, same_length_as
 from gpulint.analysis.guesses.ranks import is_main_test, spans_machines
 from gpulint.analysis.interpreter.access import containers, subscripts
+from gpulint.analysis.interpreter.access.shares import stride_marks
+from gpulint.analysis.interpreter.lengths import end_loop_over
 from gpulint.analysis.interpreter.lookup.symbols import look_up
 from gpulint.analysis.interpreter.pytorch.operations import combine, like
 from gpulint.analysis.interpreter.state.branches import branch, merge_values, narrowed
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.analysis.interpreter.state.one_sided import read_from_slot, used_as_object
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
@@ -47,8 +54,18 @@ def _constant(flow: Flow, node: nodes.Constant) -> Value:
     return Const(node.value, flow.site(node))
 
 
+def _name(flow: Flow, node: nodes.Name) -> Value:
+    value = look_up(flow, node)
+    return read_from_slot(flow, value, node) if type(value) is Either else value
+
+
 def _attribute(flow: Flow, node: nodes.Attribute) -> Value:
-    value = flow.attribute(flow.evaluate(node.value), node.name, node)
+    owner = flow.evaluate(node.value)
+    if type(owner) is Either:
+        used_as_object(flow, owner, node)
+    value = flow.attribute(owner, node.name, node)
+    if type(value) is Either:
+        value = read_from_slot(flow, value, node)
     return _configured_test(flow, node) or value
 
 
@@ -56,6 +73,8 @@ def _call(flow: Flow, node: nodes.Call) -> Value:
     function = node.function
     if type(function) is nodes.Attribute:
         receiver = flow.evaluate(function.value)
+        if type(receiver) is Either:
+            used_as_object(flow, receiver, function)
         value = flow.call_method(receiver, function.name, invocation(flow, node))
     else:
         callee = flow.evaluate(function)
@@ -95,13 +114,16 @@ def invocation(flow: Flow, node: nodes.Call) -> Invocation:
 
 
 def _subscript(flow: Flow, node: nodes.Subscript) -> Value:
-    return subscripts.read(flow, flow.evaluate(node.value), flow.evaluate(node.index), node)
+    subject = flow.evaluate(node.value)
+    if type(subject) is Either:
+        used_as_object(flow, subject, node)
+    return subscripts.read(flow, subject, flow.evaluate(node.index), node)
 
 
 def _slice(flow: Flow, node: nodes.Slice) -> Value:
-    for bound in node.bounds:
-        flow.evaluate(bound)
-    return SLICE
+    bounds = [flow.evaluate(bound) for bound in node.bounds]
+    stride = stride_marks(flow, bounds, flow.site(node)) if len(bounds) == 2 and type(bounds[0]) is Rank else None
+    return replace(SLICE, marks=stride) if stride else SLICE
 
 
 def _binary(flow: Flow, node: nodes.Binary) -> Value:
@@ -205,6 +227,10 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     if symbol.startswith(("i", "n")) or strings.is_text(right):
         return Thing()
     result = combine(flow, site, values, elementwise=True)
+    if result.marks and cause_in(result.marks):
+        result = replace(result, marks=result.marks | {Mark(Trait.OWN_MASK, site)})
+        if symbol[0] in "<>":
+            flow.emit(Compared, site, result.marks)
     return Thing(marks=result.marks) if isinstance(result, Number) else result
 
 
@@ -260,7 +286,7 @@ def _comprehension(flow: Flow, node: nodes.Comprehension) -> Value:
         source = Items([Const(key) for key in source.slots])
     exact = len(node.clauses) == 1 and not first.tests and _is_worth_unrolling(source)
     flow.context = replace(outer, loops=outer.loops + (not exact))
-    pairs = []
+    pairs, first_collective = [], len(flow.control.collectives)
     for element in source.items if exact and isinstance(source, Items) else [containers.element_of(source)]:
         for clause in node.clauses:
             flow.assign(
@@ -270,12 +296,13 @@ def _comprehension(flow: Flow, node: nodes.Comprehension) -> Value:
                 flow.context = narrowed(flow, flow.site(test), test_of(flow, test), True)
         pairs.append((flow.evaluate(node.key) if node.key else None, flow.evaluate(node.element)))
     flow.context = outer
+    end_loop_over(flow, source, flow.site(first.iterable), first_collective, len(flow.frame.yields))
     for name, value in shadowed.items():
         slots.pop(name, None)
         if value is not None:
             slots[name] = value
     if node.key is None:
-        return Items([value for _, value in pairs], exact, flow.site(node))
+        return Items([value for _, value in pairs], exact, flow.site(node), marks=same_length_as(source))
     entries = Entries(flow.journal.new_slots(), site=flow.site(node))
     for key, value in pairs:
         containers.set_item(flow, entries, key or Thing(), value)
@@ -307,7 +334,7 @@ def _opaque(flow: Flow, node: nodes.Opaque) -> Value:
 
 
 EVALUATORS: dict[type, Callable[[Flow, Any], Value]] = {
-    nodes.Name: look_up,
+    nodes.Name: _name,
     nodes.Constant: _constant,
     nodes.Attribute: _attribute,
     nodes.Call: _call,

@@ -8,6 +8,7 @@ from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, Value, contents_of
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.expressions import test_of
+from gpulint.analysis.interpreter.lengths import end_loop_over
 from gpulint.analysis.interpreter.state.branches import branch, close_region, merge, run_arm
 from gpulint.analysis.interpreter.state.control import Region
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -27,6 +28,7 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
             flow.execute(node.body)
         return
     first_collective, backward_passes = len(flow.control.collectives), flow.backward_passes
+    first_yield = len(flow.frame.yields)
     _forget_counters(flow, node)
 
     def one_pass() -> Exit | None:
@@ -48,6 +50,8 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
             break
     if node.target is None:
         _end_while_loop(flow, node, first_collective)
+    else:
+        end_loop_over(flow, subject, flow.site(node.subject), first_collective, first_yield)
     for mark in _batches_in(element):
         collectives = flow.control.collectives[first_collective:]
         trains = flow.backward_passes > backward_passes

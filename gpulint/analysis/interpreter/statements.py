@@ -33,6 +33,7 @@ from gpulint.analysis.interpreter.expressions import arithmetic, test_of
 from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup.registered import as_registry
 from gpulint.analysis.interpreter.loops import run_loop
+from gpulint.analysis.interpreter.pytorch.gathering import outside_graph
 from gpulint.analysis.interpreter.state.branches import branch
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.parallel import UNSYNCED_BLOCKS
@@ -41,6 +42,8 @@ from gpulint.syntax import nodes
 
 
 def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
+    if flow.context.no_grad and value.marks:
+        value = outside_graph(flow, value)
     if isinstance(target, nodes.Name):
         if is_unknown(value) and (guessed := guess_in_place_of(value, target.id, flow.module, target)) is not None:
             value = guessed if not flow.frame.in_model or isinstance(guessed, Rank) else value
@@ -159,9 +162,12 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
             flow.context = replace(flow.context, default_device_set=True)
         if target is not None:
             assign(flow, target, containers.element_of(value) if isinstance(value, Items) else value)
+    unsynced = next((site for site in map(flow.site, node.contexts) if name_at(site) in UNSYNCED_BLOCKS), None)
+    if unsynced is not None:
+        flow.context = replace(flow.context, unsynced=unsynced)
     first = len(flow.control.collectives)
     exit = flow.execute(node.body)
-    if any(name_at(flow.site(each)) in UNSYNCED_BLOCKS for each in node.contexts):
+    if unsynced is not None:
         for collective in flow.control.collectives[first:]:
             collective.reportable = (
                 collective.reportable and collective.wrap is None and collective.operation != "backward"
@@ -170,6 +176,7 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
         flow.context,
         caught=outer.caught,
         no_grad=outer.no_grad,
+        unsynced=outer.unsynced,
         device_selected=outer.device_selected,
         default_device_set=outer.default_device_set,
     )

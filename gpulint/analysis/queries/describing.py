@@ -27,6 +27,7 @@ from gpulint.analysis.domain.values import (
     Value,
     options_of,
 )
+from gpulint.analysis.domain.variation import CAUSES
 from gpulint.diagnostics import Related, Span
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch.distributed import RankScope
@@ -44,9 +45,10 @@ _KINDS: dict[type, str] = {
     Partial: "function",
     Registry: "registry",
 }
-_HISTORIES = {
+_HISTORIES: dict[Trait, str] = {
+    **CAUSES,
     Trait.OWN_DATA: "differs between ranks from here",
-    Trait.CLOCK: "each rank's own clock",
+    Trait.CUT: "gathered without its gradient",
     Trait.OPTION: "an option",
     Trait.BYPASSED: "computed without the wrapper",
     Trait.FORWARDED: "computed through the wrapper",

@@ -65,3 +65,7 @@ REMOVED_IN_2 = "_six"
 THIS_MACHINE = ("localhost", "127.0.0.1")
 LAUNCHER_FLAGS = words("--local_rank --local-rank")
 """What launchers pass to each process."""
+PLAIN_GATHERS = words("all_gather all_gather_into_tensor all_gather_single")
+"""They fill their first argument with copies of each rank's second, which have no gradient."""
+SAME_SIZE_INPUT = {**dict.fromkeys(PLAIN_GATHERS, 1), **dict.fromkeys(words("all_reduce reduce broadcast gather"), 0)}
+"""The position of the tensor that must be of one size on all ranks."""

@@ -51,3 +51,4 @@ BUFFER_SWITCHES = {"broadcast_buffers": 4, "forward_sync_buffers": None}
 """DDP's arguments that turn the broadcast of buffers off, with their positions. PyTorch 2.13 added the second."""
 UNSYNCED_BLOCKS = words("no_sync no_backward_sync join Join join_uneven_inputs")
 """In these `with` blocks, ranks need not run the same passes of a wrapped model."""
+NO_SYNC = "no_sync"

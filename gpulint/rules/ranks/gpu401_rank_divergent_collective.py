@@ -3,9 +3,11 @@
 from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Collective, Split
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely, RankTest
+from gpulint.analysis.domain.variation import CAUSES
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import exchanges_between
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
@@ -13,6 +15,7 @@ from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 
 _HELP = "Move the collective out of the branch so that every rank calls it, and guard only what is done with the result"
+_EVEN_OUT = "Give every rank as many items, or, if only DDP communicates here, put the loop under `with model.join():`"
 _AGREE = "Let the ranks agree first, with `all_reduce` or `broadcast`, so that all take the same branch"
 
 
@@ -30,9 +33,10 @@ def check(trace: Trace) -> Results:
         side = _is_main(split, holds)
         for each in () if split.is_possible else found:
             yield Fact(_performed(split, side, each))
-        if not split.test.always_splits or _only_delays_step(split):
+        if not split.test.always_splits or _only_delays_step(split) or _may_agree_by_now(trace, split):
             continue
         found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
+        found = [each for each in found if not _is_excused(split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         for collective in _first_of_each_call(found, split):
@@ -52,6 +56,25 @@ def _only_delays_step(split: Split) -> bool:
     later = (each for each in nodes.unconditional(loops[-1].body) if each.start > jump.start)
     counters = {nodes.last_name(each.target) for each in later if isinstance(each, nodes.Update)}
     return any(each.target is None and counters & uses_of(split.site.at(each.subject)).words for each in loops)
+
+
+def _may_agree_by_now(trace: Trace, split: Split) -> bool:
+    """An exchange may have reached the value by a way that the analysis does not follow."""
+    cause = split.test.cause
+    if cause is None or cause.trait is not Trait.ONE_SIDED:
+        return False
+    assert isinstance(cause.about, int)
+    exchanges = exchanges_between(trace, cause.about, split.serial)
+    return any(all(test.site != split.site for test in each.context.conditions()) for each in exchanges)
+
+
+def _is_excused(split: Split, collective: Collective) -> bool:
+    is_by_wrapper = collective.wrap is not None or collective.operation == "backward"
+    if split.context.unsynced is not None and is_by_wrapper:
+        return True
+    # DDP broadcasts its buffers only in the first forward pass after one with gradients.
+    is_repeated = split.is_loop or (split.test.cause is not None and split.test.cause.trait is Trait.OWN_CHANCE)
+    return is_repeated and is_by_wrapper and collective.operation == "broadcast"
 
 
 def _performed(split: Split, side: bool | None, collective: Collective) -> str:
@@ -100,9 +123,7 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
     who = {True: "the main process", False: "the other ranks", None: "some ranks"}[side]
     related: list[Pointer] = [(split.site, "differs between ranks"), (split.exit_site, "only some ranks leave here")]
     if test.cause is not None:
-        related.append(
-            (test.cause.site, "each rank's own clock" if test.cause.trait is Trait.CLOCK else "each rank's own data")
-        )
+        related.append((test.cause.site, CAUSES[test.cause.trait]))
     related += [(each, "reached through this call") for each in collective.through[1:3]]
     related.append((collective.site, "the collective"))
     if collective.wrap is not None:
@@ -115,11 +136,14 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
         and collective.operation == "broadcast"
     ):
         help = "DDP broadcasts buffers in `forward`: evaluate on every rank, or call `model.module` here"
+    if split.is_loop:
+        why, help = f"{split.site.quote} can run out on some ranks before the others", _EVEN_OUT
+    else:
+        why = f"{split.site.quote} {'can let' if split.is_possible else 'lets'} only {who} reach it"
     return Report(
         WARNING if test.cause is not None or split.is_possible else ERROR,
         site,
-        f"{site.quote} needs every rank, but {split.site.quote} {'can let' if split.is_possible else 'lets'} only "
-        f"{who} reach it, so the job hangs",
+        f"{site.quote} needs every rank, but {why}, so the job hangs",
         help,
         related,
         rests_on=[test],

@@ -50,6 +50,7 @@ from gpulint.analysis.interpreter.lookup.members import bound, member_of
 from gpulint.analysis.interpreter.lookup.symbols import library_member, package_member
 from gpulint.analysis.interpreter.pytorch import wrappers
 from gpulint.analysis.interpreter.pytorch.devices import read_constant
+from gpulint.analysis.interpreter.pytorch.gathering import applier_of
 from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
 from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -87,7 +88,8 @@ def read(flow: Flow, owner: Value, name: str, node: nodes.Node) -> Value:
         member = member_of(flow, owner.cls, name)
         if isinstance(member, Function):
             return replace(member, receiver=owner) if member.has_decorator("classmethod") else member
-        return _setting(flow, member, name, node)
+        applier = applier_of(owner, flow.site(node)) if name == "apply" else None
+        return applier or _setting(flow, member, name, node)
     if isinstance(owner, Super):
         cls = owner.receiver.cls if isinstance(owner.receiver, (Instance, ClassValue)) else None
         member = member_of(flow, cls or owner.after, name, after=owner.after)

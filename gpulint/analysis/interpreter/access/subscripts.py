@@ -24,6 +24,7 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.interpreter.access import attributes, containers, environment
 from gpulint.analysis.interpreter.access.opaque import edited
+from gpulint.analysis.interpreter.access.shares import share_of
 from gpulint.analysis.interpreter.lookup.registered import entry_of, overwrite
 from gpulint.analysis.interpreter.pytorch.operations import index_into
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -32,6 +33,8 @@ from gpulint.syntax import nodes
 
 def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Value:
     is_slice = isinstance(node.index, nodes.Slice)
+    if is_slice and index.marks:
+        return share_of(read(flow, subject, Thing(), node), index.marks)
     if isinstance(subject, Items) and is_slice:
         return Items(list(subject.items), exact=False, site=subject.site)
     if isinstance(subject, (Items, Entries)):

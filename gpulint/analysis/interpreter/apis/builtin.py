@@ -6,6 +6,8 @@ from gpulint.analysis.domain import strings, truth
 from gpulint.analysis.domain.events import FirstParameter, NumberTaken
 from gpulint.analysis.domain.marks import GRAPH, derived, history, without
 from gpulint.analysis.domain.objects import Invocation, Partial, Tensor
+from gpulint.analysis.domain.rank_events import OptimizerMade
+from gpulint.analysis.domain.traits import NO_MARKS, Trait
 from gpulint.analysis.domain.values import (
     Certainty,
     Const,
@@ -21,9 +23,12 @@ from gpulint.analysis.domain.values import (
     contents_of,
     integer_of,
 )
+from gpulint.analysis.domain.variation import picked_by, same_length_as
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
+from gpulint.analysis.interpreter.access.shares import stride_marks
 from gpulint.analysis.interpreter.apis.table import function
+from gpulint.analysis.interpreter.apis.training import show
 from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.others import RECORDS
@@ -37,6 +42,8 @@ _LONGEST_RANGE = 8
     "print", "repr", "id", "callable", "issubclass", "logging.info", "warnings.warn", "os.path.exists", "os.path.isfile"
 )
 def _harmless(flow: Flow, name: str, call: Invocation) -> Value:
+    if name in ("print", "logging.info"):
+        show(flow, call)
     return Thing()
 
 
@@ -94,7 +101,11 @@ def _range(flow: Flow, name: str, call: Invocation) -> Value:
         if any(names.lists_gpus(uses_of(call.site.at(each))) for each in header if each):
             return Items([Const(number, call.site) for number in numbers], site=call.site)
     is_every_gpu = len(call.arguments) == 1 and isinstance(call.first, Count) and call.first.of_gpus
-    return Items([Number(marks=history(call.arguments))], exact=False, site=call.site, every_gpu=is_every_gpu)
+    marks = history(call.arguments)
+    length = stride_marks(flow, call.arguments, call.site) if len(call.arguments) == 3 else NO_MARKS
+    if len(call.arguments) == 1:
+        length = picked_by(call.first, call.site)
+    return Items([Number(marks=marks)], exact=False, site=call.site, every_gpu=is_every_gpu, marks=length)
 
 
 @function("list", "tuple", "set", "sorted", "reversed", "iter", "tqdm.tqdm", "itertools.cycle", "itertools.islice")
@@ -102,9 +113,12 @@ def _sequence(flow: Flow, name: str, call: Invocation) -> Value:
     value = call.get(0, "iterable")
     if value is None:
         return Items([], site=call.site) if name in ("list", "tuple", "set") else Thing()
+    length = same_length_as(value) if not name.startswith("itertools.") else NO_MARKS
     if isinstance(value, Items):
-        return replace(value, items=list(value.items), exact=value.exact and name in ("list", "tuple"), site=call.site)
-    return Items([containers.element_of(value)], exact=False, site=call.site)
+        exact = value.exact and name in ("list", "tuple")
+        marks = without(value.marks, (Trait.UNEVEN,)) | length
+        return replace(value, items=list(value.items), exact=exact, site=call.site, marks=marks)
+    return Items([containers.element_of(value)], exact=False, site=call.site, marks=length)
 
 
 @function("itertools.chain")
@@ -116,9 +130,9 @@ def _chain(flow: Flow, name: str, call: Invocation) -> Value:
 def _pairs(flow: Flow, name: str, call: Invocation) -> Value:
     if name == "zip":
         row = Items([containers.element_of(each) for each in call.arguments], exact=not call.open)
-    else:
-        row = Items([Number(), containers.element_of(call.first)])
-    return Items([row], exact=False)
+        return Items([row], exact=False)
+    row = Items([Number(), containers.element_of(call.first)])
+    return Items([row], exact=False, site=call.site, marks=same_length_as(call.first))
 
 
 @function("map")
@@ -167,6 +181,8 @@ def _cast(flow: Flow, name: str, call: Invocation) -> Value:
 def plain_object(flow: Flow, name: str, call: Invocation) -> Value:
     """An optimizer, a scheduler or a record: known to be no model."""
     made = library_object(flow, name, call)
+    if name.startswith("torch.optim.") and ".lr_scheduler." not in name:
+        flow.emit(OptimizerMade, call.site, made)
     if name in RECORDS:
         for key, value in {**(call.first.slots if isinstance(call.first, Entries) else {}), **call.keywords}.items():
             flow.journal.store_on(made, key, value)

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import GroupStarted, HostCollective, Milestone
+from gpulint.analysis.domain.events import Exchanged, GroupStarted, HostCollective, Milestone
 from gpulint.analysis.domain.marks import PER_RANK, history, without
-from gpulint.analysis.domain.objects import Invocation, Tensor
+from gpulint.analysis.domain.objects import ClassValue, Invocation, Tensor
+from gpulint.analysis.domain.rank_events import GatherApplied, GroupCall
 from gpulint.analysis.domain.values import (
     Condition,
     Const,
@@ -22,9 +23,10 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.interpreter.access import environment
-from gpulint.analysis.interpreter.access.opaque import synchronized
+from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
+from gpulint.analysis.interpreter.pytorch.gathering import GATHERING_APPLY, fill_with_copies
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import deepspeed
 from gpulint.libraries.names import last_part
@@ -69,6 +71,7 @@ def _is_precaution(condition: Condition) -> bool:
 
 @function(_PACKAGE + "get_rank")
 def _rank(flow: Flow, name: str, call: Invocation) -> Value:
+    _use_group(flow, name, call, not call.values)
     return Rank(environment.job_scope(flow) if not call.values else RankScope.UNKNOWN, call.site)
 
 
@@ -79,6 +82,7 @@ def _local_rank(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function(_PACKAGE + "get_world_size")
 def _size(flow: Flow, name: str, call: Invocation) -> Value:
+    _use_group(flow, name, call, not call.values)
     return Count()
 
 
@@ -99,8 +103,23 @@ def _collective(flow: Flow, name: str, call: Invocation) -> Value:
         check_on_gpu(flow, call, framework=False)
     elif is_world and "device_ids" not in call.keywords and "device" not in call.keywords:
         devices.use_current_device(flow, call.site)
+    event = _use_group(flow, name, call, is_world)
     synchronized(flow, call)
+    if operation in distributed.PLAIN_GATHERS and is_world:
+        fill_with_copies(flow, event, call)
     return Thing()
+
+
+def _use_group(flow: Flow, name: str, call: Invocation, is_world: bool) -> GroupCall:
+    return flow.emit(GroupCall, call.site, last_part(name), call, is_world, flow.happened(Milestone.GROUP_ENDED))
+
+
+@function(GATHERING_APPLY)
+def _apply_gather(flow: Flow, name: str, call: Invocation) -> Value:
+    cls = call.first
+    assert isinstance(cls, ClassValue)
+    flow.emit(GatherApplied, call.site, cls.cls)
+    return opaque_call(flow, "all_gather", None, replace(call, arguments=call.arguments[1:]))
 
 
 @function(*(f"{_PACKAGE}nn.{name}" for name in distributed.DIFFERENTIABLE_COLLECTIVES))
@@ -125,9 +144,19 @@ def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:
                 flow.emit(HostCollective, call.site, each, flow.happened(Milestone.NCCL), framework)
 
 
-@function(*words("send recv isend irecv destroy_process_group", _PACKAGE))
-def _not_collective(flow: Flow, name: str, call: Invocation) -> Value:
+@function(*words("send recv isend irecv", _PACKAGE))
+def _point_to_point(flow: Flow, name: str, call: Invocation) -> Value:
+    _use_group(flow, name, call, _is_world(call.get(2, "group")))
+    flow.emit(Exchanged, call.site)
     synchronized(flow, call)
+    return Thing()
+
+
+@function(_PACKAGE + "destroy_process_group")
+def _leave(flow: Flow, name: str, call: Invocation) -> Value:
+    if _is_world(call.get(0, "group")):
+        _use_group(flow, name, call, is_world=True)
+        flow.record(Milestone.GROUP_ENDED, call.site)
     return Thing()
 
 

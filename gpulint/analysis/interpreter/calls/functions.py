@@ -6,11 +6,20 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import truth
-from gpulint.analysis.domain.events import Called, Collective, GradientsSpent, NotFollowed, Reason
+from gpulint.analysis.domain.events import (
+    Called,
+    Collective,
+    Exchanged,
+    GradientsSpent,
+    NotFollowed,
+    Reason,
+    WrapperCall,
+)
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Context, Instance, Invocation, Unwrapped, Wrapper
 from gpulint.analysis.domain.preference import any_of
+from gpulint.analysis.domain.rank_events import ForwardRepeated
 from gpulint.analysis.domain.values import (
     Const,
     Either,
@@ -70,6 +79,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
         flow.backward_passes += summary.backward_passes
         if summary.spent is not None:
             flow.emit(GradientsSpent, summary.spent.site, summary.spent.steps)
+        if summary.calls_wrapper:
+            flow.emit(ForwardRepeated, call.site)
     elif not is_entry and following.has_run_enough(flow, function, call):
         flow.context = outer
         return _skip(flow, function, call, Reason.REPEATS)
@@ -102,6 +113,8 @@ def _after_collectives(
             replace(each, context=flow.context, frame=flow.frame, through=(*step, *each.through[:_MOST_CALLS_KEPT]))
             for each in collectives
         ]
+        if any(each.exchanges_values for each in collectives):
+            flow.emit(Exchanged, call.site)
     exchanges = [each.operation for each in collectives if each.operation != "backward"]
     if exchanges:
         synchronized(flow, call)
@@ -180,6 +193,7 @@ def _context_key(flow: Flow) -> tuple[object, ...]:
         guard,
         context.fallback,
         context.no_grad,
+        context.unsynced,
         context.caught,
         context.replica,
         context.captured,
@@ -202,18 +216,28 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     frame.needs_anchors = may_name_gpu(function.uses) and (is_model_code or not drives_run(function.uses))
     frame.no_tensors = flow.memory.no_tensors[function.node]
     spent = flow.events[GradientsSpent]
-    spent_before = len(spent)
+    spent_before, forwards_before = len(spent), _forward_passes(flow)
     flow.frame, flow.control = frame, Control()
     parameters.receive(flow, arguments, is_entry=(in_model and not caller.in_model) or is_model_entry(function))
     if flow.execute(function.node.body) is None and not (frame.results and flow.context.fallback > outer.fallback):
         frame.results.append((Const(None), flow.context))
     flow.context = outer
     close_region(flow, keep_locals=False)
-    result = Items([any_of(frame.yields)], exact=False) if frame.yields else _merged_results(flow, frame)
+    result = _generated(frame) if frame.yields else _merged_results(flow, frame)
     collectives = _distinct(flow.control.collectives, frame)
     flow.frame, flow.control = caller, control
     first_spent = spent[spent_before] if len(spent) > spent_before else None
-    return CallSummary(result, frame.inputs, collectives, flow.backward_passes - passes, first_spent, arguments)
+    passes, calls_wrapper = flow.backward_passes - passes, _forward_passes(flow) > forwards_before
+    return CallSummary(result, frame.inputs, collectives, passes, first_spent, arguments, calls_wrapper)
+
+
+def _forward_passes(flow: Flow) -> int:
+    return len(flow.events[WrapperCall]) + len(flow.events[ForwardRepeated])
+
+
+def _generated(frame: Frame) -> Items:
+    marks = frozenset([frame.yields_unevenly] if frame.yields_unevenly else [])
+    return Items([any_of(frame.yields)], exact=False, marks=marks)
 
 
 def _merged_results(flow: Flow, frame: Frame) -> Value:

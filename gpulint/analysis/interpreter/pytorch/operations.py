@@ -9,7 +9,7 @@ from gpulint.analysis.domain.evidence import is_tensor, item_of, met_gpu, needed
 from gpulint.analysis.domain.joins import merged_placements
 from gpulint.analysis.domain.marks import GRAPH, history, without
 from gpulint.analysis.domain.objects import Invocation, Tensor
-from gpulint.analysis.domain.traits import Marks, Trait
+from gpulint.analysis.domain.traits import NO_MARKS, Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
     Const,
@@ -25,6 +25,7 @@ from gpulint.analysis.domain.values import (
     is_none,
     text_of,
 )
+from gpulint.analysis.domain.variation import picked_by
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.factories import legacy_type
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -35,6 +36,7 @@ from gpulint.syntax.sites import Site
 
 _PRECEDENCE = {Kind.MODEL: 0, Kind.INPUT: 1, Kind.CUDA: 2, Kind.ELSEWHERE: 3, Kind.CPU: 4}
 _MOST_OPERANDS = 8
+_PICKERS = ("masked_select", "nonzero")
 _TWO_TENSORS = tensors.LOSS_FUNCTIONS | {"matmul", "mm", "bmm", "masked_fill", "masked_fill_", "masked_select"}
 
 
@@ -128,6 +130,8 @@ def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | 
     if name in tensors.SAME_SHAPE:
         marks = without(subject.marks, GRAPH) if name.startswith("detach") else subject.marks
         return like(subject, _scalar(subject) if isinstance(subject, Tensor) else None, marks=marks)
+    if name in _PICKERS:
+        return _picked(flow, name, subject, call)
     if name in tensors.WITH_DIMENSIONS:
         return like(subject, False)
     if name in tensors.ELEMENTWISE:
@@ -152,6 +156,15 @@ def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | 
     if name in tensors.NEW_METHODS or name in tensors.LIKE_FACTORIES:
         return _made_like(flow, name, subject, call)
     return _conversion(flow, name, subject, call)
+
+
+def _picked(flow: Flow, name: str, subject: Value, call: Invocation) -> Value:
+    if name == "masked_select":
+        result, chooser = _strict_operation(flow, name, subject, call), call.get(0, "mask") or Thing()
+    else:
+        result, chooser = like(subject, False), subject
+    result.marks |= picked_by(chooser, call.site)
+    return result
 
 
 def like(subject: Value, scalar: bool | None, marks: Marks | None = None) -> Tensor:
@@ -247,10 +260,15 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
     """`subject[index]`, where the subject is a tensor or may hold some."""
     device = subject.device
     marks = history([subject, index]) | frozenset(subject.marked(Trait.BATCH) if not keeps_dimensions else ())
+    picked = picked_by(index, site) if index.marks and index.marked(Trait.OWN_MASK) else NO_MARKS
     if not isinstance(subject, Tensor):
         if keeps_dimensions and isinstance(subject, Thing) and subject.handed is not None:
             subject.handed.shaped = True
-        kept = marks | (without(subject.marks, {Trait.RNN_STATE}) if not keeps_dimensions else frozenset())
+        kept = (
+            marks
+            | picked
+            | (without(subject.marks, {Trait.RNN_STATE, Trait.UNEVEN}) if not keeps_dimensions else frozenset())
+        )
         if isinstance(index, Items):  # only arrays take several indices
             return Thing(marks=kept, device=device, handed=Input("") if device else None, array=_is_array(subject))
         return replace(item_of(subject, kept, _constant_index(site)), array=_is_array(subject))
@@ -261,7 +279,7 @@ def index_into(flow: Flow, site: Site, subject: Value, index: Value, keeps_dimen
             is_computed = isinstance(getattr(site.node, "index", None), nodes.Call) and not _scalar(part)
             if is_argument or (isinstance(part, Tensor) and (part.scalar is False or is_computed)):
                 meet(flow, site, subject, part, accepts_scalar=False)
-    return like(subject, False if keeps_dimensions else None, marks=history([subject, index]))
+    return like(subject, False if keeps_dimensions else None, marks=history([subject, index]) | picked)
 
 
 def _constant_index(site: Site) -> object:

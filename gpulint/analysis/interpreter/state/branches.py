@@ -26,6 +26,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.interpreter.state.control import Jump
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.journal import Write
+from gpulint.analysis.interpreter.state.one_sided import after_rank_test
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -124,6 +125,8 @@ def merge(flow: Flow, arms: Sequence[Arm], site: Site | None = None, test: Value
         merged = values[0]
         for value in values[1:]:
             merged = merge_values(flow, slots, merged, value, site, test)
+        if isinstance(test, RankTest) and merged is not None and len(values) == 2:
+            merged = after_rank_test(flow, test, slots, name, values, merged)
         if merged is not None:
             flow.journal.store(slots, name, merged)
     for arm in staying:

@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from typing import Any, TypeVar
 
-from gpulint.analysis.domain.events import Collective, Event, Exit, Milestone
+from gpulint.analysis.domain.events import Collective, Event, Exchanged, Exit, Milestone
 from gpulint.analysis.domain.frames import Frame, Namespace
 from gpulint.analysis.domain.objects import Context, Invocation, Wrap
-from gpulint.analysis.domain.values import Happened, Slots, Value
+from gpulint.analysis.domain.values import Happened, Slots, Value, next_serial
 from gpulint.analysis.interpreter.state.control import Control, Jump
 from gpulint.analysis.interpreter.state.journal import Journal
 from gpulint.analysis.interpreter.state.memory import Budget, Memory
@@ -35,7 +34,7 @@ class Flow(ABC):
         self.budget = Budget(0)
         self.events: defaultdict[type[Event], list[Any]] = defaultdict(list)
         self.backward_passes = 0
-        self.next_serial = count().__next__
+        self.next_serial = next_serial
 
     @abstractmethod
     def evaluate(self, node: nodes.Expr) -> Value: ...
@@ -83,9 +82,10 @@ class Flow(ABC):
 
     def perform(self, operation: str, site: Site, reportable: bool = True, wrap: Wrap | None = None) -> None:
         if not self.context.fallback:
-            self.control.collectives.append(
-                Collective(operation, site, self.context, self.frame, reportable, wrap=wrap)
-            )
+            collective = Collective(operation, site, self.context, self.frame, reportable, wrap=wrap)
+            self.control.collectives.append(collective)
+            if collective.exchanges_values:
+                self.emit(Exchanged, site)
 
     def jump(self, kind: Exit, node: nodes.Node) -> Exit:
         if kind != "raise" and not self.context.fallback:

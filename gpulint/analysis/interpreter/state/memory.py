@@ -18,6 +18,7 @@ class CallSummary(Struct):
     """The first thing that it did with gradients."""
     arguments: dict[str, Value]
     """Kept alive because their identities are part of the summary's key."""
+    calls_wrapper: bool
 
 
 class Memory(Struct, eq=False):

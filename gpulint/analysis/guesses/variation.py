@@ -1,0 +1,55 @@
+"""What names suggest about values that differ between ranks."""
+
+import re
+
+from gpulint.analysis.guesses.names import any_matches
+from gpulint.semantic.uses import Uses
+from gpulint.syntax import nodes
+
+_EVENS_OUT = re.compile(
+    r"pad|ceil|floor|divmod|total_size|drop_last|even|cycle|repeat|islice|infinite|num_samples", re.I
+)
+_SCORE = re.compile(
+    r"(?<![a-z])(acc|top-?[15k]|f1|auc|map|m?iou|dice|psnr|ssim|bleu|wer|cer|ppl|mae|r?mse|err(or)?)(?![a-z])"
+    r"|accura|loss|score|metric|perplex|precision|recall",
+    re.I,
+)
+_LABELS = re.compile(r"label|target|(^|_)(y|ids?|idx|ind(ex|ices)|masks?|gt|lens?|lengths?|sizes?)($|_)", re.I)
+_PAIRS_UP = re.compile(r"^(matmul|mm|einsum)$|dist|sim|logits|loss", re.I)
+
+
+def may_even_out(uses: Uses) -> bool:
+    """Whether the code may give each rank as many items as the others."""
+    return any_matches(_EVENS_OUT, uses.words)
+
+
+def rounds(code: nodes.Node) -> bool:
+    """As one does to cut a length down to a multiple of the number of ranks."""
+    operations = (each for each in nodes.walk(code) if isinstance(each, (nodes.Binary, nodes.Update)))
+    divisors = (
+        each.right if isinstance(each, nodes.Binary) else each.value
+        for each in operations
+        if each.operator in ("//", "%")
+    )
+    return any(not isinstance(each, nodes.Constant) for each in divisors)
+
+
+def names_score(uses: Uses) -> bool:
+    return any_matches(_SCORE, uses.words, uses.strings)
+
+
+def holds_labels(name: str) -> bool:
+    return _LABELS.search(name) is not None
+
+
+def computes_loss(name: str) -> bool:
+    return "loss" in name.lower() or "criterion" in name.lower()
+
+
+def pairs_samples_up(function: str) -> bool:
+    """It scores each row of one argument against each row of another."""
+    return _PAIRS_UP.search(function) is not None
+
+
+def names_seed(uses: Uses) -> bool:
+    return any("seed" in word.lower() or "rng" in word.lower() or "determinis" in word for word in uses.words)

@@ -1,0 +1,24 @@
+"""What a training loop does with its results: it steps and it logs."""
+
+from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.objects import Invocation
+from gpulint.analysis.domain.rank_events import Shown, Stepped
+from gpulint.analysis.domain.values import Value
+from gpulint.analysis.domain.variation import cause_in
+from gpulint.analysis.interpreter.apis.table import ANY_CLASS, method
+from gpulint.analysis.interpreter.state.flow import Flow
+
+
+@method(ANY_CLASS, "step")
+def _step(flow: Flow, receiver: Value, name: str, call: Invocation) -> None:
+    flow.emit(Stepped, call.site, receiver, call)
+
+
+@method(ANY_CLASS, "info", "log", "print", "add_scalar", "add_scalars", "log_metric", "log_metrics")
+def _log(flow: Flow, receiver: Value, name: str, call: Invocation) -> None:
+    show(flow, call)
+
+
+def show(flow: Flow, call: Invocation) -> None:
+    if cause_in(marks := history(call.values)):
+        flow.emit(Shown, call.site, marks)

@@ -1,0 +1,84 @@
+"""What an optimizer trains, and whether the program averages gradients by its own means."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from gpulint.analysis.domain.models import parts_of
+from gpulint.analysis.domain.objects import Instance, Tensor, bare
+from gpulint.analysis.domain.rank_events import Stepped
+from gpulint.analysis.domain.values import Value, contents_of, options_of
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.averaging import AVERAGING_PACKAGES, AVERAGING_WORDS, WEIGHT_WORDS
+from gpulint.libraries.torch.distributed import TENSOR_COLLECTIVES
+from gpulint.semantic.scopes import scope_of, uses_in
+from gpulint.semantic.uses import definitions_in
+from gpulint.syntax import nodes
+
+_DEEPEST = 4
+
+
+def optimizer_in(step: Stepped) -> Instance | None:
+    """That of `optimizer.step()` or of `scaler.step(optimizer)`."""
+    candidates = (each for each in (step.receiver, *step.call.arguments[:1]) if isinstance(each, Instance))
+    known = (each for each in candidates if each.library.startswith("torch.optim."))
+    return next((each for each in known if ".lr_scheduler." not in each.library), None)
+
+
+def weights_of(optimizer: Instance) -> list[Tensor]:
+    given = optimizer.built_with.get(0, "params") if optimizer.built_with else None
+    return list(_tensors_in(given)) if given is not None else []
+
+
+def _tensors_in(value: Value, depth: int = 0) -> Iterator[Tensor]:
+    for option in options_of(value):
+        if isinstance(option, Tensor) and option.registered:
+            yield option
+        elif depth < _DEEPEST:
+            for each in contents_of(option):
+                yield from _tensors_in(each, depth + 1)
+
+
+def family_of(model: Value) -> set[Value]:
+    """A model and every module that is known to be inside it."""
+    found: set[Value] = set()
+    pending = list(options_of(bare(model)))
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += parts_of(each) if isinstance(each, Instance) else ()
+    return found
+
+
+def trains(optimizer: Instance, model: Value) -> bool:
+    family = family_of(model)
+    return any(each.parameter_of in family for each in weights_of(optimizer))
+
+
+def may_average_by_hand(trace: Trace) -> bool:
+    """Gradients or weights, in code of its own or through a library that is not modelled."""
+    return any(map(_may_average, trace.modules))
+
+
+@lru_cache(200)
+def _may_average(module: nodes.Module) -> bool:
+    uses, scope = uses_in(module), scope_of(module)
+    if not uses.packages.isdisjoint(AVERAGING_PACKAGES) or not uses.words.isdisjoint(AVERAGING_WORDS):
+        return True
+    if "grad" in uses.words and any("reduce" in each for each in uses.called):
+        return True
+    members = [
+        each for top in scope.definitions if isinstance(top, nodes.ClassDef) for each in definitions_in(top.body)
+    ]
+    functions = [each for each in (*scope.definitions, *members) if isinstance(each, nodes.FunctionDef)]
+    bodies = [each.body for each in functions if not scope.uses(each).called.isdisjoint(TENSOR_COLLECTIVES)]
+    loops = (
+        each
+        for body in (module.body, *bodies)
+        for each in nodes.statements_in_scope(body)
+        if isinstance(each, nodes.Loop)
+    )
+    return any(
+        not scope.uses(each.subject).words.isdisjoint(WEIGHT_WORDS)
+        and not scope.uses(each).called.isdisjoint(TENSOR_COLLECTIVES)
+        for each in loops
+    )

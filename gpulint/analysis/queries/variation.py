@@ -1,0 +1,56 @@
+"""Questions about what differs between ranks, once the whole trace is known."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import TypeVar
+
+from gpulint.analysis.domain.events import Constructed, Event, Exchanged
+from gpulint.analysis.domain.rank_events import Seeded
+from gpulint.analysis.domain.traits import Marks, Trait
+from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route
+from gpulint.analysis.domain.variation import cause_in
+from gpulint.analysis.guesses.conditions import may_single_out_a_rank
+from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax.sites import Site
+
+E = TypeVar("E", bound=Event)
+
+
+def between(events: Sequence[E], after: int, before: int | None = None) -> Sequence[E]:
+    """The events of one kind that lie between two serial numbers."""
+    start = bisect_left(events, after + 1, key=lambda each: each.serial)
+    return events[start : None if before is None else bisect_left(events, before, key=lambda each: each.serial)]
+
+
+def exchanges_between(trace: Trace, after: int, before: int | None = None) -> Sequence[Exchanged]:
+    return between(trace.events(Exchanged), after, before)
+
+
+def shares_in(trace: Trace, marks: Marks) -> set[Site]:
+    """Where the loaders were made or prepared whose share of the data a value was computed from."""
+    own = {mark.site for mark in marks if mark.trait is Trait.OWN_DATA}
+    prepared = {mark.site for mark in marks if mark.trait is Trait.PREPARED}
+    return own & (prepared | trace.once(_sharded_loaders))
+
+
+def _sharded_loaders(trace: Trace) -> set[Site]:
+    return {mark.site for each in trace.events(Constructed) for mark in each.instance.marked(Trait.OWN_DATA)}
+
+
+def seed_before(trace: Trace, serial: int, event: Event) -> Seeded | None:
+    """The last time that the event's process seeded PyTorch before that moment."""
+    earlier = reversed(between(trace.events(Seeded), -1, serial))
+    return next((each for each in earlier if each.process is event.process and not each.context.fallback), None)
+
+
+def may_part_ranks(route: Route) -> bool:
+    """Whether a test on the way lets only some ranks through, or may."""
+    return any(map(_may_differ, route.conditions()))
+
+
+def _may_differ(condition: Condition) -> bool:
+    test = condition.value
+    if isinstance(test, (Const, Likely, RankTest)):
+        return isinstance(test, RankTest)
+    return bool(test.marked(Trait.RANKED) or cause_in(test.marks)) or may_single_out_a_rank(uses_of(condition.site))

@@ -1,0 +1,14 @@
+"""The three global random streams of a program: what seeds each, and what draws from it."""
+
+from gpulint.libraries.words import words
+
+TORCH_SEEDERS = words("torch.manual_seed torch.random.manual_seed torch.cuda.manual_seed torch.cuda.manual_seed_all")
+SEED_ALL_STREAMS = words(
+    "lightning.seed_everything accelerate.set_seed transformers.set_seed transformers.trainer_utils.set_seed"
+)
+NUMPY_SEEDER = "numpy.random.seed"
+PYTHON_SEEDER = "random.seed"
+TORCH_NOISE = words("randn randn_like", "torch.")
+TORCH_DRAWS = TORCH_NOISE | words("rand rand_like randint randperm", "torch.")
+NUMPY_DRAWS = words("rand random randint uniform choice", "numpy.random.")
+PYTHON_DRAWS = words("random randint randrange uniform", "random.")

@@ -1,0 +1,137 @@
+"""Something that every rank needs is set, loaded or stepped on some ranks only."""
+
+from gpulint.analysis.domain.events import Backward, Event, Milestone, StateLoaded, Wrapped
+from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.rank_events import AbsentUsed, OptimizerMade, Stepped
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
+from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
+from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
+from gpulint.libraries.python import TYPE_TESTS
+from gpulint.rules.ranks import prepared_data
+from gpulint.rules.support.reporting import ERROR, Report, Results, calls_to
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+_PLAIN_CALLS = ("len", "int", "bool", "get", "exists", "isfile", "isdir")
+
+
+def check(trace: Trace) -> Results:
+    if (
+        trace.project.launched(trace.module.path).on_one_rank
+        and not trace.project.launched(trace.module.path).on_several_ranks
+    ):
+        return
+    reported: set[object] = set()
+    for use in trace.events(AbsentUsed):
+        test = use.value.present_if
+        if test is not None and test.site not in reported and _crashes_elsewhere(trace, use, test):
+            reported.add(test.site)
+            yield _absent(use, test)
+    for step in trace.events(Stepped):
+        if _is_scheduler(step) or optimizer_in(step) is not None:
+            yield from _on_main_alone(trace, step, "steps", "Step on every rank")
+    for load in trace.events(StateLoaded):
+        if isinstance(load.state, Checkpoint) and not load.context.loops and _is_never_copied(trace, load):
+            yield from _on_main_alone(trace, load, "loads", "Load on every rank")
+    yield from prepared_data.check(trace)
+
+
+def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
+    context = use.context
+    if not test.main or not test.always_splits or Milestone.ALONE in use.process:
+        return False
+    if context.fallback or context.guard is not None or may_part_ranks(context):
+        return False
+    if any(context.catches(each) for each in (UnboundLocalError, AttributeError, TypeError)):
+        return False
+    if any(_may_look_for_it(each, use) for each in context.conditions() if not each.by_raising):
+        return False
+    # A method without a caller in sight may be meant for the main process, unless it is what trains.
+    entry = next((each for each in use.frame.stack() if each.is_entry), None)
+    tested_here = any(each.function and each.function.site.holds(test.site) for each in use.frame.stack())
+    return entry is None or tested_here or Milestone.TRAINED in use.process or Milestone.TESTED_RANK in use.process
+
+
+def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
+    """A test whose answer is unknown may stand for "it exists", by its name or through a helper."""
+    if isinstance(condition.value, (Const, Likely)):
+        return False
+    uses = uses_of(condition.site)
+    node = use.site.node if use.value.is_unbound else getattr(use.site.node, "value", use.site.node)
+    is_about_it = nodes.last_name(node) in uses.words | uses.strings or not uses.words.isdisjoint(TYPE_TESTS)
+    return is_about_it or not uses.called.issubset(_PLAIN_CALLS)
+
+
+def _absent(use: AbsentUsed, test: RankTest) -> Report:
+    site = use.site if use.value.is_unbound else use.site.at(getattr(use.site.node, "value", use.site.node))
+    what = "is set only" if use.value.is_unbound else "is None except"
+    return Report(
+        ERROR,
+        site,
+        f"{site.quote} {what} on the main process, but every rank uses it here, so the others crash",
+        "Use it under the same test, or set it on every rank",
+        [(test.site, "holds on the main process alone"), *calls_to(use.frame, site, test.site)],
+        rests_on=[test],
+        reached_by=[use.context],
+    )
+
+
+def _is_scheduler(step: Stepped) -> bool:
+    return isinstance(step.receiver, Instance) and ".lr_scheduler." in step.receiver.library
+
+
+def _is_never_copied(trace: Trace, load: StateLoaded) -> bool:
+    """DDP hands rank 0's weights to the others once, when it is built."""
+    target = load.target
+    if exchanges_between(trace, load.serial) or not _shared_training(trace, load, after=load.serial):
+        return False
+    if isinstance(target, Instance) and target.library.startswith("torch.optim."):
+        return True
+    wraps = [each for each in trace.events(Wrapped) if each.wrap.inner is bare(target)]
+    return bool(wraps) and all(each.serial < load.serial and each.wrap.strategy.needs_every_gradient for each in wraps)
+
+
+def _shared_training(trace: Trace, event: Event, after: int = -1) -> Backward | None:
+    """A backward pass that all ranks of the event's job make through a wrapper."""
+    passes = (each for each in between(trace.events(Backward), after) if each.process is event.process)
+    return next((each for each in passes if each.context.guard is None and each.loss.marked(Trait.FORWARDED)), None)
+
+
+def _on_main_alone(trace: Trace, event: Stepped | StateLoaded, verb: str, help: str) -> Results:
+    guard = event.context.guard
+    if guard is None or not guard.main or not guard.always_splits or event.context.fallback:
+        return
+    training = _shared_training(trace, event)
+    if training is None or may_average_by_hand(trace) or _is_done_elsewhere(trace, event):
+        return
+    yield Report(
+        ERROR,
+        event.site,
+        f"{event.site.quote} {verb} on the main process only, and DDP averages nothing but gradients, so the ranks drift apart",
+        help,
+        [(guard.site, "holds on the main process alone"), (training.site, "all ranks train here")],
+        rests_on=[guard],
+        reached_by=[event.context],
+    )
+
+
+def _is_done_elsewhere(trace: Trace, event: Stepped | StateLoaded) -> bool:
+    """The other ranks have a branch of their own, or the object is the main process's own."""
+    if isinstance(event, StateLoaded):
+        loads = (each for each in trace.events(StateLoaded) if bare(each.target) is bare(event.target))
+        return any(each.context.guard is None or not each.context.guard.main for each in loads)
+    stepped = optimizer_in(event) or event.receiver
+    steps = (each for each in trace.events(Stepped) if (optimizer_in(each) or each.receiver) is stepped)
+    if any(each.context.guard is None or not each.context.guard.main for each in steps):
+        return True
+    optimizer = (
+        stepped.built_with.first
+        if _is_scheduler(event) and isinstance(stepped, Instance) and stepped.built_with
+        else stepped
+    )
+    made = next((each for each in trace.events(OptimizerMade) if each.optimizer is optimizer), None)
+    if made is None or made.context.guard is not None or trace.mentions_together("param_groups", "broadcast"):
+        return True
+    return not any(trains(made.optimizer, each.wrap.inner) for each in trace.events(Wrapped))

@@ -1,0 +1,156 @@
+"""The ranks draw different random numbers where they must agree, or the same where they must differ."""
+
+from gpulint.analysis.domain.events import Constructed, Event, Milestone, StateLoaded, Wrapped, WrapperCall
+from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.rank_events import Seeded
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Happened, Thing, is_none, options_of
+from gpulint.analysis.domain.variation import depends_on_rank
+from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.guesses.variation import names_seed
+from gpulint.analysis.queries.optimizers import may_average_by_hand
+from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import seed_before, shares_in
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
+from gpulint.semantic.scopes import name_at, uses_in, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+def check(trace: Trace) -> Results:
+    for made in trace.events(Constructed):
+        if made.instance.library == DISTRIBUTED_SAMPLER and _is_job(made):
+            yield from _shuffled_by_rank(made)
+            yield from _split_by_rank(trace, made)
+    for wrapped in trace.events(Wrapped):
+        if wrapped.wrap.strategy.holds_shard and _is_job(wrapped):
+            yield from _different_starts(trace, wrapped)
+    for call in trace.events(WrapperCall):
+        if call.wrap.strategy.syncs_gradients and not call.context.no_grad and _is_job(call):
+            yield from _same_noise(trace, call)
+
+
+def _is_job(event: Event) -> bool:
+    return not event.context.fallback and Milestone.ALONE not in event.process
+
+
+def _shuffled_by_rank(sampler: Constructed) -> Results:
+    seed, shuffle = sampler.call.get(4, "seed"), sampler.call.get(3, "shuffle")
+    if seed is None or not depends_on_rank([seed]) or (isinstance(shuffle, Const) and not shuffle.value):
+        return
+    if isinstance(sampler.call.get(1, "num_replicas"), Const):
+        return
+    site = sampler.call.site_of(4, "seed")
+    yield Report(
+        WARNING,
+        site,
+        f"{site.quote} differs between ranks, so each shuffles in its own way before it takes its share, and the shares overlap and miss samples",
+        "Give the sampler one seed on all ranks: it picks each rank's share by itself",
+    )
+
+
+def _split_by_rank(trace: Trace, sampler: Constructed) -> Results:
+    for part in options_of(sampler.call.get(0, "dataset") or Thing()):
+        if not isinstance(part, Instance) or part.site is None or name_at(part.site) != "random_split":
+            continue
+        if part.built_with is None or part.built_with.open or not is_none(part.built_with.get(2, "generator")):
+            continue
+        seeded = seed_before(trace, part.made_at, sampler)
+        if seeded is not None and depends_on_rank([seeded.seed]):
+            why = "after a seed that differs by rank"
+        elif seeded is None and _is_never_seeded(trace, sampler):
+            why = "with no seed"
+        else:
+            continue
+        yield Report(
+            ERROR if seeded is not None else WARNING,
+            part.site,
+            f"{part.site.quote} runs {why}, so the ranks split the data differently, and one trains on what another holds out",
+            "Pass `generator=torch.Generator().manual_seed(0)`",
+            [(seeded.site if seeded else None, "seeded here"), (sampler.site, "divided among the ranks here")],
+            reached_by=[sampler.context, *([seeded.context] if seeded else [])],
+        )
+
+
+def _is_never_seeded(trace: Trace, event: Event) -> bool:
+    is_from_start = not any(each.is_entry for each in event.frame.stack())
+    return is_from_start and not any(names_seed(uses_in(each)) for each in trace.modules)
+
+
+def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
+    """Unlike DDP, FSDP does not hand rank 0's weights to the others unless it is asked to."""
+    wrap = wrapped.wrap
+    if trace.mentions("sync_module_states") or wrap.strategy.by_framework:
+        return
+    models = [each for each in options_of(wrap.inner) if isinstance(each, Instance) and not each.generic]
+    if not models or any(
+        bare(each.target) in models and not each.context.is_optional for each in trace.events(StateLoaded)
+    ):
+        return
+    function = wrapped.frame.function
+    is_built_late = "meta" in (function.uses if function else uses_in(wrap.site.module)).strings
+    seeded = seed_before(trace, wrapped.serial if is_built_late else models[0].made_at, wrapped)
+    if seeded is None or not depends_on_rank([seeded.seed]) or may_average_by_hand(trace):
+        return
+    if any("pretrained" in word for each in models if each.cls for uses in each.cls.uses for word in uses.called):
+        return
+    yield Report(
+        WARNING,
+        wrap.site,
+        f"{wrap.site.quote} takes each rank's weights as they are, but they are drawn after a seed that differs by rank, so the ranks start from different models",
+        "Build the model under one seed, or pass `sync_module_states=True`",
+        [
+            (seeded.site, "seeded here"),
+            *(
+                (each.call_site, "reached through this call")
+                for each in list(seeded.frame.stack())[:1]
+                if not each.is_entry
+            ),
+        ],
+    )
+
+
+def _same_noise(trace: Trace, call: WrapperCall) -> Results:
+    marks = history(call.call.values)
+    noise = sorted((each for each in marks if each.trait is Trait.SHARED_NOISE), key=lambda each: each.site.order)
+    if not noise or not shares_in(trace, marks) or not call.context.loops or Milestone.TRAINED not in call.process:
+        return
+    seeded = noise[0].about
+    if not isinstance(seeded, Happened) or Milestone.SEEDED_BY_RANK in call.process or trace.once(_may_seed_by_rank):
+        return
+    event = next(
+        (each for each in trace.events(Seeded) if each.site == seeded.site and each.process is call.process), None
+    )
+    if event is None or not (isinstance(event.seed, Const) or event.seed.marked(Trait.OPTION)):
+        return
+    is_unset = seeded.route.is_optional and not isinstance(event.seed, Const)
+    yield Report(
+        NOTE if is_unset else WARNING,
+        seeded.site,
+        f"{seeded.site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not give more of it",
+        "Add the rank to the seed once the model is built",
+        [(noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
+    )
+
+
+def _may_seed_by_rank(trace: Trace) -> bool:
+    """In code that the trace did not run."""
+    modules = (each for each in trace.modules if names_seed(uses_in(each)) and names_rank(uses_in(each)))
+    for module in modules:
+        simple = (
+            each
+            for top in module.body
+            for each in nodes.walk(top)
+            if isinstance(each, (nodes.Assign, nodes.Update, nodes.Evaluate))
+        )
+        if any(_adds_rank_to_seed(Site(module, each)) for each in simple):
+            return True
+    return False
+
+
+def _adds_rank_to_seed(statement: Site) -> bool:
+    uses = uses_of(statement)
+    computes = any(isinstance(each, (nodes.Binary, nodes.Update)) for each in nodes.walk(statement.node))
+    return computes and names_seed(uses) and (names_rank(uses) or "process_index" in uses.words)

@@ -1,0 +1,87 @@
+"""One rank's own value stands for that of all."""
+
+from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved
+from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.rank_events import Compared, Shown, Stepped
+from gpulint.analysis.domain.traits import Marks, Trait
+from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.variation import names_score
+from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import between, exchanges_between, shares_in
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_HELP = "Sum or average it over the ranks with `all_reduce` first"
+
+
+def check(trace: Trace) -> Results:
+    reported: set[Site] = set()
+    for uses, report in ((_scheduler_steps(trace), _steers), (_choices(trace), _picks), (_scores(trace), _is_shown)):
+        for use, marks in uses:
+            loop = _unreduced_loop(trace, use, marks)
+            if loop is not None and loop.site not in reported and (isinstance(use, Stepped) or _evaluates(loop)):
+                reported.add(loop.site)
+                yield report(use, loop)
+
+
+def _scheduler_steps(trace: Trace) -> list[tuple[Event, Marks]]:
+    steps = (each for each in trace.events(Stepped) if each.call.values and each.context.guard is None)
+    return [(each, history(each.call.values)) for each in steps if _follows_metric(each)]
+
+
+def _follows_metric(step: Stepped) -> bool:
+    if isinstance(step.receiver, Instance):
+        return step.receiver.library.endswith(".ReduceLROnPlateau")
+    return names.is_scheduler(nodes.last_name(step.site.receiver)) and names_score(uses_of(step.site))
+
+
+def _choices(trace: Trace) -> list[tuple[Event, Marks]]:
+    """The comparisons that decide whether a checkpoint is written."""
+    tests = [each.site for saved in trace.events(Saved) for each in saved.context.conditions() if each.holds]
+    return [(each, each.marks) for each in trace.events(Compared) if any(test.holds(each.site) for test in tests)]
+
+
+def _scores(trace: Trace) -> list[tuple[Event, Marks]]:
+    """What the main process shows as the result. A line that each rank prints with its number is its own."""
+    shown = (each for each in trace.events(Shown) if each.context.guard is not None and each.context.guard.main)
+    unranked = (each for each in shown if all(mark.trait is not Trait.RANKED for mark in each.marks))
+    return [(each, each.marks) for each in unranked if names_score(uses_of(each.site))]
+
+
+def _unreduced_loop(trace: Trace, use: Event, marks: Marks) -> Iteration | None:
+    """The finished loop over a rank's share of the data that the value comes from, if ranks exchanged nothing since."""
+    shares = shares_in(trace, marks)
+    if not shares or use.context.fallback or Milestone.ALONE in use.process:
+        return None
+    loops = [each for each in between(trace.events(Iteration), -1, use.serial) if each.process is use.process]
+    loop = next((each for each in reversed(loops) if getattr(each.loader, "site", None) in shares), None)
+    if loop is None or loop.context.guard is not None or any(each.exchanges_values for each in loop.collectives):
+        return None
+    return None if exchanges_between(trace, loop.serial, use.serial) else loop
+
+
+def _evaluates(loop: Iteration) -> bool:
+    assert isinstance(loop.site.node, nodes.Loop)
+    subject = uses_of(loop.site.at(loop.site.node.subject))
+    is_named_so = names.evaluates(subject, loop.frame.name)
+    return not loop.trains and (loop.context.no_grad or is_named_so) and not (names.trains(subject) and not is_named_so)
+
+
+def _steers(use: Event, loop: Iteration) -> Report:
+    message = f"{use.site.quote} gets each rank's own value, so the ranks lower the learning rate at different times and drift apart"
+    is_known = isinstance(use, Stepped) and isinstance(use.receiver, Instance)
+    related = [(loop.site, "over this rank's share of the data")]
+    return Report(ERROR if is_known else WARNING, use.site, message, _HELP, related, reached_by=[use.context])
+
+
+def _picks(use: Event, loop: Iteration) -> Report:
+    message = f"{use.site.quote} picks the checkpoint to keep by one rank's share of the validation data alone"
+    return Report(WARNING, use.site, message, _HELP, [(loop.site, "over this rank's share of the data")])
+
+
+def _is_shown(use: Event, loop: Iteration) -> Report:
+    message = f"{use.site.quote} reports a score from the main process's share of the validation data alone"
+    return Report(WARNING, use.site, message, _HELP, [(loop.site, "over this rank's share of the data")])

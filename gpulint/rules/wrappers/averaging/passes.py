@@ -1,0 +1,92 @@
+"""Backward passes whose gradients DDP does not average."""
+
+from itertools import pairwise
+
+from gpulint.analysis.domain.events import Backward, Escaped, GradientsSpent, Wrapped, WrapperCall
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.rank_events import ForwardRepeated, Stepped
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.queries.optimizers import optimizer_in, trains
+from gpulint.analysis.queries.processes import is_stepped_on
+from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import between
+from gpulint.libraries.torch.parallel import NO_SYNC
+from gpulint.rules.support.reporting import ERROR, Report, Results
+from gpulint.semantic.scopes import name_at
+from gpulint.syntax.sites import Site
+
+DRIFT = "so the ranks drift apart"
+
+
+def never_averaged(trace: Trace, wrapped: Wrapped) -> Results:
+    wrap = wrapped.wrap
+    calls = [each for each in trace.events(WrapperCall) if each.wrap is wrap and not each.context.no_grad]
+    passes = [each for each in trace.events(Backward) if not each.context.fallback]
+    own = [each for each in passes if _forwards(each, wrap)]
+    if calls and own and not any(each.wrap is wrap for each in trace.events(Escaped)):
+        yield from _always_without_sync(trace, wrap, calls, own[-1])
+    for first, second in pairwise(own):
+        if _is_second_pass(trace, wrap, calls, first, second):
+            yield Report(
+                ERROR,
+                second.site,
+                f"{second.site.quote} is a second backward pass with no forward pass since the first, and DDP averages only the first, {DRIFT}",
+                "Add the losses and call `backward` once, or run the forward pass again",
+                [(first.site, "the pass that is averaged"), (wrap.site, "wrapped here")],
+                reached_by=[second.context],
+            )
+    for inner in passes:
+        if inner.context.replica is wrap and not inner.loss.marked(Trait.FORWARDED) and _steps_inside(trace, inner):
+            yield Report(
+                ERROR,
+                inner.site,
+                f"{inner.site.quote} runs inside the wrapper's forward pass, before DDP is ready to average, {DRIFT}",
+                "Return the loss, and call `backward` and `step` outside the wrapper; or wrap the networks, not their trainer",
+                [(wrap.site, "wrapped here")],
+                reached_by=[inner.context],
+            )
+
+
+def _forwards(backward: Backward, wrap: Wrap) -> set[Site]:
+    return {mark.site for mark in backward.loss.marked(Trait.FORWARDED) if mark.about is wrap}
+
+
+def _always_without_sync(trace: Trace, wrap: Wrap, calls: list[WrapperCall], last: Backward) -> Results:
+    """DDP decides in the forward pass. Under a test, the pass that does average may be one that the trace missed."""
+    blocks = [each.context.unsynced for each in calls if not each.context.fallback]
+    if not blocks or not all(each is not None and name_at(each) == NO_SYNC for each in blocks):
+        return
+    if blocks[-1] is not None and not calls[-1].context.is_optional and is_stepped_on(trace, last):
+        yield Report(
+            ERROR,
+            blocks[-1],
+            f"every forward pass runs under {blocks[-1].quote}, so gradients are never averaged and the ranks drift apart",
+            "Run the last forward and backward pass before each step outside `no_sync`",
+            [(last.site, "trained on here"), (wrap.site, "wrapped here")],
+        )
+
+
+def _is_second_pass(trace: Trace, wrap: Wrap, calls: list[WrapperCall], first: Backward, second: Backward) -> bool:
+    if first.frame is not second.frame or first.context.unsynced or second.context.unsynced:
+        return False
+    if not set(first.context.conditions()) <= set(second.context.conditions()) or first.site == second.site:
+        return False
+    repeated = trace.events(ForwardRepeated)
+    if between(calls, first.serial, second.serial) or any(first.serial < each.serial < second.serial for each in repeated):
+        return False
+    # Without `retain_graph`, a second pass through one graph would crash, so it must have been cut on the way.
+    if not _keeps_graph(first) and not _forwards(first, wrap).isdisjoint(_forwards(second, wrap)):
+        return False
+    step = next((each for each in between(trace.events(Stepped), second.serial) if optimizer_in(each)), None)
+    optimizer = optimizer_in(step) if step is not None and step.process is second.process else None
+    return optimizer is not None and trains(optimizer, wrap.inner)
+
+
+def _keeps_graph(backward: Backward) -> bool:
+    keywords = getattr(backward.site.node, "keywords", ())
+    return any(each.name == "retain_graph" and getattr(each.value, "value", None) is True for each in keywords)
+
+
+def _steps_inside(trace: Trace, backward: Backward) -> bool:
+    spent = between(trace.events(GradientsSpent), backward.serial)[:1]
+    return any(each.steps and each.context.replica is backward.context.replica for each in spent)

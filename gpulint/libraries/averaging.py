@@ -8,6 +8,7 @@ AVERAGING_PACKAGES = words(
 AVERAGING_WORDS = words(
     "fully_shard replicate parallelize_module distribute_module distribute_tensor pipelining PipelineStage "
     "PeriodicModelAverager PostLocalSGDOptimizer LocalSGD average_parameters parameters_to_vector "
-    "require_backward_grad_sync register_post_accumulate_grad_hook Reducer"
+    "require_backward_grad_sync register_post_accumulate_grad_hook Reducer "
+    "all_to_all all_to_all_single all_to_all_single_autograd"
 )
 WEIGHT_WORDS = words("parameters named_parameters params param_groups state_dict")

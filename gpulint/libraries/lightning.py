@@ -105,3 +105,4 @@ PREPARE_DATA = "prepare_data"
 HOOKS_OF_EVERY_RANK = STEP_HOOKS | words(
     "setup configure_optimizers train_dataloader val_dataloader test_dataloader predict_dataloader"
 )
+VALIDATION_STEP = "validation_step"

@@ -113,6 +113,11 @@ class Frame(Struct, eq=False):
     def runs_same_code(self, other: Frame) -> bool:
         return self.function is not None and other.function is not None and self.function.node is other.function.node
 
+    @property
+    def calls(self) -> list[Site]:
+        """Those that led here, innermost first."""
+        return [each.call_site for each in self.stack() if each.call_site is not None and not each.is_entry]
+
     def stack(self) -> Iterator[Frame]:
         frame: Frame | None = self
         while frame is not None:

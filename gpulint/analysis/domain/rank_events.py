@@ -5,6 +5,7 @@ from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Marks
 from gpulint.analysis.domain.values import Either, Happened, Value
 from gpulint.semantic.hierarchy import Class
+from gpulint.syntax.sites import Site
 
 
 class GroupCall(Event):
@@ -14,6 +15,14 @@ class GroupCall(Event):
     call: Invocation
     is_world: bool
     group_ended: Happened | None
+
+
+class CopiesGathered(Event):
+    """All ranks' tensors are gathered in a way that autograd does not see."""
+
+    given: Value
+    buffers: Site | None
+    """The argument that receives them, unless they are returned."""
 
 
 class GatherApplied(Event):

@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.analysis.guesses.names import any_matches
+from gpulint.analysis.guesses.names import any_matches, may_be_number, may_be_tensor
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 
@@ -14,8 +14,14 @@ _SCORE = re.compile(
     r"|accura|loss|score|metric|perplex|precision|recall",
     re.I,
 )
-_LABELS = re.compile(r"label|target|(^|_)(y|ids?|idx|ind(ex|ices)|masks?|gt|lens?|lengths?|sizes?)($|_)", re.I)
-_PAIRS_UP = re.compile(r"^(matmul|mm|einsum)$|dist|sim|logits|loss", re.I)
+_LABELS = re.compile(
+    r"label|target|weight|proto|cent(er|re)|bank|queue|(^|_)(y|ids?|idx|ind(ex|ices)|masks?|gt|lens?|lengths?|sizes?)($|_)",
+    re.I,
+)
+_CONSTANT_SIDE = re.compile(
+    r"detach|no_grad|inference_mode|^data$|arg(max|min|sort)|momentum|teacher|queue|(^|_)ema($|_)|frozen", re.I
+)
+_PAIRS_UP = re.compile(r"^(matmul|mm|einsum)$|dist($|ance)|(^|_)sim", re.I)
 
 
 def may_even_out(uses: Uses) -> bool:
@@ -38,8 +44,12 @@ def names_score(uses: Uses) -> bool:
     return any_matches(_SCORE, uses.words, uses.strings)
 
 
-def holds_labels(name: str) -> bool:
-    return _LABELS.search(name) is not None
+def holds_features(parameter: str) -> bool:
+    return may_be_tensor(parameter) and not may_be_number(parameter) and _LABELS.search(parameter) is None
+
+
+def may_cut_on_purpose(uses: Uses) -> bool:
+    return any_matches(_CONSTANT_SIDE, uses.words)
 
 
 def computes_loss(name: str) -> bool:

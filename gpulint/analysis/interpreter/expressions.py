@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain import strings, truth
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import derived, history
-from gpulint.analysis.domain.objects import Invocation, Tensor
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
 from gpulint.analysis.domain.preference import one_of
 from gpulint.analysis.domain.rank_events import Compared
 from gpulint.analysis.domain.traits import Mark, Trait
@@ -41,6 +41,7 @@ from gpulint.analysis.interpreter.pytorch.operations import combine, like
 from gpulint.analysis.interpreter.state.branches import branch, merge_values, narrowed
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.one_sided import read_from_slot, used_as_object
+from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
@@ -195,6 +196,8 @@ def _logical(flow: Flow, node: nodes.Logical) -> Value:
     site = flow.site(node.left)
     test, is_and = truth.truth(left, site), node.operator == "and"
     if isinstance(test, Const) and bool(test.value) is not is_and and not flow.frame.in_model:
+        return left
+    if not is_and and type(left) is Instance and left.library == LOADER:
         return left
     outer = flow.context
     flow.context = narrowed(flow, site, test, is_and)

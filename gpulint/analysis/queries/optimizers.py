@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
-from gpulint.analysis.domain.rank_events import Stepped
-from gpulint.analysis.domain.values import Value, contents_of, options_of
+from gpulint.analysis.domain.rank_events import GroupCall, Stepped
+from gpulint.analysis.domain.values import Kind, Value, contents_of, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.averaging import AVERAGING_PACKAGES, AVERAGING_WORDS, WEIGHT_WORDS
 from gpulint.libraries.torch.distributed import TENSOR_COLLECTIVES
@@ -56,7 +56,12 @@ def trains(optimizer: Instance, model: Value) -> bool:
 
 def may_average_by_hand(trace: Trace) -> bool:
     """Gradients or weights, in code of its own or through a library that is not modelled."""
-    return any(map(_may_average, trace.modules))
+    given = (each.call.first for each in trace.events(GroupCall) if each.operation in TENSOR_COLLECTIVES)
+    return any(map(_may_be_weight, given)) or any(map(_may_average, trace.modules))
+
+
+def _may_be_weight(value: Value) -> bool:
+    return value.device is not None and value.device.kind is Kind.MODEL and not value.marks
 
 
 @lru_cache(200)

@@ -109,7 +109,8 @@ def _on_main_alone(trace: Trace, event: Stepped | StateLoaded, verb: str, help: 
     yield Report(
         ERROR,
         event.site,
-        f"{event.site.quote} {verb} on the main process only, and DDP averages nothing but gradients, so the ranks drift apart",
+        f"{event.site.quote} {verb} on the main process only, and DDP averages nothing but gradients, so the ranks "
+        "drift apart",
         help,
         [(guard.site, "holds on the main process alone"), (training.site, "all ranks train here")],
         rests_on=[guard],

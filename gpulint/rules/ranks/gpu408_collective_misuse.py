@@ -10,7 +10,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, may_part_ranks
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.torch.distributed import COLLECTIVES, SAME_SIZE_INPUT
-from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.semantic.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_of
@@ -61,18 +61,13 @@ def _too_early(trace: Trace, started: GroupStarted, calls: list[GroupCall]) -> R
                 use.site,
                 f"{use.site.quote} needs the process group, but runs before it is started, so it crashes",
                 "Start the group first, or read the `RANK` and `WORLD_SIZE` variables",
-                [(started.site, "started only here"), *_callers(use)],
+                [
+                    (started.site, "started only here"),
+                    *((each, "reached through this call") for each in use.frame.calls[:3]),
+                ],
                 reached_by=[use.context],
             )
             return
-
-
-def _callers(use: Event) -> list[tuple[Site, str]]:
-    return [
-        (each.call_site, "reached through this call")
-        for each in use.frame.stack()
-        if each.call_site and not each.is_entry
-    ][:3]
 
 
 def _asks_group(made: Constructed) -> bool:
@@ -176,7 +171,8 @@ def _of_unequal_sizes(call: GroupCall) -> Results:
     yield Report(
         WARNING,
         call.site,
-        f"{call.site.quote} needs tensors of one size, but each rank's has its own length, so the job hangs or gets wrong values",
+        f"{call.site.quote} needs tensors of one size, but each rank's has its own length, so the job hangs or gets "
+        "wrong values",
         "Pad the tensors to one length, or use `all_gather_object`",
         [(cause.site, "its length differs between ranks")],
     )

@@ -46,7 +46,8 @@ def _shuffled_by_rank(sampler: Constructed) -> Results:
     yield Report(
         WARNING,
         site,
-        f"{site.quote} differs between ranks, so each shuffles in its own way before it takes its share, and the shares overlap and miss samples",
+        f"{site.quote} differs between ranks, so each shuffles in its own way before it takes its share, and the "
+        "shares overlap and miss samples",
         "Give the sampler one seed on all ranks: it picks each rank's share by itself",
     )
 
@@ -67,7 +68,8 @@ def _split_by_rank(trace: Trace, sampler: Constructed) -> Results:
         yield Report(
             ERROR if seeded is not None else WARNING,
             part.site,
-            f"{part.site.quote} runs {why}, so the ranks split the data differently, and one trains on what another holds out",
+            f"{part.site.quote} runs {why}, so the ranks split the data differently, and one trains on what another "
+            "holds out",
             "Pass `generator=torch.Generator().manual_seed(0)`",
             [(seeded.site if seeded else None, "seeded here"), (sampler.site, "divided among the ranks here")],
             reached_by=[sampler.context, *([seeded.context] if seeded else [])],
@@ -99,15 +101,12 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
     yield Report(
         WARNING,
         wrap.site,
-        f"{wrap.site.quote} takes each rank's weights as they are, but they are drawn after a seed that differs by rank, so the ranks start from different models",
+        f"{wrap.site.quote} takes each rank's weights as they are, but they are drawn after a seed that differs by "
+        "rank, so the ranks start from different models",
         "Build the model under one seed, or pass `sync_module_states=True`",
         [
             (seeded.site, "seeded here"),
-            *(
-                (each.call_site, "reached through this call")
-                for each in list(seeded.frame.stack())[:1]
-                if not each.is_entry
-            ),
+            *((each, "reached through this call") for each in seeded.frame.calls[:1]),
         ],
     )
 
@@ -129,7 +128,8 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Results:
     yield Report(
         NOTE if is_unset else WARNING,
         seeded.site,
-        f"{seeded.site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not give more of it",
+        f"{seeded.site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not "
+        "give more of it",
         "Add the rank to the seed once the model is built",
         [(noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
     )

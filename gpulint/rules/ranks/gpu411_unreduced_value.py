@@ -9,6 +9,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.variation import names_score
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, shares_in
+from gpulint.rules.ranks import logged_scores
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -25,6 +26,7 @@ def check(trace: Trace) -> Results:
             if loop is not None and loop.site not in reported and (isinstance(use, Stepped) or _evaluates(loop)):
                 reported.add(loop.site)
                 yield report(use, loop)
+    yield from logged_scores.check(trace)
 
 
 def _scheduler_steps(trace: Trace) -> list[tuple[Event, Marks]]:
@@ -71,7 +73,7 @@ def _evaluates(loop: Iteration) -> bool:
 
 
 def _steers(use: Event, loop: Iteration) -> Report:
-    message = f"{use.site.quote} gets each rank's own value, so the ranks lower the learning rate at different times and drift apart"
+    message = f"{use.site.quote} gets each rank's own value, so the ranks' learning rates and weights drift apart"
     is_known = isinstance(use, Stepped) and isinstance(use.receiver, Instance)
     related = [(loop.site, "over this rank's share of the data")]
     return Report(ERROR if is_known else WARNING, use.site, message, _HELP, related, reached_by=[use.context])

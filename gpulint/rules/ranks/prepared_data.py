@@ -51,7 +51,8 @@ def _fields_of_one_rank(cls: Class) -> Results:
             yield Report(
                 WARNING,
                 site,
-                f"{site.quote} is set in `prepare_data`, which Lightning runs on one rank, so the other ranks crash without it",
+                f"{site.quote} is set in `prepare_data`, which Lightning runs on one rank, so the other ranks crash "
+                "without it",
                 "Set it in `setup`, and only download in `prepare_data`",
                 [(read, "read on every rank")],
                 requires=(SEVERAL_DEVICES,),

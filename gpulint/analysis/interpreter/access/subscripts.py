@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import FieldWritten
 from gpulint.analysis.domain.evidence import may_be_transferred
-from gpulint.analysis.domain.marks import derived
+from gpulint.analysis.domain.marks import GRAPH, derived, history, remarked, without
 from gpulint.analysis.domain.models import adopt
 from gpulint.analysis.domain.objects import ClassValue, Instance, Tensor, Weights
 from gpulint.analysis.domain.preference import any_of
@@ -22,6 +22,7 @@ from gpulint.analysis.domain.values import (
     is_none,
     text_of,
 )
+from gpulint.analysis.domain.variation import cause_in
 from gpulint.analysis.interpreter.access import attributes, containers, environment
 from gpulint.analysis.interpreter.access.opaque import edited
 from gpulint.analysis.interpreter.access.shares import share_of
@@ -71,6 +72,9 @@ def write(flow: Flow, node: nodes.Subscript, value: Value) -> None:
     subject, index = flow.evaluate(node.value), flow.evaluate(node.index)
     if isinstance(subject, Tensor):
         may_be_transferred(value)
+        if isinstance(node.value, nodes.Name) and node.value.id in flow.frame.slots and cause_in(value.marks):
+            added = without(history([value]), GRAPH)
+            flow.journal.store(flow.frame.slots, node.value.id, remarked(subject, add=added))
     elif isinstance(subject, (Items, Entries)):
         containers.set_item(flow, subject, index, value)
         holder = node.value

@@ -103,15 +103,15 @@ def _collective(flow: Flow, name: str, call: Invocation) -> Value:
         check_on_gpu(flow, call, framework=False)
     elif is_world and "device_ids" not in call.keywords and "device" not in call.keywords:
         devices.use_current_device(flow, call.site)
-    event = _use_group(flow, name, call, is_world)
+    _use_group(flow, name, call, is_world)
     synchronized(flow, call)
     if operation in distributed.PLAIN_GATHERS and is_world:
-        fill_with_copies(flow, event, call)
+        fill_with_copies(flow, call)
     return Thing()
 
 
-def _use_group(flow: Flow, name: str, call: Invocation, is_world: bool) -> GroupCall:
-    return flow.emit(GroupCall, call.site, last_part(name), call, is_world, flow.happened(Milestone.GROUP_ENDED))
+def _use_group(flow: Flow, name: str, call: Invocation, is_world: bool) -> None:
+    flow.emit(GroupCall, call.site, last_part(name), call, is_world, flow.happened(Milestone.GROUP_ENDED))
 
 
 @function(GATHERING_APPLY)

@@ -2,9 +2,9 @@
 
 from gpulint.analysis.domain.marks import remarked
 from gpulint.analysis.domain.objects import ClassValue, Invocation, Partial
-from gpulint.analysis.domain.rank_events import GroupCall
+from gpulint.analysis.domain.rank_events import CopiesGathered
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Library, Value
+from gpulint.analysis.domain.values import Library, Thing, Value
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.distributed import PLAIN_GATHERS
 from gpulint.semantic.scopes import uses_of
@@ -24,16 +24,20 @@ def applier_of(owner: ClassValue, site: Site) -> Partial | None:
     return Partial(Library(GATHERING_APPLY), Invocation(site, [owner])) if gathers else None
 
 
-def fill_with_copies(flow: Flow, gather: GroupCall, call: Invocation) -> None:
-    """The output of a gather holds plain copies, whatever history the input had."""
-    output = call.site_of(0, "tensor_list").node
-    if isinstance(output, nodes.Name) and (value := flow.frame.slots.get(output.id)) is not None:
-        copies = remarked(value, add=frozenset({Mark(Trait.CUT, call.site, gather)}))
-        flow.journal.store(flow.frame.slots, output.id, copies)
+def as_copies(flow: Flow, result: Value, given: Value, site: Site, buffers: Site | None = None) -> Value:
+    """The result of a gather holds plain copies, whatever history the input had."""
+    return remarked(result, add=frozenset({Mark(Trait.CUT, site, flow.emit(CopiesGathered, site, given, buffers))}))
+
+
+def fill_with_copies(flow: Flow, call: Invocation) -> None:
+    buffers = call.site_of(0, "tensor_list")
+    if isinstance(buffers.node, nodes.Name) and (value := flow.frame.slots.get(buffers.node.id)) is not None:
+        copies = as_copies(flow, value, call.get(1, "tensor") or Thing(), call.site, buffers)
+        flow.journal.store(flow.frame.slots, buffers.node.id, copies)
 
 
 def outside_graph(flow: Flow, value: Value) -> Value:
-    """What other code than the gather's own computes from copies under `no_grad` is meant to be constant."""
-    cuts = value.marked(Trait.CUT)
-    is_elsewhere = any(isinstance(each.about, GroupCall) and not each.about.context.no_grad for each in cuts)
-    return remarked(value, drop=(Trait.CUT,)) if is_elsewhere else value
+    """What is computed under `no_grad` from copies that were gathered outside it is meant to be constant."""
+    gathers = (each.about for each in value.marked(Trait.CUT))
+    is_meant = any(isinstance(each, CopiesGathered) and not each.context.no_grad for each in gathers)
+    return remarked(value, drop=(Trait.CUT,)) if is_meant else value

@@ -18,25 +18,19 @@ def after_rank_test(
     if test.cause is not None or test.main is None or not test.always_splits:
         return merged
     passing, failing = arms
-    if passing is None or failing is None:
+    if (passing is None or failing is None) and _starts_unbound(flow, slots, name):
         present = test if failing is None else negated(test)
         assert isinstance(present, RankTest)
         is_merged_already = isinstance(merged, Either) and merged.is_unbound
-        if is_merged_already or not present.main or not _starts_unbound(flow, slots, name):
-            return merged
-        return Either(options_of(merged), present, is_unbound=True)
-    before = slots.get(name)
-    if passing is not failing and before in arms and any(map(_is_flag_or_number, (passing, failing))):
-        is_plain = is_unknown(merged) or isinstance(merged, Number)
-        return (
-            remarked(merged, add=frozenset({Mark(Trait.ONE_SIDED, test.site, flow.next_serial())}))
-            if is_plain
-            else merged
-        )
+        return merged if is_merged_already or not present.main else Either(options_of(merged), present, is_unbound=True)
+    is_updated_on_one_side = passing is not failing and slots.get(name) in arms
+    is_plain = is_unknown(merged) or isinstance(merged, Number)
+    if is_updated_on_one_side and is_plain and any(map(_is_flag_or_number, arms)):
+        return remarked(merged, add=frozenset({Mark(Trait.ONE_SIDED, test.site, flow.next_serial())}))
     return merged
 
 
-def _is_flag_or_number(value: Value) -> bool:
+def _is_flag_or_number(value: Value | None) -> bool:
     return isinstance(value, Number) or (isinstance(value, Const) and isinstance(value.value, (int, float)))
 
 

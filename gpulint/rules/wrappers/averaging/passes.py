@@ -30,7 +30,8 @@ def never_averaged(trace: Trace, wrapped: Wrapped) -> Results:
             yield Report(
                 ERROR,
                 second.site,
-                f"{second.site.quote} is a second backward pass with no forward pass since the first, and DDP averages only the first, {DRIFT}",
+                f"{second.site.quote} is a second backward pass with no forward pass since the first, and DDP averages "
+                f"only the first, {DRIFT}",
                 "Add the losses and call `backward` once, or run the forward pass again",
                 [(first.site, "the pass that is averaged"), (wrap.site, "wrapped here")],
                 reached_by=[second.context],
@@ -41,7 +42,8 @@ def never_averaged(trace: Trace, wrapped: Wrapped) -> Results:
                 ERROR,
                 inner.site,
                 f"{inner.site.quote} runs inside the wrapper's forward pass, before DDP is ready to average, {DRIFT}",
-                "Return the loss, and call `backward` and `step` outside the wrapper; or wrap the networks, not their trainer",
+                "Return the loss, and call `backward` and `step` outside the wrapper; or wrap the networks, not their "
+                "trainer",
                 [(wrap.site, "wrapped here")],
                 reached_by=[inner.context],
             )
@@ -60,7 +62,8 @@ def _always_without_sync(trace: Trace, wrap: Wrap, calls: list[WrapperCall], las
         yield Report(
             ERROR,
             blocks[-1],
-            f"every forward pass runs under {blocks[-1].quote}, so gradients are never averaged and the ranks drift apart",
+            f"every forward pass runs under {blocks[-1].quote}, so gradients are never averaged and the ranks drift "
+            "apart",
             "Run the last forward and backward pass before each step outside `no_sync`",
             [(last.site, "trained on here"), (wrap.site, "wrapped here")],
         )
@@ -72,7 +75,9 @@ def _is_second_pass(trace: Trace, wrap: Wrap, calls: list[WrapperCall], first: B
     if not set(first.context.conditions()) <= set(second.context.conditions()) or first.site == second.site:
         return False
     repeated = trace.events(ForwardRepeated)
-    if between(calls, first.serial, second.serial) or any(first.serial < each.serial < second.serial for each in repeated):
+    if between(calls, first.serial, second.serial) or any(
+        first.serial < each.serial < second.serial for each in repeated
+    ):
         return False
     # Without `retain_graph`, a second pass through one graph would crash, so it must have been cut on the way.
     if not _keeps_graph(first) and not _forwards(first, wrap).isdisjoint(_forwards(second, wrap)):

@@ -72,7 +72,8 @@ def _unwrapped_model(trace: Trace, made: OptimizerMade, model: Instance) -> Resu
         yield Report(
             WARNING if trace.events(Wrapped) else ERROR,
             call.site,
-            f"{name} trains on each rank's own data but is in no wrapper, so nothing averages its gradients and the ranks drift apart",
+            f"{name} trains on each rank's own data but is in no wrapper, so nothing averages its gradients and the "
+            "ranks drift apart",
             "Wrap it in `DistributedDataParallel`, and call the wrapper",
             [(model.site, "made here"), (made.site, "optimized here"), (group, "one of several processes")],
             reached_by=[call.context, made.context],
@@ -94,7 +95,8 @@ def _loose_parameter(made: OptimizerMade, weight: Tensor, held: set[Value]) -> R
         yield Report(
             WARNING,
             site,
-            f"{site.quote} is trained but is outside the wrapper, so nothing averages its gradient and the ranks drift apart",
+            f"{site.quote} is trained but is outside the wrapper, so nothing averages its gradient and the ranks drift "
+            "apart",
             "Make it an attribute of the model before you wrap that",
             [(made.site, "optimized here")],
         )
@@ -131,7 +133,8 @@ def added_later(trace: Trace, wrapped: Wrapped) -> Results:
                 yield Report(
                     ERROR,
                     part.site,
-                    f"{part.site.quote} joins the model after it was wrapped, and DDP averages only the weights that it started with, {DRIFT}",
+                    f"{part.site.quote} joins the model after it was wrapped, and DDP averages only the weights that "
+                    f"it started with, {DRIFT}",
                     "Finish the model first, and then wrap it",
                     [(wrap.site, "wrapped here")],
                     reached_by=[wrap.context],

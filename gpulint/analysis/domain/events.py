@@ -324,8 +324,12 @@ class Collective(Struct, eq=False):
     """A function on the way performs it only under a test whose answer is unknown."""
 
     @property
+    def is_by_wrapper(self) -> bool:
+        return self.wrap is not None or self.operation == "backward"
+
+    @property
     def exchanges_values(self) -> bool:
-        return self.wrap is None and self.operation not in ("barrier", "backward", "new_group")
+        return not self.is_by_wrapper and self.operation not in ("barrier", "new_group")
 
 
 UNNAMED_COLLECTIVE = "some collective"

@@ -34,7 +34,6 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.domain.variation import cause_in, same_length_as
 from gpulint.analysis.guesses.ranks import is_main_test, spans_machines
 from gpulint.analysis.interpreter.access import containers, subscripts
-from gpulint.analysis.interpreter.access.shares import stride_marks
 from gpulint.analysis.interpreter.lengths import end_loop_over
 from gpulint.analysis.interpreter.lookup.symbols import look_up
 from gpulint.analysis.interpreter.pytorch.operations import combine, like
@@ -123,8 +122,8 @@ def _subscript(flow: Flow, node: nodes.Subscript) -> Value:
 
 def _slice(flow: Flow, node: nodes.Slice) -> Value:
     bounds = [flow.evaluate(bound) for bound in node.bounds]
-    stride = stride_marks(flow, bounds, flow.site(node)) if len(bounds) == 2 and type(bounds[0]) is Rank else None
-    return replace(SLICE, marks=stride) if stride else SLICE
+    is_share = len(bounds) == 2 and type(bounds[0]) is Rank and type(bounds[1]) is Count
+    return subscripts.STRIDE_BY_RANK if is_share else SLICE
 
 
 def _binary(flow: Flow, node: nodes.Binary) -> Value:

@@ -1,9 +1,10 @@
 """Sequences whose length differs between ranks, and the loops over them."""
 
 from gpulint.analysis.domain.events import Split
+from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Context, Instance, Invocation
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Items, RankTest, Value
+from gpulint.analysis.domain.values import Items, RankTest, Value, contents_of, integer_of, is_unknown
 from gpulint.analysis.domain.variation import unevenness
 from gpulint.analysis.guesses.variation import may_even_out
 from gpulint.analysis.interpreter.lookup.instances import build
@@ -11,8 +12,12 @@ from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_OF_PARTS = "parts"
+"""Marks the unevenness of a stream whose parts differ in length."""
 
 
 def end_loop_over(flow: Flow, subject: Value, site: Site, first_collective: int, first_yield: int) -> None:
@@ -23,10 +28,32 @@ def end_loop_over(flow: Flow, subject: Value, site: Site, first_collective: int,
     cause = unevenness(subject) or _uneven_stream(flow, subject)
     if cause is None or _may_end_first(site):
         return
-    if yields and not any(isinstance(each, nodes.Loop) for each in _around(site)[:-1]):
-        flow.frame.yields_unevenly = cause
+    if yields and _opens_unequal_parts(subject, site):
+        flow.frame.yields_unevenly = cause._replace(about=_OF_PARTS)
+    if cause.about is not _OF_PARTS and isinstance(cause.site.node, nodes.Subscript):
+        # Shares of one list differ by one item at most, and lists to train on tend to be made to divide.
+        inside = [each for each in inside if not each.is_by_wrapper] if _comes_from_outside(subject) else []
     if inside:
         flow.emit(Split, site, RankTest(site, RankScope.GLOBAL, None, cause=cause), inside, []).is_loop = True
+
+
+def _opens_unequal_parts(parts: Value, subject: Site) -> bool:
+    """The only pass over files, or over sizes that are spelled out and differ, that yields the items of each."""
+    *outer, loop = _around(subject)
+    if not isinstance(loop, nodes.Loop) or any(isinstance(each, nodes.Loop) for each in outer):
+        return False
+    has_inner_loop = any(isinstance(each, nodes.Loop) for each in nodes.statements_in_scope(loop.body))
+    sizes = {integer_of(each) for each in contents_of(parts)} - {None}
+    return has_inner_loop and (len(sizes) > 1 or "open" in uses_of(subject.at(loop)).called)
+
+
+def _comes_from_outside(items: Value) -> bool:
+    """Such as a list of files or prompts, and unlike what the program builds to a length of its own."""
+    if not isinstance(items, Items):
+        return not is_tensor(items)
+    is_built = items.site is not None and isinstance(items.site.node, (nodes.Display, nodes.Comprehension))
+    parts = [part for each in items.items for part in (contents_of(each)[-1:] or [each])]
+    return not is_built and all(is_unknown(each) and not is_tensor(each) for each in parts)
 
 
 def _around(site: Site) -> list[nodes.Stmt]:
@@ -54,7 +81,8 @@ def _uneven_stream(flow: Flow, subject: Value) -> Mark | None:
     build(flow, stream)
     with flow.out_of_order(flow.frame, Context()):
         items = flow.call(method, Invocation(stream.site))
-    return unevenness(items)
+    cause = unevenness(items)
+    return cause if cause is not None and cause.about is _OF_PARTS else None
 
 
 def _batches(element: Value) -> list[Mark]:

@@ -169,9 +169,7 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
     exit = flow.execute(node.body)
     if unsynced is not None:
         for collective in flow.control.collectives[first:]:
-            collective.reportable = (
-                collective.reportable and collective.wrap is None and collective.operation != "backward"
-            )
+            collective.reportable = collective.reportable and not collective.is_by_wrapper
     flow.context = replace(
         flow.context,
         caught=outer.caught,

@@ -69,12 +69,11 @@ def _may_agree_by_now(trace: Trace, split: Split) -> bool:
 
 
 def _is_excused(split: Split, collective: Collective) -> bool:
-    is_by_wrapper = collective.wrap is not None or collective.operation == "backward"
-    if split.context.unsynced is not None and is_by_wrapper:
+    if split.context.unsynced is not None and collective.is_by_wrapper:
         return True
     # DDP broadcasts its buffers only in the first forward pass after one with gradients.
     is_repeated = split.is_loop or (split.test.cause is not None and split.test.cause.trait is Trait.OWN_CHANCE)
-    return is_repeated and is_by_wrapper and collective.operation == "broadcast"
+    return is_repeated and collective.is_by_wrapper and collective.operation == "broadcast"
 
 
 def _performed(split: Split, side: bool | None, collective: Collective) -> str:

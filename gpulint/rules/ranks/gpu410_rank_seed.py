@@ -3,15 +3,14 @@
 from gpulint.analysis.domain.events import Constructed, Event, Milestone, StateLoaded, Wrapped, WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.rank_events import Seeded
+from gpulint.analysis.domain.rank_events import GroupCall, Seeded
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Happened, Thing, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import names_seed
-from gpulint.analysis.queries.optimizers import may_average_by_hand
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import seed_before, shares_in
+from gpulint.analysis.queries.variation import between, seed_before, shares_in
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
@@ -94,7 +93,9 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
     function = wrapped.frame.function
     is_built_late = "meta" in (function.uses if function else uses_in(wrap.site.module)).strings
     seeded = seed_before(trace, wrapped.serial if is_built_late else models[0].made_at, wrapped)
-    if seeded is None or not depends_on_rank([seeded.seed]) or may_average_by_hand(trace):
+    if seeded is None or not depends_on_rank([seeded.seed]):
+        return
+    if any(each.operation == "broadcast" for each in between(trace.events(GroupCall), seeded.serial, wrapped.serial)):
         return
     if any("pretrained" in word for each in models if each.cls for uses in each.cls.uses for word in uses.called):
         return

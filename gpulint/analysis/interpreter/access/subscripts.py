@@ -31,11 +31,13 @@ from gpulint.analysis.interpreter.pytorch.operations import index_into
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.syntax import nodes
 
+STRIDE_BY_RANK = Library("slice")
+
 
 def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Value:
     is_slice = isinstance(node.index, nodes.Slice)
-    if is_slice and index.marks:
-        return share_of(read(flow, subject, Thing(), node), index.marks)
+    if index is STRIDE_BY_RANK:
+        return share_of(flow, read(flow, subject, Thing(), node), flow.site(node))
     if isinstance(subject, Items) and is_slice:
         return Items(list(subject.items), exact=False, site=subject.site)
     if isinstance(subject, (Items, Entries)):

@@ -26,7 +26,6 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.domain.variation import picked_by, same_length_as
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
-from gpulint.analysis.interpreter.access.shares import stride_marks
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.apis.training import show
 from gpulint.analysis.interpreter.lookup.instances import library_object
@@ -102,9 +101,7 @@ def _range(flow: Flow, name: str, call: Invocation) -> Value:
             return Items([Const(number, call.site) for number in numbers], site=call.site)
     is_every_gpu = len(call.arguments) == 1 and isinstance(call.first, Count) and call.first.of_gpus
     marks = history(call.arguments)
-    length = stride_marks(flow, call.arguments, call.site) if len(call.arguments) == 3 else NO_MARKS
-    if len(call.arguments) == 1:
-        length = picked_by(call.first, call.site)
+    length = picked_by(call.first, call.site) if len(call.arguments) == 1 else NO_MARKS
     return Items([Number(marks=marks)], exact=False, site=call.site, every_gpu=is_every_gpu, marks=length)
 
 

@@ -61,5 +61,9 @@ def pairs_samples_up(function: str) -> bool:
     return _PAIRS_UP.search(function) is not None
 
 
+def is_seeder(function: str) -> bool:
+    return "seed" in function.lower()
+
+
 def names_seed(uses: Uses) -> bool:
     return any("seed" in word.lower() or "rng" in word.lower() or "determinis" in word for word in uses.words)

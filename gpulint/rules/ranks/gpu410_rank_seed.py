@@ -8,7 +8,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Happened, Thing, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.guesses.variation import names_seed
+from gpulint.analysis.guesses.variation import is_seeder, names_seed
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, seed_before, shares_in
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
@@ -85,7 +85,7 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
     wrap = wrapped.wrap
     if trace.mentions("sync_module_states") or wrap.strategy.by_framework:
         return
-    models = [each for each in options_of(wrap.inner) if isinstance(each, Instance) and not each.generic]
+    models = [each for each in options_of(wrap.inner) if isinstance(each, Instance) and _starts_at_random(each)]
     if not models or any(
         bare(each.target) in models and not each.context.is_optional for each in trace.events(StateLoaded)
     ):
@@ -96,8 +96,6 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
     if seeded is None or not depends_on_rank([seeded.seed]):
         return
     if any(each.operation == "broadcast" for each in between(trace.events(GroupCall), seeded.serial, wrapped.serial)):
-        return
-    if any("pretrained" in word for each in models if each.cls for uses in each.cls.uses for word in uses.called):
         return
     yield Report(
         WARNING,
@@ -110,6 +108,10 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
             *((each, "reached through this call") for each in seeded.frame.calls[:1]),
         ],
     )
+
+
+def _starts_at_random(model: Instance) -> bool:
+    return not model.generic and not (model.cls is not None and model.cls.calls(["from_pretrained", "load_state_dict"]))
 
 
 def _same_noise(trace: Trace, call: WrapperCall) -> Results:
@@ -125,14 +127,16 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Results:
     )
     if event is None or not (isinstance(event.seed, Const) or event.seed.marked(Trait.OPTION)):
         return
+    by_helper = event.frame.calls[:1] if is_seeder(event.frame.name) else []
+    site = by_helper[0] if by_helper else event.site
     is_unset = seeded.route.is_optional and not isinstance(event.seed, Const)
     yield Report(
         NOTE if is_unset else WARNING,
-        seeded.site,
-        f"{seeded.site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not "
+        site,
+        f"{site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not "
         "give more of it",
         "Add the rank to the seed once the model is built",
-        [(noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
+        [(event.site, "seeds here"), (noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
     )
 
 

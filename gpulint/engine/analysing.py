@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from gpulint.engine.cache.folders import drop_unused_trees
 from gpulint.engine.cache.store import Store
-from gpulint.engine.launches import launches_by_module
+from gpulint.engine.configs import Configs
+from gpulint.engine.launches import launches_by_module, offered_by, with_deepspeed_files
 from gpulint.engine.options import Options
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.summaries import Problem, Summary
@@ -21,6 +22,7 @@ from gpulint.engine.workers.pool import Pool, usable_cores
 from gpulint.engine.workers.processes import WorkerDied
 from gpulint.engine.world import UNSETTLED, Exchange, ModuleSource, Topic, World, tree_name
 from gpulint.semantic.project import Decorated
+from gpulint.source.kinds import is_config
 from gpulint.source.roots import root_package
 from gpulint.source.walk import Role
 
@@ -63,6 +65,8 @@ class Analysis:
             options.main_process_tests,
             root_package(contents.root),
         )
+        self.world.configs = {path: digest for path, digest in digests.items() if is_config(path)}
+        self._configs = Configs(self.world.configs, contents)
         self._contents = contents
         self._roles = roles
         self._digests = digests
@@ -97,7 +101,7 @@ class Analysis:
         return sorted(reader for reader, record in self._records.items() if not asked.isdisjoint(record.exchanges))
 
     def _read(self, known: Mapping[str, Summary], cleanup: ExitStack) -> None:
-        wanted = [path for path in self._digests if self._roles[path] is not Role.IMPORTABLE]
+        wanted = [path for path in self._digests if self._roles[path] in (Role.CODE, Role.SUPPORT)]
         found = {path: known[path] for path in wanted if path in known and known[path].digest == self._digests[path]}
         # The largest go first, so that no worker is left alone with one at the end.
         unread = sorted((path for path in wanted if path not in found), key=self._contents.size, reverse=True)
@@ -121,6 +125,8 @@ class Analysis:
     def _describe_world(self) -> None:
         world = self.world
         for file, digest in self._digests.items():
+            if self._roles[file] is Role.CONFIG:
+                continue
             if self._roles[file] is Role.IMPORTABLE:
                 world.modules[file] = ModuleSource(file, digest, file, is_checked=False)
                 continue
@@ -134,9 +140,13 @@ class Analysis:
                 if specifier and specifier not in specifiers:
                     specifiers.append(specifier)
         world.is_snippet = len(world.modules) == 1
-        world.offers_several_machines = any(each.offers_several_machines for each in self.summaries.values())
+        world.setups = with_deepspeed_files(self._configs.setups())
+        world.offered = offered_by(self.summaries, world.setups)
+        world.offers_several_machines = any(each.offers_several_machines for each in self.summaries.values()) or any(
+            each.several_machines for each in world.setups.values()
+        )
         places = {source.place: path for path, source in world.modules.items()}
-        world.launches = launches_by_module(self.summaries, places)
+        world.launches = launches_by_module(self.summaries, places, world.setups)
 
     def _check(self, known: _Ledger) -> None:
         changed = self._outdated(known)
@@ -174,6 +184,8 @@ class Analysis:
         def holds(topic: Topic, subject: str, importer: str, answer: str) -> bool:
             if topic is Topic.SPELLED:
                 return spellings.still_holds(subject, answer, edited)
+            if topic is Topic.CONFIGURED:
+                return self._configs.answer(subject) == answer
             return self.world.answer(topic, subject, importer) == answer
 
         return {index for index, said in enumerate(known.exchanges) if not holds(*said)}

@@ -12,6 +12,7 @@ from gpulint.engine.analysing import Analysis
 from gpulint.engine.cache.folders import open_cache, taking_turns
 from gpulint.engine.cache.store import Store
 from gpulint.engine.checking import roles_in
+from gpulint.engine.configs import Configs
 from gpulint.engine.options import Options
 from gpulint.engine.placing import Placer
 from gpulint.engine.project import RecordingProject
@@ -64,9 +65,8 @@ def inspect(path: str, cell: int | None, line: int, options: Options) -> Inspect
     if problem := analysis.problems.get(file):
         raise UserError(f"{shown}:{problem.line}: {problem.message}")
     span = _span_of(contents.document(file, digests[file]), file, cell, line)
-    project = RecordingProject(
-        analysis.world, Trees(cache or Store(None)), contents, Spellings(analysis.world, contents)
-    )
+    world, trees = analysis.world, Trees(cache or Store(None))
+    project = RecordingProject(world, trees, contents, Spellings(world, contents), Configs(world.configs, contents))
     roots = map(project.module, dict.fromkeys([span.path, *analysis.readers_of(span.path)]))
     beliefs = on_deep_stack(lambda: beliefs_at(span, filter(None, roots), project))
     return Inspection(beliefs, Placer(analysis, contents, digests), contents)

@@ -1,51 +1,98 @@
-"""Matches the launches found in scripts and notebooks with the project's modules."""
+"""Matches the launches found in scripts, notebooks and READMEs with the project's modules and configuration files."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpulint.diagnostics import Span
 from gpulint.engine.reading.summaries import Summary
-from gpulint.semantic.project import Launched, LaunchMask
+from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
+from gpulint.source.configs import Setup, setup_named
 from gpulint.source.launches import Launch, RankCount
-from gpulint.source.shell import UNKNOWN
+from gpulint.source.written_paths import candidates
+
+Setups = Mapping[str, Setup]
 
 
-def launches_by_module(summaries: Mapping[str, Summary], places: Mapping[str, str]) -> dict[str, Launched]:
+class _Found(NamedTuple):
+    file: str
+    launch: Launch
+    setup: Setup = Setup()
+
+
+def launches_by_module(
+    summaries: Mapping[str, Summary], places: Mapping[str, str], setups: Setups
+) -> dict[str, Launched]:
     """`places` maps where a module lies to its path."""
-    launches: dict[str, list[tuple[str, Launch]]] = {}
+    launches: dict[str, list[_Found]] = {}
     for file, summary in summaries.items():
         if summary.own_mask:
-            launches.setdefault(file, []).append((file, Launch(file, "", summary.own_mask)))
+            launches.setdefault(file, []).append(_Found(file, Launch(file, "", summary.own_mask)))
         for launch in summary.launches:
-            candidates = _candidates(launch, posixpath.dirname(file), places)
-            for module in candidates:
-                launches.setdefault(module, []).append(
-                    (file, launch if len(candidates) == 1 else replace(launch, mask=None))
-                )
+            modules = {places[path] for path in _meant(launch.program, launch, file, places)}
+            found = _Found(
+                file, launch if len(modules) == 1 else replace(launch, mask=None), _setup(launch, file, setups)
+            )
+            for module in modules:
+                launches.setdefault(module, []).append(found)
     return {module: _together(found) for module, found in launches.items()}
 
 
-def _together(launches: list[tuple[str, Launch]]) -> Launched:
-    masks = [
-        LaunchMask(each.mask.value, Span(file, each.mask.start, each.mask.end)) for file, each in launches if each.mask
-    ]
-    counts = {each.ranks for _, each in launches}
-    return Launched(
-        tuple(masks) if len(masks) == len(launches) else (),
-        on_several_ranks=RankCount.SEVERAL in counts,
-        on_one_rank=RankCount.ONE in counts,
-        sharded=any(each.sharded for _, each in launches),
+def with_deepspeed_files(setups: Setups) -> dict[str, Setup]:
+    """Gives each of Accelerate's files the stage of the file of DeepSpeed's that it names."""
+    found = {path: setup_named(each.deepspeed_file, posixpath.dirname(path), setups) for path, each in setups.items()}
+    return {
+        path: replace(each, zero_stage=named.zero_stage) if (named := found[path]) else each
+        for path, each in setups.items()
+    }
+
+
+def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
+    launches = [(file, launch) for file, summary in summaries.items() for launch in summary.launches]
+    claimed = {path for file, launch in launches for path in _meant(launch.config_file, launch, file, setups)}
+    return Offered(
+        _sharding([*setups.values(), *(launch.flags for _, launch in launches)]),
+        _sharding(each for path, each in setups.items() if each.is_accelerates and path not in claimed),
     )
 
 
-def _candidates(launch: Launch, script_folder: str, places: Mapping[str, str]) -> set[str]:
-    """A script may be started from its own folder or from any above, and `$HERE/` may mean any of them."""
-    written = posixpath.join(launch.folder, launch.program)
-    if UNKNOWN in written:
-        written = written.rpartition(UNKNOWN)[2].partition("/")[2]
-    parts = script_folder.split("/") if script_folder else []
-    bases = ("/".join(parts[:length]) for length in range(len(parts) + 1))
-    paths = (posixpath.normpath(posixpath.join(base, written)) for base in bases)
-    return {places[path] for path in paths if path in places}
+def _setup(launch: Launch, file: str, setups: Setups) -> Setup:
+    """The command line overrides the files that it names."""
+    flags = launch.flags
+    accelerates, deepspeeds = (
+        setup_named(posixpath.join(launch.folder, each), posixpath.dirname(file), setups) or Setup()
+        for each in (launch.config_file, flags.deepspeed_file)
+    )
+    stages = (deepspeeds.zero_stage,) if flags.deepspeed_file else (flags.zero_stage, accelerates.zero_stage)
+    return Setup(
+        one_process=accelerates.one_process and not launch.counts_ranks,
+        fsdp=flags.fsdp or accelerates.fsdp,
+        deepspeed=flags.deepspeed or accelerates.deepspeed,
+        zero_stage=next((each for each in stages if each is not None), None),
+    )
+
+
+def _sharding(setups: Iterable[Setup]) -> Sharding:
+    setups = list(setups)
+    stages = {each.zero_stage for each in setups if each.zero_stage is not None}
+    return Sharding(any(each.fsdp for each in setups), any(each.deepspeed for each in setups), tuple(sorted(stages)))
+
+
+def _together(found: list[_Found]) -> Launched:
+    scripted = [(file, launch.mask) for file, launch, _ in found if not launch.is_example]
+    masks = [LaunchMask(mask.value, Span(file, mask.start, mask.end)) for file, mask in scripted if mask]
+    counts = {RankCount.ONE if each.setup.one_process else each.launch.ranks for each in found}
+    sharding = _sharding(each.setup for each in found)
+    return Launched(
+        tuple(masks) if len(masks) == len(scripted) else (),
+        on_several_ranks=RankCount.SEVERAL in counts,
+        on_one_rank=RankCount.ONE in counts,
+        sharded=sharding.is_on or any(each.launch.sharded for each in found),
+        sharding=sharding,
+    )
+
+
+def _meant(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
+    return candidates(posixpath.join(launch.folder, written), posixpath.dirname(file), known)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from gpulint.engine.configs import Configs
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.trees import Trees
 from gpulint.engine.spellings import SEPARATOR, Spellings
 from gpulint.engine.world import UNSETTLED, Exchange, Topic, World
-from gpulint.semantic.project import Decorated, Launched
+from gpulint.semantic.project import Decorated, Launched, Offered
 from gpulint.source.unreadable import Unreadable
 from gpulint.syntax.nodes import Module
 
@@ -14,7 +15,8 @@ from gpulint.syntax.nodes import Module
 class RecordingProject:
     """The `Project` of one trace, which notes all that it was asked."""
 
-    def __init__(self, world: World, trees: Trees, contents: Contents, spellings: Spellings) -> None:
+    def __init__(self, world: World, trees: Trees, contents: Contents, spellings: Spellings, configs: Configs) -> None:
+        self._configs = configs
         self._spellings = spellings
         self._world = world
         self._trees = trees
@@ -41,6 +43,19 @@ class RecordingProject:
     def offers_several_machines(self) -> bool:
         self._ask(Topic.SETTINGS, "")
         return self._world.offers_several_machines
+
+    @property
+    def offered(self) -> Offered:
+        self._ask(Topic.OFFERED, "")
+        return self._world.offered
+
+    def zero_stage(self, written: str, module: str) -> int | None:
+        self._ask(Topic.ZERO_STAGE, written, module)
+        return self._world.zero_stage(written, module)
+
+    def configures(self, class_name: str) -> bool:
+        answer = self._answers[Topic.CONFIGURED, class_name, ""] = self._configs.answer(class_name)
+        return bool(answer)
 
     def modules_spelling(self, word: str) -> Sequence[str]:
         answer = self._answers[Topic.SPELLED, word, ""] = self._spellings.answer(word)

@@ -1,6 +1,7 @@
 """Everything a project can answer without parsing. A cached outcome holds while its questions get the same answers."""
 
 import hashlib
+import posixpath
 from enum import IntEnum
 from functools import cached_property
 
@@ -8,8 +9,10 @@ from msgspec import Struct
 
 from gpulint.engine.cache.folders import TREE_SUFFIX
 from gpulint.engine.imports import Resolver
-from gpulint.semantic.project import Decorated, Launched
+from gpulint.semantic.project import Decorated, Launched, Offered
+from gpulint.source.configs import Setup, setup_named
 from gpulint.source.requirements import canonical
+from gpulint.source.shell import UNKNOWN
 
 
 class Topic(IntEnum):
@@ -21,6 +24,10 @@ class Topic(IntEnum):
     DECORATED = 5
     SPELLED = 6
     """Answered by `Spellings`, since it takes the files' text."""
+    CONFIGURED = 7
+    """Answered by `Configs`, likewise."""
+    OFFERED = 8
+    ZERO_STAGE = 9
 
 
 Exchange = tuple[Topic, str, str, str]
@@ -52,6 +59,10 @@ class World(Struct, dict=True):
     launches: dict[str, Launched] = {}
     decorated: dict[str, list[Decorated]] = {}
     requirements: dict[str, list[str]] = {}
+    configs: dict[str, str] = {}
+    """The digest of each YAML and JSON file."""
+    setups: dict[str, Setup] = {}
+    offered: Offered = Offered()
     is_snippet: bool = False
     offers_several_machines: bool = False
 
@@ -63,6 +74,10 @@ class World(Struct, dict=True):
     def specifiers(self, package: str) -> list[str]:
         return self.requirements.get(canonical(package), [])
 
+    def zero_stage(self, written: str, module: str) -> int | None:
+        setup = setup_named(written.replace("{}", UNKNOWN), posixpath.dirname(module), self.setups)
+        return setup.zero_stage if setup else None
+
     def answer(self, topic: Topic, subject: str, importer: str = "") -> str:
         if topic is Topic.IMPORT:
             return self.resolver.resolve(subject, importer) or ""
@@ -70,6 +85,10 @@ class World(Struct, dict=True):
             return self.modules[subject].digest if subject in self.modules else ""
         if topic is Topic.LAUNCHES:
             return repr(self.launches.get(subject))
+        if topic is Topic.OFFERED:
+            return repr(self.offered)
+        if topic is Topic.ZERO_STAGE:
+            return repr(self.zero_stage(subject, importer))
         if topic is Topic.DECORATED:
             return hashlib.sha256(repr(self.decorated.get(subject)).encode()).hexdigest()[:16]
         if topic is Topic.REQUIREMENTS:

@@ -29,14 +29,14 @@ def _mentions(module: nodes.Module, word: str) -> bool:
 
 
 def is_unused(project: Project, definition: Site) -> bool:
-    """Whether nothing but itself names a top-level class or function, and no decorator may register it."""
+    """Whether no other code or configuration names a top-level class or function, and no decorator may register it."""
     module, node = definition
     assert isinstance(node, (nodes.ClassDef, nodes.FunctionDef))
     if node.decorators or node.name in uses_in(module).strings:
         return False
     if any(not node.start <= each.start < node.end for each in occurrences_in(module).names(node.name)):
         return False
-    return modules_mentioning(project, node.name) in ([], [module])
+    return modules_mentioning(project, node.name) in ([], [module]) and not project.configures(node.name)
 
 
 def is_left_over(project: Project, site: Site) -> bool:

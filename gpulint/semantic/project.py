@@ -16,15 +16,42 @@ class LaunchMask(Struct, frozen=True):
     span: Span
 
 
+class Sharding(Struct, frozen=True):
+    """The ways to shard a model that some launches or configuration files ask for."""
+
+    fsdp: bool = False
+    deepspeed: bool = False
+    zero_stages: tuple[int, ...] = ()
+    """Those that are known."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.fsdp or self.deepspeed
+
+    @property
+    def splits_weights(self) -> bool:
+        return self.fsdp or 3 in self.zero_stages
+
+
+class Offered(Struct, frozen=True):
+    """What the project's configuration files and launches offer, to whichever program."""
+
+    anywhere: Sharding = Sharding()
+    unclaimed: Sharding = Sharding()
+    """By Accelerate's files that no launch names, and which may so be meant for any program."""
+
+
 class Launched(Struct, frozen=True):
-    """How the project's shell scripts and notebooks start a module."""
+    """How the project's shell scripts, notebooks and READMEs start a module."""
 
     masks: tuple[LaunchMask, ...] = ()
     """One for each launch. Empty if some launch sets none."""
     on_several_ranks: bool = False
     on_one_rank: bool = False
     sharded: bool = False
-    """Some launch turns Accelerate's FSDP or DeepSpeed on."""
+    """Some launch may turn Accelerate's FSDP or DeepSpeed on."""
+    sharding: Sharding = Sharding()
+    """What the launches, and the files that they name, show of that."""
 
 
 class Decorated(Struct, frozen=True, array_like=True):
@@ -53,7 +80,17 @@ class Project(Protocol):
 
     @property
     def offers_several_machines(self) -> bool:
-        """Whether a launch script or README starts a job on more than one."""
+        """Whether a launch script, README or configuration of Accelerate's starts a job on more than one."""
+
+    @property
+    def offered(self) -> Offered:
+        """For code that no launch is known to reach."""
+
+    def zero_stage(self, written: str, module: str) -> int | None:
+        """The ZeRO stage in the file that a module means by a path. `{}` stands for parts that it computes."""
+
+    def configures(self, class_name: str) -> bool:
+        """Whether a YAML or JSON file names it as `_target_`, `target`, `type` or `class_path`."""
 
     def modules_spelling(self, word: str) -> Sequence[str]:
         """The checked modules that can mention a word. Only their trees tell whether they do."""

@@ -5,6 +5,7 @@ import re
 MODULE_SUFFIXES = (".py", ".pyw")
 NOTEBOOK_SUFFIX = ".ipynb"
 LAUNCH_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py", ".md")
 _REQUIREMENTS = re.compile(
     r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:env|conda)[^/]*\.ya?ml"
@@ -22,6 +23,10 @@ def is_code(path: str) -> bool:
 
 def is_launch_script(path: str) -> bool:
     return path.endswith(LAUNCH_SUFFIXES)
+
+
+def is_config(path: str) -> bool:
+    return path.endswith(CONFIG_SUFFIXES)
 
 
 def declares_requirements(path: str) -> bool:

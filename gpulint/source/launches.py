@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpulint.source import shell
+from gpulint.source.configs import Setup
 from gpulint.source.magics import Command
 from gpulint.source.shell import UNKNOWN, Word
 
@@ -34,6 +35,10 @@ _SHARDS = re.compile(
     r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])",
     re.IGNORECASE,
 )
+_FENCED = re.compile(r"^[ \t]*```+[ \t]*(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
+_SHELLS = ("", "bash", "sh", "shell", "console", "zsh")
+_DEEPSPEED_FILES = ("deepspeed", "deepspeed_config", "deepspeed_config_file")
+_SWITCHED_OFF = ("", "false", "none", "0")
 
 
 class Mask(Struct, frozen=True, array_like=True):
@@ -56,13 +61,28 @@ class Launch(Struct, frozen=True, array_like=True):
     mask: Mask | None
     ranks: RankCount = RankCount.UNKNOWN
     sharded: bool = False
-    """Accelerate is told to use FSDP or DeepSpeed."""
+    """Accelerate is told to use FSDP or DeepSpeed, or given a file whose name suggests so."""
+    flags: Setup = Setup()
+    """What the command line itself asks for."""
+    config_file: str = ""
+    """Accelerate's, as written."""
+    counts_ranks: bool = False
+    """The command line overrides that file's number of processes."""
+    is_example: bool = False
+    """It stands in a README."""
 
 
 def script_launches(text: str) -> list[Launch]:
     script = _Script()
     script.run(text, 0)
     return script.launches
+
+
+def documented_launches(text: str) -> list[Launch]:
+    """The commands in a README that start several ranks. They are examples, so the others show nothing."""
+    blocks = (code for language, code in _FENCED.findall(text) if language.lower() in _SHELLS)
+    found = (each for code in blocks if _STARTS_RANKS.search(code) for each in script_launches(code))
+    return [replace(each, mask=None, is_example=True) for each in found if each.ranks is RankCount.SEVERAL]
 
 
 def offers_several_machines(text: str) -> bool:
@@ -101,6 +121,38 @@ def _ranks(command: list[str]) -> RankCount:
         line = " ".join(command)
         return RankCount.ONE if _ONE_RANK.search(line) and not _MACHINES.search(line) else RankCount.SEVERAL
     return RankCount.UNKNOWN
+
+
+def _options(words: list[str]) -> dict[str, str]:
+    """Each `--name` with its value, which is "true" where none follows."""
+    found = {}
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            found[name.replace("-", "_")] = value if equals else "true" if following.startswith("-") else following
+    return found
+
+
+def _with_options(launch: Launch, settings: list[str], before: list[str], after: list[str]) -> Launch:
+    """`before` are the launcher's words, and `after` the program's, which the transformers `Trainer` may read."""
+    launchers, programs = _options(before), _options(after)
+    variables = dict(each.lower().replace('"', "").partition("=")[::2] for each in settings)
+    files = (options.get(name, "") for options in (programs, launchers) for name in _DEEPSPEED_FILES)
+    file = next((each for each in files if each.endswith(".json")), "")
+
+    def asks_for(name: str) -> bool:
+        is_on = programs.get(name, "").lower() not in _SWITCHED_OFF and UNKNOWN not in programs[name]
+        return is_on or f"use_{name}" in launchers or variables.get(f"accelerate_use_{name}") in ("true", "1")
+
+    stage = launchers.get("zero_stage")
+    flags = Setup(
+        fsdp=asks_for("fsdp"),
+        deepspeed=asks_for("deepspeed") or bool(file),
+        zero_stage=int(stage) if stage in ("0", "1", "2", "3") else None,
+        deepspeed_file=file,
+    )
+    counts_ranks = not launchers.keys().isdisjoint(("num_processes", "multi_gpu", "num_machines"))
+    return replace(launch, flags=flags, config_file=launchers.get("config_file", ""), counts_ranks=counts_ranks)
 
 
 class _Block(Struct):
@@ -228,6 +280,7 @@ class _Script:
                 continue
             before = arguments[:index]
             sharded = _SHARDS.search(" ".join([*settings, *before])) is not None
-            self.launches.append(Launch(program, self._folder, mask if is_launcher else None, _ranks(before), sharded))
+            launch = Launch(program, self._folder, mask if is_launcher else None, _ranks(before), sharded)
+            self.launches.append(_with_options(launch, settings, before, arguments[index + 1 :]))
             if is_launcher:
                 return  # further files are the program's own arguments

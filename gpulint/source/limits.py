@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from itertools import accumulate
 
-from gpulint.source.kinds import is_notebook
+from gpulint.source.kinds import is_config, is_notebook
 from gpulint.source.lexing import STRING_OR_COMMENT
 from gpulint.source.unreadable import Unreadable
 
 MEGABYTE = 1_000_000
 MOST_CODE_BYTES = 5 * MEGABYTE
 MOST_NOTEBOOK_BYTES = 200 * MEGABYTE
+MOST_CONFIG_BYTES = MEGABYTE // 4
 MOST_BRACKETS = 200  # as in CPython
 MOST_INDENTS = 100  # as in CPython
 MOST_LINKS = 2_000
@@ -25,6 +26,8 @@ _LINK_WORDS = rb"\b(?:or|and|not|if|lambda|await)\b"
 
 
 def most_bytes(path: str) -> int:
+    if is_config(path):
+        return MOST_CONFIG_BYTES
     return MOST_NOTEBOOK_BYTES if is_notebook(path) else MOST_CODE_BYTES
 
 

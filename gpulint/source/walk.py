@@ -7,6 +7,7 @@ from functools import cached_property
 
 from gpulint.paths import path_within
 from gpulint.source import kinds
+from gpulint.source.crowds import likely_settings
 from gpulint.source.ignoring import (
     IGNORE_ALL,
     SKIPPED_FOLDERS,
@@ -26,6 +27,8 @@ class Role(IntEnum):
     """A module that checked code may import, but that is not this project's to check."""
     SUPPORT = 2
     """A launch script or a list of requirements."""
+    CONFIG = 3
+    """A YAML or JSON file that may hold settings."""
 
 
 class Listing:
@@ -41,6 +44,8 @@ class Listing:
         self._respect_gitignore = respect_gitignore
         self._prefix_length = len(os.path.join(scope.root, ""))
         self._walked: set[str] = set()
+        self._configs: dict[str, list[str]] = {}
+        self._ignores: dict[str, Gitignores] = {}
         self._asked = {self._within_root(path) for path in scope.asked}
 
         for folder in scope.folders:
@@ -53,6 +58,7 @@ class Listing:
                 self._walk_from(path)
             else:
                 self._add_named(path, path in unsaved)
+        self._add_configs()
 
     def is_asked(self, path: str) -> bool:
         """Whether a path within the root was named, or lies in a folder that was."""
@@ -125,6 +131,16 @@ class Listing:
             role = Role.SUPPORT if kinds.is_launch_script(path) or kinds.declares_requirements(path) else None
         if role is not None and not self._hidden(entry.path, False, ignores):
             self.files[path] = role
+        elif role is None and kinds.is_config(path) and not only_importable and ignores is not IGNORE_ALL:
+            folder = path.removesuffix(entry.name)
+            self._configs.setdefault(folder, []).append(entry.name)
+            self._ignores[folder] = ignores
+
+    def _add_configs(self) -> None:
+        for path in likely_settings(self._configs):
+            ignores = self._ignores[path[: path.rfind("/") + 1]]
+            if not self._hidden(os.path.join(self._scope.root, *path.split("/")), False, ignores):
+                self.files.setdefault(path, Role.CONFIG)
 
     def _role_of_link(self, path: str) -> Role | None:
         """A second name for a file of the project must not double its findings and fixes."""

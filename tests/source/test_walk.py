@@ -17,7 +17,18 @@ def test_each_file_gets_its_role(tmp_path):
     code = ["a.py", "dist/b.pyw", "n.ipynb", "setup.py"]
     support = ["run.sh", "requirements-dev.txt", "requirements/base.txt", "environment.yml", "setup.cfg"]
     write(tmp_path, dict.fromkeys([*code, *support, "notes.txt", "a.pyi", "._a.py", "config.yml"], ""))
-    assert listing(tmp_path).files == dict.fromkeys(code, Role.CODE) | dict.fromkeys(support, Role.SUPPORT)
+    roles = dict.fromkeys(code, Role.CODE) | dict.fromkeys(support, Role.SUPPORT) | {"config.yml": Role.CONFIG}
+    assert listing(tmp_path).files == roles
+
+
+def test_data_files_are_not_taken_for_settings(tmp_path):
+    crowded = [f"labels/{number}.json" for number in range(250)]
+    spread = [f"clips/{number}/meta.json" for number in range(250)]
+    others = ["z/z/z/ds_zero3.json", ".github/ci.yml", "runs/config.yaml"]
+    write(tmp_path, dict.fromkeys([*crowded, *spread, *others], "") | {".gitignore": "runs/"})
+    files = listing(tmp_path).files
+    assert len(files) == 100
+    assert [path for path in files if not path.startswith("clips/")] == ["z/z/z/ds_zero3.json"]
 
 
 def test_environments_are_skipped_whatever_their_name(tmp_path):

@@ -5,6 +5,7 @@ import os
 import msgspec
 
 from gpulint.engine.cache.store import Store
+from gpulint.engine.configs import Configs
 from gpulint.engine.project import RecordingProject
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.parsing import python_accepts, units_within_limits
@@ -19,6 +20,7 @@ from gpulint.semantic.relevance import matters, shows_sign
 from gpulint.source import kinds, launches, requirements
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.document import Document
+from gpulint.source.positions import with_lf
 from gpulint.source.suppression import has_directives
 from gpulint.source.unreadable import Unreadable
 
@@ -33,6 +35,7 @@ class Jobs:
         self._world = world = msgspec.msgpack.decode(context, type=World)
         self._contents = Contents(os.fsdecode(world.root), world.overlay)
         self._spellings = Spellings(world, self._contents)
+        self._configs = Configs(world.configs, self._contents)
         folder = os.fsdecode(world.trees_folder) if world.trees_folder else None
         if folder != self._trees.store.folder:
             self._trees = Trees(Store(folder))
@@ -59,6 +62,8 @@ class Jobs:
             summary.offers_several_machines = launches.offers_several_machines(decode_leniently(document.data))
         if kinds.is_launch_script(task.path):
             summary.launches = launches.script_launches(document.units[""].text)
+        elif task.path.endswith(".md"):
+            summary.launches = launches.documented_launches(with_lf(decode_leniently(document.data)))
         elif task.is_code:
             try:
                 self._read_code(task.path, document, summary)
@@ -81,6 +86,6 @@ class Jobs:
 
     def _check(self, path: str) -> Checked:
         self._trees.module(path, self._world.modules[path], self._contents)  # so that a failure here is told
-        project = RecordingProject(self._world, self._trees, self._contents, self._spellings)
+        project = RecordingProject(self._world, self._trees, self._contents, self._spellings, self._configs)
         project.module(path)
         return Checked(msgspec.msgpack.encode(check_module(path, project)), project.exchanges())

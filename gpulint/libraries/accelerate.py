@@ -1,5 +1,7 @@
 """Hugging Face's Accelerate."""
 
+from enum import Enum, auto
+
 from msgspec.structs import replace
 
 from gpulint.libraries.strategy import Strategy
@@ -41,3 +43,31 @@ COLLECTIVE_FUNCTIONS = {
 TENSOR_GATHERERS = words("gather gather_for_metrics reduce")
 RANKS = {"process_index": RankScope.GLOBAL, "local_process_index": RankScope.LOCAL}
 MAIN_TESTS = {"is_main_process": RankScope.GLOBAL, "is_local_main_process": RankScope.LOCAL}
+
+DEEPSPEED_PLUGIN = "accelerate.DeepSpeedPlugin"
+FSDP_PLUGIN = "accelerate.FullyShardedDataParallelPlugin"
+PROJECT_CONFIGURATION = "accelerate.ProjectConfiguration"
+GOES_FIRST = words("main_process_first local_main_process_first")
+"""Blocks that the other ranks enter once the main process has left. `TrainingArguments` has the first too."""
+STEPS_ONCE = words("split_batches step_scheduler_with_optimizer")
+"""The settings under which a prepared scheduler does not step once for each process."""
+BYPASS_DEVICE_MAP = "ACCELERATE_BYPASS_DEVICE_MAP"
+
+
+class Sharded(Enum):
+    """Under which set-ups a call needs every rank."""
+
+    ANYTHING = auto()
+    """FSDP, or any stage of DeepSpeed's."""
+    WEIGHTS = auto()
+    """FSDP or ZeRO-3."""
+    BY_FSDP = auto()
+
+
+COLLECTIVE_IF_SHARDED = {
+    "save_state": Sharded.ANYTHING,
+    "load_state": Sharded.ANYTHING,
+    "get_state_dict": Sharded.WEIGHTS,
+    "save_model": Sharded.WEIGHTS,
+    "clip_grad_norm_": Sharded.BY_FSDP,
+}

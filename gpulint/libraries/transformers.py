@@ -1,5 +1,6 @@
 """Hugging Face's transformers."""
 
+from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.words import words
 
 SAVER = "save_pretrained"
@@ -8,3 +9,44 @@ SAVES_ON_ONE_RANK_SINCE = "5.0"
 
 SAVE_ON_EVERY_RANK = words("peft diffusers")
 """Their own `save_pretrained` does not look at the rank."""
+
+TRAINER = "transformers.Trainer"
+ARGUMENTS = "transformers.TrainingArguments"
+STATE = "transformers.TrainerState"
+TRL_METHODS = words("SFT DPO GRPO KTO RLOO Reward ORPO CPO BCO GKD OnlineDPO")
+TRAINERS = frozenset(
+    {
+        *(TRAINER, "transformers.Seq2SeqTrainer", "sentence_transformers.SentenceTransformerTrainer"),
+        *(f"trl.{each}Trainer" for each in TRL_METHODS),
+    }
+)
+"""`Trainer`, and the libraries' classes that extend it."""
+ARGUMENT_CLASSES = frozenset(
+    {ARGUMENTS, "transformers.Seq2SeqTrainingArguments", *(f"trl.{each}Config" for each in TRL_METHODS)}
+)
+OBJECTS = frozenset({TRAINER, ARGUMENTS, STATE})
+
+TRAINER_COLLECTIVES = {"train": "all_reduce", "evaluate": "all_gather", "predict": "all_gather"}
+LOOPS = {
+    "train": ("_inner_training_loop",),
+    "evaluate": ("evaluation_loop", "prediction_loop"),
+    "predict": ("evaluation_loop", "prediction_loop"),
+}
+"""Where each of them communicates. A subclass may replace that."""
+TRAINER_SAVERS = words("save_model push_to_hub")
+"""They gather the weights if those are sharded."""
+RANKS = {"process_index": RankScope.GLOBAL, "local_process_index": RankScope.LOCAL, "local_rank": RankScope.LOCAL}
+MAIN_TESTS = {
+    ARGUMENTS: {"should_save": RankScope.GLOBAL, "should_log": RankScope.UNKNOWN},
+    STATE: {"is_world_process_zero": RankScope.GLOBAL, "is_local_process_zero": RankScope.LOCAL},
+}
+"""The `Trainer` has the state's as methods."""
+FOR_SEVERAL_RANKS = words("ddp_find_unused_parameters ddp_backend ddp_timeout ddp_bucket_cap_mb fsdp deepspeed")
+"""Arguments that mean nothing to one process."""
+
+LOADER_MAKER = "get_train_dataloader"
+SAMPLER_MAKER = "_get_train_sampler"
+PREPARES_LOADERS_SINCE = "4.31"
+"""Before, the sampler did the sharding."""
+
+SPREADING_MAPS = words("auto balanced balanced_low_0 sequential")

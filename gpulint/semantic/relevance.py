@@ -1,19 +1,23 @@
 """Whether a finding can start in a module. One in which none can is still read if another needs its names."""
 
+from gpulint.libraries.names import last_part
+from gpulint.libraries.transformers import TRAINERS
 from gpulint.libraries.words import words
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import defines_method, scope_of
 from gpulint.syntax import nodes
 
 _PACKAGES = words("torch lightning pytorch_lightning lightning_fabric accelerate deepspeed")
-_WORDS = words("cuda is_cuda local_rank Accelerator LightningModule Trainer DataParallel")
+_WORDS = words("cuda is_cuda local_rank Accelerator LightningModule DataParallel device_map").union(
+    map(last_part, TRAINERS)
+)
 _MEMBERS = ("module", "gpu")
 _SNIPPET_ROOTS = ("torch.", "lightning.")
 _STRINGS = ("cuda", "CUDA", "__main__")
 
 _SIGNS = (
     *("cuda", "CUDA", "__main__", "forward", "local_rank", "Accelerator", "Lightning", "Trainer", "DataParallel"),
-    *("torch", "lightning", "accelerate", "deepspeed"),
+    *("torch", "lightning", "accelerate", "deepspeed", "device_map"),
 )
 _DOTTED_SIGNS = ("nn.", "dist.", ".module", ".gpu")
 

@@ -2,15 +2,18 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Milestone
+from gpulint.analysis.domain.events import Milestone, Split
+from gpulint.analysis.domain.frameworks import Prepared
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
-from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.traits import Mark, Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
     Certainty,
+    Const,
     Items,
+    RankTest,
     Status,
     Thing,
     Value,
@@ -19,7 +22,8 @@ from gpulint.analysis.domain.values import (
     options_of,
 )
 from gpulint.analysis.guesses import names
-from gpulint.analysis.interpreter.access.opaque import escape
+from gpulint.analysis.interpreter.access.opaque import escape, opaque_call
+from gpulint.analysis.interpreter.apis.plugins import keyword_of, perform_if_sharded
 from gpulint.analysis.interpreter.apis.processes import check_on_gpu
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.apis.tensors import backward
@@ -30,6 +34,8 @@ from gpulint.libraries.accelerate import (
     ACCELERATOR,
     ACCELERATOR_COLLECTIVES,
     COLLECTIVE_FUNCTIONS,
+    COLLECTIVE_IF_SHARDED,
+    GOES_FIRST,
     PREPARED_DDP,
     PREPARED_SHARDS,
     PREPARERS,
@@ -41,6 +47,8 @@ from gpulint.libraries.lightning import FABRIC, LIGHTNING_MODULE
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.data import LOADER
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.libraries.transformers import ARGUMENTS
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -67,6 +75,8 @@ def _prepare(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Val
         return call.first
     given = call.arguments if name == "prepare" else call.arguments[:1]
     prepared = [_prepared(flow, accelerator, value, call, position) for position, value in enumerate(given)]
+    for position, (value, result) in enumerate(zip(given, prepared, strict=True)):
+        flow.emit(Prepared, call.site, accelerator, value, call.site_of(position), result)
     return prepared[0] if len(prepared) == 1 else Items(prepared)
 
 
@@ -78,6 +88,8 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
         return _prepared_model(flow, accelerator, value, call.site, accelerator.certainty)
     if any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value)):
         return prepared_loader(value, call)
+    if isinstance(value, Instance) and ".lr_scheduler." in value.library:
+        return replace(value)  # another object, which steps differently
     if type(value) is not Thing:
         return value
     if names.is_loader(name):
@@ -93,6 +105,8 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site,
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
     if not all(_is_trained(flow, each) for each in options):
         return model  # with nothing to train, it is only moved
+    if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
+        flow.perform("broadcast", site, reportable=certainty is not Certainty.GUESSED)
     strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else PREPARED_DDP
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
 
@@ -125,6 +139,11 @@ def _may_shard(flow: Flow, accelerator: Instance) -> bool:
     return flow.program.project.launched(flow.program.root.path).sharded
 
 
+def length_marks(loader: Value) -> Marks:
+    """For `len(loader)`."""
+    return frozenset(mark._replace(trait=Trait.SHARD_LENGTH) for mark in loader.marked(Trait.PREPARED))
+
+
 def prepared_loader(loader: Value, call: Invocation) -> Value:
     for each in options_of(loader):
         escape(each)
@@ -151,6 +170,45 @@ def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation)
     if name in TENSOR_GATHERERS and "use_gather_object" not in call.keywords:
         check_on_gpu(flow, call, framework=True)
     return agreed(call)
+
+
+@method(ACCELERATOR, *COLLECTIVE_IF_SHARDED)
+def _collective_if_sharded(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    assert isinstance(accelerator, Instance)
+    numbers_saves = keyword_of(keyword_of(accelerator, "project_config"), "automatic_checkpoint_naming")
+    if name == "save_state" and isinstance(numbers_saves, Const) and numbers_saves.value is True:
+        flow.perform("barrier", call.site)
+    elif name not in ("get_state_dict", "save_model") or _may_be_prepared(flow, call.get(0, "model") or Thing()):
+        perform_if_sharded(flow, accelerator, COLLECTIVE_IF_SHARDED[name], call)
+    return opaque_call(flow, name, accelerator, call)
+
+
+def _may_be_prepared(flow: Flow, model: Value) -> bool:
+    """A copy that was kept aside, such as an average, is whole on every rank."""
+    if isinstance(model, (Wrapper, Unwrapped)):
+        return True
+    return type(model) is Thing and (model.from_outside or any(each.result is model for each in flow.events[Prepared]))
+
+
+@method(ANY_CLASS, *GOES_FIRST)
+def _goes_first(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    is_known = isinstance(receiver, Instance) and receiver.library in (ACCELERATOR, ARGUMENTS)
+    flow.perform("barrier", call.site, reportable=is_known)
+    return Thing()
+
+
+def leave_block(flow: Flow, block: nodes.With, first_collective: int) -> None:
+    """In `main_process_first`, the other ranks wait at a barrier, which only another barrier can answer."""
+    inside = [each for each in flow.control.collectives[first_collective:] if each.operation != "barrier"]
+    for context in block.contexts if inside else ():
+        if isinstance(context, nodes.Call) and nodes.last_name(context) in GOES_FIRST:
+            site = flow.site(context)
+            flow.emit(Split, site, RankTest(site, RankScope.UNKNOWN, main=True), inside, [])
+
+
+@method(ACCELERATOR, "split_between_processes")
+def _split(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    return Thing(marks=history(call.values) | {Mark(Trait.OWN_DATA, call.site), Mark(Trait.RANKED, call.site)})
 
 
 def agreed(call: Invocation) -> Value:

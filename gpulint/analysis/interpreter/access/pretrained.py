@@ -1,0 +1,14 @@
+"""Models that are loaded with a `device_map`."""
+
+from gpulint.analysis.domain.frameworks import DeviceMapGiven
+from gpulint.analysis.domain.objects import Invocation
+from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
+from gpulint.analysis.interpreter.state.flow import Flow
+
+
+def device_map_marks(flow: Flow, call: Invocation) -> Marks:
+    """For the result of `from_pretrained`. Marks last through adapters and other unseen code."""
+    if "device_map" not in call.keywords:
+        return NO_MARKS
+    flow.emit(DeviceMapGiven, call.site, call)
+    return frozenset({Mark(Trait.MAPPED, call.site)})

@@ -1,0 +1,178 @@
+"""A schedule that `prepare` makes run out early, or a loader that is used in place of its prepared twin."""
+
+from gpulint.analysis.domain.events import Iteration, Milestone
+from gpulint.analysis.domain.frameworks import Prepared, ScheduleMade, ScheduleStepped
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.values import Const, Number, is_none, text_of
+from gpulint.analysis.guesses.frameworks import counts_ranks
+from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import expressions
+from gpulint.libraries.accelerate import STEPS_ONCE
+from gpulint.libraries.schedules import ENDLESS, Length
+from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_MOST_ASSIGNMENTS = 3
+"""Between a length and the count of ranks that it may be scaled by."""
+
+
+def check(trace: Trace) -> Results:
+    for prepared in trace.events(Prepared):
+        if isinstance(prepared.given, Instance) and not prepared.context.fallback and not _runs_alone(trace, prepared):
+            if prepared.given.library == LOADER:
+                yield from _stale_loader(trace, prepared, prepared.given)
+            for made in trace.events(ScheduleMade):
+                if made.scheduler is prepared.given and _steps_for_each_rank(trace, prepared):
+                    yield from _short_schedule(trace, prepared, made)
+
+
+def _runs_alone(trace: Trace, prepared: Prepared) -> bool:
+    launched = trace.project.launched(trace.module.path)
+    return Milestone.ALONE in prepared.process or (launched.on_one_rank and not launched.on_several_ranks)
+
+
+def _steps_for_each_rank(trace: Trace, prepared: Prepared) -> bool:
+    built = prepared.accelerator.built_with
+    if trace.mentions(*STEPS_ONCE) or (built is not None and built.open):
+        return False
+    if built is None and any(modules_mentioning(trace.project, each) != [] for each in sorted(STEPS_ONCE)):
+        return False
+    is_original_used = any(each.scheduler is prepared.given for each in trace.events(ScheduleStepped))
+    return not is_original_used and not isinstance(prepared.site.statement, nodes.Evaluate)
+
+
+def _short_schedule(trace: Trace, prepared: Prepared, made: ScheduleMade) -> Results:
+    call = made.call
+    length = next((each for each in made.schedule.lengths if not is_none(call.get(*each))), None)
+    if length is None or text_of(call.get(0, "name")) in ENDLESS:
+        return
+    value, site = call.get(*length), call.site_of(*length)
+    assert value is not None
+    if counts_ranks(uses_of(made.site)) or _may_be_scaled(site):
+        return
+    steps = [each.site for each in trace.events(ScheduleStepped) if each.scheduler is prepared.result]
+    cause: Pointer
+    if marks := value.marked(Trait.SHARD_LENGTH):
+        cause = (marks[0].site, "from here on, the loader's length is one rank's")
+    elif loop := next(filter(None, (_loop_of_length(each, site) for each in steps)), None):
+        cause = (loop, "each pass steps the scheduler")
+    else:
+        return
+    yield Report(
+        ERROR if isinstance(value, (Const, Number)) else WARNING,
+        site,
+        f"{site.quote} counts one rank's steps, but the prepared scheduler steps once for each rank, "
+        "so on two GPUs the schedule ends halfway",
+        "Multiply the length and the warm-up by `accelerator.num_processes`, or leave the scheduler out of `prepare`",
+        [(made.site, "the scheduler"), (prepared.site, "prepared here"), cause],
+        _scale(prepared, made, length),
+        rests_on=[prepared.accelerator],
+        reached_by=[made.context, prepared.context],
+    )
+
+
+def _may_be_scaled(length: Site) -> bool:
+    """Whether a count of ranks goes into it, in whatever order the module's assignments run."""
+    found = (each for statement in length.module.body for each in nodes.walk(statement))
+    assignments = [each for each in found if isinstance(each, (nodes.Assign, nodes.Update))]
+    wanted = set(uses_of(length).words)
+    for _ in range(_MOST_ASSIGNMENTS):
+        sources = [
+            uses_of(length.at(each.value))
+            for each in assignments
+            if not wanted.isdisjoint(map(nodes.last_name, _targets(each))) and not _makes_object(length.at(each.value))
+        ]
+        if any(map(counts_ranks, sources)):
+            return True
+        wanted.update(*(each.words for each in sources))
+    return False
+
+
+def _targets(assignment: nodes.Assign | nodes.Update) -> list[nodes.Expr]:
+    return assignment.targets if isinstance(assignment, nodes.Assign) else [assignment.target]
+
+
+def _makes_object(value: Site) -> bool:
+    return isinstance(value.node, nodes.Call) and name_at(value) in ("DataLoader", "Accelerator")
+
+
+def _loop_of_length(step: Site, length: Site) -> Site | None:
+    """The `for _ in range(length)` that steps the scheduler on every pass."""
+    *outer, _ = nodes.enclosing_blocks(step.module, step.node.start)
+    loop = outer[-1] if outer else None
+    if not isinstance(loop, nodes.Loop) or step.module is not length.module:
+        return None
+    subject = loop.subject
+    if isinstance(subject, nodes.Call) and name_at(step.at(subject)) == "tqdm" and subject.arguments:
+        subject = subject.arguments[0]
+    if not isinstance(subject, nodes.Call) or name_at(step.at(subject)) not in ("range", "trange"):
+        return None
+    if not 0 < len(subject.arguments) < 3:
+        return None
+    bound, given = subject.arguments[-1], length.node
+    if isinstance(bound, nodes.Binary) and bound.operator == "+" and getattr(bound.right, "value", None) == 1:
+        bound = bound.left
+    if isinstance(bound, nodes.Constant) and isinstance(given, nodes.Constant):
+        return step.at(loop) if bound.value == given.value else None
+    return step.at(loop) if nodes.dotted(bound) and nodes.dotted(bound) == nodes.dotted(given) else None
+
+
+def _scale(prepared: Prepared, made: ScheduleMade, length: Length) -> Proposal | None:
+    accelerator, built = nodes.dotted(prepared.site.receiver), prepared.accelerator.site
+    if accelerator is None or prepared.frame is not made.frame:
+        return None
+    if built is not None and built.module is made.site.module and built.node.start > made.site.node.start:
+        return None
+    edits = []
+    for each in filter(None, (length, made.schedule.warm_up)):
+        site = made.call.site_of(*each)
+        if made.call.get(*each) is None or (isinstance(site.node, nodes.Constant) and not site.node.value):
+            continue
+        if site.node is made.site.node:
+            return None
+        is_atom = isinstance(site.node, (nodes.Name, nodes.Attribute, nodes.Call, nodes.Constant, nodes.Subscript))
+        factor = site.code if is_atom else f"({site.code})"
+        edits.append(expressions.replace_with(*site, f"{factor} * {accelerator}.num_processes"))
+    return fix("count the steps of all ranks", *edits, needs=unproved("the learning rates may change"))
+
+
+def _stale_loader(trace: Trace, prepared: Prepared, loader: Instance) -> Results:
+    if not _keeps_original(prepared) or any(each.trait is Trait.RANKED for each in _marks_given(loader)):
+        return
+    if not all(is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)):
+        return
+    for loop in trace.events(Iteration):
+        is_later = loop.process is prepared.process and loop.serial > prepared.serial
+        if loop.loader is not loader or not loop.trains or not is_later or loop.context.fallback:
+            continue
+        if set(prepared.context.conditions()) <= set(loop.context.conditions()):
+            yield Report(
+                WARNING,
+                loop.site,
+                f"{loop.site.quote} trains on the loader that went into `prepare`, so every rank gets all the data",
+                "Keep the loader that `prepare` returns, and loop over that",
+                [(prepared.given_at, "returns a sharded loader, and leaves this one as it is")],
+                reached_by=[loop.context],
+            )
+
+
+def _marks_given(loader: Instance) -> list[Mark]:
+    return [mark for value in (loader.built_with.values if loader.built_with else ()) for mark in value.marks]
+
+
+def _keeps_original(prepared: Prepared) -> bool:
+    """Whether the result plainly goes somewhere else. What is stored in a container is not followed closely enough."""
+    statement, given = prepared.site.statement, nodes.dotted(prepared.given_at.node)
+    if given is None or prepared.context.loops or getattr(statement, "value", None) is not prepared.site.node:
+        return False
+    if not isinstance(statement, nodes.Assign):
+        return isinstance(statement, (nodes.Evaluate, nodes.Return))
+    targets = [each for target in statement.targets for each in getattr(target, "items", [target])]
+    return all(nodes.dotted(each) is not None for each in targets)

@@ -1,0 +1,120 @@
+"""Each of several ranks spreads its model over all GPUs, or loads it onto the same one."""
+
+from gpulint.analysis.domain.events import Milestone, Wrapped
+from gpulint.analysis.domain.frameworks import DeviceMapGiven, Prepared, TrainerBuilt
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of, is_none, text_of
+from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.interpreter.apis.plugins import keyword_of
+from gpulint.analysis.queries.processes import has_own_mask
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import expressions, imports
+from gpulint.libraries import accelerate, transformers
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix, unproved
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+SPECIFICITY = 7
+_Training = TrainerBuilt | Prepared | Wrapped
+_SIGNS_OF_RANKS = {*accelerate.MAIN_TESTS, *accelerate.RANKS, *accelerate.ACCELERATOR_COLLECTIVES} - {
+    "gather",
+    "reduce",
+}
+
+
+def check(trace: Trace) -> Results:
+    for load in trace.events(DeviceMapGiven):
+        given = load.call.keywords["device_map"]
+        spreads, gpu = text_of(given) in transformers.SPREADING_MAPS, _fixed_gpu(given)
+        if not (spreads or gpu is not None) or not given.sure or _may_be_meant(trace, load, given):
+            continue
+        training = _training(trace, load)
+        launched = trace.project.launched(trace.module.path)
+        if not launched.on_several_ranks and (launched.on_one_rank or not _shows_ranks(trace, load, training)):
+            continue
+        site = load.call.site_of(None, "device_map")
+        if spreads:
+            harm = "training it fails" if training else "they compete for the same memory"
+            message = f"{site.quote} makes every rank spread its own copy of the model over all GPUs, so {harm}"
+        else:
+            message = (
+                f"{site.quote} makes every rank load its copy of the model onto GPU {gpu}, which can run out of memory"
+            )
+        yield Report(
+            ERROR if spreads and training and launched.on_several_ranks else WARNING,
+            site,
+            message,
+            'Give each rank its own GPU, with `device_map={"": local_rank}`; if the model does not fit, shard it',
+            [(load.site, "loaded here"), (training.site if training else None, "trained on several ranks")],
+            _use_own_gpu(site),
+            reached_by=[load.context],
+        )
+
+
+def _fixed_gpu(given: Value) -> int | None:
+    if isinstance(given, Entries):
+        return _fixed_gpu(given.slots[""]) if list(given.slots) == [""] and not given.others else None
+    kind, _, index = (text_of(given) or "").partition(":")
+    number = int(index) if kind == "cuda" and index.isdecimal() else gpu_number_of(given)
+    return number if given.sure else None
+
+
+def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
+    """One rank loads it, each has GPUs of its own, or a test keeps it for runs of one process."""
+    if load.context.fallback or load.context.guard or has_own_mask(load) or Milestone.ALONE in load.process:
+        return True
+    memory = load.call.keywords.get("max_memory")
+    if not is_none(memory) and not (isinstance(memory, Entries) and not memory.others):
+        return True
+    tests = [each.site for each in load.context.conditions() if not each.by_raising]
+    if isinstance(given, (Const, Entries)) and given.site is not None:
+        around = nodes.enclosing_statements(given.site.module, given.site.node.start)
+        tests += [given.site.at(each.test) for each in around if isinstance(each, nodes.If)]
+    is_chosen = any(may_choose_parallelism(uses_of(each)) for each in tests)
+    return is_chosen or trace.mentions(accelerate.BYPASS_DEVICE_MAP)
+
+
+def _training(trace: Trace, load: DeviceMapGiven) -> _Training | None:
+    models: list[tuple[_Training, Value | None]] = [
+        *((each, each.model) for each in trace.events(TrainerBuilt)),
+        *((each, each.given) for each in trace.events(Prepared) if _may_be_model(each)),
+        *((each, each.wrap.inner) for each in trace.events(Wrapped) if each.wrap.strategy.syncs_gradients),
+    ]
+    for event, model in models:
+        is_reached = event.process is load.process and not event.context.fallback
+        if is_reached and model is not None and any(mark.site == load.site for mark in model.marked(Trait.MAPPED)):
+            return event
+    return None
+
+
+def _may_be_model(prepared: Prepared) -> bool:
+    """An optimizer or a loader may also have been made from the model."""
+    return not isinstance(prepared.given, Instance) and names.may_be_model(nodes.last_name(prepared.given_at.node))
+
+
+def _shows_ranks(trace: Trace, load: DeviceMapGiven, training: _Training | None) -> bool:
+    """Where no launch tells. A `Trainer` or an accelerator alone does not: with one process, `"auto"` is right."""
+    if Milestone.GROUP_REQUIRED in load.process or Milestone.SPAWNED in load.process:
+        return True
+    if isinstance(training, TrainerBuilt):
+        stated = (keyword_of(training.arguments, name) for name in transformers.FOR_SEVERAL_RANKS)
+        return any(isinstance(each, Const) and each.sure and each.value not in (None, "") for each in stated)
+    if isinstance(training, Wrapped) and not training.wrap.strategy.by_framework:
+        return not training.context.is_optional
+    return training is not None and not trace.uses.words.isdisjoint(_SIGNS_OF_RANKS)
+
+
+def _use_own_gpu(site: Site) -> Proposal | None:
+    if not isinstance(site.node, (nodes.Constant, nodes.DictDisplay)):
+        return None
+    environment = imports.spell(site, "os", "environ")
+    return fix(
+        "load the model onto the rank's own GPU",
+        *environment.edits,
+        expressions.replace_with(*site, f'{{"": int({environment.code}.get("LOCAL_RANK", 0))}}'),
+        needs=unproved("the model fits on one GPU"),
+    )

@@ -203,7 +203,9 @@ def leave_block(flow: Flow, block: nodes.With, first_collective: int) -> None:
     for context in block.contexts if inside else ():
         if isinstance(context, nodes.Call) and nodes.last_name(context) in GOES_FIRST:
             site = flow.site(context)
-            flow.emit(Split, site, RankTest(site, RankScope.UNKNOWN, main=True), inside, [])
+            is_known = any(each.site == site and each.reportable for each in flow.control.collectives)
+            certainty = Certainty.PROVED if is_known else Certainty.GUESSED
+            flow.emit(Split, site, RankTest(site, RankScope.UNKNOWN, main=True, certainty=certainty), inside, [])
 
 
 @method(ACCELERATOR, "split_between_processes")

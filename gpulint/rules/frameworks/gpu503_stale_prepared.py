@@ -138,7 +138,7 @@ def _scale(prepared: Prepared, made: ScheduleMade, length: Length) -> Proposal |
         if site.node is made.site.node:
             return None
         is_atom = isinstance(site.node, (nodes.Name, nodes.Attribute, nodes.Call, nodes.Constant, nodes.Subscript))
-        factor = site.code if is_atom else f"({site.code})"
+        factor = f"{site.code}" if is_atom else f"({site.code})"
         edits.append(expressions.replace_with(*site, f"{factor} * {accelerator}.num_processes"))
     return fix("count the steps of all ranks", *edits, needs=unproved("the learning rates may change"))
 

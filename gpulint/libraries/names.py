@@ -21,6 +21,8 @@ _FAMILIES = (
     ("lightning_fabric.", "lightning."),
     ("lightning.", "lightning."),
     ("accelerate.", "accelerate."),
+    ("transformers.", "transformers."),
+    ("trl.", "trl."),
     ("tqdm.", "tqdm."),
 )
 

@@ -3,9 +3,7 @@
 from gpulint.libraries.words import words
 
 TORCH_SEEDERS = words("torch.manual_seed torch.random.manual_seed torch.cuda.manual_seed torch.cuda.manual_seed_all")
-SEED_ALL_STREAMS = words(
-    "lightning.seed_everything accelerate.set_seed transformers.set_seed transformers.trainer_utils.set_seed"
-)
+SEED_ALL_STREAMS = words("lightning.seed_everything accelerate.set_seed transformers.set_seed")
 NUMPY_SEEDER = "numpy.random.seed"
 PYTHON_SEEDER = "random.seed"
 TORCH_NOISE = words("randn randn_like", "torch.")

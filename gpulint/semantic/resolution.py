@@ -130,6 +130,8 @@ def _inner_imports(module: nodes.Module) -> list[nodes.Alias]:
 def _is_exported(source: str, name: str) -> bool:
     if source == "torch.nn":
         return name[0].isupper()
+    if source in ("transformers", "transformers.trainer"):
+        return name == "Trainer"
     return source == "torch.distributed" and name in {*COLLECTIVES, *GROUP_FUNCTIONS}
 
 

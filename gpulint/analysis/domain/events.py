@@ -322,6 +322,8 @@ class Collective(Struct, eq=False):
     wrap: Wrap | None = None
     optional: bool = False
     """A function on the way performs it only under a test whose answer is unknown."""
+    only_under: str = ""
+    """The way of sharding, used or offered by the project, without which it does not communicate."""
 
     @property
     def is_by_wrapper(self) -> bool:

@@ -31,6 +31,10 @@ class Trait(Enum):
     LOADED = auto()
     PREPARED = auto()
     """From a loader that a framework has prepared."""
+    SHARD_LENGTH = auto()
+    """Computed from the length of such a loader."""
+    MAPPED = auto()
+    """From a model that was loaded with a `device_map`."""
 
     # These describe a shape or type, so only operations that keep it pass them on.
     GATHERED = auto()

@@ -29,6 +29,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access import attributes, containers, environment, subscripts
 from gpulint.analysis.interpreter.access.opaque import edited, escape
+from gpulint.analysis.interpreter.apis.accelerate import leave_block
 from gpulint.analysis.interpreter.expressions import arithmetic, test_of
 from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup.registered import as_registry
@@ -167,6 +168,7 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
         flow.context = replace(flow.context, unsynced=unsynced)
     first = len(flow.control.collectives)
     exit = flow.execute(node.body)
+    leave_block(flow, node, first)
     if unsynced is not None:
         for collective in flow.control.collectives[first:]:
             collective.reportable = collective.reportable and not collective.is_by_wrapper

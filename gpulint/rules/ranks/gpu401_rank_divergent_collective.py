@@ -135,14 +135,15 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
         and collective.operation == "broadcast"
     ):
         help = "DDP broadcasts buffers in `forward`: evaluate on every rank, or call `model.module` here"
+    under = collective.only_under and f" under {collective.only_under}"
     if split.is_loop:
         why, help = f"{split.site.quote} can run out on some ranks before the others", _EVEN_OUT
     else:
         why = f"{split.site.quote} {'can let' if split.is_possible else 'lets'} only {who} reach it"
     return Report(
-        WARNING if test.cause is not None or split.is_possible else ERROR,
+        WARNING if test.cause is not None or split.is_possible or collective.only_under else ERROR,
         site,
-        f"{site.quote} needs every rank, but {why}, so the job hangs",
+        f"{site.quote} needs every rank, but {why}, so the job hangs{under}",
         help,
         related,
         rests_on=[test],

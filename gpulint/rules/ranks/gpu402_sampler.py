@@ -14,6 +14,7 @@ from gpulint.edits import statements
 from gpulint.libraries import lightning
 from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
+from gpulint.rules.frameworks.trainer_loaders import unprepared_loaders
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
@@ -33,6 +34,7 @@ def check(trace: Trace) -> Results:
         trace.events(Constructed) and not trace.uses.packages.isdisjoint(lightning.PACKAGES)
     ):
         yield Fact(_SETS_EPOCH)
+    yield from unprepared_loaders(trace)
     loops = [
         each for each in trace.events(Iteration) if isinstance(each.loader, Instance) and not each.context.fallback
     ]

@@ -44,17 +44,19 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.frameworks import guess_for_option
 from gpulint.analysis.guesses.ranks import guess, guess_in_place_of
 from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.lookup.members import bound, member_of
 from gpulint.analysis.interpreter.lookup.symbols import library_member, package_member
+from gpulint.analysis.interpreter.lookup.trainers import trainer_attribute
 from gpulint.analysis.interpreter.pytorch import wrappers
 from gpulint.analysis.interpreter.pytorch.devices import read_constant
 from gpulint.analysis.interpreter.pytorch.gathering import applier_of
 from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
 from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.libraries import accelerate, lightning
+from gpulint.libraries import accelerate, lightning, transformers
 from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import FABRIC, STRATEGY, TRAINER
 from gpulint.libraries.torch.distributed import RankScope
@@ -143,7 +145,7 @@ def _data_attribute(flow: Flow, owner: Tensor | Thing, name: str, node: nodes.No
 
 
 def _unknown_attribute(flow: Flow, owner: Thing, name: str, node: nodes.Node, is_option: bool = False) -> Value:
-    value = guess(name, flow.module, node)
+    value = guess(name, flow.module, node) or (guess_for_option(name, flow.site(node)) if is_option else None)
     if value is None:
         marks = history([owner]) if owner.marks else owner.marks
         marks = marks | {Mark(Trait.OPTION, flow.site(node), name)} if is_option else marks
@@ -167,6 +169,8 @@ def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node
     assert owner.slots is not None
     if owner.is_module and not flow.frame.in_model and not flow.frame.builds_module:
         flow.emit(FieldRead, flow.site(node), owner, name)
+    if owner.library in transformers.OBJECTS and (part := trainer_attribute(flow, owner, name, flow.site(node))):
+        return part
     value = owner.slots.get(name)
     if isinstance(value, Tensor) and value.stored is not None and owner is flow.frame.receiver:
         return read_constant(flow, value, flow.site(node))

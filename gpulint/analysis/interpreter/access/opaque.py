@@ -19,6 +19,7 @@ from gpulint.analysis.domain.values import (
     contents_of,
 )
 from gpulint.analysis.guesses.ranks import guess, may_synchronize
+from gpulint.analysis.interpreter.access.pretrained import device_map_marks
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.syntax import nodes
@@ -40,6 +41,8 @@ def opaque_call(
             if isinstance(index, Rank):
                 flow.emit(GpuChosen, call.site, Device(Kind.CUDA, index, call.site_of(None, keyword)), None)
     marks = history([*given, receiver] if receiver is not None else given)
+    if name == "from_pretrained":
+        marks |= device_map_marks(flow, call)
     if name in ("strftime", "isoformat"):
         marks = as_text(marks)
     if may_synchronize_too and may_synchronize(name):

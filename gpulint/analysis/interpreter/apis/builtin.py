@@ -26,6 +26,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.domain.variation import picked_by, same_length_as
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
+from gpulint.analysis.interpreter.apis.accelerate import length_marks
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.apis.training import show
 from gpulint.analysis.interpreter.lookup.instances import library_object
@@ -49,6 +50,8 @@ def _harmless(flow: Flow, name: str, call: Invocation) -> Value:
 @function("len")
 def _length(flow: Flow, name: str, call: Invocation) -> Value:
     node = call.site_of(0).node
+    if marks := length_marks(call.first):
+        return Number(marks=marks)
     return Count(certainty=Certainty.GUESSED) if names.is_about_gpus(nodes.last_name(node)) else Number()
 
 

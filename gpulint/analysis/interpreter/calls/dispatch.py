@@ -181,6 +181,8 @@ def _super_method(flow: Flow, receiver: Super, name: str, call: Invocation, node
         return Thing()
     if name == "forward":
         return modules.unknown_layer_output(call)
+    if isinstance(instance, Instance) and instance.library:
+        return call_library_method(flow, instance, name, call) or opaque_call(flow, name, None, call)
     return opaque_call(flow, name, None, call)
 
 

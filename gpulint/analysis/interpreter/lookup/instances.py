@@ -6,6 +6,7 @@ from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wra
 from gpulint.analysis.domain.values import Const, Device, Kind, Rank, Value, text_of
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.transformers import TRAINER, TRAINERS
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import name_at
 
@@ -37,9 +38,11 @@ def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False)
     )
     instance.slots, instance.maker = flow.journal.new_slots(), flow.frame.nearest_receiver
     instance.guard = flow.context.guard
+    if not TRAINERS.isdisjoint(cls.library_bases):
+        instance.library = TRAINER
     is_layer = instance.is_module and flow.frame.builds_module
     is_put_off = is_layer or generic or flow.frame.depth > _DEEPEST_BUILD
-    if (flow.budget.follows_all and not is_put_off) or any(map(is_telling, call.values)):
+    if ((flow.budget.follows_all or instance.library) and not is_put_off) or any(map(is_telling, call.values)):
         instance.unbuilt = None
         _initialize(flow, instance)
     return instance
@@ -59,6 +62,8 @@ def _initialize(flow: Flow, instance: Instance) -> None:
     assert instance.cls is not None and instance.built_with is not None and instance.slots is not None
     if (initializer := method_of(flow, instance, "__init__")) is not None:
         flow.call(initializer, instance.built_with)
+    elif instance.library == TRAINER:
+        flow.call_method(instance, "__init__", instance.built_with)
     elif any(name_at(instance.cls.site.at(each)) == "dataclass" for each in instance.cls.node.decorators):
         instance.slots.update(instance.built_with.keywords)
         if (finisher := method_of(flow, instance, "__post_init__")) is not None:

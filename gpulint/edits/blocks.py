@@ -36,6 +36,12 @@ def indent_under(module: nodes.Module, header: str, first: nodes.Stmt, last: nod
     return Edit(module.path, start, rest.end(), "\n".join(lines))
 
 
+def one_under(module: nodes.Module, statement: nodes.Node, test: str, code: str) -> str:
+    """A new `if` with one line in it, to be inserted before a statement."""
+    margin = module.text[_line_start(module.text, statement.start) : statement.start]
+    return f"if {test}:\n{margin}{_step(module, margin)}{code}"
+
+
 def _line_start(text: str, offset: int) -> int:
     return text.rfind("\n", 0, offset) + 1
 

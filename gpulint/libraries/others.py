@@ -21,3 +21,12 @@ MASK_READERS = words("subprocess multiprocessing vllm ray tensorflow")
 """A mask that is too late for PyTorch still reaches these, or the processes that they start."""
 RECORDS = words("munch.Munch easydict.EasyDict types.SimpleNamespace argparse.Namespace addict.Dict")
 """Plain holders whose keyword arguments become attributes."""
+CALLBACK_BASES = words("TrainerCallback Callback")
+CALLBACK_PACKAGES = words("transformers lightning pytorch_lightning")
+"""Their trainers call each callback on every rank."""
+FOLDER_READERS = words("from_pretrained load_from_disk load_adapter")
+SHARDERS = words(
+    "FullyShardedDataParallel FSDP fully_shard parallelize_module distribute_module DTensor ZeroRedundancyOptimizer "
+    "deepspeed DeepSpeedPlugin FullyShardedDataParallelPlugin FSDPStrategy fairscale megatron"
+)
+"""Where a project names one of these, taking a state may need every rank."""

@@ -1,4 +1,4 @@
-"""Python's own library, and the ways of writing a file."""
+"""Python's own library, and the ways of using a file."""
 
 from gpulint.libraries.words import words
 
@@ -6,13 +6,58 @@ FILE_WRITERS = {
     "torch.save": (1, "f"),
     "numpy.save": (0, "file"),
     "numpy.savez": (0, "file"),
+    "numpy.savez_compressed": (0, "file"),
     "numpy.savetxt": (0, "fname"),
     "safetensors.torch.save_file": (1, "filename"),
     "torchvision.utils.save_image": (1, "fp"),
     "shutil.copyfile": (1, "dst"),
+    "safetensors.torch.save_model": (1, "filename"),
+    "torch.jit.save": (1, "f"),
+    "torch.onnx.export": (2, "f"),
+    "joblib.dump": (1, "filename"),
+    "omegaconf.OmegaConf.save": (1, "f"),
+    "cv2.imwrite": (0, "filename"),
+    "imageio.imwrite": (0, "uri"),
+    "imageio.mimsave": (0, "uri"),
+    "matplotlib.pyplot.imsave": (0, "fname"),
     "shutil.copy": (1, "dst"),
+    "shutil.copy2": (1, "dst"),
 }
 """With the position and name of the path."""
+WRITING_METHODS = words("savefig to_csv to_json to_parquet to_pickle to_excel to_json_file")
+"""Of figures, tables and data sets. The path comes first."""
+FILE_READERS = {
+    "numpy.load": "file",
+    "numpy.loadtxt": "fname",
+    "safetensors.torch.load_file": "filename",
+    "torch.jit.load": "f",
+    "joblib.load": "filename",
+    "omegaconf.OmegaConf.load": "file_",
+    "pandas.read_csv": "filepath_or_buffer",
+    "pandas.read_json": "path_or_buf",
+    "pandas.read_parquet": "path",
+    "pandas.read_pickle": "filepath_or_buffer",
+    "os.listdir": "path",
+}
+"""With the name of the path, which comes first."""
+PATH_CREATORS = {
+    "os.mkdir": (0, "path", None, ""),
+    "os.makedirs": (0, "name", 2, "exist_ok"),
+    "os.symlink": (1, "dst", None, ""),
+    "os.link": (1, "dst", None, ""),
+    "shutil.copytree": (1, "dst", 6, "dirs_exist_ok"),
+}
+"""They fail if the path exists. With its position and name, and those of the flag that lets it pass."""
+PATH_REMOVERS = {
+    "os.remove": (0, "path", None, ""),
+    "os.unlink": (0, "path", None, ""),
+    "os.rmdir": (0, "path", None, ""),
+    "shutil.rmtree": (0, "path", 1, "ignore_errors"),
+}
+"""Likewise, those that fail if it is missing."""
+PATH_MOVERS = words("os.rename os.replace shutil.move")
+PATH_METHODS = words("open read_text read_bytes write_text write_bytes mkdir rmdir unlink rename symlink_to")
+"""Those of `pathlib.Path` that use the disk, and that a string lacks."""
 PATH_TESTS = words("exists isfile is_file isdir is_dir")
 TYPE_TESTS = words("hasattr isinstance type __class__")
 CLOCKS = words("time.time time.monotonic time.perf_counter datetime.datetime.now timeit.default_timer")
@@ -25,4 +70,12 @@ CHILD_STARTERS = words(
     "os.execv os.execvp os.execve multiprocessing.Process multiprocessing.Pool multiprocessing.get_context "
     "torch.multiprocessing.Process torch.multiprocessing.Pool torch.multiprocessing.get_context ray.init"
 )
+PROCESS_STARTERS = words("spawn start_processes Process Popen launch notebook_launcher elastic_launch remote submit")
+"""The last names of calls by which a program may start its own ranks."""
 EXITS = words("exit quit sys.exit os._exit")
+LOCAL_PACKAGES = words("os json yaml pickle csv pathlib shutil numpy dataclasses omegaconf time datetime")
+LOCAL_CALLS = words(
+    "open print str repr int float len vars dict list sorted range enumerate zip format join write writelines flush "
+    "writerow writerows items keys values item tolist numpy cpu detach clone"
+)
+"""Neither these nor the functions of those packages wait for another process."""

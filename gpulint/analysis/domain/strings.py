@@ -13,6 +13,18 @@ _BRACE_FIELD = re.compile(r"\{\d*(?::[^{}]*)?\}")
 _LONGEST = 200
 
 
+class _Template(str):
+    """Remembers the values that it was built from, so that two paths can be compared."""
+
+    parts: Sequence[Value]
+
+
+def parts_of(value: Value) -> list[Value]:
+    """The constants and unknown values that a string consists of."""
+    template = value.template if isinstance(value, Thing) else None
+    return [each for part in template.parts for each in parts_of(part)] if isinstance(template, _Template) else [value]
+
+
 def template_of(value: Value) -> str:
     if isinstance(value, Const):
         return str(value.value)
@@ -39,7 +51,11 @@ def concatenate(parts: Sequence[Value], site: Site) -> Value:
     if text == "cuda:{}" and len(parts) == 2:
         index = parts[1] if isinstance(parts[1], Rank) else Thing(marks=marks)
         return Device(Kind.CUDA, index, site, marks=marks)
-    return parts[0] if len(parts) == 1 and isinstance(parts[0], (Rank, Device)) else Thing(template=text, marks=marks)
+    if len(parts) == 1 and isinstance(parts[0], (Rank, Device)):
+        return parts[0]
+    template = _Template(text)
+    template.parts = parts
+    return Thing(template=template, marks=marks)
 
 
 def _interpolate(pattern: re.Pattern[str], text: str, values: Sequence[Value], site: Site) -> Value:

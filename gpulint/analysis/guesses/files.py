@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from gpulint.analysis.guesses.names import any_matches
 
@@ -11,6 +12,16 @@ _PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab", re.I
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
+_TAKES_TURNS = re.compile(r"first|lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
+_WAITS = re.compile(
+    r"sleep|wait|lock|acquire|poll|^(fit|train|evaluate|validate|predict|test|run|launch|setup|initialize|step)$"
+    r"|(save|load)_(checkpoint|state|model)$|^init_|^prepare|fully_shard|parallelize",
+    re.I,
+)
+_MAIN_PROCESS = re.compile(r"(process|global|rank)_zero|is_(local_)?main_process|^should_save$|(local|global)_rank")
+_SHARE = re.compile(r"loader|dl$|batch|shard|chunk|local|mine|^my_|part|sampler|iter|pbar|progress", re.I)
+_CHOOSES_SHARE = re.compile(r"rank|process|world|start|begin|offset|gpu", re.I)
+_DIVIDES_WORK = re.compile(r"split_between|array_split|split_by|shard|chunk|partition", re.I)
 _VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|externals?|extern|submodules)/", re.I)
 
 
@@ -45,3 +56,31 @@ def is_vendored(path: str) -> bool:
 
 def holds_results(names: Iterable[str]) -> bool:
     return any_matches(_RESULTS, names)
+
+
+def takes_turns(context_manager: str) -> bool:
+    """It may let one rank into its block before the others."""
+    return _TAKES_TURNS.search(context_manager) is not None
+
+
+@cache
+def may_wait(function: str) -> bool:
+    """An unseen function that polls, locks, or runs a framework's collectives."""
+    return _WAITS.search(function) is not None
+
+
+def names_main_process(names: Iterable[str]) -> bool:
+    return any_matches(_MAIN_PROCESS, names)
+
+
+def may_be_one_share(names: Iterable[str]) -> bool:
+    """One rank's part of the work."""
+    return any_matches(_SHARE, names)
+
+
+def may_choose_share(index: Iterable[str]) -> bool:
+    return any_matches(_CHOOSES_SHARE, index)
+
+
+def divides_work(function: str) -> bool:
+    return _DIVIDES_WORK.search(function) is not None

@@ -30,6 +30,11 @@ _DATA_PIPELINE = re.compile(
     r"transform(?!er)|augment|dataset|preprocess|collat|(^|/)data/|feature_?extract|processing", re.I
 )
 _PER_RANK_DATA = re.compile(r"shard|partition|split_by|rank|distributed|stream|webdataset|iterable", re.I)
+_OWN_STREAM = re.compile(
+    r"rand|shuffl|rng|seed|choice|sample\b|generator|process|node|dist$|queue|socket|recv|environ", re.I
+)
+_RANK_COUNT = re.compile(r"world_size|num_replicas|num_processes")
+_OWN_SHARE = re.compile(r"rank|process_index|offset|shard_?i", re.I)
 _EVALUATION = re.compile(r"(^|[^a-z])(val|test|eval|dev(?!ice))", re.I)
 _TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
 _SETUP = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
@@ -124,6 +129,19 @@ def prepares_data(name: str) -> bool:
 
 def may_shard_data(uses: Uses) -> bool:
     return any_matches(_PER_RANK_DATA, uses.words)
+
+
+def may_draw_own_stream(uses: Uses) -> bool:
+    """Chance, or a source outside the program, may give each rank other samples."""
+    return any_matches(_OWN_STREAM, uses.words)
+
+
+def counts_ranks(uses: Uses) -> bool:
+    return any_matches(_RANK_COUNT, uses.words)
+
+
+def may_pick_own_share(uses: Uses) -> bool:
+    return any_matches(_OWN_SHARE, uses.words, uses.strings)
 
 
 def evaluates(uses: Uses, function: str) -> bool:

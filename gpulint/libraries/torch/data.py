@@ -7,3 +7,5 @@ DISTRIBUTED_SAMPLER = "torch.utils.data.DistributedSampler"
 LOCAL_SAMPLERS = words("RandomSampler SequentialSampler WeightedRandomSampler", "torch.utils.data.")
 BATCH_SAMPLER = "torch.utils.data.BatchSampler"
 INDEXED_DATASETS = words("TensorDataset Subset ConcatDataset", "torch.utils.data.")
+ITERABLE_DATASET = "torch.utils.data.IterableDataset"
+SAMPLER = "torch.utils.data.Sampler"

@@ -1,4 +1,4 @@
-"""DDP trains on data that is not sharded, or whose shards are never reshuffled."""
+"""Several ranks train on data that is not sharded, or whose shards are never reshuffled."""
 
 from gpulint.analysis.domain.events import Backward, Constructed, EpochSet, Iteration, Milestone
 from gpulint.analysis.domain.objects import Instance
@@ -10,11 +10,13 @@ from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.data import samplers_of
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
-from gpulint.edits import statements
 from gpulint.libraries import lightning
 from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
 from gpulint.rules.proposals import Proposal
+from gpulint.rules.ranks.data import streams
+from gpulint.rules.ranks.data.division import misdivided
+from gpulint.rules.ranks.data.fixes import add_sampler, tell_epoch
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
@@ -24,7 +26,8 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _SHARD = "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch"
-_PREPARE = "Pass the loader to `accelerator.prepare` too"
+_PREPARE = "Pass the loader to `accelerator.prepare`, or to `fabric.setup_dataloaders`, too"
+_SKIP = "Let `__iter__` yield only this rank's share, as `islice(samples, rank, None, world_size)` does"
 _SETS_EPOCH = "calls set_epoch"
 
 
@@ -48,7 +51,8 @@ def check(trace: Trace) -> Results:
             and _steps_in(trace, loop)
             and ranks.are_several(loop)
         ):
-            yield from _unsharded(loop)
+            yield from _unsharded(trace, loop)
+    yield from misdivided(trace)
     for made in trace.events(Constructed):
         if made.instance.library == DISTRIBUTED_SAMPLER and not made.context.fallback:
             yield from _never_reshuffled(trace, made, loops)
@@ -94,20 +98,25 @@ def _is_unsharded(loop: Iteration) -> bool:
 def _may_shard_itself(dataset: Value, is_indexed: bool) -> bool:
     if not isinstance(dataset, Instance) or dataset.cls is None:
         return is_unknown(dataset) and not is_indexed
-    return dataset.cls.defines("__iter__") or any(map(names.may_shard_data, dataset.cls.uses))
+    if streams.is_stream(dataset):
+        return not streams.is_alike_on_all_ranks(dataset)
+    return any(map(names.may_shard_data, dataset.cls.uses))
 
 
-def _unsharded(loop: Iteration) -> Results:
+def _unsharded(trace: Trace, loop: Iteration) -> Results:
     assert isinstance(loop.loader, Instance) and loop.loader.site is not None
     site = loop.loader.site
     step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
     if step is not None and step.wrap is not None and not names.may_shard_data(uses_of(site)):
+        is_stream = any(map(streams.is_stream, options_of(loop.loader.fields.get("dataset", Thing()))))
+        by_framework = step.wrap.strategy.by_framework
         yield Report(
             WARNING,
             site,
             f"{site.quote} gives every rank the whole data set, so the extra GPUs repeat the same work",
-            _PREPARE if step.wrap.strategy.by_framework else _SHARD,
+            _PREPARE if by_framework else _SKIP if is_stream else _SHARD,
             [(loop.site, "trained on here"), (step.wrap.site, "wrapped here")],
+            None if by_framework or is_stream else add_sampler(trace, loop),
         )
 
 
@@ -159,29 +168,7 @@ def _has_loop_owner(uses: Uses) -> bool:
 
 
 def _set_epoch(made: Constructed, loop: Iteration) -> Proposal | None:
-    module, node = loop.site
-    assert isinstance(node, nodes.Loop) and isinstance(loop.loader, Instance)
-    *outer, _ = nodes.enclosing_statements(module, node.start)
-    epochs = outer[-1] if outer else None
-    subject = node.subject
-    while (
-        isinstance(subject, nodes.Call)
-        and name_at(loop.site.at(subject)) in ("enumerate", "tqdm")
-        and subject.arguments
-    ):
-        subject = subject.arguments[0]
-    if (
-        module is not made.site.module
-        or not isinstance(epochs, nodes.Loop)
-        or not isinstance(epochs.target, nodes.Name)
-    ):
+    assert isinstance(loop.loader, Instance)
+    if loop.site.module is not made.site.module or loop.loader.fields.get("sampler") is not made.instance:
         return None
-    is_direct = loop.loader.fields.get("sampler") is made.instance
-    if not is_direct or isinstance(subject, nodes.Call) or nodes.last_name(epochs.subject) != "range":
-        return None
-    code = f"{loop.site.at(subject).code}.sampler.set_epoch({epochs.target.id})"
-    return fix(
-        "tell the sampler the epoch",
-        statements.insert_before(module, node, code),
-        needs=unproved("the order of the batches may change"),
-    )
+    return fix("tell the sampler the epoch", tell_epoch(loop), needs=unproved("the order of the batches may change"))

@@ -1,50 +1,47 @@
-"""Several processes write one file."""
+"""Several processes write, create or remove one path."""
 
 from gpulint.analysis.domain.events import Milestone, Saved, Wrapped
-from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.files import PathUsed
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Weights
-from gpulint.analysis.domain.strings import is_text, template_of
+from gpulint.analysis.domain.strings import is_text, parts_of, template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, contents_of
+from gpulint.analysis.domain.values import RankTest, contents_of
 from gpulint.analysis.guesses import files, names
-from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
 from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.placements import is_data_pipeline
-from gpulint.analysis.queries.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.libraries import transformers
-from gpulint.libraries.python import PATH_TESTS
+from gpulint.libraries.python import WRITING_METHODS
 from gpulint.libraries.torch.distributed import RankScope
+from gpulint.rules.ranks.files import users
+from gpulint.rules.ranks.files.changes import clashing_changes
+from gpulint.rules.ranks.files.guarding import guard_write
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Pointer, Report, Results, calls_to
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_WEIGHT_WRITERS = ("torch.save", "safetensors.torch.save_file")
+_WEIGHT_WRITERS = ("torch.save", "safetensors.torch.save_file", "safetensors.torch.save_model")
+_MOST_CALLERS = 9
 
 
 def check(trace: Trace) -> Results:
-    ranks = Ranks(trace)
+    writes: dict[Site, list[tuple[Saved, users.Crowd]]] = {}
     for saved in trace.events(Saved):
         site, guard = saved.site, saved.context.guard
-        traits = {mark.trait for mark in history([saved.path])}
-        if saved.context.fallback or Trait.RANKED in traits or not _is_one_file(saved):
+        if saved.context.fallback or paths.differs_between_ranks(saved.path) or not _is_one_file(trace, saved):
             continue
-        if names_rank(uses_of(site)) or any(map(is_data_pipeline, list(saved.frame.stack())[:2])):
+        if names_rank(uses_of(site)) or _may_be_cache(saved):
             continue
         if saved.api == transformers.SAVER and _saves_on_one_rank(trace, saved):
             continue
-        if (
-            guard is None
-            and saved.group
-            and traits.isdisjoint((Trait.CLOCK, Trait.TIMESTAMP))
-            and not _may_single_out_a_rank(saved)
-        ):
-            if ranks.are_several(saved):
-                yield _every_rank_writes(trace, saved, saved.group)
+        if guard is None and not _may_single_out_a_rank(saved):
+            if (crowd := users.crowd_at(trace, saved)) is not None and _may_clash(saved):
+                writes.setdefault(site, []).append((saved, crowd))
         elif guard is not None and (test := _once_per_machine(saved, guard)) is not None:
             yield Report(
                 NOTE,
@@ -53,30 +50,50 @@ def check(trace: Trace) -> Results:
                 "Test the job-wide rank, unless each machine has a disk of its own",
                 [(test, "tests the local rank")],
             )
+    reported: set[Site] = set()
+    for site, runs in writes.items():
+        # Each caller needs the guard, unless the writer gets it.
+        callers = [each for saved, crowd in runs for each in calls_to(saved.frame, site, crowd.site)]
+        for saved, crowd in runs:
+            report = _every_rank_writes(trace, saved, crowd, callers[:_MOST_CALLERS])
+            reported.update([site] if report.severity is not NOTE else [])
+            yield report
+    yield from clashing_changes(trace, [each for each in trace.events(PathUsed) if each.site in reported])
 
 
-def _every_rank_writes(trace: Trace, saved: Saved, group: Happened) -> Report:
-    site = saved.site
-    test = "accelerator.is_main_process" if name_at(group.site) == "Accelerator" else "dist.get_rank() == 0"
+def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: list[Pointer]) -> Report:
+    site, is_timed = saved.site, paths.holds_time(saved.path)
+    test = "accelerator.is_main_process" if name_at(crowd.site) == "Accelerator" else "dist.get_rank() == 0"
+    otherwise = ", or leave a copy each if their clocks differ" if is_timed else " and can corrupt it"
     return Report(
-        _severity(saved) if _is_a_job(trace, saved, group) else NOTE,
+        _severity(saved) if _is_a_job(trace, saved, crowd) and not is_timed else NOTE,
         site,
-        f"{site.quote} runs on every rank, so they all write one file at once and can corrupt it",
+        f"{site.quote} runs on every rank, so they all write one file at once{otherwise}",
         f"Write on the main process only, under `if {test}:`, or put the rank in the path",
-        [(group.site, "one of several processes"), *calls_to(saved.frame, site, group.site)],
+        [crowd, *callers],
+        guard_write(trace, saved),
     )
 
 
-def _is_a_job(trace: Trace, saved: Saved, group: Happened) -> bool:
+def _may_clash(saved: Saved) -> bool:
+    """A folder that is named after the time may be meant to be each rank's own."""
+    parts = parts_of(saved.path)
+    timed = next((position for position, each in enumerate(parts) if paths.holds_time(each)), None)
+    if timed is None:
+        return True
+    return paths.is_from_settings(saved.path) and not any("/" in template_of(each) for each in parts[timed:])
+
+
+def _is_a_job(trace: Trace, saved: Saved, crowd: users.Crowd) -> bool:
     """A tool that converts or inspects may need a group only because the project's classes do, and be run alone."""
     works = any(each in saved.process for each in (Milestone.TRAINED, Milestone.SPAWNED)) or bool(trace.events(Wrapped))
-    return works or group.site.module is trace.module or trace.project.launched(trace.module.path).on_several_ranks
+    return works or crowd.site.module is trace.module or trace.project.launched(trace.module.path).on_several_ranks
 
 
 def _severity(saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if _saves_model(saved):
-        return WARNING if saved.context.is_optional or saved.frame.is_entry else ERROR
+        return WARNING if saved.context.is_optional or saved.group is None or saved.frame.is_entry else ERROR
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
     is_result = (
         saved.content is None and files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process
@@ -108,31 +125,32 @@ def _names_around(saved: Saved) -> list[str]:
     return [*uses.words, *uses.strings, saved.frame.name]
 
 
-def _is_one_file(saved: Saved) -> bool:
+def _is_one_file(trace: Trace, saved: Saved) -> bool:
     """A name that is computed in an unknown way may differ between ranks."""
     path = saved.path
-    if path.marked(Trait.OWN_DATA):
-        return False
     file_name, around = template_of(path).rpartition("/")[2], _names_around(saved)
-    if "{}" not in file_name or files.is_local_copy(around):
+    if "{}" not in file_name or (files.is_local_copy(around) and not _is_asked_for(saved)):
         return "{}" not in file_name
     is_option = file_name == "{}" and bool(path.marked(Trait.OPTION)) and not is_text(path)
-    return is_option or files.is_checkpoint([*around, file_name])
+    if is_option or files.is_checkpoint([*around, file_name]):
+        return True
+    # In training, the names that differ are those of the samples.
+    is_plain = paths.is_from_settings(path) or (Milestone.TRAINED in saved.process and bool(path.marked(Trait.OPTION)))
+    return is_plain and not users.may_be_shared_out(trace, saved)
+
+
+def _is_asked_for(saved: Saved) -> bool:
+    """A table or figure that goes where an option says is a result, not a cache."""
+    return saved.api in WRITING_METHODS and bool(saved.path.marked(Trait.OPTION))
+
+
+def _may_be_cache(saved: Saved) -> bool:
+    return not _is_asked_for(saved) and any(map(is_data_pipeline, list(saved.frame.stack())[:2]))
 
 
 def _may_single_out_a_rank(saved: Saved) -> bool:
-    return any(_is_about_ranks(each) for each in saved.context.conditions() if not each.by_raising)
-
-
-def _is_about_ranks(condition: Condition) -> bool:
-    test, uses = condition.value, uses_of(condition.site)
-    if isinstance(test, (Const, Likely, RankTest)):
-        return isinstance(test, RankTest) and test.cause is None
-    if test.marked(Trait.TYPE_TEST):
-        return condition.holds  # the branch of one particular wrapper
-    if not uses.called.isdisjoint(PATH_TESTS):
-        return True  # a cache that one rank may fill while the others wait
-    return bool(test.marked(Trait.RANKED)) or may_single_out_a_rank(uses) or may_choose_parallelism(uses)
+    fills_cache = any(not each.by_raising for each in users.path_tests_before(saved))  # while the others may wait
+    return fills_cache or users.may_be_kept_from_some_ranks(saved)
 
 
 def _once_per_machine(saved: Saved, guard: RankTest) -> Site | None:

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.data import LoaderSharded, ShareTaken
 from gpulint.analysis.domain.events import Constructed, EpochSet
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Items, Thing, Value, options_of
+from gpulint.analysis.domain.values import Count, Items, Thing, Value, options_of
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -19,6 +20,8 @@ def _sampler(flow: Flow, name: str, call: Invocation) -> Value:
     sampler = library_object(flow, name, call)
     if name == BATCH_SAMPLER:
         flow.journal.store_on(sampler, "sampler", call.get(0, "sampler") or Thing())
+    elif name == DISTRIBUTED_SAMPLER and (index := call.get(2, "rank")) is not None:
+        flow.emit(ShareTaken, call.site, call.get(1, "num_replicas") or Count(), index)
     flow.emit(Constructed, call.site, sampler, call)
     return sampler
 
@@ -43,6 +46,20 @@ def samplers_of(holder: Instance) -> list[Value]:
     return [each for each in given if each not in batchers] + [
         inner for each in batchers for inner in samplers_of(each)
     ]
+
+
+def note_resharding(flow: Flow, loader: Value, call: Invocation) -> None:
+    """A framework divides a loader's batches between the ranks."""
+    for each in options_of(loader):
+        if isinstance(each, Instance) and each.library == LOADER:
+            flow.emit(LoaderSharded, call.site, each)
+
+
+@method(ANY_CLASS, "shard")
+def _shard(flow: Flow, dataset: Value, name: str, call: Invocation) -> None:
+    count, index = call.get(0, "num_shards"), call.get(1, "index")
+    if count is not None and index is not None:
+        flow.emit(ShareTaken, call.site, count, index)
 
 
 @function(*INDEXED_DATASETS)

@@ -2,38 +2,45 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Loaded, Milestone, Saved
+from gpulint.analysis.domain.events import Loaded, Saved
+from gpulint.analysis.domain.files import Access
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.strings import is_text
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Checkpoint, Device, Library, Thing, Value, contents_of, text_of
+from gpulint.analysis.domain.values import Checkpoint, Const, Device, Library, Thing, Value, contents_of, text_of
+from gpulint.analysis.interpreter.apis.paths import group_of, use_path
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import transformers
-from gpulint.libraries.python import FILE_WRITERS
+from gpulint.libraries.python import FILE_WRITERS, WRITING_METHODS
+
+_MODES = {"r": Access.READ, "a": Access.WRITE, "x": Access.CREATE}
 
 
 def _save(
     flow: Flow, api: str, call: Invocation, path: Value, content: Value | None = None, subject: Value | None = None
 ) -> None:
-    """Code that trains and tests its rank is run by every rank, even where the trace has not seen the group start."""
-    tested = flow.happened(Milestone.TESTED_RANK) if Milestone.TRAINED in flow.process else None
-    flow.emit(Saved, call.site, content, path, flow.happened(Milestone.GROUP) or tested, api, subject)
+    flow.emit(Saved, call.site, content, path, group_of(flow), api, subject)
+    use_path(flow, Access.FILL if api == transformers.SAVER else Access.WRITE, path, call)
 
 
 @function(*FILE_WRITERS)
 def _write(flow: Flow, name: str, call: Invocation) -> Value:
-    path = call.get(*FILE_WRITERS[name])
-    if path is not None:
-        _save(flow, name, call, path, call.get(1 - FILE_WRITERS[name][0], "obj"))
+    position, keyword = FILE_WRITERS[name]
+    if (path := call.get(position, keyword)) is not None:
+        _save(flow, name, call, path, call.get(0 if position else 1, "obj"))
+    if name.startswith("shutil."):
+        use_path(flow, Access.READ, call.get(0, "src"), call)
     return Thing()
 
 
-@method(ANY_CLASS, transformers.SAVER, "to_csv")
-def _write_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
-    if call.arguments and call.keywords.keys().isdisjoint(("is_main_process", "save_function")):
+@method(ANY_CLASS, transformers.SAVER, *WRITING_METHODS)
+def _write_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value | None:
+    if not call.arguments:
+        return Thing() if name == transformers.SAVER else None
+    if call.keywords.keys().isdisjoint(("is_main_process", "save_function")) and text_of(call.get(None, "mode")) != "a":
         _save(flow, name, call, call.arguments[0], subject=receiver)
     return Thing()
 
@@ -55,16 +62,19 @@ def _open_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Va
 
 @function("open")
 def _open(flow: Flow, name: str, call: Invocation) -> Value:
-    path = call.get(0, "file") or Thing()
-    if (text_of(call.get(1, "mode")) or "").startswith("w") and not isinstance(path, Library):
+    path, mode = call.get(0, "file") or Thing(), (text_of(call.get(1, "mode") or Const("r")) or "")[:1]
+    if mode == "w" and not isinstance(path, Library):
         _save(flow, "open", call, path)
         return Thing(marks=frozenset({Mark(Trait.RANKED, call.site)}))  # writing to it is not a second finding
+    if mode in _MODES:
+        use_path(flow, _MODES[mode], path, call)
     return Thing(template=getattr(path, "template", None) or text_of(path), marks=history([path]))
 
 
 @function("torch.load")
 def _load(flow: Flow, name: str, call: Invocation) -> Value:
     event = flow.emit(Loaded, call.site, call)
+    use_path(flow, Access.READ, call.get(0, "f"), call)
     location = call.get(1, "map_location") or Thing()
     for target in contents_of(location) or [location]:
         if isinstance(target, Device):

@@ -1,0 +1,1 @@
+"""The ways in which data is divided between ranks wrongly."""

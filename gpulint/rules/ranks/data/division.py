@@ -1,0 +1,85 @@
+"""Data is divided between the ranks, but twice, without an offset, or in a way that the loader rejects."""
+
+from gpulint.analysis.domain.data import LoaderSharded, ShareTaken
+from gpulint.analysis.domain.events import Constructed
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.values import Const, Count, Value, integer_of, options_of
+from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOADER
+from gpulint.rules.ranks.data import streams
+from gpulint.rules.ranks.data.fixes import drop_shuffle
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+
+_LOST = "so every rank gets the same part of the data and the rest is never used"
+
+
+def misdivided(trace: Trace) -> Results:
+    for made in trace.events(Constructed):
+        if made.instance.library == LOADER and not made.context.fallback:
+            yield from _shuffled_too(made)
+            yield from _cut_without_rank(made.instance)
+    for again in trace.events(LoaderSharded):
+        yield from _sharded_twice(again)
+    for share in trace.events(ShareTaken):
+        is_fixed = integer_of(share.index) is not None and share.index.sure
+        if is_fixed and isinstance(share.count, Count) and share.context.guard is None and not share.context.fallback:
+            message = f"{share.site.quote} does not depend on the rank, {_LOST}"
+            yield Report(WARNING, share.site, message, "Pass the rank of the process", reached_by=[share.context])
+
+
+def _is_distributed(sampler: Value) -> bool:
+    if not isinstance(sampler, Instance):
+        return False
+    return DISTRIBUTED_SAMPLER in (sampler.cls.library_bases if sampler.cls else (sampler.library,))
+
+
+def _shuffled_too(made: Constructed) -> Results:
+    shuffle, given = made.call.get(2, "shuffle"), made.call.get(3, "sampler")
+    if given is None or not (isinstance(shuffle, Const) and shuffle.sure and shuffle.value is True):
+        return
+    sampler = next((each for each in options_of(given) if _is_distributed(each)), None)
+    # The test that chose the sampler may also keep it from this loader.
+    if isinstance(sampler, Instance) and (sampler is given or not _is_under_own_test(made)):
+        yield Report(
+            ERROR if sampler is given else WARNING,
+            made.site,
+            f"{made.site.quote} gets both `shuffle=True` and a distributed sampler, so it raises ValueError",
+            "Shuffle only where there is no sampler: the sampler shuffles by itself",
+            [(sampler.site, "the sampler")],
+            drop_shuffle(made),
+            reached_by=[made.context],
+        )
+
+
+def _is_under_own_test(made: Constructed) -> bool:
+    return any(each.frame is made.frame and not each.by_raising for each in made.context.conditions())
+
+
+def _sharded_twice(again: LoaderSharded) -> Results:
+    samplers = samplers_of(again.loader)
+    if again.context.fallback or len(samplers) != 1 or not _is_distributed(sampler := samplers[0]):
+        return
+    assert isinstance(sampler, Instance) and sampler.built_with is not None
+    count = sampler.built_with.get(1, "num_replicas")
+    if sampler.cls is None and not sampler.built_with.open and (count is None or isinstance(count, Count)):
+        yield Report(
+            WARNING,
+            sampler.built_with.site,
+            f"{sampler.built_with.site.quote} divides the data and `prepare` divides it again, so each epoch skips "
+            "most of it",
+            "Leave the sampler out and shuffle in the loader, or do not prepare this loader",
+            [(again.site, "divided again here")],
+        )
+
+
+def _cut_without_rank(loader: Instance) -> Results:
+    for source in (*samplers_of(loader), *options_of(loader.fields.get("dataset", Const(None)))):
+        if isinstance(source, Instance) and source.cls and (cut := streams.cut_without_rank(source.cls)):
+            yield Report(
+                WARNING,
+                cut,
+                f"{cut.quote} does not start at the rank, {_LOST}",
+                "Start at the rank, as in `items[rank::world_size]`",
+                [(loader.site, "loaded here")],
+            )

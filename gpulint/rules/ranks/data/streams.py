@@ -1,0 +1,86 @@
+"""The project's own iterable data sets and samplers."""
+
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Number, Thing, Value, contents_of
+from gpulint.analysis.guesses import names
+from gpulint.libraries.python import LOCAL_PACKAGES
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, ITERABLE_DATASET, SAMPLER
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.scopes import scope_of, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_PLAIN_PACKAGES = LOCAL_PACKAGES | {"torch", "itertools", "math", "glob", "gzip"}
+
+
+def is_stream(dataset: Value) -> bool:
+    return isinstance(dataset, Instance) and dataset.cls is not None and dataset.cls.defines("__iter__")
+
+
+def is_alike_on_all_ranks(stream: Instance) -> bool:
+    """Neither the rank nor chance enters it, through its arguments or its code."""
+    cls, built = stream.cls, stream.built_with
+    if cls is None or built is None or built.open or cls.library_bases != {ITERABLE_DATASET}:
+        return False
+    if not all(map(_is_setting, built.values)) or names.may_shard_data(uses_of(built.site)):
+        return False
+    methods = [each for name in cls.method_names if (each := cls.method(name)) is not None]
+    return all(map(_is_plain, methods))
+
+
+def _is_setting(value: Value) -> bool:
+    if contents := contents_of(value):
+        return all(map(_is_setting, contents))
+    if value.marked(Trait.RANKED):
+        return False
+    is_option = isinstance(value, Thing) and value.from_outside and bool(value.marked(Trait.OPTION))
+    return is_option or isinstance(value, (Const, Number))
+
+
+def _is_plain(method: Site) -> bool:
+    """A helper or a library that it calls may shard."""
+    uses, scope = uses_of(method), scope_of(method.module)
+    if names.may_shard_data(uses) or names.may_draw_own_stream(uses):
+        return False
+    if not uses.words.isdisjoint(each.name for each in scope.definitions if not method.at(each).holds(method)):
+        return False
+    imported = {uses.expanded(word).partition(".")[0] for word in uses.words if word in scope.aliases}
+    return imported | uses.packages <= _PLAIN_PACKAGES
+
+
+def cut_without_rank(cls: Class) -> Site | None:
+    """Where a sampler or a stream takes every n-th item for n ranks, and starts at the same one on each."""
+    iterate, initializer = cls.method("__iter__"), cls.method("__init__")
+    if iterate is None or not cls.library_bases <= {SAMPLER, DISTRIBUTED_SAMPLER, ITERABLE_DATASET}:
+        return None
+    others = [each for name in cls.method_names if name != "__init__" and (each := cls.method(name)) is not None]
+    if any(names.may_pick_own_share(uses_of(each)) or "super" in uses_of(each).words for each in others):
+        return None
+    if initializer is not None and not _only_keeps_rank(initializer):
+        return None
+    cuts = (
+        each
+        for each in nodes.walk(iterate.node)
+        if isinstance(each, nodes.Subscript) and isinstance(each.index, nodes.Slice) and _strides(iterate, each.index)
+    )
+    return next(map(iterate.at, cuts), None)
+
+
+def _only_keeps_rank(initializer: Site) -> bool:
+    """It computes nothing from the rank that `__iter__` could use under another name."""
+    assert isinstance(initializer.node, nodes.FunctionDef)
+    for statement in nodes.statements_in_scope(initializer.node.body):
+        if isinstance(statement, nodes.Compound) or not names.may_pick_own_share(uses_of(initializer.at(statement))):
+            continue
+        targets = statement.targets if isinstance(statement, nodes.Assign) else []
+        if not any(names.may_pick_own_share(uses_of(initializer.at(each))) for each in targets):
+            return False
+    return True
+
+
+def _strides(method: Site, cut: nodes.Slice) -> bool:
+    if not cut.bounds or (cut.has_start and not isinstance(cut.bounds[0], nodes.Constant)):
+        return False
+    step = cut.bounds[-1]
+    return nodes.dotted(step) is not None and names.counts_ranks(uses_of(method.at(step)))

@@ -1,0 +1,153 @@
+"""Whether every rank gets to a use of the disk, and at about the same time."""
+
+from typing import NamedTuple
+
+from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved
+from gpulint.analysis.domain.files import PathUsed, Waited
+from gpulint.analysis.domain.frames import Frame
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest
+from gpulint.analysis.guesses import files
+from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
+from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.queries.processes import Ranks
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
+from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
+from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+class Crowd(NamedTuple):
+    """What shows that several processes run a line."""
+
+    site: Site
+    label: str = "one of several processes"
+
+
+def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
+    group = use.group or _later_group(trace, use)
+    if group is not None:
+        return Crowd(group.site) if trace.once(Ranks).are_several(use) else None
+    for frame in use.frame.stack():
+        cls, crowd = frame.owner, None
+        if cls is not None and _is_callback(frame, cls):
+            crowd = Crowd(cls.site, "a trainer calls this on every rank")
+        elif cls is not None and frame.is_entry and frame.name == "__init__":
+            crowd = _own_guard(trace, cls)
+        if cls is not None and crowd is not None:
+            return None if _may_be_made_on_one_rank(trace, cls) else crowd
+    return None
+
+
+def _later_group(trace: Trace, use: Event) -> Happened | None:
+    """A launcher starts all ranks at the first line. A program that starts them itself runs alone until it does."""
+    group = use.process.get(Milestone.GROUP)
+    if not isinstance(group, Happened) or group.route.fallback or name_at(group.site) == "launch":
+        return None
+    starts_them = any(not uses_in(each).called.isdisjoint(PROCESS_STARTERS) for each in trace.modules)
+    return group if Milestone.SPAWNED in use.process or (trace.is_program and not starts_them) else None
+
+
+def _is_callback(frame: Frame, cls: Class) -> bool:
+    """One whose author expects several ranks."""
+    bases = [each.split(".") for each in cls.library_bases]
+    return (
+        (frame.name == "__init__" or frame.name.startswith("on_"))
+        and any(each[0] in CALLBACK_PACKAGES and each[-1] in CALLBACK_BASES for each in bases)
+        and any(files.names_main_process(each.words) for each in cls.uses)
+    )
+
+
+def _own_guard(trace: Trace, cls: Class) -> Crowd | None:
+    """A class that keeps its other writes from the other ranks is made on all of them."""
+    for saved in trace.events(Saved):
+        for test in saved.context.conditions():
+            if isinstance(test.value, RankTest) and test.value.main is not None and cls.site.holds(test.site):
+                return Crowd(test.site, "its class expects to be made on every rank")
+    return None
+
+
+def _may_be_made_on_one_rank(trace: Trace, cls: Class) -> bool:
+    modules = modules_mentioning(trace.project, cls.name)
+    return modules is None or any(
+        isinstance(around, nodes.If) and may_single_out_a_rank(uses_of(Site(module, around.test)))
+        for module in modules
+        for call in occurrences_in(module).calls(cls.name)
+        for around in nodes.enclosing_statements(module, call.start)
+    )
+
+
+def may_be_kept_from_some_ranks(use: Event) -> bool:
+    """By a test that the analysis cannot answer."""
+    return any(_is_about_ranks(each) for each in use.context.conditions() if not each.by_raising)
+
+
+def _is_about_ranks(condition: Condition) -> bool:
+    test, uses = condition.value, uses_of(condition.site)
+    if isinstance(test, (Const, Likely, RankTest)):
+        return isinstance(test, RankTest) and test.cause is None
+    if test.marked(Trait.TYPE_TEST):
+        return condition.holds  # the branch of one particular wrapper
+    return bool(test.marked(Trait.RANKED)) or may_single_out_a_rank(uses) or may_choose_parallelism(uses)
+
+
+def path_tests_before(use: Event) -> list[Condition]:
+    return [each for each in use.context.conditions() if not uses_of(each.site).called.isdisjoint(PATH_TESTS)]
+
+
+def sites_leading_to(use: Event) -> list[Site]:
+    """Its own, then each call on the way to it."""
+    calls = [each.call_site for each in use.frame.stack() if each.call_site and not each.is_entry]
+    return [use.site, *calls]
+
+
+def blocks_around(use: Event) -> list[Site]:
+    """The open `with` statements, in callers too."""
+    return [
+        site.at(each)
+        for site in sites_leading_to(use)
+        for each in nodes.enclosing_statements(site.module, site.node.start)
+        if isinstance(each, nodes.With) and each.header_end <= site.node.start
+    ]
+
+
+def may_be_shared_out(trace: Trace, use: Event) -> bool:
+    """Whether a loop around it may give each rank other items, and so other paths."""
+    batches = {each.site.node for each in trace.events(Iteration)}
+    for site in sites_leading_to(use) if use.context.loops else ():
+        around = nodes.enclosing_statements(site.module, site.node.start)
+        scope = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+        for loop in (each for each in around if isinstance(each, nodes.Loop) and each.target is not None):
+            subject = uses_of(site.at(loop.subject))
+            if loop in batches or files.may_be_one_share(subject.words):
+                return True
+            for each in nodes.statements_in_scope(scope.body if scope else site.module.body):
+                is_source = isinstance(each, (nodes.Assign, nodes.With)) and not subject.words.isdisjoint(
+                    names_bound_by(each)
+                )
+                if (is_source or each is loop) and _divides_work(site.at(loop.subject if each is loop else each)):
+                    return True
+    return False
+
+
+def _divides_work(site: Site) -> bool:
+    return names_rank(uses_of(site)) or any(
+        (isinstance(each, nodes.Subscript) and files.may_choose_share(uses_of(site.at(each.index)).words))
+        or (isinstance(each, nodes.Call) and files.divides_work(nodes.last_name(each)))
+        for each in nodes.walk(site.node)
+    )
+
+
+def ranks_take_turns(trace: Trace, use: Event) -> bool:
+    """Under a lock or `main_process_first`, or while some ranks wait at a barrier that the others reach later."""
+    for block in blocks_around(use):
+        assert isinstance(block.node, nodes.With)
+        if any(files.takes_turns(name_at(block.at(each))) for each in block.node.contexts):
+            return True
+    waits = [each for each in trace.events(Waited) if each.process is use.process and each.serial < use.serial]
+    return bool(waits) and waits[-1].context.guard is not None and waits[-1].context.guard.main is not True

@@ -1,0 +1,133 @@
+"""Ranks use a path that the main process is still changing."""
+
+from gpulint.analysis.domain.events import Backward, Escaped, Event, GroupStarted, NotFollowed, WrapperCall
+from gpulint.analysis.domain.files import Access, PathUsed, Waited
+from gpulint.analysis.domain.values import RankTest
+from gpulint.analysis.queries import paths
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.python import PATH_TESTS
+from gpulint.rules.ranks.files import users
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
+from gpulint.semantic.occurrences import shape_of
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+_MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed)
+"""Where ranks meet, or may."""
+_WRITING = (Access.WRITE, Access.FILL)
+_MAKING = (Access.MAKE, Access.CREATE)
+_REMOVING = (Access.REMOVE, Access.DISCARD)
+
+
+def check(trace: Trace) -> Results:
+    uses = trace.events(PathUsed)
+    explained: set[int] = set()
+    for position, change in enumerate(uses):
+        guard = change.context.guard
+        if change.access is Access.READ or guard is None or guard.main is not True:
+            continue
+        following = _before_ranks_meet(trace, change, uses[position + 1 :])
+        use = next((each for each in following if _depends_on(each, change) and _races(trace, change, each)), None)
+        if use is None or _is_made_by_all(uses, change, use) or (crowd := users.crowd_at(trace, use)) is None:
+            continue
+        if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
+            explained.update((id(change.context.guard), use.serial))
+            yield _report(change, use, guard, crowd)
+
+
+def _before_ranks_meet(trace: Trace, change: PathUsed, later: list[PathUsed]) -> list[PathUsed]:
+    """An unseen call that only the main process makes is no meeting, but a barrier in its branch is."""
+    meetings = [
+        each.serial
+        for kind in _MEETINGS
+        for each in trace.events(kind)
+        if each.serial > change.serial
+        and each.process is change.process
+        and (kind is Waited or each.context.guard is None or each.context.guard.main is not True)
+    ]
+    end = min(meetings, default=None)
+    return [each for each in later if each.process is change.process and (end is None or each.serial < end)]
+
+
+def _depends_on(use: PathUsed, change: PathUsed) -> bool:
+    is_same, is_inside = paths.is_same_path(change, use), paths.lies_in(use, change)
+    if change.access in _WRITING:
+        reads = use.access is Access.READ and (is_same or is_inside or paths.lies_in(change, use))
+        return reads or (use.access in _REMOVING and is_same)
+    if change.access in _MAKING:
+        return (use.access is Access.WRITE and is_inside) or (use.access is Access.READ and is_same)
+    return use.access not in _REMOVING and (is_same or is_inside)
+
+
+def _races(trace: Trace, change: PathUsed, use: PathUsed) -> bool:
+    guard = use.context.guard
+    if (guard is not None and guard.main is not False) or paths.differs_between_ranks(change.path):
+        return False
+    if use.context.catches(FileNotFoundError) or (guard is None and users.may_be_kept_from_some_ranks(use)):
+        return False
+    if users.ranks_take_turns(trace, change) or users.ranks_take_turns(trace, use):
+        return False
+    return not (_are_alternatives(change, use) or _leaves_first(change, use) or _polls_between(change, use))
+
+
+def _are_alternatives(change: PathUsed, use: PathUsed) -> bool:
+    """They lie in different branches of a test, or of one test that is written twice."""
+    taken = {
+        (shape_of(each.site.node), each.holds)
+        for each in change.context.conditions()
+        if not isinstance(each.value, RankTest)
+    }
+    return any((shape_of(each.site.node), not each.holds) in taken for each in use.context.conditions())
+
+
+def _leaves_first(change: PathUsed, use: PathUsed) -> bool:
+    """The branch that makes the change returns before the use."""
+    reached = users.sites_leading_to(use)
+    for site in users.sites_leading_to(change):
+        around = nodes.enclosing_statements(site.module, site.node.start)
+        function = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+        later = next((each for each in reached if function and site.at(function).holds(each)), None)
+        if later is None:
+            continue
+        for block in (block for each in around for block in nodes.blocks_of(each) if block):
+            is_left = block[0].start <= site.node.start < block[-1].end <= later.node.start
+            if is_left and isinstance(block[-1], (nodes.Return, nodes.Jump)):
+                return True
+    return False
+
+
+def _polls_between(change: PathUsed, use: PathUsed) -> bool:
+    """`while not os.path.exists(path): pass` waits without a collective."""
+    return any(
+        isinstance(each, nodes.Loop)
+        and each.target is None
+        and not site.at(each).holds(change.site)
+        and not uses_of(site.at(each.subject)).called.isdisjoint(PATH_TESTS)
+        for frame, site in zip(use.frame.stack(), users.sites_leading_to(use), strict=False)
+        for each in nodes.statements_in_scope(frame.function.node.body if frame.function else site.module.body)
+    )
+
+
+def _is_made_by_all(uses: list[PathUsed], change: PathUsed, use: PathUsed) -> bool:
+    """The folder is there in time if other code makes it, or a folder inside it, too."""
+    return change.access in _MAKING and any(
+        each.access in (*_MAKING, Access.FILL)
+        and each.serial < use.serial
+        and each.context.guard is not change.context.guard
+        and (each.context.guard is None or each.serial < change.serial)
+        for each in uses
+    )
+
+
+def _report(change: PathUsed, use: PathUsed, guard: RankTest, crowd: users.Crowd) -> Report:
+    doing = "writing" if change.access in _WRITING else "creating" if change.access in _MAKING else "removing"
+    is_proved = change.access in _WRITING and paths.spelling_of(change.path) == paths.spelling_of(use.path)
+    return Report(
+        ERROR if is_proved else WARNING,
+        use.site,
+        f"{use.site.quote} runs on the other ranks while the main process may still be {doing} {change.named_by.quote}",
+        "Let all ranks wait at `dist.barrier()` or `accelerator.wait_for_everyone()` in between",
+        [(change.site, "only the main process does this"), *calls_to(use.frame, use.site, crowd.site)],
+        rests_on=[guard],
+        reached_by=[change.context, use.context],
+    )

@@ -12,9 +12,9 @@ _PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab", re.I
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
-_TAKES_TURNS = re.compile(r"first|lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
+_TAKES_TURNS = re.compile(r"first|(?<![bc])lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
 _WAITS = re.compile(
-    r"sleep|wait|lock|acquire|poll|^(fit|train|evaluate|validate|predict|test|run|launch|setup|initialize|step)$"
+    r"sleep|wait|(?<![bc])lock|acquire|poll|^(fit|train|evaluate|validate|predict|test|run|launch|setup|initialize|step)$"
     r"|(save|load)_(checkpoint|state|model)$|^init_|^prepare|fully_shard|parallelize",
     re.I,
 )

@@ -1,5 +1,7 @@
 """Several processes write, create or remove one path."""
 
+from collections.abc import Sequence
+
 from gpulint.analysis.domain.events import Milestone, Saved, Wrapped
 from gpulint.analysis.domain.files import PathUsed
 from gpulint.analysis.domain.models import is_module
@@ -16,6 +18,7 @@ from gpulint.diagnostics import Severity
 from gpulint.libraries import transformers
 from gpulint.libraries.python import WRITING_METHODS
 from gpulint.libraries.torch.distributed import RankScope
+from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.ranks.files import users
 from gpulint.rules.ranks.files.changes import clashing_changes
 from gpulint.rules.ranks.files.guarding import guard_write
@@ -53,7 +56,7 @@ def check(trace: Trace) -> Results:
     reported: set[Site] = set()
     for site, runs in writes.items():
         # Each caller needs the guard, unless the writer gets it.
-        callers = [each for saved, crowd in runs for each in calls_to(saved.frame, site, crowd.site)]
+        callers = [(each, EACH_CALLER) for saved, crowd in runs for each, _ in calls_to(saved.frame, site, crowd.site)]
         for saved, crowd in runs:
             report = _every_rank_writes(trace, saved, crowd, callers[:_MOST_CALLERS])
             reported.update([site] if report.severity is not NOTE else [])
@@ -61,7 +64,7 @@ def check(trace: Trace) -> Results:
     yield from clashing_changes(trace, [each for each in trace.events(PathUsed) if each.site in reported])
 
 
-def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: list[Pointer]) -> Report:
+def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: Sequence[Pointer]) -> Report:
     site, is_timed = saved.site, paths.holds_time(saved.path)
     test = "accelerator.is_main_process" if name_at(crowd.site) == "Accelerator" else "dist.get_rank() == 0"
     otherwise = ", or leave a copy each if their clocks differ" if is_timed else " and can corrupt it"

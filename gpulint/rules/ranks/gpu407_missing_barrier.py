@@ -8,7 +8,6 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
-from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -55,7 +54,9 @@ def _depends_on(use: PathUsed, change: PathUsed) -> bool:
         reads = use.access is Access.READ and (is_same or is_inside or paths.lies_in(change, use))
         return reads or (use.access in _REMOVING and is_same)
     if change.access in _MAKING:
-        return (use.access is Access.WRITE and is_inside) or (use.access is Access.READ and is_same)
+        # Making a folder takes no time, so it is done long before a loop has results to write.
+        is_soon = use.context.loops <= change.context.loops
+        return is_soon and ((use.access is Access.WRITE and is_inside) or (use.access is Access.READ and is_same))
     return use.access not in _REMOVING and (is_same or is_inside)
 
 
@@ -67,17 +68,9 @@ def _races(trace: Trace, change: PathUsed, use: PathUsed) -> bool:
         return False
     if users.ranks_take_turns(trace, change) or users.ranks_take_turns(trace, use):
         return False
-    return not (_are_alternatives(change, use) or _leaves_first(change, use) or _polls_between(change, use))
-
-
-def _are_alternatives(change: PathUsed, use: PathUsed) -> bool:
-    """They lie in different branches of a test, or of one test that is written twice."""
-    taken = {
-        (shape_of(each.site.node), each.holds)
-        for each in change.context.conditions()
-        if not isinstance(each.value, RankTest)
-    }
-    return any((shape_of(each.site.node), not each.holds) in taken for each in use.context.conditions())
+    return not (
+        users.are_alternatives(change.context, use.context) or _leaves_first(change, use) or _polls_between(change, use)
+    )
 
 
 def _leaves_first(change: PathUsed, use: PathUsed) -> bool:

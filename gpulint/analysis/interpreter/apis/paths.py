@@ -22,12 +22,10 @@ def use_path(flow: Flow, access: Access, path: Value | None, call: Invocation) -
     """The path is one of the call's arguments, or else its receiver."""
     if path is None or flow.context.fallback:
         return
-    given = [*enumerate(call.arguments), *call.keywords.items()]
-    key = next((key for key, value in given if value is path), None)
-    if key is None:
-        named_by = call.site.at(call.site.receiver or call.site.node)
-    else:
-        named_by = call.site_of(key) if isinstance(key, int) else call.site_of(None, key)
+    position = next((position for position, each in enumerate(call.arguments) if each is path), None)
+    keyword = next((name for name, each in call.keywords.items() if each is path), "")
+    is_given = position is not None or keyword
+    named_by = call.site_of(position, keyword) if is_given else call.site.at(call.site.receiver or call.site.node)
     flow.emit(PathUsed, call.site, access, path, named_by, group_of(flow))
 
 
@@ -38,16 +36,16 @@ def _may_be_set(call: Invocation, position: int | None, flag: str) -> bool:
 
 @function(*PATH_CREATORS)
 def _create(flow: Flow, name: str, call: Invocation) -> Value:
-    position, keyword, *flag = PATH_CREATORS[name]
-    access = Access.MAKE if _may_be_set(call, *flag) else Access.CREATE
+    position, keyword, flag_position, flag = PATH_CREATORS[name]
+    access = Access.MAKE if _may_be_set(call, flag_position, flag) else Access.CREATE
     use_path(flow, access, call.get(position, keyword), call)
     return Thing()
 
 
 @function(*PATH_REMOVERS)
 def _remove(flow: Flow, name: str, call: Invocation) -> Value:
-    position, keyword, *flag = PATH_REMOVERS[name]
-    is_lenient = _may_be_set(call, *flag) or not call.keywords.keys().isdisjoint(("onerror", "onexc"))
+    position, keyword, flag_position, flag = PATH_REMOVERS[name]
+    is_lenient = _may_be_set(call, flag_position, flag) or not call.keywords.keys().isdisjoint(("onerror", "onexc"))
     use_path(flow, Access.DISCARD if is_lenient else Access.REMOVE, call.get(position, keyword), call)
     return Thing()
 

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.data import LoaderSharded, ShareTaken
 from gpulint.analysis.domain.events import Constructed
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Const, Count, Value, integer_of, options_of
+from gpulint.analysis.domain.values import Const, Count, Likely, Value, integer_of, options_of
 from gpulint.analysis.interpreter.apis.data import samplers_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOADER
@@ -20,7 +20,7 @@ def misdivided(trace: Trace) -> Results:
             yield from _shuffled_too(made)
             yield from _cut_without_rank(made.instance)
     for again in trace.events(LoaderSharded):
-        yield from _sharded_twice(again)
+        yield from _sharded_twice(trace, again)
     for share in trace.events(ShareTaken):
         is_fixed = integer_of(share.index) is not None and share.index.sure
         if is_fixed and isinstance(share.count, Count) and share.context.guard is None and not share.context.fallback:
@@ -56,11 +56,14 @@ def _is_under_own_test(made: Constructed) -> bool:
     return any(each.frame is made.frame and not each.by_raising for each in made.context.conditions())
 
 
-def _sharded_twice(again: LoaderSharded) -> Results:
+def _sharded_twice(trace: Trace, again: LoaderSharded) -> Results:
     samplers = samplers_of(again.loader)
     if again.context.fallback or len(samplers) != 1 or not _is_distributed(sampler := samplers[0]):
         return
     assert isinstance(sampler, Instance) and sampler.built_with is not None
+    made = next((each for each in trace.events(Constructed) if each.instance is sampler), None)
+    if made is None or _may_exclude(made, again):
+        return
     count = sampler.built_with.get(1, "num_replicas")
     if sampler.cls is None and not sampler.built_with.open and (count is None or isinstance(count, Count)):
         yield Report(
@@ -71,6 +74,13 @@ def _sharded_twice(again: LoaderSharded) -> Results:
             "Leave the sampler out and shuffle in the loader, or do not prepare this loader",
             [(again.site, "divided again here")],
         )
+
+
+def _may_exclude(made: Constructed, again: LoaderSharded) -> bool:
+    """A script that offers both ways picks the sampler by one option and Accelerate by another."""
+    shared = {each.site for each in again.context.conditions()}
+    own = [each.value for each in made.context.conditions() if each.site not in shared and not each.by_raising]
+    return bool(own) and (again.context.is_optional or not all(isinstance(each, Likely) and each.sure for each in own))
 
 
 def _cut_without_rank(loader: Instance) -> Results:

@@ -6,7 +6,7 @@ from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved
 from gpulint.analysis.domain.files import PathUsed, Waited
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest
+from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
 from gpulint.analysis.guesses.ranks import names_rank
@@ -16,7 +16,7 @@ from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
 from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import modules_mentioning
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -49,8 +49,18 @@ def _later_group(trace: Trace, use: Event) -> Happened | None:
     group = use.process.get(Milestone.GROUP)
     if not isinstance(group, Happened) or group.route.fallback or name_at(group.site) == "launch":
         return None
+    if are_alternatives(group.route, use.context):
+        return None
     starts_them = any(not uses_in(each).called.isdisjoint(PROCESS_STARTERS) for each in trace.modules)
     return group if Milestone.SPAWNED in use.process or (trace.is_program and not starts_them) else None
+
+
+def are_alternatives(first: Route, second: Route) -> bool:
+    """They lie in different branches of a test, or of one test that is written twice."""
+    taken = {
+        (shape_of(each.site.node), each.holds) for each in first.conditions() if not isinstance(each.value, RankTest)
+    }
+    return any((shape_of(each.site.node), not each.holds) in taken for each in second.conditions())
 
 
 def _is_callback(frame: Frame, cls: Class) -> bool:

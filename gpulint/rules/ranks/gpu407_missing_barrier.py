@@ -56,7 +56,7 @@ def _depends_on(use: PathUsed, change: PathUsed) -> bool:
     if change.access in _MAKING:
         # Making a folder takes no time, so it is done long before a loop has results to write.
         is_soon = use.context.loops <= change.context.loops
-        return is_soon and ((use.access is Access.WRITE and is_inside) or (use.access is Access.READ and is_same))
+        return is_soon and use.access is Access.WRITE and is_inside
     return use.access not in _REMOVING and (is_same or is_inside)
 
 

@@ -32,7 +32,7 @@ class Crowd(NamedTuple):
 def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
     group = use.group or _later_group(trace, use)
     if group is not None:
-        return Crowd(group.site) if trace.once(Ranks).are_several(use) else None
+        return Crowd(group.site) if trace.once(Ranks).are_several(use) and not _is_refused(group, use) else None
     for frame in use.frame.stack():
         cls, crowd = frame.owner, None
         if cls is not None and _is_callback(frame, cls):
@@ -42,6 +42,20 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
         if cls is not None and crowd is not None:
             return None if _may_be_made_on_one_rank(trace, cls) else crowd
     return None
+
+
+def _is_refused(group: Happened, use: Event) -> bool:
+    """The branch that starts the group asserts that an option is off, and the use needs it on."""
+    around = nodes.enclosing_statements(group.site.module, group.site.node.start)
+    blocks = [block for each in around for block in nodes.blocks_of(each) if around[-1] in block]
+    asserted = {_claim(each.test, True) for block in blocks for each in block if isinstance(each, nodes.Assert)}
+    return any(_claim(each.site.node, not each.holds) in asserted for each in use.context.conditions())
+
+
+def _claim(test: nodes.Node, holds: bool) -> tuple[object, bool]:
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        return _claim(test.operand, not holds)
+    return shape_of(test), holds
 
 
 def _later_group(trace: Trace, use: Event) -> Happened | None:
@@ -57,10 +71,8 @@ def _later_group(trace: Trace, use: Event) -> Happened | None:
 
 def are_alternatives(first: Route, second: Route) -> bool:
     """They lie in different branches of a test, or of one test that is written twice."""
-    taken = {
-        (shape_of(each.site.node), each.holds) for each in first.conditions() if not isinstance(each.value, RankTest)
-    }
-    return any((shape_of(each.site.node), not each.holds) in taken for each in second.conditions())
+    taken = {_claim(each.site.node, each.holds) for each in first.conditions() if not isinstance(each.value, RankTest)}
+    return any(_claim(each.site.node, not each.holds) in taken for each in second.conditions())
 
 
 def _is_callback(frame: Frame, cls: Class) -> bool:

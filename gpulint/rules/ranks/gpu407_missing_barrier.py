@@ -1,6 +1,6 @@
 """Ranks use a path that the main process is still changing."""
 
-from gpulint.analysis.domain.events import Backward, Escaped, Event, GroupStarted, NotFollowed, WrapperCall
+from gpulint.analysis.domain.events import Backward, Escaped, Event, GroupStarted, Iteration, NotFollowed, WrapperCall
 from gpulint.analysis.domain.files import Access, PathUsed, Waited
 from gpulint.analysis.domain.values import RankTest
 from gpulint.analysis.queries import paths
@@ -11,8 +11,8 @@ from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, cal
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
-_MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed)
-"""Where ranks meet, or may."""
+_MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed, Iteration)
+"""Where ranks meet, or may. A pass over the data takes long enough to stand for one."""
 _WRITING = (Access.WRITE, Access.FILL)
 _MAKING = (Access.MAKE, Access.CREATE)
 _REMOVING = (Access.REMOVE, Access.DISCARD)

@@ -8,6 +8,9 @@ from msgspec.structs import replace
 from gpulint.diagnostics import Diagnostic, Related, Severity, Span
 from gpulint.rules.proposals import Proposal, choose
 
+EACH_CALLER = "one of the calls that reach it"
+"""Places with this label are gathered from all traces, since each of them may need the remedy."""
+_MOST_CALLERS = 12
 _GRAVITY = {Severity.NOTE: 0, Severity.WARNING: 1, Severity.ERROR: 2}
 
 
@@ -70,7 +73,10 @@ def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool
     by_path = [claim.proposals for claim in claims if not claim.stands_alone]
     fix = choose([*by_path, pooled] if pooled else by_path, facts) if can_fix else None
     elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
-    return replace(first.diagnostic, fix=fix, related=(*first.diagnostic.related, *elsewhere))
+    own = first.diagnostic.related
+    callers = {each: None for claim in claims for each in claim.diagnostic.related if each.message == EACH_CALLER}
+    others = [each for each in callers if each not in own][:_MOST_CALLERS]
+    return replace(first.diagnostic, fix=fix, related=(*own, *others, *elsewhere))
 
 
 def _order(claim: Claim) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Escaped, GpuChosen
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
+from gpulint.analysis.domain.files import Waited
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import PER_RANK, as_text, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare
@@ -18,6 +19,7 @@ from gpulint.analysis.domain.values import (
     Value,
     contents_of,
 )
+from gpulint.analysis.guesses.files import may_wait
 from gpulint.analysis.guesses.ranks import guess, may_synchronize
 from gpulint.analysis.interpreter.access.pretrained import device_map_marks
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -29,6 +31,8 @@ def opaque_call(
     flow: Flow, name: str, receiver: Value | None, call: Invocation, may_synchronize_too: bool = True
 ) -> Value:
     flow.note_unseen(call)
+    if may_wait(name):
+        flow.emit(Waited, call.site)
     given = call.values
     for value in given:
         escape(value)

@@ -23,6 +23,7 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access.opaque import escape, opaque_call
+from gpulint.analysis.interpreter.apis.data import note_resharding
 from gpulint.analysis.interpreter.apis.plugins import keyword_of, perform_if_sharded
 from gpulint.analysis.interpreter.apis.processes import check_on_gpu
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
@@ -87,6 +88,7 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
     if is_module(value):
         return _prepared_model(flow, accelerator, value, call.site, accelerator.certainty)
     if any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value)):
+        note_resharding(flow, value, call)
         return prepared_loader(value, call)
     if isinstance(value, Instance) and ".lr_scheduler." in value.library:
         return replace(value)  # another object, which steps differently

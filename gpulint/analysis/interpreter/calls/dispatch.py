@@ -56,6 +56,7 @@ from gpulint.analysis.interpreter.lookup.registered import registry_method
 from gpulint.analysis.interpreter.pytorch import devices, modules, operations, wrappers
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.names import last_part
+from gpulint.libraries.python import PATH_METHODS
 from gpulint.libraries.torch import layers, tensors
 from gpulint.libraries.torch.parallel import DDP
 from gpulint.syntax import nodes
@@ -122,7 +123,7 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
     if isinstance(receiver, (Items, Entries)):
         return containers.container_method(flow, receiver, name, call)
     if isinstance(receiver, Const):
-        if name.startswith("write_"):
+        if name in PATH_METHODS:
             return call_library_method(flow, receiver, name, call) or Thing()
         return strings.string_method(receiver, name, call) if text_of(receiver) is not None else Thing()
     if isinstance(receiver, Either):

@@ -15,6 +15,7 @@ from gpulint.analysis.domain.events import (
     Reason,
     WrapperCall,
 )
+from gpulint.analysis.domain.files import Waited
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Context, Instance, Invocation, Unwrapped, Wrapper
@@ -109,6 +110,7 @@ def _after_collectives(
 ) -> Value:
     """Performs a callee's collectives in its caller, after which ranks agree on what they exchanged."""
     if collectives and not flow.context.fallback:
+        flow.emit(Waited, call.site)
         flow.control.collectives += [
             replace(each, context=flow.context, frame=flow.frame, through=(*step, *each.through[:_MOST_CALLS_KEPT]))
             for each in collectives

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gpulint.analysis.domain.events import Collective, Event, Exchanged, Exit, Milestone
+from gpulint.analysis.domain.files import Waited
 from gpulint.analysis.domain.frames import Frame, Namespace
 from gpulint.analysis.domain.objects import Context, Invocation, Wrap
 from gpulint.analysis.domain.values import Happened, Slots, Value, next_serial
@@ -82,6 +83,7 @@ class Flow(ABC):
 
     def perform(self, operation: str, site: Site, reportable: bool = True, wrap: Wrap | None = None) -> None:
         if not self.context.fallback:
+            self.emit(Waited, site)
             collective = Collective(operation, site, self.context, self.frame, reportable, wrap=wrap)
             self.control.collectives.append(collective)
             if collective.exchanges_values:

@@ -6,6 +6,7 @@ from gpulint.analysis.domain.values import Const, Items
 from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.devices.overruled_settings import overruled
 from gpulint.rules.support import facts, moves
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.semantic.occurrences import occurrences_in
@@ -16,6 +17,7 @@ SPECIFICITY = 2
 
 
 def check(trace: Trace) -> Results:
+    yield from overruled(trace)
     split = split_files(trace)
     for placement in trace.events(Placement):
         device, site = placement.device, placement.site

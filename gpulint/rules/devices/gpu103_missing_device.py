@@ -3,20 +3,24 @@
 from collections.abc import Iterator
 
 from gpulint.analysis.domain.events import Form, HostCollective, Meeting, Milestone, Placement, placements_of
+from gpulint.analysis.domain.misplacing import GradientGiven
 from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.values import Const, Kind, Number, Value
+from gpulint.analysis.domain.values import Const, Count, Kind, Number, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
 from gpulint.analysis.queries.anchors.spots import Ground
+from gpulint.analysis.queries.outputs import gpu_of_output
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline, is_only_met
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors
+from gpulint.rules.devices.late_parts import left_on_cpu
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts, grounds
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 
 SPECIFICITY = 3
@@ -45,6 +49,44 @@ def check(trace: Trace) -> Results:
     for collective in trace.events(HostCollective):
         if not collective.context.fallback:
             yield from _given_to_nccl(collective)
+            yield from _fetched_before_nccl(collective)
+    for given in trace.events(GradientGiven):
+        if not given.context.fallback:
+            yield from _given_to_backward(trace, given)
+    yield from left_on_cpu(trace)
+
+
+def _given_to_backward(trace: Trace, given: GradientGiven) -> Results:
+    device = given.loss.device
+    is_on_gpu = (device is not None and device.kind is Kind.CUDA) or gpu_of_output(trace, given.loss) is not None
+    for made in _made_on_cpu(given.gradient, accepts_scalar=True):
+        # One entry for each GPU is what a loss has that was gathered from them.
+        size = made.call.first
+        if is_on_gpu or (isinstance(size, Count) and (device is None or device.kind is not Kind.CPU)):
+            yield Report(
+                ERROR if is_on_gpu else WARNING,
+                made.site,
+                f"{made.site.quote} is made on the CPU, so it crashes as the gradient of a loss on a GPU",
+                "Make it where the loss is, as `torch.ones_like(loss)` does",
+                [(given.site, "given as the gradient")],
+                unless=(facts.DEFAULT_DEVICE_CHANGED,),
+                reached_by=[given.context],
+            )
+
+
+def _fetched_before_nccl(collective: HostCollective) -> Results:
+    device = collective.tensor.device
+    fetch = device.site if device is not None and not device.placements else None
+    if fetch is not None and name_at(fetch) == "cpu" and collective.group is not None:
+        yield Report(
+            ERROR,
+            fetch,
+            f"{fetch.quote} is on the CPU, so {collective.site.quote} crashes: NCCL only takes GPU tensors",
+            "Call `.cpu()` after the collective",
+            [(collective.site, "given to a collective")],
+            reached_by=[collective.context],
+            unless=(facts.NAMES_CPU_BACKEND,),
+        )
 
 
 def _given_to_nccl(collective: HostCollective) -> Results:

@@ -89,17 +89,30 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
         f"`self.{stored.name}` {kept}, so {consequence} and {meeting.site.quote} crashes",
         _advice(stored),
         [
+            *((each.site, "made here") for each in placements_of(device)[:1] if _is_in_dict(each.site, stored.site)),
             (meeting.site, "meets the input here"),
             (chain[-1].site, "owned by the model"),
             (wrap.site if wrap else None, "replicated here"),
         ],
-        list(_repairs(trace, stored, device)),
+        list(_repairs(trace, stored, device)) if not _may_be_argument(device) else None,
         stands_alone=True,
         replicated_by=wrap if device.kind is not Kind.CPU else None,
         reached_by=[meeting.context],
         unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name)),
         explains=[meeting.site, *(each.site for each in placements_of(device))],
     )
+
+
+def _may_be_argument(device: Device) -> bool:
+    """A caller may give a parameter, or no tensor at all, which a buffer could not hold."""
+    return device.kind is Kind.CPU and not device.sure
+
+
+def _is_in_dict(made: Site, field: Site) -> bool:
+    """The field's name does not tell which of its entries is the tensor."""
+    value = getattr(field.statement, "value", None)
+    is_dict = isinstance(value, nodes.DictDisplay) or nodes.last_name(value) == "dict"
+    return is_dict and field.at(field.statement).holds(made)
 
 
 def _advice(stored: Stored) -> str:

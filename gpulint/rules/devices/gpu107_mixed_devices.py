@@ -4,7 +4,10 @@ from gpulint.analysis.domain.events import LayerCall, Meeting, Placement, placem
 from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Device, Kind, Value
+from gpulint.analysis.domain.values import Device, Kind, Rank, Value
+from gpulint.analysis.queries.outputs import gpu_of_output
+from gpulint.analysis.queries.processes import has_own_mask
+from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.rules.devices.hand_offs import hand_offs
@@ -21,6 +24,9 @@ def check(trace: Trace) -> Results:
         a, b = meeting.left.device, meeting.right.device
         if a is None or b is None or meeting.context.fallback or meeting.context.replica is not None:
             continue
+        yield from _fixed_beside_own(trace, meeting, a, b)
+        if Kind.CPU in (a.kind, b.kind):
+            a, b = gpu_of_output(trace, meeting.left) or a, gpu_of_output(trace, meeting.right) or b
         if _are_two_gpus(a, b) or any(
             _is_cpu_beside_gpu(meeting, *pair) for pair in ((meeting.left, b), (meeting.right, a))
         ):
@@ -41,6 +47,24 @@ def check(trace: Trace) -> Results:
             )
     for call in trace.events(LayerCall):
         yield from _left_on_cpu(trace, call)
+
+
+def _fixed_beside_own(trace: Trace, meeting: Meeting, a: Device, b: Device) -> Results:
+    for fixed, other in ((a, meeting.right), (b, meeting.left)):
+        if not is_fixed_gpu(fixed) or meeting.context.guard is not None or has_own_mask(meeting):
+            continue
+        own = gpu_of_output(trace, other) or other.device
+        if own is not None and isinstance(own.index, Rank) and isinstance(other, Tensor):
+            yield Report(
+                ERROR,
+                meeting.site,
+                f"{meeting.site.quote} combines tensors on {fixed} and on the rank's own GPU, "
+                "which crashes on the other ranks",
+                "Use the rank's own GPU for both",
+                [*_placed(fixed), (own.site, "the rank's own GPU")],
+                rests_on=[own.index],
+                reached_by=[meeting.context],
+            )
 
 
 def _are_two_gpus(a: Device, b: Device) -> bool:

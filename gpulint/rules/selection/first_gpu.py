@@ -3,14 +3,29 @@
 from gpulint.analysis.domain.events import Milestone, Placement, WrapperCall, placements_of
 from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Wrap
-from gpulint.analysis.domain.values import Const, Device, Items, Kind, Value, gpu_number_of, is_none, is_unknown
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import (
+    Condition,
+    Const,
+    Device,
+    Items,
+    Kind,
+    Value,
+    gpu_number_of,
+    is_none,
+    is_unknown,
+)
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
+from gpulint.libraries.names import canonical
+from gpulint.libraries.strategies import WRAPPERS
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import facts, literals
-from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results, fix, unproved
+from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 def away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[WrapperCall]) -> Results:
@@ -47,6 +62,34 @@ def away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wrap
             _move_home(move, home) if move.site.module is site.module and is_fixed else None,
             explains=[move.site],
         )
+
+
+def moved_from_home(trace: Trace) -> Results:
+    """A DataParallel that a caller has built may list any GPU first."""
+    for move in trace.events(Placement):
+        if move.device.kind is not Kind.CUDA or move.device.index is not None or move.subject is None:
+            continue
+        tests = (each for each in move.context.conditions() if each.frame is move.frame)
+        test = next((each for each in tests if _shows_data_parallel(each, move.site)), None)
+        if test is not None and is_unknown(move.subject) and Milestone.DEVICE_SELECTED not in move.process:
+            yield Report(
+                NOTE,
+                move.site,
+                f"{move.site.quote} moves a DataParallel model to the current GPU, "
+                "so it crashes if its `device_ids` start with another",
+                "Move it to its `device_ids[0]`",
+                [(test.site, "known to be a DataParallel")],
+            )
+
+
+def _shows_data_parallel(test: Condition, move: Site) -> bool:
+    call = test.site.node
+    if not test.holds or not test.value.marked(Trait.TYPE_TEST) or not isinstance(call, nodes.Call):
+        return False
+    if len(call.arguments) != 2 or nodes.dotted(call.arguments[0]) != (nodes.dotted(move.receiver) or ""):
+        return False
+    strategy = WRAPPERS.get(canonical(qualified_name(test.site.at(call.arguments[1]))))
+    return strategy is not None and strategy.splits_batch
 
 
 def _is_left_on_cpu(trace: Trace, wrap: Wrap, call: WrapperCall) -> bool:

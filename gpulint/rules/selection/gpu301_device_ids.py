@@ -22,8 +22,10 @@ from gpulint.analysis.queries.processes import may_select_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.selection.first_gpu import away_from_home
+from gpulint.rules.selection.first_gpu import away_from_home, moved_from_home
+from gpulint.rules.selection.own_gpu import away_from_own_gpu
 from gpulint.rules.selection.renumbering import beyond_mask, shared_option
+from gpulint.rules.selection.restored_rank import restored_over_rank
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix
 from gpulint.semantic.effects import Effect
@@ -45,7 +47,13 @@ def check(trace: Trace) -> Results:
         ids, site = wrap.call.get(1, "device_ids"), wrap.call.site_of(1, "device_ids")
         choices = [each for each in options_of(ids) if not is_none(each)] if ids is not None else []
         report = _bad_ids(trace, wrapped, choices[0], site) if len(choices) == 1 else None
-        yield from [report] if report else away_from_home(trace, wrap, ids, calls.get(wrap, []))
+        if report is not None:
+            yield report
+        else:
+            yield from away_from_home(trace, wrap, ids, calls.get(wrap, []))
+            yield from away_from_own_gpu(trace, wrapped, ids, calls.get(wrap, []))
+    yield from moved_from_home(trace)
+    yield from restored_over_rank(trace)
     for chosen in trace.events(GpuChosen):
         if (report := _bad_index(trace, chosen)) is not None:
             yield report

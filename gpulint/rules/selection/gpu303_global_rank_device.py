@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import GpuChosen, Wrapped
+from gpulint.analysis.domain.events import GpuChosen, MaskSet, Wrapped
 from gpulint.analysis.domain.values import Rank, contents_of
 from gpulint.analysis.guesses.ranks import counts_machines
 from gpulint.analysis.queries.switches import is_dormant
@@ -41,6 +41,10 @@ def check(trace: Trace) -> Results:
         ids = wrapped.wrap.call.get(1, "device_ids")
         site = wrapped.wrap.call.site_of(1, "device_ids")
         uses += [(site, each, wrapped.context) for each in (contents_of(ids) if ids else ())]
+        if (output := wrapped.wrap.call.keywords.get("output_device")) is not None:
+            uses.append((wrapped.wrap.call.site_of(None, "output_device"), output, wrapped.context))
+    masks = [(each.site, each.value, each.context) for each in trace.events(MaskSet) if not each.context.fallback]
+    uses += masks
     by_rank: dict[Site, list[Site]] = {}
     for site, index, context in uses:
         if isinstance(index, Rank) and index.scope is RankScope.GLOBAL and not is_dormant(context):
@@ -54,7 +58,7 @@ def check(trace: Trace) -> Results:
             f"{first.quote} picks a GPU by the job-wide rank, which is out of range on every machine but the first",
             f"Use the local rank, `{local or _FROM_TORCHRUN}`",
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
-            _use_local_rank([first, *others]) if local is None else None,
+            _use_local_rank([first, *others]) if local is None and not masks else None,
         )
         is_offered = trace.project.is_snippet or trace.project.offers_several_machines
         yield replace(report, requires=() if is_offered else (_SEVERAL_MACHINES,), unless=(_ONE_MACHINE,))

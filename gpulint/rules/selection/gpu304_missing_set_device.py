@@ -1,21 +1,29 @@
-"""An NCCL process uses its current GPU without ever choosing one."""
+"""An NCCL process uses its current GPU without having chosen its own."""
 
-from gpulint.analysis.domain.events import CurrentDeviceUsed, Milestone
+from gpulint.analysis.domain.events import CurrentDeviceUsed, Milestone, Wrapped, placements_of
+from gpulint.analysis.domain.models import place_of
 from gpulint.analysis.domain.values import Const, Happened
 from gpulint.analysis.queries.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results
 from gpulint.semantic.scopes import name_at
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 def check(trace: Trace) -> Results:
     if may_select_device(trace):
+        yield from used_before_selection(trace)
+        yield from selected_before_group(trace)
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
         return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}
     for use in trace.events(CurrentDeviceUsed):
-        group = use.process.get(Milestone.NCCL)
-        if isinstance(group, Happened) and not has_own_mask(use) and not use.context.fallback and use.group is not None:
+        group = use.process.get(Milestone.NCCL) or _with_default_backend(use)
+        if not isinstance(group, Happened) or has_own_mask(use) or use.context.fallback:
+            continue
+        if use.group is not None or (not use.context.is_optional and use.site in trace.once(_moves_of_ddp_models)):
             uses.setdefault(group, []).append(use)
     for group, found in uses.items():
         is_bound = isinstance(group.detail, Const) and group.detail.value
@@ -39,6 +47,23 @@ def check(trace: Trace) -> Results:
             else (),
             explains=[each.site for each in found],
         )
+
+
+def _moves_of_ddp_models(trace: Trace) -> set[Site]:
+    """These matter even before the group starts, since the model stays where they put it."""
+    wraps = (each.wrap for each in trace.events(Wrapped) if each.wrap.strategy.syncs_gradients)
+    return {move.site for wrap in wraps for move in placements_of(place_of(wrap.inner))}
+
+
+def _with_default_backend(use: CurrentDeviceUsed) -> Happened | None:
+    """Such a group sends GPU tensors through NCCL, and others through Gloo."""
+    group = use.group
+    if group is None or name_at(use.site) not in ("cuda", "to") or name_at(group.site) != "init_process_group":
+        return None
+    call = group.site.node
+    if not isinstance(call, nodes.Call) or call.arguments:
+        return None
+    return group if all(each.name not in ("backend", None) for each in call.keywords) else None
 
 
 def _chosen_for(path: str) -> str:

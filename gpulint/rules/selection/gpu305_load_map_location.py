@@ -9,6 +9,7 @@ from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
     Const,
+    Device,
     Entries,
     Happened,
     Kind,
@@ -21,7 +22,8 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.guesses import files, names
-from gpulint.analysis.queries.processes import Ranks, has_own_mask
+from gpulint.analysis.queries.processes import Ranks, has_own_mask, may_select_device
+from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
@@ -50,9 +52,13 @@ def check(trace: Trace) -> Results:
             is_none(location) and isinstance(call.site_of(1, "map_location").node, nodes.Constant)
         )
         group = loaded.process.get(Milestone.GROUP) or loaded.process.get(Milestone.OWNER_GROUP)
-        if call.open or not is_left_out or not isinstance(group, Happened) or not isinstance(node, nodes.Call):
+        if call.open or not isinstance(group, Happened) or not isinstance(node, nodes.Call):
             continue
         if loaded.context.guard is not None or loaded.context.fallback or has_own_mask(loaded):
+            continue
+        if not is_left_out:
+            if location is not None and ranks.are_several(loaded):
+                yield from _onto_one_gpu(trace, loaded, location)
             continue
         restores = restored.get(loaded, [])
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
@@ -72,6 +78,24 @@ def check(trace: Trace) -> Results:
                 requires=(fact,) if fact else (),
                 unless=(_OFFLOADS,),
             )
+
+
+def _onto_one_gpu(trace: Trace, loaded: Loaded, location: Value) -> Results:
+    text = (text_of(location) or "") if location.sure else ""
+    if isinstance(location, Device) and is_fixed_gpu(location):
+        gpu = str(location.number)
+    elif text == "cuda" and not may_select_device(trace):
+        gpu = "0"
+    else:
+        gpu = text.removeprefix("cuda:") if text.startswith("cuda:") else ""
+    if gpu.isdecimal() and (choice := ranked_choice(trace, loaded)) is not None:
+        yield Report(
+            WARNING,
+            loaded.site,
+            f"{loaded.site.quote} puts every rank's copy on GPU {gpu}, which can run out of memory",
+            'Pass `map_location="cpu"`',
+            [(getattr(location, "site", None), "the GPU is named here"), (choice, "the rank's own GPU")],
+        )
 
 
 def _what_is_saved(trace: Trace) -> Iterator[Fact]:

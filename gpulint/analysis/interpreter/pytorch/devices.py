@@ -19,10 +19,12 @@ from gpulint.analysis.domain.events import (
 )
 from gpulint.analysis.domain.evidence import is_tensor, source_of
 from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.misplacing import UnselectedGpuUsed
 from gpulint.analysis.domain.models import parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
+    Certainty,
     Const,
     Device,
     Items,
@@ -33,12 +35,13 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     is_none,
+    is_unknown,
     options_of,
 )
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.cuda import DEVICE_TYPES
-from gpulint.libraries.torch.tensors import LIKE_FACTORIES
+from gpulint.libraries.torch.tensors import LIKE_FACTORIES, SIZED_FACTORIES, VECTOR_FACTORIES
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -93,7 +96,10 @@ def use_device(flow: Flow, device: Device, site: Site) -> None:
 
 
 def use_current_device(flow: Flow, site: Site) -> None:
-    flow.emit(CurrentDeviceUsed, site, flow.happened(Milestone.GROUP))
+    group = flow.happened(Milestone.GROUP)
+    flow.emit(CurrentDeviceUsed, site, group)
+    if Milestone.DEVICE_SELECTED not in flow.process and not flow.context.device_selected:
+        flow.emit(UnselectedGpuUsed, site, group)
 
 
 def place(
@@ -130,6 +136,38 @@ def read_constant(flow: Flow, tensor: Tensor, site: Site) -> Tensor:
     read = flow.emit(ConstantRead, site, Form.READ, device, Invocation(site), tensor, None)
     _note_surroundings(flow, read)
     return replace(tensor, device=replace(device, placements=(*device.placements, read)))
+
+
+def of_output(result: Tensor, call: Site) -> Device:
+    """The device of a wrapper's result. It names the call if the result is where the model is."""
+    follows_model = result.device is not None and result.device.kind in (Kind.INPUT, Kind.MODEL)
+    return Device(Kind.ELSEWHERE, site=call) if follows_model else ELSEWHERE
+
+
+def was_never_moved(flow: Flow, layer: Instance) -> bool:
+    """Neither by unseen code, nor as an item of a container, nor as a value that the trace has lost."""
+    if layer.site is None or getattr(layer.site.statement, "value", None) is not layer.site.node:
+        return False
+    subjects = (each.subject for each in flow.events[Moved])
+    return not layer.escaped and not any(is_unknown(each) and not (each.marks or is_tensor(each)) for each in subjects)
+
+
+def made_by_default(value: Value) -> Value:
+    """Of an argument that a new CPU tensor replaces when it is left out, that tensor."""
+    device = value.device
+    if type(value) is not Thing or device is None or device.kind is not Kind.ELSEWHERE or device.source is None:
+        return value
+    made = placements_of(device)
+    if device.is_source or device.source.moved or not made or any(each.form is not Form.DEFAULT for each in made):
+        return value
+    has_dimensions = all(map(_has_dimensions, made))
+    on_cpu = replace(made[0].device, placements=device.placements, certainty=Certainty.DEFAULT)
+    return Tensor(False if has_dimensions else None, marks=value.marks, device=on_cpu, certainty=Certainty.DEFAULT)
+
+
+def _has_dimensions(made: Placement) -> bool:
+    size = made.call.first
+    return made.api in VECTOR_FACTORIES or (made.api in SIZED_FACTORIES and getattr(size, "items", True) != [])
 
 
 def receive_from(flow: Flow, helper: Function, call: Invocation, result: Value) -> Value:

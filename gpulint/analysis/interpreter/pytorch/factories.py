@@ -20,6 +20,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import tensors
+from gpulint.semantic.numbers import is_python_number
 
 
 def legacy_type(name: str) -> str | None:
@@ -35,6 +36,8 @@ def make_tensor(flow: Flow, name: str, call: Invocation) -> Value | None:
     if not is_legacy and (package != "torch" or (api not in tensors.FACTORIES and api != "from_numpy")):
         return None
     first = call.get(0, "data")
+    if api in tensors.DATA_FACTORIES and type(first) is Thing and is_python_number(call.site_of(0, "data")):
+        first = Number()
     marks = history(call.arguments) if is_legacy or api in (*tensors.DATA_FACTORIES, "full") else frozenset()
     size = _size(api, call)
     if size and isinstance(size[0], Const) and size[0].sure and len(size) > 1:

@@ -109,6 +109,8 @@ def _narrowed(options: Sequence[Value], test: Site | None, depth: int) -> Value:
         chosen = _rank(options)
     if chosen is not None:
         return chosen
+    if kinds <= {Const, Number} and all(map(_is_number, options)):
+        return Number(marks=history(options))
     if kinds <= _PLAIN:
         return _unknown(options)
     if depth > _DEEPEST:
@@ -121,6 +123,10 @@ def _narrowed(options: Sequence[Value], test: Site | None, depth: int) -> Value:
     if len(kept) > _MOST_OPTIONS:
         return derived(kept)
     return Either(tuple(kept)) if len(kept) > 1 else kept[0]
+
+
+def _is_number(value: Value) -> bool:
+    return value.sure and type(getattr(value, "value", 0)) in (int, float)
 
 
 def _sometimes_wrapped(wrapper: Wrapper, others: Sequence[Value], test: Site | None) -> Value:

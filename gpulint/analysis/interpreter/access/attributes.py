@@ -50,8 +50,8 @@ from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.lookup.members import bound, member_of
 from gpulint.analysis.interpreter.lookup.symbols import library_member, package_member
 from gpulint.analysis.interpreter.lookup.trainers import trainer_attribute
-from gpulint.analysis.interpreter.pytorch import wrappers
-from gpulint.analysis.interpreter.pytorch.devices import read_constant
+from gpulint.analysis.interpreter.pytorch import replacements, wrappers
+from gpulint.analysis.interpreter.pytorch.devices import made_by_default, read_constant
 from gpulint.analysis.interpreter.pytorch.gathering import applier_of
 from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
 from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
@@ -248,6 +248,7 @@ def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None
     elif isinstance(owner, Instance) and owner.is_module:
         build(flow, owner)
         flow.emit(FieldWritten, site, owner, name, value)
+        replacements.note_field(flow, owner, name, value, site)
         flow.journal.store_on(owner, name, _as_module_field(flow, owner, name, value, site))
     elif isinstance(owner, Thing):
         if isinstance(value, (Tensor, Device)) or value.device is not None:
@@ -255,6 +256,7 @@ def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None
         flow.journal.store_on(owner, name, _as_plain_field(flow, owner, name, value, site))
     elif isinstance(owner, Tensor) and name == "data":
         flow.emit(FieldWritten, site, owner, name, value)
+        replacements.note_data(flow, owner, value, site)
     elif isinstance(owner, Tensor) and name == "requires_grad":
         set_trainable(flow, owner, value)
 
@@ -280,6 +282,7 @@ def _as_module_field(flow: Flow, owner: Instance, name: str, value: Value, site:
 
 
 def _stored(value: Value, stored: Stored) -> Value:
+    value = made_by_default(value)
     if isinstance(value, Tensor) and not value.registered and value.device is not None:
         kind = Kind.ELSEWHERE if value.device.kind in (Kind.INPUT, Kind.MODEL) else value.device.kind
         if value.device.kind is Kind.MODEL:
@@ -296,8 +299,9 @@ def _stored(value: Value, stored: Stored) -> Value:
     if type(value) is Thing and value.device is not None:
         return replace(value, device=None, handed=None)
     if isinstance(value, Entries):
+        kept = {key: made_by_default(item) for key, item in value.slots.items()}
         value.slots.update(
-            {key: _stored(item, stored) for key, item in value.slots.items() if isinstance(item, (Tensor, Function))}
+            {key: _stored(each, stored) for key, each in kept.items() if type(each) in (Tensor, Function)}
         )
     elif isinstance(value, Items):
         value.items = [_stored(item, stored) if isinstance(item, (Tensor, Function)) else item for item in value.items]

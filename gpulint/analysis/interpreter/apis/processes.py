@@ -138,7 +138,7 @@ def _is_world(group: Value | None) -> bool:
 
 
 def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:
-    for value in call.arguments[:2]:
+    for value in (call.get(0, "tensor") or Thing(), call.get(1, "tensor") or Thing()):
         for each in contents_of(value) or [value]:
             if isinstance(each, Tensor) and each.device is not None and each.device.kind is Kind.CPU:
                 flow.emit(HostCollective, call.site, each, flow.happened(Milestone.NCCL), framework)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import Backward, InvalidMove, Milestone, Moved
 from gpulint.analysis.domain.evidence import is_tensor, needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.misplacing import GradientGiven
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrap
 from gpulint.analysis.domain.traits import Mark, Trait
@@ -130,6 +131,8 @@ def backward(flow: Flow, loss: Value, call: Invocation) -> Value:
     flow.record(Milestone.TRAINED, call.site)
     has_gradient = bool(call.arguments) or "gradient" in call.keywords
     flow.emit(Backward, call.site, loss, has_gradient)
+    if isinstance(gradient := call.get(0, "gradient"), Tensor):
+        flow.emit(GradientGiven, call.site, loss, gradient)
     for mark in loss.marked(Trait.FORWARDED):
         if isinstance(mark.about, Wrap) and mark.about.strategy.syncs_gradients:
             flow.perform("backward", call.site, wrap=mark.about)

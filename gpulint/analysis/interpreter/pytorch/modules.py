@@ -213,7 +213,7 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
             if (
                 isinstance(weight, Tensor)
                 and weight.device
-                and any(p.frame.in_model for p in placements_of(weight.device))
+                and any(p.frame.in_model or devices.was_never_moved(flow, layer) for p in placements_of(weight.device))
             ):
                 meet(flow, call.site, first, weight, accepts_scalar=True)
     if kind not in layers.RECURRENT and kind != "Identity":  # a recurrent layer also takes a PackedSequence

@@ -20,7 +20,6 @@ from gpulint.analysis.domain.models import keeps_statistics, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Weights, Wrap, Wrapper, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
-    ELSEWHERE,
     Const,
     Device,
     Entries,
@@ -151,9 +150,10 @@ def _gathered(made: Wrap, value: Value, site: Site) -> Value:
         return replace(value, options=tuple(_gathered(made, option, site) for option in options_of(value)))
     if not isinstance(value, Tensor):
         return Thing(marks=value.marks)
+    device = devices.of_output(value, site)
     if made.strategy.splits_batch and value.scalar:
-        return Tensor(False, marks=value.marks | {Mark(Trait.GATHERED, site, made)}, device=ELSEWHERE)
-    return Tensor(value.scalar, marks=value.marks, device=ELSEWHERE)
+        return Tensor(False, marks=value.marks | {Mark(Trait.GATHERED, site, made)}, device=device)
+    return Tensor(value.scalar, marks=value.marks, device=device)
 
 
 def attribute(flow: Flow, wrapper: Wrapper, name: str, site: Site, call: Invocation | None = None) -> Value:

@@ -11,6 +11,10 @@ class Strategy(Struct, eq=False, frozen=True, kw_only=True):
     """One process cuts each batch, and runs a throw-away copy of the model on each GPU. Else each GPU has a process."""
     holds_shard: bool = False
     """Each rank keeps a part of the weights, so that `forward` gathers them."""
+    hooks_model: bool = False
+    """It works through hooks on the model, so that calling the model itself goes around nothing."""
+    shares_batch: bool = False
+    """Several ranks work on one batch together, and so must all be given it."""
     collective_methods: frozenset[str] = frozenset()
     """Those besides `forward` and `backward` that need every rank."""
     forwards_attributes: bool = False
@@ -27,4 +31,4 @@ class Strategy(Struct, eq=False, frozen=True, kw_only=True):
 
     @property
     def syncs_gradients(self) -> bool:
-        return not self.splits_batch
+        return not self.splits_batch and not self.shares_batch

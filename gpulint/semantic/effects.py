@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpulint.libraries import accelerate, deepspeed, transformers
+from gpulint.libraries import accelerate, deepspeed, fsdp, transformers
 from gpulint.libraries.names import last_part
 from gpulint.libraries.python import FILE_WRITERS
 from gpulint.libraries.strategies import WRAPPERS
@@ -45,6 +45,7 @@ _BY_LAST_NAME = {
         [*_TORCH_COLLECTIVES, *accelerate.ACCELERATOR_COLLECTIVES.keys() - {"gather"}], Effect.COMMUNICATES
     ),
     **dict.fromkeys(map(last_part, DEVICE_SETTERS | accelerate.STATES), Effect.SELECTS_DEVICE),
+    **dict.fromkeys(("full_tensor", fsdp.GATHERER, last_part(deepspeed.GATHERER)), Effect.COMMUNICATES),
     **dict.fromkeys(("Trainer", "Fabric"), Effect.SELECTS_DEVICE),
     **dict.fromkeys(("backward", "manual_backward"), Effect.RUNS_BACKWARD),
     "step": Effect.STEPS,
@@ -56,6 +57,9 @@ _BY_FULL_NAME = {
     **dict.fromkeys(accelerate.COLLECTIVE_FUNCTIONS, Effect.COMMUNICATES),
     **dict.fromkeys([f"torch.{name}" for name in (*FACTORIES, *LEGACY_DTYPES, "Tensor", "from_numpy")], Effect.PLACES),
     **dict.fromkeys(FILE_WRITERS, Effect.SAVES),
+    **dict.fromkeys([*fsdp.IN_PLACE, deepspeed.INITIALIZE], Effect.WRAPS),
+    **dict.fromkeys([*fsdp.CHECKPOINTERS, *fsdp.STATE_GETTERS, *fsdp.STATE_SETTERS], Effect.COMMUNICATES),
+    **dict.fromkeys(MESH_MAKERS, Effect.JOINS_GROUP),
     "torch.cuda.device": Effect.SELECTS_DEVICE,
 }
 
@@ -69,6 +73,8 @@ def own_effects(uses: Uses) -> Effects:
         found.add(Effect.SETS_MASK)
     if not uses.calls.isdisjoint(MESH_MAKERS) and ("cuda" in uses.strings or "cpu" not in uses.strings):
         found.add(Effect.SELECTS_DEVICE)
+    if deepspeed.INITIALIZE in uses.calls:
+        found.update((Effect.JOINS_GROUP, Effect.SELECTS_DEVICE))
     if uses.names_cuda:
         found.add(Effect.PLACES)
     return frozenset(found)

@@ -2,11 +2,11 @@
 
 from gpulint.analysis.domain.events import GpuChosen, Milestone
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.values import ELSEWHERE, Count, Device, Kind, Likely, Rank, Thing, Value, is_none, text_of
+from gpulint.analysis.domain.values import ELSEWHERE, Count, Device, Kind, Likely, Rank, Thing, Value, is_none
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.libraries.torch.cuda import CUDA_STARTERS, CURRENT_DEVICE_USERS, DEVICE_SETTERS, MESH_MAKERS
+from gpulint.libraries.torch.cuda import CUDA_STARTERS, CURRENT_DEVICE_USERS, DEVICE_SETTERS
 
 
 @function("torch.device")
@@ -39,13 +39,6 @@ def _start(flow: Flow, name: str, call: Invocation) -> Value:
 def _is_available(flow: Flow, name: str, call: Invocation) -> Value:
     flow.record(Milestone.CUDA_ASKED, call.site)
     return Likely(True)
-
-
-@function(*MESH_MAKERS)
-def _mesh(flow: Flow, name: str, call: Invocation) -> Value:
-    if text_of(call.get(0, "device_type")) != "cpu":
-        flow.record(Milestone.DEVICE_SELECTED, call.site)
-    return Thing()
 
 
 @function(*DEVICE_SETTERS)

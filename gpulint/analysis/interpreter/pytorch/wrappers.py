@@ -1,4 +1,4 @@
-"""DataParallel, DDP and FSDP wrappers: what passes through them, and what goes around."""
+"""Wrappers, engines and models that are sharded in place: what passes through them, and what goes around."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,7 @@ from gpulint.analysis.domain.events import (
     Backward,
     Bypass,
     Gathered,
+    LayerCall,
     Milestone,
     StateTaken,
     Wrapped,
@@ -17,14 +18,27 @@ from gpulint.analysis.domain.events import (
 from gpulint.analysis.domain.evidence import handed_value
 from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.models import keeps_statistics, place_of
-from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Weights, Wrap, Wrapper, bare
-from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.objects import (
+    Context,
+    Instance,
+    Invocation,
+    Tensor,
+    Unwrapped,
+    Weights,
+    Wrap,
+    Wrapper,
+    bare,
+)
+from gpulint.analysis.domain.sharding import Block, MethodCalled, Shards
+from gpulint.analysis.domain.traits import Mark, Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
     Const,
     Device,
     Entries,
     Items,
+    Kind,
+    Library,
     Number,
     Rank,
     Slots,
@@ -38,11 +52,13 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart, may_be_for_another
 from gpulint.analysis.interpreter.lookup.members import method_of
-from gpulint.analysis.interpreter.pytorch import devices
+from gpulint.analysis.interpreter.pytorch import devices, shards
 from gpulint.analysis.interpreter.pytorch.modules import modules_inside
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries import deepspeed, fsdp
 from gpulint.libraries.strategy import Strategy
 from gpulint.libraries.torch import layers
+from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.torch.parallel import BUFFER_SWITCHES
 from gpulint.semantic.hierarchy import Class
 from gpulint.syntax import nodes
@@ -57,6 +73,8 @@ def wrap(flow: Flow, strategy: Strategy, call: Invocation, cls: Class | None = N
     is_alternative = isinstance(inner, Wrapper) and bool(inner.only_if)
     if isinstance(inner, Unwrapped) or (isinstance(inner, Wrapper) and is_alternative):
         inner = inner.wrap.inner
+    if strategy is fsdp.FSDP and _shards_nothing(call):
+        strategy = fsdp.NO_SHARD
     made = Wrap(strategy, call.site, inner, call, flow.context, cls, flow.next_serial())
     wrapper = Wrapper(made)
     flow.memory.epoch += 1
@@ -64,7 +82,8 @@ def wrap(flow: Flow, strategy: Strategy, call: Invocation, cls: Class | None = N
         flow.record(Milestone.CUDA_STARTED, call.site)
     elif not strategy.by_framework and Milestone.ALONE not in flow.process:
         flow.record(Milestone.GROUP, call.site)
-        flow.perform("broadcast", call.site, reportable=is_none(call.get(6, "process_group")), wrap=made)
+        if strategy not in fsdp.IN_PLACE.values():
+            flow.perform("broadcast", call.site, reportable=is_none(call.get(6, "process_group")), wrap=made)
     for option in options_of(made.inner):
         if isinstance(option, Thing):
             flow.journal.set_status(option, Status.WRAPPER, wrapper)
@@ -74,6 +93,11 @@ def wrap(flow: Flow, strategy: Strategy, call: Invocation, cls: Class | None = N
     if strategy.splits_batch:
         _run_replicas(flow, made, modules)
     return wrapper
+
+
+def _shards_nothing(call: Invocation) -> bool:
+    chosen = call.get(fsdp.WRAPPER_ARGUMENTS["sharding_strategy"], "sharding_strategy")
+    return isinstance(chosen, Library) and chosen.name.endswith(".NO_SHARD")
 
 
 def _broadcasts_buffers(call: Invocation, modules: list[Instance]) -> bool:
@@ -117,12 +141,8 @@ def _scattered(made: Wrap, value: Value) -> Value:
 def call_wrapper(flow: Flow, wrapper: Wrapper, call: Invocation) -> Value:
     made, outer = wrapper.wrap, flow.context
     if made.strategy.holds_shard or made.broadcasts_buffers:
-        flow.perform(
-            "all_gather" if made.strategy.holds_shard else "broadcast",
-            call.site,
-            not may_be_for_another(wrapper, outer),
-            made,
-        )
+        operation = "all_gather" if made.strategy.holds_shard else "broadcast"
+        flow.perform(operation, call.site, needs_other_ranks(flow, wrapper), made)
     arguments = [_scattered(made, value) for value in call.arguments]
     keywords = {name: _scattered(made, value) for name, value in call.keywords.items()}
     flow.context = replace(outer, replica=made)
@@ -132,12 +152,25 @@ def call_wrapper(flow: Flow, wrapper: Wrapper, call: Invocation) -> Value:
         result = Thing(flow.journal.new_slots())  # a Hugging Face model that is given labels returns its loss
         flow.journal.store_on(result, "loss", _gathered(made, Tensor(True), call.site))
     flow.emit(WrapperCall, call.site, made, call, place_of(made.inner))
-    marks = {Mark(Trait.FORWARDED, call.site, made)} if not outer.no_grad else set()
-    if not made.strategy.splits_batch:
+    marks = _forward_marks(made, call, outer)
+    return remarked(result, add=marks, drop={Trait.SCATTERED, Trait.PADDED, Trait.RNN_STATE, Trait.BYPASSED})
+
+
+def _forward_marks(made: Wrap, call: Invocation, context: Context) -> Marks:
+    marks = {Mark(Trait.FORWARDED, call.site, made)} if not context.no_grad else set()
+    if made.strategy.syncs_gradients:
         marks.add(Mark(Trait.OWN_DATA, call.site))
-    return remarked(
-        result, add=history(call.values) | marks, drop={Trait.SCATTERED, Trait.PADDED, Trait.RNN_STATE, Trait.BYPASSED}
-    )
+    return history(call.values) | marks
+
+
+def needs_other_ranks(flow: Flow, wrapper: Wrapper) -> bool:
+    """Whether one of its collectives is known to wait for ranks that a rank test would keep away."""
+    made = wrapper.wrap
+    if made.strategy.hooks_model:
+        has_own_mesh = made.strategy.shares_batch or not is_none(made.call.get(1, "mesh"))
+        if made.context.guard is not None or (has_own_mesh and shards.may_be_whole_mesh(flow)):
+            return False
+    return not may_be_for_another(wrapper, flow.context)
 
 
 def _gathered(made: Wrap, value: Value, site: Site) -> Value:
@@ -160,6 +193,11 @@ def attribute(flow: Flow, wrapper: Wrapper, name: str, site: Site, call: Invocat
     made = wrapper.wrap
     if name in made.fields:
         return made.fields[name]
+    if made.strategy.name == deepspeed.ENGINE.name:
+        if name in deepspeed.RANKS:
+            return Rank(deepspeed.RANKS[name], site)
+        if name == "device":
+            return Device(Kind.CUDA, Rank(RankScope.LOCAL, site), site, borrowed=True)
     made.has_unknown_fields |= name in _ADDS_FIELDS
     cls = made.cls
     is_own = (
@@ -181,8 +219,15 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
     made = wrapper.wrap
     if name in ("forward", "__call__"):
         return call_wrapper(flow, wrapper, call)
-    if name in made.strategy.collective_methods:
-        flow.perform("all_gather", call.site, not may_be_for_another(wrapper, flow.context), made)
+    if name in ("backward", "step") and name in made.strategy.members:
+        return _train_engine(flow, wrapper, name, call)
+    state_type = shards.state_type(flow, call.site) if name == "state_dict" and made.strategy is fsdp.FSDP else None
+    if name in made.strategy.collective_methods and state_type != "LOCAL_STATE_DICT":
+        flow.perform("all_gather", call.site, needs_other_ranks(flow, wrapper), made)
+    if state_type in fsdp.PARTIAL_STATE_TYPES:
+        return Shards(wrapper, call.site, made)
+    if name == fsdp.GATHERER:
+        return shards.open_block(flow, Block.GATHERS, call)
     if name in ("cuda", "to", "cpu"):
         return devices.move(flow, wrapper, name, call)
     if name in ("parameters", "named_parameters"):
@@ -196,6 +241,17 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
     return flow.call(attribute(flow, wrapper, name, call.site.at(node), call), call)
 
 
+def _train_engine(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Value:
+    """DeepSpeed averages the gradients in `backward` or in `step`, however the loss was computed."""
+    if name == "step":
+        flow.perform("backward", call.site, reportable=False)
+        return Thing()
+    loss = call.get(0, "loss") or Thing()
+    if not loss.marked(Trait.FORWARDED):
+        loss = remarked(loss, add=frozenset({Mark(Trait.FORWARDED, call.site, wrapper.wrap)}))
+    return flow.call(Library("torch.autograd.backward"), Invocation(call.site, [loss]))
+
+
 def wrap_around(flow: Flow, model: Value) -> Wrap | None:
     """The wrapper that a use of this model from here goes around."""
     if isinstance(model, Unwrapped):
@@ -204,14 +260,18 @@ def wrap_around(flow: Flow, model: Value) -> Wrap | None:
         made = wrapper.wrap
     else:
         return None
-    is_inside = flow.context.replica is made or any(frame.receiver is bare(model) for frame in flow.frame.stack())
-    return None if is_inside else made
+    if flow.context.replica is made:
+        return None
+    is_own_method = any(frame.receiver is bare(model) for frame in flow.frame.stack())
+    return None if is_own_method and (flow.frame.in_model or not made.strategy.hooks_model) else made
 
 
 def bypassing(
     flow: Flow, made: Wrap, model: Value, method: str | None, call: Invocation, compute: Callable[[], Value]
 ) -> Value:
     """The result of computing with a wrapped model directly."""
+    if made.strategy.hooks_model:
+        return _through_hooks(flow, made, model, method, call, compute)
     passes = flow.events[Backward]
     earlier = len(passes)
     result = compute()
@@ -225,6 +285,30 @@ def bypassing(
     if flow.context.no_grad or flow.context.fallback or result is bare(model):
         return result
     return remarked(result, add=frozenset({Mark(Trait.BYPASSED, call.site, event)}))
+
+
+def _through_hooks(
+    flow: Flow, made: Wrap, model: Value, method: str | None, call: Invocation, compute: Callable[[], Value]
+) -> Value:
+    """A call of the model runs its hooks, and so does a method that is registered as a forward pass."""
+    status = model.status(Status.WRAPPER) if isinstance(model, Thing) else None
+    tests = tuple(each.site for each in made.context.conditions() if not each.by_raising)
+    wrapper = Wrapper(made, tests, isinstance(status, Wrapper) and status.alternatives)
+    if made.strategy is fsdp.FSDP2 and method is None and nodes.last_name(call.site.node) == "forward":
+        method = "forward" if isinstance(model, Instance) else None
+    if method is None:
+        return call_wrapper(flow, wrapper, call)
+    outer, layer_calls = flow.context, flow.events[LayerCall]
+    earlier = len(layer_calls)
+    if method in made.fields:
+        flow.perform("all_gather", call.site, needs_other_ranks(flow, wrapper), made)
+        flow.context = replace(outer, replica=made)
+    result = compute()
+    flow.context = outer
+    if method not in made.fields and made.strategy is fsdp.FSDP2 and not flow.frame.in_model:
+        flow.emit(MethodCalled, call.site, made, method, layer_calls[earlier:])
+    is_computed = method in made.fields or len(layer_calls) > earlier
+    return remarked(result, add=_forward_marks(made, call, outer)) if is_computed else result
 
 
 def _is_read_from_wrapped_field(made: Wrap, method: str | None, call: Invocation) -> bool:

@@ -1,0 +1,1 @@
+"""GPU6: models whose weights are divided among the ranks."""

@@ -1,0 +1,93 @@
+"""An optimizer was built before sharding replaced its parameters."""
+
+from gpulint.analysis.domain.events import GradientsSpent, Wrapped
+from gpulint.analysis.domain.models import may_be_frozen
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.sharding import OptimizerBuilt, flag_of, is_within, owners_of
+from gpulint.analysis.domain.values import is_none
+from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import statements
+from gpulint.libraries import fsdp
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix, unproved
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_in, uses_of
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    optimizers = trace.events(OptimizerBuilt)
+    shardings = [each for each in trace.events(Wrapped) if _replaces_parameters(each.wrap)] if optimizers else []
+    for built in optimizers if shardings else ():
+        later = [each for each in shardings if each.serial > built.serial and each.process is built.process]
+        later = [each for each in later if _holds_replaced(built, each.wrap) and meets_shards(each.wrap, built)]
+        if not later or any(map(_refills_groups, trace.modules)):
+            continue
+        if any(each.serial > later[0].serial and _holds_replaced(each, later[0].wrap) for each in optimizers):
+            continue  # it is built anew
+        first = later[0]
+        steps = any(each.steps and each.serial > first.serial for each in trace.events(GradientsSpent))
+        yield Report(
+            ERROR if steps and is_always_sharded(first.wrap, built) else WARNING,
+            built.site,
+            f"{built.site.quote} holds parameters that {first.site.quote} then replaces, so they are never trained",
+            "Build the optimizer, and its scheduler, after the model is sharded",
+            [(first.site, "replaces the parameters")],
+            _build_later(built, later[-1]),
+            reached_by=[built.context],
+        )
+
+
+def _replaces_parameters(wrap: Wrap) -> bool:
+    if wrap.strategy in (fsdp.FSDP, fsdp.NO_SHARD):
+        return flag_of(wrap.call, "use_orig_params", False, fsdp.WRAPPER_ARGUMENTS["use_orig_params"]) is False
+    return wrap.strategy in fsdp.IN_PLACE.values()
+
+
+def _holds_replaced(built: OptimizerBuilt, wrap: Wrap) -> bool:
+    """A plan, or a list of what to ignore, may leave a part of the model as it is."""
+    call = built.optimizer.built_with
+    owners = owners_of(call.get(0, "params") if call else None)
+    ignores = any(name.startswith("ignored_") and not is_none(each) for name, each in wrap.call.keywords.items())
+    if ignores or may_be_frozen(wrap.inner):
+        return False
+    takes_all = not wrap.strategy.shares_batch
+    return any(is_within(wrap.inner, each) or (takes_all and is_within(each, wrap.inner)) for each in owners)
+
+
+def _refills_groups(module: nodes.Module) -> bool:
+    """`group["params"] = ...`, or `add_param_group`."""
+    uses = uses_in(module)
+    if "add_param_group" in uses.called or "param_groups" not in uses.words:
+        return "add_param_group" in uses.called
+    found = occurrences_in(module)
+    targets = (target for each in found.parents.values() if isinstance(each, nodes.Assign) for target in each.targets)
+    return any(
+        nodes.last_name(each) == "param_groups" or getattr(getattr(part, "index", None), "value", None) == "params"
+        for each in targets
+        for part in nodes.walk(each)
+    )
+
+
+def _build_later(built: OptimizerBuilt, sharded: Wrapped) -> Proposal | None:
+    """Only within one block, and past statements that do not use the optimizer."""
+    module, statement = built.site.module, built.site.statement
+    outer = nodes.enclosing_statements(module, statement.start)[:-1]
+    block = getattr(outer[-1], "body", []) if outer else module.body
+    last = next((each for each in block if built.site.at(each).holds(sharded.site)), None)
+    if not isinstance(statement, nodes.Assign) or statement not in block or last is None or last.start < statement.end:
+        return None
+    between = block[block.index(statement) + 1 : block.index(last) + 1]
+    targets = set(map(nodes.last_name, statement.targets))
+    takes_own_list = not uses_of(built.site).called.isdisjoint(("parameters", "named_parameters"))
+    if not takes_own_list or isinstance(last, nodes.Compound):
+        return None
+    if any(uses_of(built.site.at(each)).words & targets for each in between):
+        return None
+    return fix(
+        "build the optimizer after sharding",
+        statements.remove(module, statement),
+        statements.insert_after(module, last, built.site.at(statement).code),
+        needs=unproved("nothing in between needs the optimizer"),
+    )

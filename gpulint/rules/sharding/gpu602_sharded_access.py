@@ -1,0 +1,193 @@
+"""One rank's shard is taken for the whole."""
+
+from collections.abc import Iterator
+
+from gpulint.analysis.domain.events import Backward, Event, LayerCall, Saved, Wrapped, WrapperCall
+from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.models import has_own_weights
+from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper
+from gpulint.analysis.domain.sharding import MethodCalled, Shards, ShardsUsed, Use, flag_of, holders_of, is_within
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Checkpoint, Library, Value, contents_of, is_none
+from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import expressions
+from gpulint.libraries import deepspeed, fsdp
+from gpulint.libraries.torch import layers
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+SPECIFICITY = 6
+
+_GATHER_STATE = {
+    fsdp.FSDP.name: "Call the wrapper's `state_dict()` on every rank, with `StateDictType.FULL_STATE_DICT`",
+    deepspeed.ENGINE.name: "Call the engine's `save_16bit_model` or `save_checkpoint` on every rank",
+}
+_GATHER_DTENSORS = (
+    "Call `get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))` on every rank and save "
+    "its result, or let every rank call `dcp.save`"
+)
+
+
+def check(trace: Trace) -> Results:
+    for used in trace.events(ShardsUsed):
+        if meets_shards(used.wrap, used):
+            yield from {Use.CLIP: _clipped, Use.LOAD: _loaded, Use.SAVE_PRETRAINED: _exported}[used.use](used)
+    for saved in trace.events(Saved):
+        for state in _shards_in(saved.content):
+            yield from _saved(saved, state)
+    reported: list[LayerCall] = []
+    for called in reversed(trace.events(MethodCalled)):  # a method ends after those that it calls
+        layer = next((each for each in called.layers if _finds_shards(trace, called, each)), None)
+        if layer is not None and layer not in reported and meets_shards(called.wrap, called):
+            reported += called.layers
+            message = "runs outside `forward`, where the weights are still shards, so it crashes"
+            help = f'Call `register_fsdp_forward_method(model, "{called.name}")` after `fully_shard`'
+            help = "Call the model itself, not its `forward`" if called.name == "forward" else help
+            yield _report(called, called.wrap, message, help, [(layer.site, "uses a sharded weight")])
+
+
+def _report(
+    use: Event,
+    wrap: Wrap,
+    message: str,
+    help: str,
+    related: list[Pointer] | None = None,
+    repair: Proposal | None = None,
+) -> Report:
+    return Report(
+        ERROR if is_always_sharded(wrap, use) and _surely_shards(wrap) else WARNING,
+        use.site,
+        f"{use.site.quote} {message}",
+        help,
+        [(wrap.site, "sharded here"), *(related or ())],
+        repair,
+        reached_by=[use.context],
+    )
+
+
+def _surely_shards(wrap: Wrap) -> bool:
+    """An option may choose `NO_SHARD`."""
+    chosen = wrap.call.get(fsdp.WRAPPER_ARGUMENTS["sharding_strategy"], "sharding_strategy")
+    return wrap.strategy is not fsdp.FSDP or isinstance(chosen, Library) or (is_none(chosen) and not wrap.call.open)
+
+
+def _clipped(used: ShardsUsed) -> Results:
+    message = "measures only this rank's shard of the gradients, so each rank clips by another, too small norm"
+    help = "Call the FSDP wrapper's own `clip_grad_norm_` on every rank"
+    yield _report(used, used.wrap, message, help, repair=_clip_by_wrapper(used))
+
+
+def _clip_by_wrapper(used: ShardsUsed) -> Proposal | None:
+    """Only where a variable is sure to hold the wrapper, as every other model lacks the method."""
+    site, node = used.site, used.site.node
+    if not isinstance(node, nodes.Call) or not node.arguments or len(node.arguments) > 3:
+        return None
+    listed, rest = node.arguments[0], [*node.arguments[1:], *node.keywords]
+    model = site.at(listed).receiver
+    if model is None or any(each.name not in ("max_norm", "norm_type") for each in node.keywords):
+        return None
+    is_field = isinstance(model, nodes.Attribute) and nodes.dotted(model.value) == "self" and used.frame.receiver
+    slots = used.frame.receiver.fields if is_field and used.frame.receiver else used.frame.slots
+    held = slots.get(nodes.last_name(model)) if is_field or isinstance(model, nodes.Name) else None
+    if not isinstance(held, Wrapper) or held.wrap is not used.wrap or held.only_if or held.alternatives:
+        return None
+    code = f"{site.at(model).code}.clip_grad_norm_({', '.join(site.at(each).code for each in rest)})"
+    return fix(
+        "clip through the wrapper",
+        expressions.replace_with(site.module, node, code),
+        needs=unproved("every rank gets here, and the gradients may be clipped by their whole norm"),
+    )
+
+
+def _loaded(used: ShardsUsed) -> Results:
+    """A file of this rank's own may hold shards, and so may a state whose origin is unknown."""
+    state, strategy = used.call.get(0, "state_dict"), used.wrap.strategy
+    if isinstance(state, Checkpoint) and _is_per_rank(state.path):
+        return
+    if state is None or not _is_loaded(state):
+        return
+    if strategy is fsdp.FSDP:
+        help = "Call `load_state_dict` on the FSDP wrapper, or load before wrapping"
+    elif strategy.name == deepspeed.ENGINE.name:
+        help = "Load before the model is partitioned, or use the engine's `load_checkpoint`"
+    elif isinstance(state, Checkpoint) and not state.renamed and flag_of(used.call, "assign", False, 2) is False:
+        help = "Load before sharding, or call `set_model_state_dict` with `StateDictOptions(full_state_dict=True)`"
+    else:
+        return
+    if not used.context.catches(RuntimeError) and flag_of(used.call, "strict", True, 1):
+        yield _report(used, used.wrap, "loads whole weights into this rank's shards, so it crashes", help)
+
+
+def _is_loaded(value: Value) -> bool:
+    return any(mark.trait is Trait.LOADED for mark in history([value]))
+
+
+def _exported(used: ShardsUsed) -> Results:
+    if used.wrap.strategy.name == deepspeed.ENGINE.name:
+        help = "Gather the weights on every rank first, with `deepspeed.zero.GatheredParameters` or `save_16bit_model`"
+        yield _report(used, used.wrap, "saves the empty placeholders that ZeRO-3 leaves in the model", help)
+
+
+def _shards_in(content: Value | None, depth: int = 0) -> Iterator[Shards]:
+    if isinstance(content, Shards):
+        yield content
+    elif content is not None and depth < 2:
+        for each in contents_of(content):
+            yield from _shards_in(each, depth + 1)
+
+
+def _is_per_rank(path: Value) -> bool:
+    return any(mark.trait is Trait.RANKED for mark in history([path]))
+
+
+def _saved(saved: Saved, state: Shards) -> Results:
+    wrap, guard = state.wrap, saved.context.guard
+    if not meets_shards(wrap, saved):
+        return
+    if wrap.strategy.name == deepspeed.ENGINE.name:
+        message = "saves the empty placeholders that ZeRO-3 leaves in the model, not its weights"
+    elif guard is not None and guard.main is True and not _is_per_rank(saved.path):
+        message = "saves only one rank's shard of each weight, so the rest of the model is lost"
+    else:
+        return
+    help = _GATHER_STATE.get(wrap.strategy.name, _GATHER_DTENSORS)
+    report = _report(saved, wrap, message, help, [(state.site, "holds shards")])
+    report.rests_on = [guard]
+    yield report
+
+
+def _finds_shards(trace: Trace, called: MethodCalled, call: LayerCall) -> bool:
+    """Whether a layer runs with weights that only the model's own forward pass would have gathered."""
+    wrap, layer = called.wrap, call.layer
+    if call.context.replica is not called.context.replica or call.context.catches(RuntimeError):
+        return False
+    if not has_own_weights(layer) or not is_within(layer, wrap.inner) or "ignored_params" in wrap.call.keywords:
+        return False
+    if getattr(wrap.inner, "escaped", False) or _may_be_left_gathered(trace, called):
+        return False
+    others = [each for each in trace.events(Wrapped) if each.wrap.strategy is fsdp.FSDP2 and each.wrap is not wrap]
+    below = [each for each in holders_of(layer) if not is_within(wrap.inner, each)]
+    return not any(_may_shard(other, part) for other in others for part in below)
+
+
+def _may_be_left_gathered(trace: Trace, called: MethodCalled) -> bool:
+    """The root keeps its weights gathered from a forward pass until the backward pass."""
+    passes = [each for each in trace.events(WrapperCall) if each.wrap is called.wrap and each.serial < called.serial]
+    if called.wrap.fields or any(each.context.no_grad for each in passes):
+        return True
+    return bool(passes) and not any(passes[-1].serial < each.serial < called.serial for each in trace.events(Backward))
+
+
+def _may_shard(other: Wrapped, part: Value) -> bool:
+    """In a loop, one module stands for all of its class. An unknown one may be any that the tests let through."""
+    target = other.wrap.inner
+    if not isinstance(part, Instance) or target is part:
+        return True
+    if isinstance(target, Instance):
+        return bool(other.context.loops) and (target.cls, target.library) == (part.cls, part.library)
+    test = uses_of(other.context.condition.site) if other.context.condition else None
+    picks_own_classes = test is not None and test.called == {"isinstance"} and test.words.isdisjoint(layers.TRAINABLE)
+    return part.cls is not None or not picks_own_classes

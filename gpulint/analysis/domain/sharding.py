@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from gpulint.analysis.domain.events import Event, LayerCall
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrap, bare
-from gpulint.analysis.domain.values import Const, Thing, Value, contents_of, options_of
+from gpulint.analysis.domain.values import Const, Route, Thing, Value, contents_of, options_of
 
 _DEEPEST = 8
 
@@ -14,6 +14,7 @@ class Shards(Weights):
     """A `state_dict()` that holds only this rank's part of each weight."""
 
     wrap: Wrap
+    route: Route
 
 
 class Block(Enum):

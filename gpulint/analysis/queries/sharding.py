@@ -5,6 +5,7 @@ from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.conditions import chooses_other_strategy
 from gpulint.analysis.guesses.sharding import may_choose_sharding
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.libraries.python import TYPE_TESTS
@@ -15,18 +16,22 @@ from gpulint.syntax import nodes
 
 def meets_shards(wrap: Wrap, use: Event) -> bool:
     """False if a test on the way to the use may tell the sharded model from another."""
-    if use.context.fallback or wrap.context.fallback or Milestone.ALONE in use.process:
+    return Milestone.ALONE not in use.process and leads_to_shards(wrap, use.context)
+
+
+def leads_to_shards(wrap: Wrap, route: Route) -> bool:
+    if route.fallback or wrap.context.fallback:
         return False
     chosen_by = list(wrap.context.conditions())
-    if contradict(use.context.conditions(), chosen_by):
+    if contradict(route.conditions(), chosen_by):
         return False
-    own = _apart_from(use.context, chosen_by)
+    own = _apart_from(route, chosen_by)
     if any(each.value.marked(Trait.TYPE_TEST) for each in own):
         return False
     deciding = {word for each in _apart_from(wrap.context, own) for word in uses_of(each.site).words}
     deciding = {word for word in deciding if word != "self" and not names.holds_options(word)}
     tests = [uses_of(each.site) for each in own if _is_open(each)]
-    if any(not each.words.isdisjoint(TYPE_TESTS) for each in tests):
+    if any(chooses_other_strategy(each) or not each.words.isdisjoint(TYPE_TESTS) for each in tests):
         return False
     return not deciding or not any(may_choose_sharding(each) or each.words & deciding for each in tests)
 

@@ -9,7 +9,7 @@ from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper
 from gpulint.analysis.domain.sharding import MethodCalled, Shards, ShardsUsed, Use, flag_of, holders_of, is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Library, Value, contents_of, is_none
-from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards
+from gpulint.analysis.queries.sharding import is_always_sharded, leads_to_shards, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries import deepspeed, fsdp
@@ -145,7 +145,7 @@ def _is_per_rank(path: Value) -> bool:
 
 def _saved(saved: Saved, state: Shards) -> Results:
     wrap, guard = state.wrap, saved.context.guard
-    if not meets_shards(wrap, saved):
+    if not meets_shards(wrap, saved) or not leads_to_shards(wrap, state.route):
         return
     if wrap.strategy.name == deepspeed.ENGINE.name:
         message = "saves the empty placeholders that ZeRO-3 leaves in the model, not its weights"

@@ -44,7 +44,7 @@ def _get_state(flow: Flow, name: str, call: Invocation) -> Value:
         waits = (is_full is True or made.strategy is fsdp.FSDP) and wrappers.needs_other_ranks(flow, wrapper)
     flow.perform("all_gather", call.site, waits, made)
     is_partial = made is not None and is_full is False and "optimizer" not in name
-    state = Shards(Thing(), call.site, made) if made is not None and is_partial else Thing()
+    state = Shards(Thing(), call.site, made, flow.context) if made is not None and is_partial else Thing()
     return Items([state, Thing()]) if last_part(name) == "get_state_dict" else state
 
 

@@ -25,7 +25,7 @@ def _ungathered(flow: Flow, model: Value, name: str, call: Invocation) -> Wrap |
 
 def _state_dict(flow: Flow, model: Value, name: str, call: Invocation) -> Value | None:
     made = _ungathered(flow, model, name, call)
-    return Shards(model, call.site, made) if made is not None else None
+    return Shards(model, call.site, made, flow.context) if made is not None else None
 
 
 def _load_state_dict(flow: Flow, model: Value, name: str, call: Invocation) -> Value | None:

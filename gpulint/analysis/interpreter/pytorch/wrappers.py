@@ -225,7 +225,7 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
     if name in made.strategy.collective_methods and state_type != "LOCAL_STATE_DICT":
         flow.perform("all_gather", call.site, needs_other_ranks(flow, wrapper), made)
     if state_type in fsdp.PARTIAL_STATE_TYPES:
-        return Shards(wrapper, call.site, made)
+        return Shards(wrapper, call.site, made, flow.context)
     if name == fsdp.GATHERER:
         return shards.open_block(flow, Block.GATHERS, call)
     if name in ("cuda", "to", "cpu"):

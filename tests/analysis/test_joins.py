@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from gpulint.analysis.domain import frames, objects, values
+from gpulint.analysis.domain import frames, objects, sharding, values
 from gpulint.analysis.domain.joins import join, sorted_sites
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Certainty, Const, Device, Either, Kind, Slots, Value
@@ -38,6 +38,7 @@ WITH_IDENTITY = [
     *(values.Registry(Global(MODULE, "A"), []), objects.Unwrapped(WRAPS[0], SITES[0]), objects.Partial(THING, CALL)),
     *(objects.Weights(MODEL, SITES[0]), objects.Super(MODEL, Class(None, SITES[1]))),
     *(objects.ClassValue(Class(None, site)) for site in SITES[1:]),
+    sharding.Shards(MODEL, SITES[0], WRAPS[2], values.Route()),
     frames.Function(MODULE.body[0], frames.Namespace(MODULE, scope_of(MODULE), Slots.made_at())),
 ]
 

@@ -90,7 +90,11 @@ def _join_alike(a: Value, b: Value) -> Value:
             certainty=certainty,
         )
     if isinstance(a, Wrapper) and isinstance(b, Wrapper):
-        wrap = min(a.wrap, b.wrap, key=lambda each: (each.strategy.splits_batch, each.site.order, each.serial))
+        wrap = min(
+            a.wrap,
+            b.wrap,
+            key=lambda each: (each.strategy.splits_batch, each.strategy.hooks_model, each.site.order, each.serial),
+        )
         alternatives = (
             a.alternatives or b.alternatives or (a.wrap.site, a.wrap.strategy) != (b.wrap.site, b.wrap.strategy)
         )

@@ -53,10 +53,6 @@ class MethodCalled(Event):
     layers: list[LayerCall]
 
 
-class OptimizerBuilt(Event):
-    optimizer: Instance
-
-
 class Emptied(Event):
     """`to_empty`"""
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events import Exit, GradientsSpent
 from gpulint.analysis.domain.evidence import with_identity
 from gpulint.analysis.domain.frames import Binding, Function
+from gpulint.analysis.domain.marks import derived
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation, Tensor
 from gpulint.analysis.domain.values import (
@@ -55,6 +56,9 @@ def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
         subscripts.write(flow, target, value)
     elif isinstance(target, nodes.Display):
         starred = any(isinstance(item, nodes.Starred) for item in target.items)
+        named = len(target.items) - 1
+        if starred and isinstance(target.items[-1], nodes.Starred) and isinstance(value, Items) and value.exact:
+            value, starred = Items([*value.items[:named], derived(value.items[named:])]), False  # `engine, *_ = ...`
         for item, part in zip(target.items, containers.unpack(value, len(target.items), starred), strict=True):
             assign(flow, item, part)
     elif isinstance(target, nodes.Starred):

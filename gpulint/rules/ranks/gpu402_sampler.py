@@ -18,6 +18,7 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data import streams
 from gpulint.rules.ranks.data.division import misdivided
 from gpulint.rules.ranks.data.fixes import add_sampler, tell_epoch
+from gpulint.rules.sharding.tensor_parallel_batches import different_batches
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
@@ -38,6 +39,7 @@ def check(trace: Trace) -> Results:
     ):
         yield Fact(_SETS_EPOCH)
     yield from unprepared_loaders(trace)
+    yield from different_batches(trace)
     loops = [
         each for each in trace.events(Iteration) if isinstance(each.loader, Instance) and not each.context.fallback
     ]

@@ -3,7 +3,8 @@
 from gpulint.analysis.domain.events import GradientsSpent, Wrapped
 from gpulint.analysis.domain.models import may_be_frozen
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.sharding import OptimizerBuilt, flag_of, is_within, owners_of
+from gpulint.analysis.domain.rank_events import OptimizerMade
+from gpulint.analysis.domain.sharding import flag_of, is_within, owners_of
 from gpulint.analysis.domain.values import is_none
 from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards
 from gpulint.analysis.queries.trace import Trace
@@ -17,7 +18,7 @@ from gpulint.syntax import nodes
 
 
 def check(trace: Trace) -> Results:
-    optimizers = trace.events(OptimizerBuilt)
+    optimizers = trace.events(OptimizerMade)
     shardings = [each for each in trace.events(Wrapped) if _replaces_parameters(each.wrap)] if optimizers else []
     for built in optimizers if shardings else ():
         later = [each for each in shardings if each.serial > built.serial and each.process is built.process]
@@ -45,7 +46,7 @@ def _replaces_parameters(wrap: Wrap) -> bool:
     return wrap.strategy in fsdp.IN_PLACE.values()
 
 
-def _holds_replaced(built: OptimizerBuilt, wrap: Wrap) -> bool:
+def _holds_replaced(built: OptimizerMade, wrap: Wrap) -> bool:
     """A plan, or a list of what to ignore, may leave a part of the model as it is."""
     call = built.optimizer.built_with
     owners = owners_of(call.get(0, "params") if call else None)
@@ -70,7 +71,7 @@ def _refills_groups(module: nodes.Module) -> bool:
     )
 
 
-def _build_later(built: OptimizerBuilt, sharded: Wrapped) -> Proposal | None:
+def _build_later(built: OptimizerMade, sharded: Wrapped) -> Proposal | None:
     """Only within one block, and past statements that do not use the optimizer."""
     module, statement = built.site.module, built.site.statement
     outer = nodes.enclosing_statements(module, statement.start)[:-1]

@@ -131,5 +131,8 @@ def _copy(flow: Flow, name: str, call: Invocation) -> Value:
             copy.unbuilt, copy.assigned = flow.context, {}
         return copy
     if isinstance(value, Thing) and value.slots is not None and not value.device and not value.slots.status:
-        return value
+        twin = replace(value, slots=flow.journal.new_slots())  # of a model and its copy, only one may be sharded
+        for key, field in value.slots.items():
+            flow.journal.store_on(twin, key, field)
+        return twin
     return value if isinstance(value, (Const, Tensor, Device, Weights)) else derived([value])

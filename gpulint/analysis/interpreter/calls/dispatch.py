@@ -46,6 +46,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
+from gpulint.analysis.interpreter.apis.sharded_methods import SHARDED_METHODS
 from gpulint.analysis.interpreter.apis.tensors import backward, module_method, tensor_action
 from gpulint.analysis.interpreter.calls.functions import call_function
 from gpulint.analysis.interpreter.calls.libraries import call_library, call_library_method
@@ -114,6 +115,8 @@ def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:
 
 def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
     node = getattr(call.site.node, "function", call.site.node)
+    if name in SHARDED_METHODS and (known := SHARDED_METHODS[name](flow, receiver, name, call)) is not None:
+        return known
     if isinstance(receiver, Tensor):
         source = source_of(receiver)
         if source is not None and flow.frame.slots.get(source.name) is receiver and name in tensors.TENSOR_ONLY_METHODS:

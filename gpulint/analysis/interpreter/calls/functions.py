@@ -91,6 +91,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
             memory.summaries[key] = summary
     flow.context = outer
     result = parameters.returned(summary.result, summary.inputs, arguments)
+    if type(result) is Thing and result.slots is None and not in_model:
+        result = replace(result)  # two calls of a factory make two models, of which one may then be wrapped
     if not is_entry and function.uses.names_cuda and flow.frame.function and not flow.frame.builds_module:
         result = receive_from(flow, function, call, result)
     result = _after_collectives(flow, call, summary.collectives, result, () if is_entry else (call.site,))

@@ -87,7 +87,8 @@ def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: 
         return wants_module or not isinstance(test, Likely)
     if isinstance(test, (Likely, RankTest)) and not wants_module:
         return False
-    if wrapper.alternatives and not condition.left_behind and not isinstance(test, (Likely, RankTest)):
+    is_open = not condition.left_behind and not isinstance(test, (Likely, RankTest))
+    if wrapper.alternatives and is_open and (wants_module or not _is_unrelated_option(condition)):
         return True  # it may choose the branch of the other strategy
     if not wrapper.only_if:
         return False
@@ -96,6 +97,13 @@ def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: 
     return conditions.may_choose_parallelism(uses) or any(
         not uses.words.isdisjoint(_decided_by(each)) for each in wrapper.only_if
     )
+
+
+def _is_unrelated_option(condition: Condition) -> bool:
+    """A bare option, such as `args.grad_checkpointing`, whose name says nothing of how the run is spread."""
+    node, uses = condition.site.node, uses_of(condition.site)
+    is_option = isinstance(node, nodes.Attribute) and names.holds_options(nodes.last_name(node.value))
+    return is_option and not conditions.names_strategy(uses) and not conditions.may_choose_parallelism(uses)
 
 
 def _is_disjunction(test: nodes.Node) -> bool:

@@ -1,15 +1,17 @@
 """Under DDP, a trainable layer takes no part in the forward pass."""
 
-from functools import lru_cache
-
-from gpulint.analysis.domain.events import Fitted, Wrapped
+from gpulint.analysis.domain.events import Backward, Escaped, Fitted, Wrapped, WrapperCall
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import LIGHTNING_MODULE
+from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, Report, Results
+from gpulint.rules.support.freezing import may_freeze
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -18,10 +20,13 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _ALL_LAYERS = ("children", "named_children", "modules", "named_modules", "_modules")
+_SEARCH = "find_unused_parameters"
+_HELP = "Remove the layer or freeze it; `find_unused_parameters=True` also works, but slows every step"
 
 
 def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
+        yield from _late_switch(wrapped.wrap)
         if _needs_every_gradient(trace, wrapped.wrap):
             yield from _unused_layers(trace, wrapped.site, wrapped.modules)
     for fitted in trace.events(Fitted):
@@ -30,20 +35,98 @@ def check(trace: Trace) -> Results:
 
 
 def _unused_layers(trace: Trace, wrapped_at: Site, modules: list[Instance]) -> Results:
-    if any(map(_may_freeze, trace.modules)):
+    if any(map(may_freeze, trace.modules)):
         return
     for module in modules:
         if module.cls is None or module.generic or not _is_plain(module.cls):
             continue
         for name, site in module.assigned.items():
-            if _is_trainable(module.fields.get(name)) and _is_unused(trace, module.cls, name, site):
+            if not _is_trainable(module.fields.get(name)):
+                continue
+            if _is_unused(trace, module.cls, name, site):
                 yield Report(
                     ERROR,
                     site,
                     f"training never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
-                    "Remove the layer or freeze it; `find_unused_parameters=True` also works, but slows every step",
+                    _HELP,
                     [(wrapped_at, "wrapped here")],
                 )
+            elif (dropped := _dropped_at(trace, module, name)) is not None:
+                yield Report(
+                    ERROR,
+                    site,
+                    f"the output of {site.quote} never reaches the loss, so the layer gets no gradient and DDP "
+                    "crashes on the second step",
+                    _HELP,
+                    [(dropped, "dropped here"), (wrapped_at, "wrapped here")],
+                )
+
+
+def _late_switch(wrap: Wrap) -> Results:
+    """DDP's reducer keeps the setting that it was built with, while `forward` follows the attribute."""
+    late, built = wrap.fields.get(_SEARCH), wrap.call.keywords.get(_SEARCH)
+    if not wrap.strategy.needs_every_gradient or wrap.cls or not isinstance(late, Const) or late.site is None:
+        return
+    if wrap.call.open or wrap.strategy.by_framework or not isinstance(late.value, bool):
+        return
+    if late.value is (False if built is None else getattr(built, "value", None)):
+        return
+    statement = late.site.at(late.site.statement)
+    if _SEARCH in uses_of(statement).words:
+        outcome = "DDP still crashes on an unused parameter" if late.value else "a DDP that was built with it crashes"
+        yield Report(
+            WARNING,
+            statement,
+            f"{statement.quote} comes after DDP has built its reducer, so {outcome}",
+            f"Pass `{_SEARCH}` when the model is wrapped, and wrap it anew to change it",
+            [(wrap.site, "wrapped here")],
+        )
+
+
+def _dropped_at(trace: Trace, module: Instance, name: str) -> Site | None:
+    """Where the result of a layer's only call is thrown away: by `forward`, or by whatever calls that."""
+    call = _only_call(trace, module, name)
+    fed = parts_fed_by(scope_around(call), call.node) if call is not None else None
+    if fed is None or trace.mentions("register_forward_hook", "register_module_forward_hook"):
+        return None
+    if not fed:
+        return call
+    callers = _callers(trace, module)
+    kept = [parts_kept(scope_around(each), each.node) for each in callers]
+    return callers[0] if callers and all(each is not None and each.isdisjoint(fed) for each in kept) else None
+
+
+def _only_call(trace: Trace, module: Instance, name: str) -> Site | None:
+    """The call in `forward` of a layer that the class otherwise only makes and compares with None."""
+    cls, layer = module.cls, module.fields.get(name)
+    forward = cls.method("forward") if cls is not None else None
+    if cls is None or forward is None or not isinstance(layer, Instance) or layer.site is None:
+        return None
+    uses = [(found, each) for found, each in cls.fields(name) if not isinstance(found.parents[each], nodes.Compare)]
+    stores = [store for found, each in uses if (store := found.assignment_to(each))]
+    calls = [call for found, each in uses if (call := found.call_of(each))]
+    if len(calls) != 1 or len(uses) != len(stores) + 1 or not forward.node.start <= calls[0].start < forward.node.end:
+        return None
+    is_made_there = any(len(each.targets) == 1 and each.start < layer.site.node.start < each.end for each in stores)
+    if not is_made_there or any(_is_read_from_outside(each, name) for each in trace.modules):
+        return None
+    return forward.at(calls[0]) if calls[0] in occurrences_in(forward.node).parents else None
+
+
+def _callers(trace: Trace, module: Instance) -> list[Site]:
+    """Every call of a module in training. Empty if there may be others."""
+    parent = module.parent
+    if module.cls is None or module.cls.is_lightning or module.cls.defines("__call__") or module.cls.fields("forward"):
+        return []
+    if parent is not None:
+        names = [name for name, value in parent.fields.items() if value is module]
+        is_plain = len(names) == 1 and parent.cls is not None and _is_plain(parent.cls)
+        return list(filter(None, [_only_call(trace, parent, names[0])])) if is_plain else []
+    calls = [each for each in trace.events(WrapperCall) if each.wrap.inner is module and not each.context.no_grad]
+    trained = {mark.site for each in trace.events(Backward) for mark in each.loss.marked(Trait.FORWARDED)}
+    if any(each.wrap.inner is module for each in trace.events(Escaped)) or trained.isdisjoint(c.site for c in calls):
+        return []
+    return [each.site for each in calls]
 
 
 def _needs_every_gradient(trace: Trace, wrap: Wrap) -> bool:
@@ -55,25 +138,6 @@ def _needs_every_gradient(trace: Trace, wrap: Wrap) -> bool:
         return not trace.mentions("find_unused_parameters")
     flags = [wrap.call.keywords.get(name) for name in ("find_unused_parameters", "static_graph")]
     return all(each is None or (isinstance(each, Const) and each.sure and not each.value) for each in flags)
-
-
-@lru_cache(200)
-def _may_freeze(module: nodes.Module) -> bool:
-    spelled = uses_in(module).words
-    if any("freeze" in word or word in ("requires_grad_", "_ddp_params_and_buffers_to_ignore") for word in spelled):
-        return True
-    return "requires_grad" in spelled and any(map(_turns_gradient_off, occurrences_in(module).parents.items()))
-
-
-def _turns_gradient_off(pair: tuple[nodes.Node, nodes.Node]) -> bool:
-    node, parent = pair
-    is_flag = isinstance(parent, nodes.Keyword) and parent.name == "requires_grad"
-    is_set = (
-        isinstance(parent, nodes.Assign)
-        and node is parent.value
-        and nodes.last_name(parent.targets[0]) == "requires_grad"
-    )
-    return (is_flag or is_set) and getattr(node, "value", None) is not True
 
 
 def _is_plain(cls: Class) -> bool:

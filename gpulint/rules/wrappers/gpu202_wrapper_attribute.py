@@ -1,23 +1,38 @@
 """The model's attribute is asked of its wrapper, or `.module` of a model that may have no wrapper."""
 
-from gpulint.analysis.domain.events import WrapperAttribute
+from functools import partial
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
-from gpulint.analysis.guesses.wrapper_tests import is_told_apart
+from gpulint.analysis.guesses.wrapper_tests import contradict, is_told_apart
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import grounds
 from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
+from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.unwrapping import read_from_model
 from gpulint.semantic.effects import Callee, Effect, Effects
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
 def check(trace: Trace) -> Results:
-    for read in trace.events(WrapperAttribute):
+    for test in type_tests.always_false(trace):
+        wrap = test.wrapper.wrap
+        yield Report(
+            WARNING,
+            test.site,
+            f"{test.site.quote} asks the {wrap.strategy.name} instead of the model inside, so it is false and "
+            "the branch is skipped",
+            'Test and use `getattr(model, "module", model)`',
+            [(wrap.site, "wrapped here"), *calls_to(test.frame, test.site, wrap.site)],
+        )
+    for read in map(partial(_on_strictest_wrapper, trace), trace.events(WrapperAttribute)):
         wrapper, wrap, site = read.wrapper, read.wrapper.wrap, read.site
         if read.context.catches(AttributeError):
             yield Fact(grounds.is_handled(site))
@@ -51,6 +66,27 @@ def check(trace: Trace) -> Results:
                 forbids_fix=bool(wrapper.only_if) and not rewrites,
                 rests_on=[wrapper],
             )
+
+
+def _on_strictest_wrapper(trace: Trace, read: WrapperAttribute) -> WrapperAttribute:
+    """Where one branch's wrapper hands the attribute on, another branch's may not."""
+    wrapper, wrap = read.wrapper, read.wrapper.wrap
+    if not wrapper.alternatives or not wrap.forwards_attributes or read.name == "module":
+        return read
+    for other in (each.wrap for each in trace.events(Wrapped) if each.serial < read.serial):
+        if other.forwards_attributes or other.cls or read.name in other.strategy.members:
+            continue
+        is_sibling = bare(other.inner) is bare(wrap.inner) and _is_assigned_alike(other.site, wrap.site)
+        if is_sibling and contradict(other.context.conditions(), wrap.context.conditions()):
+            return replace(read, wrapper=replace(wrapper, wrap=other, only_if=wrapper.only_if or (other.site,)))
+    return read
+
+
+def _is_assigned_alike(a: Site, b: Site) -> bool:
+    first, second = a.statement, b.statement
+    if not isinstance(first, nodes.Assign) or not isinstance(second, nodes.Assign):
+        return False
+    return a.module is b.module and shape_of(first.targets) == shape_of(second.targets)
 
 
 def _only_asks_for_cuda(test: Site) -> bool:

@@ -14,7 +14,8 @@ from gpulint.analysis.domain.events import (
     WrapperCall,
 )
 from gpulint.analysis.domain.frames import Frame
-from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.objects import Instance, Tensor
+from gpulint.analysis.domain.values import Kind
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.choosing import anchors_at
 from gpulint.analysis.queries.anchors.spots import Ground, Spot
@@ -26,9 +27,11 @@ from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _WITH_THE_WEIGHTS = (Ground.COMPUTES, Ground.FED, Ground.WEIGHT)
 
@@ -38,6 +41,9 @@ def check(trace: Trace) -> Results:
     around = {each.wrap for each in trace.events(Bypass)} - {each.wrap for each in calls}
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
+        if wrap.strategy.splits_batch and replicates(wrap) and wrap not in around:
+            classes = (cls for module in wrapped.modules if module.cls for cls in module.cls.ancestry)
+            yield from (Fact(_replicates(cls), wrap.site, "replicated here") for cls in classes)
         if (
             wrap.strategy.splits_batch
             and replicates(wrap)
@@ -50,6 +56,7 @@ def check(trace: Trace) -> Results:
                 yield Fact(name, wrap.site, "may be replicated here")
     yield from _lost_stores(trace)
     yield from _shared_stores(trace)
+    yield from _cached_for_inference(trace)
     yield from _first_parameters(trace)
     yield from _captured_functions(trace)
 
@@ -86,6 +93,44 @@ def _shared_stores(trace: Trace) -> Results:
         ):
             message = f"{site.quote} is shared by all of DataParallel's copies, which overwrite each other's tensors"
             yield from _in_replica(written, Report(ERROR, site, message, "Return the value, or key it by device"))
+
+
+def _cached_for_inference(trace: Trace) -> Results:
+    """A tensor that `train` or `eval` computes from the weights stays on the original's GPU."""
+    for written in trace.events(FieldWritten):
+        owner, value, site = written.owner, written.value, written.site
+        if written.frame.name not in ("train", "eval") or owner is not written.frame.receiver or written.in_place:
+            continue
+        if not isinstance(owner, Instance) or owner.cls is None or not isinstance(value, Tensor) or value.registered:
+            continue
+        use = _unmoved_use(owner.cls, written.name) if value.device and value.device.kind is Kind.MODEL else None
+        if use is None or value.scalar:
+            continue
+        report = Report(
+            WARNING,
+            site,
+            f"{site.quote} stays on the first GPU, where DataParallel's other copies cannot compute with it",
+            "Compute it in `forward`, and cache it there by device",
+            [(use, "used by every copy")],
+        )
+        yield replace(report, requires=(_any_model_of(site.module),))
+        yield replace(report, requires=(_replicates(owner.cls),))
+
+
+def _replicates(cls: Class) -> str:
+    return f"DataParallel replicates:{cls.site.key}"
+
+
+def _unmoved_use(cls: Class, name: str) -> Site | None:
+    """Where `forward` reads a plain attribute that the class neither registers, moves nor sets anew in `forward`."""
+    forward = cls.method("forward")
+    if forward is None or any(name in each.strings for each in cls.uses):
+        return None
+    found = occurrences_in(forward.node)
+    uses = [each for each in found.fields(name) if not isinstance(found.parents[each], nodes.Compare)]
+    if not uses or cls.moves_tensors or any(found.assignment_to(each) or found.member_of(each) for each in uses):
+        return None
+    return forward.at(min(uses, key=lambda each: each.start))
 
 
 def _is_read_back(written: FieldWritten) -> bool:

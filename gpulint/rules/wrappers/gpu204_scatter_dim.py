@@ -1,15 +1,16 @@
 """DataParallel splits or gathers along a dimension that is not the batch."""
 
 from gpulint.analysis.domain.events import Gathered, LayerCall
-from gpulint.analysis.domain.objects import Instance, Wrap
+from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Const, Value, contents_of, integer_of
+from gpulint.analysis.domain.values import Const, Value, contents_of
 from gpulint.analysis.queries.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
+from gpulint.rules.wrappers.batches import splits_first_dimension
 from gpulint.syntax import nodes
 
 _SEQUENCE_LAYERS = {*layers.BATCH_FIRST_POSITION, "TransformerEncoder"}
@@ -18,7 +19,7 @@ _SEQUENCE_LAYERS = {*layers.BATCH_FIRST_POSITION, "TransformerEncoder"}
 def check(trace: Trace) -> Results:
     for call in trace.events(LayerCall):
         wrap = data_parallel_replica(call)
-        if wrap is None or call.layer.layer not in _SEQUENCE_LAYERS or not _splits_first_dimension(wrap):
+        if wrap is None or call.layer.layer not in _SEQUENCE_LAYERS or not splits_first_dimension(wrap):
             continue
         sequence, state = call.call.get(0, "input"), call.call.get(1, "hx")
         related = [(wrap.site, "splits dimension 0"), (call.layer.site, "built here")]
@@ -38,7 +39,7 @@ def check(trace: Trace) -> Results:
             yield Report(ERROR, call.site, message, help, related, replicated_by=wrap)
     for gathered in trace.events(Gathered):
         if replicates(gathered.wrap):
-            for mark in _marks_in(gathered.result, Trait.RNN_STATE) if _splits_first_dimension(gathered.wrap) else ():
+            for mark in _marks_in(gathered.result, Trait.RNN_STATE) if splits_first_dimension(gathered.wrap) else ():
                 yield Report(
                     ERROR,
                     mark.site,
@@ -59,12 +60,6 @@ def check(trace: Trace) -> Results:
                     _add_total_length(mark),
                     replicated_by=gathered.wrap,
                 )
-
-
-def _splits_first_dimension(wrap: Wrap) -> bool:
-    dim = wrap.call.get(3, "dim")
-    is_custom = wrap.call.open or (wrap.cls is not None and wrap.cls.defines("scatter"))
-    return not is_custom and (dim is None or integer_of(dim) == 0)
 
 
 def _marks_in(value: Value, trait: Trait) -> list[Mark]:

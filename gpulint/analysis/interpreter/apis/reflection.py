@@ -22,6 +22,7 @@ from gpulint.analysis.domain.values import (
     contents_of,
     text_of,
 )
+from gpulint.analysis.domain.wrapper_events import ClassTested, MemberTested
 from gpulint.analysis.interpreter.access import attributes
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.lookup.symbols import resolved
@@ -30,6 +31,9 @@ from gpulint.libraries.names import canonical
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.words import words
 from gpulint.semantic.resolution import Importable
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _BUILTIN_TYPES = words("int float str list tuple dict torch.device")
 
@@ -38,6 +42,8 @@ _BUILTIN_TYPES = words("int float str list tuple dict torch.device")
 def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
     value, given = call.first, call.get(1) or Thing()
     classes = contents_of(given) or [given]
+    if isinstance(value, Wrapper):
+        flow.emit(ClassTested, call.site, value, classes)
     kinds = {
         WRAPPERS.get(canonical(each.name)) if isinstance(each, Library) else each.cls.strategy
         for each in classes
@@ -66,6 +72,8 @@ def _hasattr(flow: Flow, name: str, call: Invocation) -> Value:
     value = call.first
     if text_of(call.get(1)) == "module" and isinstance(value, (Wrapper, Unwrapped)):
         return Likely(isinstance(value, Wrapper))
+    if isinstance(value, Wrapper) and (wanted := text_of(call.get(1))) is not None:
+        flow.emit(MemberTested, call.site, value, wanted)
     return _type_test(value, call)
 
 
@@ -106,8 +114,23 @@ def _setattr(flow: Flow, name: str, call: Invocation) -> Value:
         adopt(owner, value)
         owner.children.append(value)
     elif isinstance(owner, Wrapper):
-        owner.wrap.has_unknown_fields = True
+        listed = _listed_names(flow, call.site_of(1))
+        owner.wrap.has_unknown_fields |= listed is None
+        owner.wrap.fields.update(dict.fromkeys(listed or (), value))
     return Thing()
+
+
+def _listed_names(flow: Flow, variable: Site) -> list[str] | None:
+    """The strings that a loop's variable goes through, if all of them are known."""
+    around = nodes.enclosing_statements(variable.module, variable.node.start)
+    loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
+    if loop is None or not isinstance(variable.node, nodes.Name) or nodes.dotted(loop.target) != variable.node.id:
+        return None
+    listed = None if uses_of(variable.at(loop.subject)).calls else flow.evaluate(loop.subject)
+    if not isinstance(listed, Items) or not listed.exact:
+        return None
+    found = [text for each in listed.items if each.sure and (text := text_of(each))]
+    return found if len(found) == len(listed.items) else None
 
 
 @function("super")

@@ -21,6 +21,7 @@ from gpulint.analysis.domain.values import (
     proved_if,
     text_of,
 )
+from gpulint.analysis.domain.wrapper_events import Compiled
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.pytorch import devices, modules, operations, wrappers
@@ -44,11 +45,21 @@ def torch_function(flow: Flow, name: str, call: Invocation) -> Value | None:
         return None
     position = 1 if last == "einsum" and text_of(call.arguments[0]) and len(call.arguments) > 1 else 0
     subject, rest = call.arguments[position], replace(call, arguments=call.arguments[position + 1 :])
-    result = operations.operate(flow, last, subject, rest)
+    result = squeezed(flow, subject, rest) if last == "squeeze" else None
+    result = result or operations.operate(flow, last, subject, rest)
     if result is not None and package != "einops" and last not in tensors.JOINERS:
         is_shaped = last in tensors.NEEDS_DIMENSIONS or last in tensors.LOSS_FUNCTIONS or "dim" in call.keywords
         used_as_tensor(subject, flow.context, is_shaped)
     return result
+
+
+def squeezed(flow: Flow, subject: Value, call: Invocation) -> Value | None:
+    """A bare `squeeze()` of what a DataParallel replica computes from its share of the batch."""
+    if call.values or call.open or not modules.in_replica(flow) or source_of(subject) is None:
+        return None
+    if not isinstance(subject, Tensor) or subject.scalar is not False:
+        return None
+    return operations.like(subject, None, history([subject]) | {Mark(Trait.SQUEEZED, call.site, flow.context)})
 
 
 @function(*WRAPPERS)
@@ -74,7 +85,14 @@ def _variable(flow: Flow, name: str, call: Invocation) -> Value:
     return value if isinstance(value, Tensor) else operations.as_tensor(value)
 
 
-@function("torch.compile", "torch.nn.convert_sync_batchnorm", "apex.convert_syncbn_model")
+@function("torch.compile")
+def _compile(flow: Flow, name: str, call: Invocation) -> Value:
+    model = call.get(0, "model") or Thing()
+    flow.emit(Compiled, call.site, model)
+    return model
+
+
+@function("torch.nn.convert_sync_batchnorm", "apex.convert_syncbn_model")
 def _same_model(flow: Flow, name: str, call: Invocation) -> Value:
     return call.get(0, "model") or Thing()
 
@@ -151,6 +169,8 @@ def tensor_action(flow: Flow, subject: Value, name: str, call: Invocation) -> Va
         return subject if call.values and not is_tensor(subject) else None
     if name == "detach_" and isinstance(subject, Tensor):
         modules.set_trainable(flow, subject, Const(False))
+    if name == "squeeze":
+        return squeezed(flow, subject, call)
     if name == "pin_memory":
         devices.use_current_device(flow, call.site)
         return subject

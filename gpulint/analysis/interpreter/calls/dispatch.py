@@ -43,6 +43,7 @@ from gpulint.analysis.domain.values import (
     is_none,
     text_of,
 )
+from gpulint.analysis.domain.wrapper_events import PartsNamed
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
@@ -59,6 +60,8 @@ from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import layers, tensors
 from gpulint.libraries.torch.parallel import DDP
 from gpulint.syntax import nodes
+
+_NAMES_PARTS = frozenset({"named_parameters", "named_buffers", "named_modules"})
 
 
 def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
@@ -131,6 +134,8 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
         flow.emit(StateLoaded, call.site, receiver, replace(state), call)
         if not (isinstance(receiver, Instance) and receiver.cls and receiver.cls.defines(name)):
             return Thing()
+    if name in _NAMES_PARTS and not flow.frame.builds_module:
+        flow.emit(PartsNamed, call.site, receiver)
     if name in ("step", "zero_grad") and not _is_scheduler(receiver, call):
         flow.emit(GradientsSpent, call.site, name == "step" and not _optimizes_inputs(receiver))
     if isinstance(receiver, Wrapper):

@@ -1,0 +1,4 @@
+"""Activation checkpointing."""
+
+CHECKPOINTS = frozenset({"torch.utils.checkpoint.checkpoint"})
+"""Reentrant unless they are given `use_reentrant=False`."""

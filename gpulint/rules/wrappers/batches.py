@@ -1,0 +1,91 @@
+"""What the code shows of the arguments that DataParallel is to split."""
+
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.values import integer_of
+from gpulint.rules.support.scopes import scope_around
+from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_PRODUCTS = ("matmul", "mm", "linear", "embedding")
+
+
+def splits_first_dimension(wrap: Wrap) -> bool:
+    dim = wrap.call.get(3, "dim")
+    is_custom = wrap.call.open or (wrap.cls is not None and wrap.cls.defines("scatter"))
+    return not is_custom and (dim is None or integer_of(dim) == 0)
+
+
+def _bindings(found: Occurrences, name: str) -> list[nodes.Name]:
+    return sorted((each for each in found.names(name) if is_bound(found, each)), key=lambda each: each.start)
+
+
+def list_of_samples(collate: Function, variable: Site, is_unpacked: bool) -> Site | None:
+    """Where `collate_fn` makes the part of the batch that a variable holds, if that has an item for each sample."""
+    returns = [each for each in nodes.statements_in_scope(collate.node.body) if isinstance(each, nodes.Return)]
+    parameters = collate.node.parameters[collate.receiver is not None :]
+    found = occurrences_in(scope_around(variable))
+    bound = [each for each in _bindings(found, nodes.last_name(variable.node)) if each.start < variable.node.start]
+    if len(returns) != 1 or not parameters or not bound:
+        return None
+    made, targets = returns[0].value, found.parents[bound[-1]]
+    if is_unpacked:
+        if not isinstance(made, nodes.Display) or not isinstance(targets, nodes.Display):
+            return None
+        made = made.items[targets.items.index(bound[-1])] if len(made.items) == len(targets.items) else None
+    elif not isinstance(targets, nodes.Loop):
+        return None
+    listed = _listing(occurrences_in(collate.node), made, parameters[0].name)
+    return collate.site.at(listed) if listed is not None else None
+
+
+def _listing(found: Occurrences, node: nodes.Node | None, samples: str) -> nodes.Node | None:
+    if isinstance(node, nodes.Call) and nodes.dotted(node.function) in ("list", "tuple") and node.arguments:
+        return _listing(found, node.arguments[0], samples)
+    if isinstance(node, nodes.Comprehension):
+        is_list = node.key is None and len(node.clauses) == 1
+        return node if is_list and nodes.dotted(node.clauses[0].iterable) == samples else None
+    bound = _bindings(found, node.id) if isinstance(node, nodes.Name) else []
+    store = found.assignment_to(bound[0]) if len(bound) == 1 else None
+    if store is None:
+        return None
+    if bound[0] in store.targets:
+        return _listing(found, store.value, samples) if store.end <= getattr(node, "start", 0) else None
+    columns = store.value
+    is_zip = isinstance(columns, nodes.Call) and nodes.dotted(columns.function) == "zip"
+    spread = columns.arguments[0] if isinstance(columns, nodes.Call) and is_zip and columns.arguments else None
+    return columns if isinstance(spread, nodes.Starred) and nodes.dotted(spread.value) == samples else None
+
+
+def is_used_whole(forward: nodes.FunctionDef, name: str) -> bool:
+    """A `forward` that indexes a list may pick its own share."""
+    found = occurrences_in(forward)
+    uses = [found.parents[each] for each in found.names(name)]
+    return bool(uses) and not any(isinstance(each, nodes.Subscript) for each in uses)
+
+
+def is_same_for_all(variable: Site) -> bool:
+    """Whether it is set before the loop that it is used in."""
+    around = nodes.enclosing_statements(variable.module, variable.node.start)
+    loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
+    return loop is not None and not _bindings(occurrences_in(loop), nodes.last_name(variable.node))
+
+
+def use_as_table(forward: nodes.FunctionDef, name: str) -> nodes.Node | None:
+    """Where another argument picks rows of this one, or every sample is multiplied with it."""
+    found = occurrences_in(forward)
+    others = {each.name for each in forward.parameters} - {name}
+    for each in found.names(name) if not _bindings(found, name) else ():
+        parent = found.parents[each]
+        if isinstance(parent, nodes.Subscript) and parent.value is each and nodes.dotted(parent.index) in others:
+            return parent
+        operand = (found.call_of(parent) or parent) if found.member_of(each) in ("T", "t") else each
+        product = found.parents[operand]
+        if isinstance(product, nodes.Binary) and product.operator == "@" and product.right is operand:
+            return product
+        is_product = isinstance(product, nodes.Call) and nodes.last_name(product) in _PRODUCTS
+        if isinstance(product, nodes.Call) and is_product and product.arguments[1:2] == [operand]:
+            return product
+    return None

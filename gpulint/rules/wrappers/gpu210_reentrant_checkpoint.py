@@ -1,0 +1,202 @@
+"""Under DDP, a reentrant checkpoint's own backward pass reports a gradient that DDP has already counted."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from gpulint.analysis.domain.events import Backward, Wrapped, WrapperCall
+from gpulint.analysis.domain.models import has_own_weights, parts_of
+from gpulint.analysis.domain.objects import Instance, Wrap
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Value
+from gpulint.analysis.queries.trace import Trace
+from gpulint.edits import expressions
+from gpulint.libraries.torch.checkpointing import CHECKPOINTS
+from gpulint.rules.support.freezing import may_freeze
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.effects import Effect
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.scopes import qualified_name, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_REPEATERS = (nodes.Loop, nodes.Comprehension)
+_Cause = tuple[str, Pointer]
+
+
+def check(trace: Trace) -> Results:
+    for wrapped in trace.events(Wrapped):
+        wrap = wrapped.wrap
+        segments = [(module, *each) for module in wrapped.modules for each in _reentrant_calls(module)]
+        if not segments or not _counts_once(trace, wrap):
+            continue
+        for module, found, site in segments:
+            switches = _switches(module, found, site.node)
+            if switches is None or not _has_weights(_layer_of(module, found, site.node) or module):
+                continue
+            cause = _shared_weight(module, found, site) or _search_for_unused(wrap) or _second_pass(trace, wrap)
+            if cause is not None:
+                assert isinstance(site.node, nodes.Call)
+                edit = expressions.change_keywords(site.module, site.node, {"use_reentrant": "False"})
+                yield Report(
+                    ERROR if all(isinstance(each, Const) for each in switches) else WARNING,
+                    site,
+                    f"{site.quote} is reentrant and {cause[0]}, so DDP crashes on a gradient that is ready twice",
+                    "Pass `use_reentrant=False`",
+                    [cause[1], (wrap.site, "wrapped here")],
+                    fix("pass `use_reentrant=False`", edit, needs=unproved("the segment runs alike both times")),
+                )
+
+
+def _is_off(flag: Value | None) -> bool:
+    return flag is None or (isinstance(flag, Const) and not flag.value)
+
+
+def _counts_once(trace: Trace, wrap: Wrap) -> bool:
+    if not wrap.strategy.needs_every_gradient or wrap.call.open or wrap.cls or wrap.context.fallback:
+        return False
+    if not _is_off(wrap.call.keywords.get("static_graph")) or trace.mentions("_set_static_graph"):
+        return False
+    if wrap.strategy.by_framework and trace.mentions("static_graph"):
+        return False
+    return trace.may(Effect.RUNS_BACKWARD) and not any(map(may_freeze, trace.modules))
+
+
+def _reentrant_calls(module: Instance) -> Iterator[tuple[Occurrences, Site]]:
+    cls = module.cls
+    if cls is None or not any(not each.calls.isdisjoint(CHECKPOINTS) for each in cls.uses):
+        return
+    for method in filter(None, map(cls.method, sorted({"forward", *cls.called_from("forward")}))):
+        found = occurrences_in(method.node)
+        for call in found.parents if not uses_of(method).calls.isdisjoint(CHECKPOINTS) else ():
+            if isinstance(call, nodes.Call) and call.arguments and qualified_name(method.at(call)) in CHECKPOINTS:
+                flag = call.keyword("use_reentrant") or next((each for each in call.keywords if not each.name), None)
+                is_reentrant = flag is None or getattr(flag.value, "value", None) is True
+                if is_reentrant and not _takes_only_the_batch(module, found, call):
+                    yield found, method.at(call)
+
+
+def _takes_only_the_batch(module: Instance, found: Occurrences, call: nodes.Call) -> bool:
+    """With no input that needs a gradient, the segment has no backward pass."""
+    return module.parent is None and all(
+        isinstance(each, nodes.Name)
+        and not any(is_bound(found, use) and found.parents[use].end <= call.start for use in found.names(each.id))
+        for each in call.arguments[1:]
+    )
+
+
+def _ancestors(found: Occurrences, node: nodes.Node) -> Iterator[nodes.Node]:
+    while (parent := found.parents.get(node)) is not None:
+        yield (node := parent)
+
+
+def _switches(module: Instance, found: Occurrences, call: nodes.Node) -> list[Value] | None:
+    """The module's flags that lead to the call. None if one is off, or a test is neither on nor an option."""
+    flags: list[Value] = []
+    for outer in _ancestors(found, call):
+        if not isinstance(outer, (nodes.If, nodes.Conditional)):
+            continue
+        first = outer.body if isinstance(outer, nodes.If) else [outer.then]
+        if not any(each.start <= call.start < each.end for each in first):
+            return None
+        for name in map(nodes.dotted, _operands(outer.test)):
+            flag = module.fields.get((name or "").removeprefix("self."))
+            if flag is not None and (flag.marked(Trait.OPTION) or (isinstance(flag, Const) and flag.value)):
+                flags.append(flag)
+            elif name != "self.training":
+                return None
+    return flags
+
+
+def _operands(test: nodes.Expr) -> list[nodes.Expr]:
+    is_and = isinstance(test, nodes.Logical) and test.operator == "and"
+    return [*_operands(test.left), *_operands(test.right)] if isinstance(test, nodes.Logical) and is_and else [test]
+
+
+def _field(module: Instance, node: nodes.Node) -> Instance | None:
+    is_own = isinstance(node, nodes.Attribute) and nodes.dotted(node.value) == "self"
+    value = module.fields.get(nodes.last_name(node)) if is_own else None
+    return value if isinstance(value, Instance) and value.is_module else None
+
+
+def _layer_of(module: Instance, found: Occurrences, call: nodes.Node) -> Instance | None:
+    """The layer that is checkpointed, or the container that a loop takes it from."""
+    assert isinstance(call, nodes.Call)
+    callee = call.arguments[0]
+    if isinstance(callee, nodes.Subscript):
+        return _field(module, callee.value)
+    for loop in _ancestors(found, call) if isinstance(callee, nodes.Name) else ():
+        if isinstance(loop, nodes.Loop) and any(is_bound(found, each) for each in found.names(nodes.last_name(callee))):
+            subject = loop.subject
+            is_counted = isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "enumerate"
+            return _field(module, subject.arguments[0] if isinstance(subject, nodes.Call) and is_counted else subject)
+    return _field(module, callee)
+
+
+def _has_weights(layer: Instance) -> bool:
+    if layer.cls is not None:
+        return layer.cls.has_layers or any(map(_has_weights, parts_of(layer)))
+    return has_own_weights(layer) or any(map(_has_weights, parts_of(layer)))
+
+
+def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause | None:
+    call = site.node
+    assert isinstance(call, nodes.Call)
+    layer, callee = _layer_of(module, found, call), call.arguments[0]
+    if layer is None:
+        return None
+    if not isinstance(callee, nodes.Attribute):
+        shared = _common_part(layer)
+        return ("its blocks share a layer", (shared.site, "shared by the blocks")) if shared else None
+    if loop := next((each for each in _ancestors(found, call) if isinstance(each, _REPEATERS)), None):
+        return "runs one layer several times", (site.at(loop), "repeats it")
+    for other in found.fields(callee.name):
+        use = found.call_of(other) or found.call_taking(other)
+        is_run = use is not None and (use.function is other or qualified_name(site.at(use)) in CHECKPOINTS)
+        if other is not callee and is_run and _blocks(found, other) == _blocks(found, call):
+            return "its layer runs a second time", (site.at(other), "the other use")
+    return None
+
+
+def _blocks(found: Occurrences, node: nodes.Node) -> list[tuple[nodes.Node, bool]]:
+    """Equal for two places of which each runs if the other does."""
+    outer = (each for each in _ancestors(found, node) if isinstance(each, (nodes.Compound, nodes.Conditional)))
+    return [
+        (each, node.start < (each.body[-1] if isinstance(each, nodes.Compound) else each.then).end) for each in outer
+    ]
+
+
+def _common_part(container: Instance) -> Instance | None:
+    """A layer that the constructor gives to several of a container's blocks."""
+    blocks = [each for each in container.children if isinstance(each, Instance) and each.cls]
+    held = [(block, layer) for block in blocks for layer in parts_of(block) if _has_weights(layer)]
+    for block, layer in held:
+        if layer.site is None or block.site is None or layer.maker is not block.maker:
+            continue
+        around = _ancestors(occurrences_in(block.site.module), block.site.node)
+        loop = next((each for each in around if isinstance(each, _REPEATERS)), None)
+        is_given = block.built_with is not None and any(each is layer for each in block.built_with.values)
+        is_older = loop is not None and block.site.module is layer.site.module and layer.site.node.end <= loop.start
+        if is_given and (is_older or len({holder for holder, each in held if each is layer}) > 1):
+            return layer
+    return None
+
+
+def _search_for_unused(wrap: Wrap) -> _Cause | None:
+    """The search does not see into a reentrant segment, and so counts its weights as done."""
+    flag = wrap.call.keywords.get("find_unused_parameters")
+    if isinstance(flag, Const) and flag.sure and flag.value:
+        return "`find_unused_parameters` is on", (wrap.call.site_of(None, "find_unused_parameters"), "set here")
+    return None
+
+
+def _second_pass(trace: Trace, wrap: Wrap) -> _Cause | None:
+    for backward in trace.events(Backward):
+        sites = {mark.site for mark in backward.loss.marked(Trait.FORWARDED) if mark.about is wrap}
+        calls = [each for each in trace.events(WrapperCall) if each.site in sites] if len(sites) > 1 else []
+        for first, second in combinations(calls, 2):
+            is_same_path = first.frame is second.frame and first.context.condition is second.context.condition
+            is_same_loop = first.context.loops == second.context.loops == backward.context.loops
+            if first.site != second.site and is_same_path and is_same_loop:
+                return "the model runs twice for one backward pass", (second.site, "the second pass")
+    return None

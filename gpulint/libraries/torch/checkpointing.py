@@ -1,4 +1,4 @@
 """Activation checkpointing."""
 
-CHECKPOINTS = frozenset({"torch.utils.checkpoint.checkpoint"})
-"""Reentrant unless they are given `use_reentrant=False`."""
+CHECKPOINT = "torch.utils.checkpoint.checkpoint"
+"""Reentrant unless it is given `use_reentrant=False`."""

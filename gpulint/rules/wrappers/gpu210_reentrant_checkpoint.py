@@ -10,7 +10,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
-from gpulint.libraries.torch.checkpointing import CHECKPOINTS
+from gpulint.libraries.torch.checkpointing import CHECKPOINT
 from gpulint.rules.support.freezing import may_freeze
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
 from gpulint.semantic.bindings import is_bound
@@ -64,12 +64,12 @@ def _counts_once(trace: Trace, wrap: Wrap) -> bool:
 
 def _reentrant_calls(module: Instance) -> Iterator[tuple[Occurrences, Site]]:
     cls = module.cls
-    if cls is None or not any(not each.calls.isdisjoint(CHECKPOINTS) for each in cls.uses):
+    if cls is None or not any(CHECKPOINT in each.calls for each in cls.uses):
         return
     for method in filter(None, map(cls.method, sorted({"forward", *cls.called_from("forward")}))):
         found = occurrences_in(method.node)
-        for call in found.parents if not uses_of(method).calls.isdisjoint(CHECKPOINTS) else ():
-            if isinstance(call, nodes.Call) and call.arguments and qualified_name(method.at(call)) in CHECKPOINTS:
+        for call in found.parents if CHECKPOINT in uses_of(method).calls else ():
+            if isinstance(call, nodes.Call) and call.arguments and qualified_name(method.at(call)) == CHECKPOINT:
                 flag = call.keyword("use_reentrant") or next((each for each in call.keywords if not each.name), None)
                 is_reentrant = flag is None or getattr(flag.value, "value", None) is True
                 if is_reentrant and not _takes_only_the_batch(module, found, call):
@@ -152,7 +152,7 @@ def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause |
         return "runs one layer several times", (site.at(loop), "repeats it")
     for other in found.fields(callee.name):
         use = found.call_of(other) or found.call_taking(other)
-        is_run = use is not None and (use.function is other or qualified_name(site.at(use)) in CHECKPOINTS)
+        is_run = use is not None and (use.function is other or qualified_name(site.at(use)) == CHECKPOINT)
         if other is not callee and is_run and _blocks(found, other) == _blocks(found, call):
             return "its layer runs a second time", (site.at(other), "the other use")
     return None

@@ -1,13 +1,45 @@
 """Checkpoints whose keys are the names that `named_parameters()` and its like give."""
 
+from gpulint.analysis.domain.events import Loaded, Saved
+from gpulint.analysis.domain.values import Entries, Thing
 from gpulint.analysis.domain.wrapper_events import PartsNamed
+from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.support.reporting import WARNING, Fact, Report, Results
+from gpulint.rules.wrappers.state_dicts import has_prefix, names_of, renames_keys
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 
 _EDITS = ("replace", "removeprefix", "split", "partition", "lstrip")
 
 
-def makes_keys(named: PartsNamed) -> bool:
+def keys_from_names(trace: Trace) -> Results:
+    """A function that saves or loads by a model's own names has the prefix exactly if that model is wrapped."""
+    # A wrapper hands the call on to its model, which is no second call.
+    calls = {(each.site, each.frame): each for each in reversed(trace.events(PartsNamed))}
+    for named in calls.values():
+        is_wrapped, site = has_prefix(named.model), named.site
+        saves = [each for each in trace.events(Saved) if each.frame is named.frame and each.serial > named.serial]
+        loads = [each for each in trace.events(Loaded) if each.frame is named.frame and each.serial < named.serial]
+        if is_wrapped is None or not (saves or loads) or renames_keys(site.module) or not _makes_keys(named):
+            continue
+        for saved in (each for each in saves if isinstance(each.content, Entries) and not each.content.slots):
+            label = "saved with `module.` keys" if is_wrapped else "saved without `module.` keys"
+            for name in names_of(saved.path, (), named.model):
+                yield Fact(f"named:{is_wrapped}:{name}", site, label)
+        for loaded in loads if not is_wrapped else ():
+            for name in names_of(loaded.call.get(0, "f") or Thing(), (), named.model)[:1]:
+                yield Report(
+                    WARNING,
+                    site,
+                    f"{site.quote} gives names without `module.`, but the checkpoint's keys were made from a "
+                    "wrapper's names, so none of them matches",
+                    "Take the names from `.module` when saving",
+                    requires=(f"named:True:{name}",),
+                    unless=(f"named:False:{name}",),
+                )
+
+
+def _makes_keys(named: PartsNamed) -> bool:
     """Whether the loop uses each name, unchanged, at the start of a dict's key."""
     return any(
         (isinstance(parent, nodes.Subscript) and parent.index is key)

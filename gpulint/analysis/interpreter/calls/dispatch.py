@@ -41,6 +41,7 @@ from gpulint.analysis.domain.values import (
     Value,
     contents_of,
     is_none,
+    is_unknown,
     text_of,
 )
 from gpulint.analysis.domain.wrapper_events import PartsNamed
@@ -194,6 +195,11 @@ def _object_method(flow: Flow, receiver: Thing | Unwrapped, name: str, call: Inv
         is_recursive = flow.frame.receiver is receiver and isinstance(receiver, Instance)
         if not is_recursive and (not isinstance(receiver, Instance) or receiver.is_module):
             return call_value(flow, receiver, call)
+    builder = flow.frame.function if name == "__init__" == flow.frame.name and is_unknown(receiver) else None
+    if builder is not None and builder.owner is not None and call.first is builder.receiver:
+        # A constructor that is handed `self` belongs to one of its bases, whichever way that was chosen.
+        base = Super(call.first, builder.owner)
+        return _super_method(flow, base, name, replace(call, arguments=call.arguments[1:]), node)
     owner = bare(receiver)
     around = wrappers.wrap_around(flow, receiver) if name not in layers.MODULE_API and call.values else None
     if around is None:

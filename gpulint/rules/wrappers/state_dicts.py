@@ -1,0 +1,53 @@
+"""Whose weights a checkpoint holds, and how another file can recognise it."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from gpulint.analysis.domain.objects import Instance, Unwrapped, Weights, Wrapper, bare
+from gpulint.analysis.domain.values import Entries, Value
+from gpulint.rules.support.checkpoints import file_pattern
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_in
+from gpulint.syntax import nodes
+
+ANY_FILE = "{}"
+
+
+@lru_cache(8)
+def renames_keys(module: nodes.Module) -> bool:
+    """By the prefix itself, or by cutting off as many characters."""
+    if "module." in uses_in(module).strings:
+        return True
+    slices = (each for each in occurrences_in(module).parents if isinstance(each, nodes.Slice))
+    return any([getattr(bound, "value", None) for bound in each.bounds] == [len("module.")] for each in slices)
+
+
+def weights_in(content: Value | None, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Weights]]:
+    if isinstance(content, Weights):
+        yield keys, content
+    elif isinstance(content, Entries) and len(keys) < 2:
+        for key, value in content.slots.items():
+            yield from weights_in(value, (*keys, key))
+
+
+def has_prefix(model: Value) -> bool | None:
+    """In a multi-GPU run. None if that is not known."""
+    if isinstance(model, Wrapper):
+        is_prefixed = model.wrap.strategy.prefixes_keys
+        has_own_format = model.wrap.cls is not None and model.wrap.cls.defines("state_dict")
+        return True if is_prefixed and not has_own_format and not model.alternatives else None
+    if isinstance(model, Instance):
+        has_own_format = model.cls is not None and (
+            model.cls.defines("load_state_dict") or model.cls.defines("state_dict")
+        )
+        return False if model.is_module and not model.generic and not has_own_format else None
+    return False if isinstance(model, Unwrapped) else None
+
+
+def names_of(path: Value, keys: tuple[str, ...], model: Value) -> list[str]:
+    """The ways to recognise one checkpoint in another file, best first: by its file name, or by its model's class."""
+    names = list(filter(None, [file_pattern(path)]))
+    inner = bare(model)
+    if isinstance(inner, Instance) and (made := inner.cls.site if inner.cls else inner.site) is not None:
+        names.append(f"model {made.key}")
+    return [f"{name}:{'/'.join(keys)}" for name in names]

@@ -27,7 +27,8 @@ def keys_from_names(trace: Trace) -> Results:
             for name in names_of(saved.path, (), named.model):
                 yield Fact(f"named:{is_wrapped}:{name}", site, label)
         for loaded in loads if not is_wrapped else ():
-            for name in names_of(loaded.call.get(0, "f") or Thing(), (), named.model)[:1]:
+            names = names_of(loaded.call.get(0, "f") or Thing(), (), named.model)
+            for name in names:
                 yield Report(
                     WARNING,
                     site,
@@ -35,7 +36,7 @@ def keys_from_names(trace: Trace) -> Results:
                     "wrapper's names, so none of them matches",
                     "Take the names from `.module` when saving",
                     requires=(f"named:True:{name}",),
-                    unless=(f"named:False:{name}",),
+                    unless=tuple(f"named:False:{each}" for each in names),
                 )
 
 

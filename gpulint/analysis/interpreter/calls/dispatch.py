@@ -41,8 +41,10 @@ from gpulint.analysis.domain.values import (
     Value,
     contents_of,
     is_none,
+    is_unknown,
     text_of,
 )
+from gpulint.analysis.domain.wrapper_events import PartsNamed
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
@@ -61,6 +63,8 @@ from gpulint.libraries.python import PATH_METHODS
 from gpulint.libraries.torch import layers, tensors
 from gpulint.libraries.torch.parallel import DDP
 from gpulint.syntax import nodes
+
+_NAMES_PARTS = frozenset({"named_parameters", "named_buffers", "named_modules"})
 
 
 def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
@@ -135,6 +139,8 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
         flow.emit(StateLoaded, call.site, receiver, replace(state), call)
         if not (isinstance(receiver, Instance) and receiver.cls and receiver.cls.defines(name)):
             return Thing()
+    if name in _NAMES_PARTS and not flow.frame.builds_module:
+        flow.emit(PartsNamed, call.site, receiver)
     if name in ("step", "zero_grad") and not _is_scheduler(receiver, call):
         flow.emit(GradientsSpent, call.site, name == "step" and not _optimizes_inputs(receiver))
     if isinstance(receiver, Wrapper):
@@ -195,6 +201,11 @@ def _object_method(flow: Flow, receiver: Thing | Unwrapped, name: str, call: Inv
         is_recursive = flow.frame.receiver is receiver and isinstance(receiver, Instance)
         if not is_recursive and (not isinstance(receiver, Instance) or receiver.is_module):
             return call_value(flow, receiver, call)
+    builder = flow.frame.function if name == "__init__" == flow.frame.name and is_unknown(receiver) else None
+    if builder is not None and builder.owner is not None and call.first is builder.receiver:
+        # A constructor that is handed `self` belongs to one of its bases, whichever way that was chosen.
+        base = Super(call.first, builder.owner)
+        return _super_method(flow, base, name, replace(call, arguments=call.arguments[1:]), node)
     owner = bare(receiver)
     around = wrappers.wrap_around(flow, receiver) if name not in layers.MODULE_API and call.values else None
     if around is None:

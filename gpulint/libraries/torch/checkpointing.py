@@ -1,0 +1,4 @@
+"""Activation checkpointing."""
+
+CHECKPOINT = "torch.utils.checkpoint.checkpoint"
+"""Reentrant unless it is given `use_reentrant=False`."""

@@ -27,6 +27,7 @@ SHAPE = frozenset(
         Trait.GATHERED,
         Trait.SCATTERED,
         Trait.PADDED,
+        Trait.SQUEEZED,
         Trait.RNN_STATE,
         Trait.BATCH,
         Trait.UNPACKED,

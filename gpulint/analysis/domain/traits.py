@@ -42,6 +42,8 @@ class Trait(Enum):
     SCATTERED = auto()
     """Laid out as DataParallel split it."""
     PADDED = auto()
+    SQUEEZED = auto()
+    """Has lost every dimension of size 1, the batch's included."""
     RNN_STATE = auto()
     """Has the batch as dimension 1."""
     BATCH = auto()

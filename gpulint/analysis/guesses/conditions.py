@@ -9,7 +9,7 @@ _RANK = re.compile(r"rank|master|main|primary|chief|zero|leader|root|should_(sav
 _PARALLEL = re.compile(
     r"distrib|parallel|ddp|fsdp|deepspeed|^dp|gpu|cuda|multi|world|rank|device|module|wrap|dist($|_)", re.I
 )
-_PHASE = re.compile(r"train|eval|test|infer|phase|mode$", re.I)
+_PHASE = re.compile(r"train(?!able)|eval|test|infer|phase|mode$", re.I)
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
 _STRATEGY = re.compile(r"ddp|shard|strategy|parallel|wrap|backend|mode$", re.I)
 

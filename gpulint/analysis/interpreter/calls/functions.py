@@ -146,9 +146,12 @@ def _own_collectives(flow: Flow, function: Function, call: Invocation) -> list[C
         {name: _if_callable(each) for name, each in call.keywords.items()},
         open=True,
     )
-    key = (function.node, function.receiver, *(each for each in kept.values if not is_unknown(each)))
+    given = [each for each in (function.receiver, *kept.values) if each is not None and not is_unknown(each)]
+    key = (function.node, *(_identity(flow, each, function) for each in given))
     known = flow.program.collectives
-    if key not in known:
+    if key not in known and following.is_self_contained(flow, function, given):
+        known[key] = []
+    elif key not in known:
         known[key] = []  # the function may call itself
         saved = flow.events, flow.memory, flow.budget, flow.backward_passes
         flow.events, flow.memory, flow.budget = defaultdict(list), Memory(), Budget(_SUMMARY_STEPS, True, True)
@@ -157,6 +160,20 @@ def _own_collectives(flow: Flow, function: Function, call: Invocation) -> list[C
             known[key] = flow.control.collectives
         flow.events, flow.memory, flow.budget, flow.backward_passes = saved
     return known[key]
+
+
+def _identity(flow: Flow, value: Value, function: Function) -> object:
+    """Objects that are new each time would never find a summary, and each search for one makes more of them."""
+    if isinstance(value, Function):
+        return value.node, value.receiver and _identity(flow, value.receiver, function)
+    is_blank = value is function.receiver and function.node.name == "__init__"
+    if isinstance(value, Instance) and (is_blank or flow.budget.for_collectives):
+        return (
+            value.cls,
+            value.library,
+            tuple(each.wrap.site for each in value.fields.values() if isinstance(each, Wrapper)),
+        )
+    return value
 
 
 def _if_callable(value: Value) -> Value:

@@ -43,6 +43,11 @@ class Seeded(Event):
     seed: Value
 
 
+class Copied(Event):
+    original: Instance
+    copy: Instance
+
+
 class OptimizerMade(Event):
     optimizer: Instance
 

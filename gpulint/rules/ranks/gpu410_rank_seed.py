@@ -1,9 +1,18 @@
 """The ranks draw different random numbers where they must agree, or the same where they must differ."""
 
-from gpulint.analysis.domain.events import Constructed, Event, Milestone, StateLoaded, Wrapped, WrapperCall
+from gpulint.analysis.domain.events import (
+    Backward,
+    Constructed,
+    Event,
+    LayerCall,
+    Milestone,
+    StateLoaded,
+    Wrapped,
+    WrapperCall,
+)
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.rank_events import GroupCall, Seeded
+from gpulint.analysis.domain.rank_events import Copied, GroupCall, Seeded
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Happened, Thing, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
@@ -13,6 +22,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, seed_before, shares_in
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -26,6 +36,8 @@ def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
         if wrapped.wrap.strategy.holds_shard and _is_job(wrapped):
             yield from _different_starts(trace, wrapped)
+        elif wrapped.wrap.strategy.needs_every_gradient and _is_job(wrapped):
+            yield from _different_teachers(trace, wrapped)
     for call in trace.events(WrapperCall):
         if call.wrap.strategy.syncs_gradients and not call.context.no_grad and _is_job(call):
             yield from _same_noise(trace, call)
@@ -108,6 +120,47 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
             *((each, "reached through this call") for each in seeded.frame.calls[:1]),
         ],
     )
+
+
+def _different_teachers(trace: Trace, wrapped: Wrapped) -> Results:
+    """DDP makes the original equal, but not a copy. One that is only saved by rank 0 does no harm."""
+    for copied in between(trace.events(Copied), -1, wrapped.serial):
+        model, copy = copied.original, copied.copy
+        seeded = seed_before(trace, model.made_at, wrapped)
+        if model is not wrapped.wrap.inner or seeded is None or not depends_on_rank([seeded.seed]):
+            continue
+        if not _starts_at_random(model) or _may_be_made_equal(trace, copied):
+            continue
+        calls = (each for each in between(trace.events(LayerCall), wrapped.serial) if each.layer is copy)
+        call = next((each for each in calls if each.context.guard is None and _is_in_training(trace, each)), None)
+        if call is not None:
+            yield Report(
+                WARNING,
+                copied.site,
+                f"{copied.site.quote} copies weights that differ by rank before DDP makes them equal, so each rank "
+                "trains against another teacher",
+                "Copy the model after wrapping it, or build it under one seed",
+                [(seeded.site, "seeded here"), (wrapped.site, "wrapped here"), (call.site, "used in training here")],
+            )
+
+
+def _may_be_made_equal(trace: Trace, copied: Copied) -> bool:
+    models = (copied.original, copied.copy)
+    is_loaded = any(bare(each.target) in models and not each.context.is_optional for each in trace.events(StateLoaded))
+    is_wrapped = any(each.wrap.inner is copied.copy for each in trace.events(Wrapped))
+    is_sent = any(each.operation == "broadcast" for each in between(trace.events(GroupCall), copied.serial))
+    # A moving average is often started by one update that keeps nothing of the old weights.
+    is_reset = any(
+        each.name in ("decay", "momentum") and getattr(each.value, "value", None) == 0
+        for each in occurrences_in(copied.site.function or copied.site.module).parents
+        if isinstance(each, nodes.Keyword)
+    )
+    return is_loaded or is_wrapped or is_sent or is_reset or copied.copy.escaped
+
+
+def _is_in_training(trace: Trace, call: LayerCall) -> bool:
+    passes = between(trace.events(Backward), call.serial)[:1]
+    return any(each.process is call.process and each.context.loops == call.context.loops for each in passes)
 
 
 def _starts_at_random(model: Instance) -> bool:

@@ -30,6 +30,7 @@ from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.apis.tensors import backward
 from gpulint.analysis.interpreter.lookup.instances import build, library_object
 from gpulint.analysis.interpreter.pytorch import wrappers
+from gpulint.analysis.interpreter.pytorch.gathering import as_copies
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.accelerate import (
     ACCELERATOR,
@@ -171,7 +172,7 @@ def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation)
     flow.perform(ACCELERATOR_COLLECTIVES[name], call.site)
     if name in TENSOR_GATHERERS and "use_gather_object" not in call.keywords:
         check_on_gpu(flow, call, framework=True)
-    return agreed(call)
+    return as_copies(flow, agreed(call), call.first, call.site) if name == "gather" else agreed(call)
 
 
 @method(ACCELERATOR, *COLLECTIVE_IF_SHARDED)

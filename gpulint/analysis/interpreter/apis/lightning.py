@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Constructed, Fitted, Milestone
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.values import Const, Items, Thing, Value, integer_of, text_of
+from gpulint.analysis.domain.values import Const, Items, Thing, Value, integer_of, is_none, text_of
 from gpulint.analysis.interpreter.apis.accelerate import agreed, prepared_loader
 from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.pytorch import modules
+from gpulint.analysis.interpreter.pytorch.gathering import as_copies
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.lightning import FABRIC, LIGHTNING_COLLECTIVES, LIGHTNING_MODULE, REMOVED_PLUGINS, TRAINER
 from gpulint.semantic.scopes import name_at
@@ -55,6 +56,8 @@ def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation)
     if not _has_one_process(receiver):
         library = receiver.library if receiver.cls is None else LIGHTNING_MODULE
         flow.perform(LIGHTNING_COLLECTIVES[library][name], call.site, reportable="group" not in call.keywords)
+        if name == "all_gather" and is_none(call.get(2, "sync_grads")) and "group" not in call.keywords:
+            return as_copies(flow, agreed(call), call.first, call.site)
     return agreed(call)
 
 

@@ -6,6 +6,7 @@ from gpulint.analysis.domain.marks import derived
 from gpulint.analysis.domain.models import adopt, may_be_frozen
 from gpulint.analysis.domain.objects import ClassValue, Instance, Invocation, Super, Tensor, Unwrapped, Weights, Wrapper
 from gpulint.analysis.domain.preference import one_of
+from gpulint.analysis.domain.rank_events import Copied
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     Const,
@@ -148,6 +149,7 @@ def _copy(flow: Flow, name: str, call: Invocation) -> Value:
     if isinstance(value, Instance) and value.is_module:
         copy = replace(value, slots=flow.journal.new_slots(), parent=None, children=[], escaped=bool(value.children))
         copy.maker = flow.frame.nearest_receiver
+        flow.emit(Copied, call.site, value, copy)
         if may_be_frozen(value):
             flow.journal.set_status(copy, Status.FROZEN, Const(True))
         if value.cls is not None:

@@ -3,9 +3,7 @@
 from gpulint.analysis.domain.events import Reason
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
-from gpulint.analysis.domain.values import Value
 from gpulint.analysis.guesses.programs import may_choose_device, may_start_run, tells_rank
-from gpulint.analysis.guesses.ranks import may_synchronize
 from gpulint.analysis.interpreter.lookup.instances import is_telling, may_need_anchor
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.effects import Effect
@@ -99,13 +97,3 @@ def may_communicate(flow: Flow, function: Function, reason: Reason) -> bool:
     ):
         return True
     return flow.budget.follows_all and Effect.COMMUNICATES in flow.program.call_graph.effects(function.callee)
-
-
-def is_self_contained(flow: Flow, function: Function, objects: list[Value]) -> bool:
-    """Whether the call graph can be trusted that a call does not communicate: it is handed nothing to call."""
-    if not flow.budget.for_collectives or any(map(may_synchronize, function.uses.called)):
-        return False
-    calls_on_fields = any(each.startswith(("self.", "?")) for each in function.uses.spelled_calls)
-    if function.closure is not None or any(each is not function.receiver or calls_on_fields for each in objects):
-        return False
-    return Effect.COMMUNICATES not in flow.program.call_graph.effects(function.callee)

@@ -149,9 +149,7 @@ def _own_collectives(flow: Flow, function: Function, call: Invocation) -> list[C
     given = [each for each in (function.receiver, *kept.values) if each is not None and not is_unknown(each)]
     key = (function.node, *(_identity(flow, each, function) for each in given))
     known = flow.program.collectives
-    if key not in known and following.is_self_contained(flow, function, given):
-        known[key] = []
-    elif key not in known:
+    if key not in known:
         known[key] = []  # the function may call itself
         saved = flow.events, flow.memory, flow.budget, flow.backward_passes
         flow.events, flow.memory, flow.budget = defaultdict(list), Memory(), Budget(_SUMMARY_STEPS, True, True)

@@ -42,6 +42,8 @@ def make_tensor(flow: Flow, name: str, call: Invocation) -> Value | None:
     size = _size(api, call)
     if size and isinstance(size[0], Const) and size[0].sure and len(size) > 1:
         marks |= {Mark(Trait.BATCH, call.site, size[0])}
+    if size and any(each.marked(Trait.RANKED) for each in size if each.marks):
+        marks |= {Mark(Trait.UNEVEN, call.site)}
     given = call.keywords.get("device")
     if given is not None and not (isinstance(given, Const) and is_none(given) and given.sure):
         named_by = call.site_of(None, "device")

@@ -593,3 +593,38 @@ def test_a_constructor_keeps_its_copy_of_a_tensor_that_is_not_new_and_dense(stor
     project.write({"main.py": source.format(f"{value}.cuda()")})
     project.run("fix")
     assert (store.format(value) in project.read("main.py")) == is_dropped
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_anchor"),
+    [
+        ("nn.MaxPool2d(2)", True),
+        ("nn.MaxPool2d(2, return_indices=False)", True),
+        ("nn.MaxPool2d(2, return_indices=True)", False),
+        ("nn.MaxPool1d(2, 2, 0, 1, True)", False),
+        ("nn.AdaptiveMaxPool2d(2, True)", False),
+        ("nn.FractionalMaxPool2d(2, 2, None, True)", False),
+        ("nn.MaxPool2d(2, return_indices=options.unpool)", False),
+        ("nn.MaxPool2d(2, **options)", False),
+        ("nn.MaxPool2d(2); self.last.return_indices = True", False),
+        ("nn.Sequential(nn.ReLU(), nn.MaxPool2d(2, return_indices=True))", False),
+        (f"nn.Sequential({'nn.ReLU(), ' * 30}nn.MaxPool2d(2, return_indices=True))", False),
+        ("nn.Sequential(*[nn.ReLU() for _ in options], nn.MaxPool2d(2, return_indices=True))", False),
+        ("nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2])", False),
+    ],
+)
+def test_a_layer_that_may_return_a_tuple_gives_no_anchor(layer, is_anchor, project):
+    source = f"""{HEAD}
+class Net(nn.Module):
+    def __init__(self, options):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+        self.last = {layer}
+
+    def forward(self, x):
+        x = self.last(self.fc(x))
+        return x, torch.ones(4).cuda()
+"""
+    project.write({"lib.py": source})
+    project.run("fix")
+    assert ("x.device" in project.read("lib.py")) == is_anchor

@@ -136,6 +136,67 @@ def test_batch_norm_may_take_its_own_statistics_on_each_gpu_only_to_train(call, 
     assert safety_of("GPU201", project, f"{source}{WRAP}{call}\n") == {safety}
 
 
+@pytest.mark.parametrize(
+    ("call", "safety"),
+    [
+        (f"with torch.autocast('cuda'):\n    y = {CALL}\ny.sum().backward()", "unsafe"),
+        (f"from torch.cuda.amp import autocast as mixed\nwith mixed():\n    {CALL}.sum().backward()", "unsafe"),
+        ("net.half()\nnet.module(torch.randn(8, 4).cuda().half()).sum().backward()", "unsafe"),
+        (f"torch.set_default_dtype(torch.float16)\n{CALL}.sum().backward()", "unsafe"),
+        (f"with torch.no_grad(), torch.autocast('cuda'):\n    {CALL}", "safe"),
+    ],
+)
+def test_gradients_in_half_precision_depend_on_the_split(call, safety, project):
+    assert safety_of("GPU201", project, f"{model()}{WRAP}{call}\n") == {safety}
+
+
+DATASETS = """import numpy as np
+from torch.utils.data import Dataset, TensorDataset, random_split
+
+class Pairs(Dataset):
+    def __init__(self, inputs):
+        self.inputs = inputs
+
+    def __getitem__(self, i):
+        return self.inputs[i], 0
+
+rows, flat = torch.randn(16, 4), torch.randn(16)
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "dataset", "safety"),
+    [
+        ("x, y", "TensorDataset(rows, flat)", "safe"),
+        ("y, x", "TensorDataset(rows, flat)", "unsafe"),
+        ("*_, x", "TensorDataset(rows, flat)", "unsafe"),
+        ("(x,)", "TensorDataset(flat.view(-1, 4))", "safe"),
+        ("(x,)", "TensorDataset(rows.flatten())", "unsafe"),
+        ("(x,)", "TensorDataset(torch.from_numpy(np.sin(np.arange(16) / 2)).float())", "unsafe"),
+        ("(x,)", "random_split(TensorDataset(flat), [8, 8])[0]", "unsafe"),
+        ("x", "rows", "safe"),
+        ("x", "flat[:8]", "unsafe"),
+        ("x", "[0.5, 1.0, 1.5, 2.0]", "unsafe"),
+        ("x, y", "list(zip(rows, flat))", "safe"),
+        ("x, y", "list(zip(flat, rows))", "unsafe"),
+        ("x, y", "Pairs(rows)", "safe"),
+        ("x, y", "Pairs(flat)", "unsafe"),
+    ],
+)
+def test_a_loader_of_numbers_yields_one_sample_for_a_linear_layer(target, dataset, safety, project):
+    loop = f"for {target} in DataLoader({dataset}, 4):\n    x = x.cuda()\n    net.module(x)\n"
+    assert safety_of("GPU201", project, f"{model()}{DATASETS}{WRAP}{loop}") == {safety}
+
+
+@pytest.mark.parametrize(("size", "safety"), [("16, 4, 8, 8", "safe"), ("16, 8, 8", "unsafe")])
+def test_a_loader_of_planes_yields_one_image_for_a_convolution(size, safety, project):
+    loop = (
+        f"for batch in DataLoader(TensorDataset(torch.randn({size})), 4):\n    x = batch[0].cuda()\n    net.module(x)\n"
+    )
+    source = model(fields="self.fc = nn.Conv2d(4, 2, 1)")
+    assert safety_of("GPU201", project, f"{source}{DATASETS}{WRAP}{loop}") == {safety}
+
+
 @pytest.mark.parametrize("call", WRONG_CALLS)
 def test_the_call_must_suit_the_wrapper(call, project):
     assert safety_of("GPU201", project, f"{model()}{WRAP}{call}\n") == {"unsafe"}

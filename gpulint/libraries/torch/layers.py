@@ -24,7 +24,15 @@ WEIGHT_NAMES = {
     **dict.fromkeys(("RNNCell", "LSTMCell", "GRUCell"), "weight_ih"),
 }
 """A tensor that each layer has, unless `WEIGHT_SWITCHES` leaves it without weights."""
-TUPLE_RESULTS = RECURRENT | words("LSTMCell MultiheadAttention")
+TUPLE_RESULTS = RECURRENT | words("LSTMCell MultiheadAttention AdaptiveLogSoftmaxWithLoss")
+INDICES_POSITION = {
+    f"{kind}MaxPool{count}d": position
+    for kind, position in (("", 4), ("Adaptive", 1), ("Fractional", 3))
+    for count in (1, 2, 3)
+}
+"""The position of `return_indices`, which makes the result a tuple."""
+ABSTRACT = words("Module Container RNNBase RNNCellBase")
+"""These have no `forward` of their own."""
 KEEPS_LEADING_DIMENSIONS = RECURRENT | words(
     "Linear Embedding Dropout LayerNorm ReLU GELU Tanh Sigmoid Identity Softmax LogSoftmax"
 )

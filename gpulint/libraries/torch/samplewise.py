@@ -46,6 +46,15 @@ KEEP_PACKING = (
 )
 """Their result is so if their input is."""
 REGROUPING = words("view reshape flatten squeeze unsqueeze")
+SAME_RANK = (
+    POINTWISE
+    | SAME_ELEMENTS
+    | words("tensor as_tensor from_numpy FloatTensor LongTensor Tensor array asarray astype list tolist numpy")
+    | words("to cuda cpu type cumsum clamp clip pow rand_like randn_like stack")
+)
+"""Their result has as many dimensions as their first argument."""
+FLAT = RANGES | words("range randperm logspace ravel")
+"""Their result has one dimension."""
 
 PACKING_LAYERS = words("Linear Embedding Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d")
 POINTWISE_LAYERS = words(
@@ -81,6 +90,11 @@ PER_THREAD = words(
     "save_on_cpu"
 )
 """Transforms and modes that hold only in the thread that enters them."""
+HALF_PRECISION = words(
+    "autocast amp GradScaler half float16 bfloat16 HalfTensor BFloat16Tensor fp16 bf16 mixed_precision "
+    "set_autocast_enabled 16-mixed 16-true bf16-mixed bf16-true"
+)
+"""Words and strings that may turn it on."""
 ENDS_GRADIENT = words(
     "detach detach_ data no_grad inference_mode set_grad_enabled item numpy tolist argmax argmin long int bool size "
     "shape device dtype len tensor zeros_like ones_like rand_like randn_like full_like new_zeros new_ones"

@@ -55,6 +55,10 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
             "no autocast to bfloat16 is active, which replicas do not inherit",
             not trace.mentions_together("autocast", "bfloat16"),
         ),
+        Precondition(
+            "no gradient is taken in half precision, where each GPU would round its own share",
+            bypass.context.no_grad or not trace.mentions(*samplewise.HALF_PRECISION),
+        ),
         Precondition("no transform, mode or tracer is active, which replicas do not inherit", not is_watched),
     ]
     is_single = len(call.arguments) == len(call.values) == 1 and not call.open and is_unshown(call.first)

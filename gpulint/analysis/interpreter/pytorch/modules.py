@@ -31,6 +31,7 @@ from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.operations import meet, reduces_to_scalar
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import layers
+from gpulint.semantic.mentions import attributes_named
 from gpulint.syntax import nodes
 
 _MOST_CHILDREN = 24
@@ -222,7 +223,7 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
     output = Tensor(False, marks=history(call.values), device=_output_device(first, device, has_weights))
     if kind in layers.KEEPS_LEADING_DIMENSIONS:
         output.marks |= first.marks
-    if layers.is_loss(kind):
+    if layers.is_loss(kind) and kind not in layers.TUPLE_RESULTS:
         output.scalar = True if layer.built_with is not None and reduces_to_scalar(layer.built_with) else None
     if kind == "Identity":
         return first
@@ -236,7 +237,21 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
             else output
         )
         return Items([sequence, other])
-    return output
+    return replace(output, certainty=proved_if(_returns_tensor(flow, layer)))
+
+
+def _returns_tensor(flow: Flow, layer: Instance) -> bool:
+    kind, built = layer.layer, layer.built_with
+    if built is None or kind in layers.ABSTRACT:
+        return False
+    if layer.parent is not None and layer.parent.children[_MOST_CHILDREN - 1 :] == [layer]:
+        return False  # the layers after it were left out
+    if kind in layers.INDICES_POSITION:
+        flag = built.get(layers.INDICES_POSITION[kind], "return_indices")
+        is_off = not built.open if flag is None else isinstance(flag, Const) and flag.sure and not flag.value
+        return is_off and attributes_named(flow.program.project, "return_indices") == []
+    # A transformer hands on the result of the project's own layers.
+    return not (kind.startswith("Transformer") and any(isinstance(v, Instance) and v.cls for v in built.values))
 
 
 def _output_device(first: Value, place: Device | None, has_weights: bool) -> Device:

@@ -9,6 +9,7 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Library, Number, Thing, Value, is_none
+from gpulint.analysis.queries.wrapping.datasets import Keys, batch_ranks
 from gpulint.analysis.queries.wrapping.expressions import Evaluator, named
 from gpulint.analysis.queries.wrapping.layouts import (
     Arguments,
@@ -19,6 +20,7 @@ from gpulint.analysis.queries.wrapping.layouts import (
     Shared,
     UnprovedError,
     batch,
+    either,
     require,
 )
 from gpulint.analysis.queries.wrapping.reaching import (
@@ -36,7 +38,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 COLLATED = Batch(2, is_exact=False)
-"""What a loader makes of one field of its samples."""
+"""What a loader makes of one field of its samples, unless the code shows their dimensions."""
 _MOVES = ("to", "cuda", "pin_memory", "requires_grad_", "type")
 _MOST_STEPS = 200
 
@@ -150,8 +152,8 @@ class _Caller(Evaluator):
             return named(name)
         if isinstance(self._value(node), (Const, Number)):
             return Plain()
-        if self._is_collated(node, depth=0):
-            return COLLATED
+        if collated := self._collated(node):
+            return collated
         caller, source = self._source(node)
         return caller.evaluate(source)
 
@@ -180,33 +182,37 @@ class _Caller(Evaluator):
             raise UnprovedError
         return _Caller(frame.caller, self._lengths), argument
 
-    def _is_collated(self, node: nodes.Expr, depth: int) -> bool:
-        """Whether it is what a loader yields, or one part of that. `depth` counts the parts taken by position."""
+    def _collated(self, node: nodes.Expr, keys: Keys = ()) -> Layout | None:
+        """None unless it is what a loader yields, or one part of that. `keys` pick the part."""
         if isinstance(node, nodes.Subscript) and isinstance(node.index, nodes.Constant):
-            return self._is_collated(node.value, depth + (not isinstance(node.index.value, str)))
+            return self._collated(node.value, (node.index.value, *keys))
         if not isinstance(node, nodes.Name):
-            return False
+            return None
         binding = binding_of(Site(self._module, node))
         if isinstance(binding, nodes.Loop):
             value = next(
                 (each.value for each in self._frame.bindings.get(node.id, ()) if _is_by(each.offset, binding)), None
             )
-            if value is None or depth + bool(value.marked(Trait.UNPACKED)) > 1 or not _is_from_plain_loader(value):
-                return False
+            if value is not None and value.marked(Trait.UNPACKED):
+                keys = (_position(binding.target, node.id), *keys)
+            loaders = _plain_loaders(value) if value else []
+            if not loaders or sum(not isinstance(each, str) for each in keys) > 1:
+                return None
             self._lengths.seen.add(binding)
-            return not isinstance(binding.subject, (nodes.Name, nodes.Subscript)) or not self._is_collated(
-                binding.subject, 0
-            )
+            if self._collated(binding.subject):
+                return None
+            ranks = [rank for each in loaders for rank in batch_ranks(each, keys)]
+            return either(*(Batch(rank) if rank else COLLATED for rank in ranks))
         if isinstance(binding, nodes.Assign) and assigned_value(binding, node.id) is None:
-            return self._is_collated(binding.value, depth + 1)
+            return self._collated(binding.value, (_position(binding.targets[0], node.id), *keys))
         try:
             caller, source = self._source(node)
         except UnprovedError:
-            return False
-        return caller._is_collated(source, depth)
+            return None
+        return caller._collated(source, keys)
 
     def evaluate(self, node: nodes.Expr) -> Layout:
-        return COLLATED if isinstance(node, nodes.Subscript) and self._is_collated(node, 0) else super().evaluate(node)
+        return (isinstance(node, nodes.Subscript) and self._collated(node)) or super().evaluate(node)
 
     def call(self, node: nodes.Call) -> Layout:
         callee, name = node.function, qualified_name(Site(self._module, node)).removeprefix("torch.")
@@ -251,11 +257,22 @@ def _is_by(offset: int, loop: nodes.Loop) -> bool:
     return loop.start <= offset <= loop.header_end
 
 
-def _is_from_plain_loader(value: Value) -> bool:
-    """A loader with its own `collate_fn` may yield lists, graphs or time-major tensors."""
+def _position(target: nodes.Expr | None, name: str) -> int | None:
+    """Of a name in the tuple that unpacks into it."""
+    for each in nodes.walk(target) if target else ():
+        if isinstance(each, nodes.Display) and name in (names := [*map(nodes.dotted, each.items)]):
+            position = names.index(name)
+            is_last = any(isinstance(item, nodes.Starred) for item in each.items[:position])
+            return position - len(names) if is_last else position
+    return None
+
+
+def _plain_loaders(value: Value) -> list[Invocation]:
+    """Empty if one has its own `collate_fn`, and so may yield lists, graphs or time-major tensors."""
     loaders = [mark.about for mark in value.marked(Trait.BATCH)]
     built = [each.built_with for each in loaders if isinstance(each, Instance) and each.built_with]
-    return 0 < len(built) == len(loaders) and all(
+    is_plain = len(built) == len(loaders) and all(
         not each.open and is_none(each.get(6, "collate_fn")) and not is_none(each.get(1, "batch_size") or Thing())
         for each in built
     )
+    return built if is_plain else []

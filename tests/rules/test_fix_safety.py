@@ -611,6 +611,7 @@ def test_a_constructor_keeps_its_copy_of_a_tensor_that_is_not_new_and_dense(stor
         (f"nn.Sequential({'nn.ReLU(), ' * 30}nn.MaxPool2d(2, return_indices=True))", False),
         ("nn.Sequential(*[nn.ReLU() for _ in options], nn.MaxPool2d(2, return_indices=True))", False),
         ("nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2])", False),
+        ("lambda y: nn.functional.max_pool2d(y, 2, return_indices=True)", False),
     ],
 )
 def test_a_layer_that_may_return_a_tuple_gives_no_anchor(layer, is_anchor, project):

@@ -32,7 +32,9 @@ def plan_for(flow: Flow, cls: Class, instance: Instance) -> MethodPlan:
     def order(method: Function) -> tuple[bool, ...]:
         name = method.node.name
         is_entry, is_setup = name == "forward", sets_up(name) or (wraps and method.owner is not cls)
-        return (name in called and not is_entry, not is_setup, wraps and may_wrap(method.uses), not is_entry)
+        # Nothing shows that one set-up method runs after another that wraps.
+        wraps_here = (wraps or is_setup) and may_wrap(method.uses)
+        return (name in called and not is_entry, not is_setup, wraps_here, not is_entry)
 
     return MethodPlan(method_of(flow, instance, "__init__"), sorted([*inherited, *own], key=order), wraps)
 

@@ -1,5 +1,8 @@
 """Lightning and its Fabric."""
 
+from msgspec.structs import replace
+
+from gpulint.libraries.accelerate import PREPARED_DDP
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.words import words
 
@@ -10,6 +13,11 @@ LIGHTNING_MODULE = "lightning.LightningModule"
 STRATEGY = "lightning.Strategy"
 PACKAGES = words("lightning pytorch_lightning lightning_fabric")
 """Importing one makes `torch.cuda.is_available()` ask NVML, which does not start CUDA."""
+
+PLAIN_DDP = words("auto ddp ddp_spawn ddp_fork ddp_notebook")
+"""The strategies that mean DDP with its default arguments, given several devices."""
+FABRIC_DDP = replace(PREPARED_DDP, forwards_attributes=True)
+"""What `Fabric.setup` returns under them."""
 
 RANKS = {"global_rank": RankScope.GLOBAL, "local_rank": RankScope.LOCAL}
 MAIN_TESTS = {"is_global_zero": RankScope.GLOBAL}

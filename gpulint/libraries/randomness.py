@@ -8,5 +8,5 @@ NUMPY_SEEDER = "numpy.random.seed"
 PYTHON_SEEDER = "random.seed"
 TORCH_NOISE = words("randn randn_like", "torch.")
 TORCH_DRAWS = TORCH_NOISE | words("rand rand_like randint randperm", "torch.")
-NUMPY_DRAWS = words("rand random randint uniform choice", "numpy.random.")
+NUMPY_DRAWS = words("rand random randint uniform choice permutation", "numpy.random.")
 PYTHON_DRAWS = words("random randint randrange uniform", "random.")

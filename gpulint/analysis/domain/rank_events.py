@@ -1,7 +1,7 @@
 """What the analysis saw ranks do alone or together, for the rules on what they must do alike."""
 
-from gpulint.analysis.domain.events import Event
-from gpulint.analysis.domain.objects import Instance, Invocation
+from gpulint.analysis.domain.events import Event, Iteration
+from gpulint.analysis.domain.objects import Instance, Invocation, Wrap
 from gpulint.analysis.domain.traits import Marks
 from gpulint.analysis.domain.values import Either, Happened, Value
 from gpulint.semantic.hierarchy import Class
@@ -63,6 +63,8 @@ class Shown(Event):
     """Something that differs between ranks is printed or logged."""
 
     marks: Marks
+    by_framework: bool = False
+    """A framework lets only the main process through."""
 
 
 class Compared(Event):
@@ -73,3 +75,40 @@ class Compared(Event):
 
 class ForwardRepeated(Event):
     """A call that ran a wrapper's forward pass is made again, and answered from its summary."""
+
+
+class PreparedIteration(Iteration):
+    """A loop over a loader that a framework has divided among the ranks."""
+
+
+class FrameworkGather(Event):
+    """A framework joins all ranks' tensors, which must be of one size."""
+
+    given: Value
+
+
+class TrainingSwitched(Event):
+    """`requires_grad` is set on the weights of a module."""
+
+    module: Value
+    flag: Value
+    picks_some: bool
+
+
+class SyncSwitchedOff(Event):
+    """A wrapper is told to stop averaging gradients."""
+
+    wrap: Wrap
+
+
+class WeightOverwritten(Event):
+    """A layer's weight is changed in place with something that differs between ranks."""
+
+    layer: Instance
+    marks: Marks
+
+
+class LoaderSetUp(Event):
+    """Fabric gives a loader a `DistributedSampler`, unless it has one."""
+
+    loader: Instance

@@ -31,6 +31,8 @@ class Trait(Enum):
     LOADED = auto()
     PREPARED = auto()
     """From a loader that a framework has prepared."""
+    PREPARED_BATCH = auto()
+    """From one loop over such a loader. It tells apart the loaders that were prepared together."""
     SHARD_LENGTH = auto()
     """Computed from the length of such a loader."""
     MAPPED = auto()

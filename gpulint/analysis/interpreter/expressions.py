@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain import strings, truth
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.marks import derived, history
+from gpulint.analysis.domain.marks import GRAPH, derived, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
 from gpulint.analysis.domain.preference import one_of
 from gpulint.analysis.domain.rank_events import Compared
@@ -37,17 +37,22 @@ from gpulint.analysis.interpreter.access import containers, subscripts
 from gpulint.analysis.interpreter.lengths import end_loop_over
 from gpulint.analysis.interpreter.lookup.symbols import look_up
 from gpulint.analysis.interpreter.pytorch.operations import combine, like
+from gpulint.analysis.interpreter.pytorch.updates import note_overwrite, note_sync_switch
 from gpulint.analysis.interpreter.state.branches import branch, merge_values, narrowed
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.one_sided import read_from_slot, used_as_object
 from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.libraries.torch.gradients import OVERWRITERS, SYNC_METHOD, WITHOUT_GRADIENT
+from gpulint.libraries.words import words
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 SLICE = Library("slice")
 _LONGEST_UNROLLED = 8
+_TAKE_PATHS = words("os.path.join os.makedirs os.listdir pathlib.Path torch.load")
+"""They fail if their first argument is None."""
 
 
 def _constant(flow: Flow, node: nodes.Constant) -> Value:
@@ -62,7 +67,7 @@ def _name(flow: Flow, node: nodes.Name) -> Value:
 def _attribute(flow: Flow, node: nodes.Attribute) -> Value:
     owner = flow.evaluate(node.value)
     if type(owner) is Either:
-        used_as_object(flow, owner, node)
+        used_as_object(flow, owner, node.value)
     value = flow.attribute(owner, node.name, node)
     if type(value) is Either:
         value = read_from_slot(flow, value, node)
@@ -74,8 +79,15 @@ def _call(flow: Flow, node: nodes.Call) -> Value:
     if type(function) is nodes.Attribute:
         receiver = flow.evaluate(function.value)
         if type(receiver) is Either:
-            used_as_object(flow, receiver, function)
-        value = flow.call_method(receiver, function.name, invocation(flow, node))
+            used_as_object(flow, receiver, function.value)
+        call = invocation(flow, node)
+        value = flow.call_method(receiver, function.name, call)
+        if function.name in WITHOUT_GRADIENT:
+            value = remarked(value, drop=GRAPH)
+        elif function.name in OVERWRITERS:
+            note_overwrite(flow, function.value, call.values, call.site)
+        elif function.name == SYNC_METHOD:
+            note_sync_switch(flow, receiver, call.first, call.site)
     else:
         callee = flow.evaluate(function)
         value = flow.call(callee, invocation(flow, node))
@@ -94,7 +106,10 @@ def invocation(flow: Flow, node: nodes.Call) -> Invocation:
     call = Invocation(flow.site(node))
     for argument in node.arguments:
         if type(argument) is not nodes.Starred:
-            call.arguments.append(flow.evaluate(argument))
+            value = flow.evaluate(argument)
+            if type(value) is Either and not call.arguments and value.present_if and _takes_path(call.site):
+                used_as_object(flow, value, argument)
+            call.arguments.append(value)
             continue
         spread = flow.evaluate(argument.value)
         if isinstance(spread, Items) and spread.exact:
@@ -113,10 +128,14 @@ def invocation(flow: Flow, node: nodes.Call) -> Invocation:
     return call
 
 
+def _takes_path(call: Site) -> bool:
+    return qualified_name(call) in _TAKE_PATHS
+
+
 def _subscript(flow: Flow, node: nodes.Subscript) -> Value:
     subject = flow.evaluate(node.value)
     if type(subject) is Either:
-        used_as_object(flow, subject, node)
+        used_as_object(flow, subject, node.value)
     return subscripts.read(flow, subject, flow.evaluate(node.index), node)
 
 
@@ -127,7 +146,10 @@ def _slice(flow: Flow, node: nodes.Slice) -> Value:
 
 
 def _binary(flow: Flow, node: nodes.Binary) -> Value:
-    return arithmetic(flow, node.operator, flow.evaluate(node.left), flow.evaluate(node.right), flow.site(node))
+    left = flow.evaluate(node.left)
+    if type(left) is Either:
+        used_as_object(flow, left, node.left)
+    return arithmetic(flow, node.operator, left, flow.evaluate(node.right), flow.site(node))
 
 
 def arithmetic(flow: Flow, symbol: str, left: Value, right: Value, site: Site) -> Value:
@@ -230,7 +252,7 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
         return Thing()
     result = combine(flow, site, values, elementwise=True)
     if result.marks and cause_in(result.marks):
-        result = replace(result, marks=result.marks | {Mark(Trait.OWN_MASK, site)})
+        result = replace(result, marks=without(result.marks, GRAPH) | {Mark(Trait.OWN_MASK, site)})
         if symbol[0] in "<>":
             flow.emit(Compared, site, result.marks)
     return Thing(marks=result.marks) if isinstance(result, Number) else result

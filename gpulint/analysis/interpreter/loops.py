@@ -3,7 +3,9 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Exit, Iteration
+from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.rank_events import PreparedIteration
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, Value, contents_of
 from gpulint.analysis.interpreter.access import containers
@@ -28,6 +30,9 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
             flow.execute(node.body)
         return
     first_collective, backward_passes = len(flow.control.collectives), flow.backward_passes
+    is_prepared = node.target is not None and _is_prepared_batch(element)
+    if is_prepared:
+        element = remarked(element, add=frozenset({Mark(Trait.PREPARED_BATCH, flow.site(node))}))
     first_yield = len(flow.frame.yields)
     _forget_counters(flow, node)
 
@@ -52,10 +57,11 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
         _end_while_loop(flow, node, first_collective)
     else:
         end_loop_over(flow, subject, flow.site(node.subject), first_collective, first_yield)
+    collectives, trains = flow.control.collectives[first_collective:], flow.backward_passes > backward_passes
     for mark in _batches_in(element):
-        collectives = flow.control.collectives[first_collective:]
-        trains = flow.backward_passes > backward_passes
         flow.emit(Iteration, flow.site(node), mark.about, collectives, trains)
+    if is_prepared:
+        flow.emit(PreparedIteration, flow.site(node), subject, collectives, trains)
     if node.otherwise:
         merge(flow, [run_arm(flow, lambda: None, outer), run_arm(flow, lambda: flow.execute(node.otherwise), outer)])
         flow.context = outer
@@ -82,6 +88,11 @@ def _end_while_loop(flow: Flow, node: nodes.Loop, first_collective: int) -> None
         else:
             branch(flow, flow.site(node.subject), test, lambda: flow.control.collectives.extend(inside), lambda: None)
         flow.context = outer
+
+
+def _is_prepared_batch(element: Value) -> bool:
+    traits = {mark.trait for mark in history([element])}
+    return Trait.PREPARED in traits and Trait.OWN_DATA in traits and Trait.PREPARED_BATCH not in traits
 
 
 def _batches_in(element: Value, depth: int = 0) -> list[Mark]:

@@ -36,6 +36,7 @@ from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup.registered import as_registry
 from gpulint.analysis.interpreter.loops import run_loop
 from gpulint.analysis.interpreter.pytorch.gathering import outside_graph
+from gpulint.analysis.interpreter.pytorch.updates import note_overwrite
 from gpulint.analysis.interpreter.state.branches import branch
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.parallel import UNSYNCED_BLOCKS
@@ -51,6 +52,8 @@ def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
             value = guessed if not flow.frame.in_model or isinstance(guessed, Rank) else value
         bind(flow, target.id, with_identity(value, target.id) if flow.frame.needs_anchors else value, target.start)
     elif isinstance(target, nodes.Attribute):
+        if target.name == "data":
+            note_overwrite(flow, target, [value], flow.site(target))
         attributes.write(flow, flow.evaluate(target.value), target.name, value, flow.site(target))
     elif isinstance(target, nodes.Subscript):
         subscripts.write(flow, target, value)

@@ -54,6 +54,11 @@ def trains(optimizer: Instance, model: Value) -> bool:
     return any(each.parameter_of in family for each in weights_of(optimizer))
 
 
+def trained_by(optimizer: Instance) -> set[Value]:
+    """The modules whose weights it is given."""
+    return {member for each in weights_of(optimizer) if each.parameter_of for member in family_of(each.parameter_of)}
+
+
 def may_average_by_hand(trace: Trace) -> bool:
     """Gradients or weights, in code of its own or through a library that is not modelled."""
     given = (each.call.first for each in trace.events(GroupCall) if each.operation in TENSOR_COLLECTIVES)

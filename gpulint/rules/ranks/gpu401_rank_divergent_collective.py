@@ -35,12 +35,44 @@ def check(trace: Trace) -> Results:
             yield Fact(_performed(split, side, each))
         if not split.test.always_splits or _only_delays_step(split) or _may_agree_by_now(trace, split):
             continue
+        if _no_share_is_empty(split):
+            continue
         found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
         found = [each for each in found if not _is_excused(split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         for collective in _first_of_each_call(found, split):
             yield _report(split, side, collective)
+    for split in trace.events(Split):
+        yield from _in_another_order(split)
+
+
+def _in_another_order(split: Split) -> Results:
+    """Ranks match their collectives by position alone."""
+    if not split.test.always_splits or split.test.cause or split.exit or split.context.guard is not None:
+        return
+    if sorted(each.operation for each in split.passing) != sorted(each.operation for each in split.failing):
+        return
+    if not all(_always_runs(split, each) for each in (*split.passing, *split.failing)):
+        return
+    pairs = zip(split.passing, split.failing, strict=True)
+    for mine, theirs in [pair for pair in pairs if pair[0].operation != pair[1].operation][:1]:
+        yield Report(
+            ERROR,
+            theirs.site,
+            f"{theirs.site.quote} runs while the other ranks are in {mine.site.quote}, because the two branches call "
+            "their collectives in different orders, so the job hangs or gets wrong values",
+            "Call the collectives in one order on every rank",
+            [(split.site, "differs between ranks"), (mine.site, "the other ranks are here")],
+            rests_on=[split.test],
+            reached_by=[split.context],
+        )
+
+
+def _always_runs(split: Split, collective: Collective) -> bool:
+    condition = collective.context.condition
+    is_direct = condition is not None and condition.site == split.site and not collective.through
+    return is_direct and collective.reportable and not (collective.only_under or collective.is_by_wrapper)
 
 
 def _is_main(split: Split, holds: bool) -> bool | None:
@@ -56,6 +88,16 @@ def _only_delays_step(split: Split) -> bool:
     later = (each for each in nodes.unconditional(loops[-1].body) if each.start > jump.start)
     counters = {nodes.last_name(each.target) for each in later if isinstance(each, nodes.Update)}
     return any(each.target is None and counters & uses_of(split.site.at(each.subject)).words for each in loops)
+
+
+def _no_share_is_empty(split: Split) -> bool:
+    """`if share:` holds everywhere once the program has refused a list that is shorter than the number of ranks."""
+    index = getattr(split.test.cause.site.node, "index", None) if split.test.cause else None
+    if not isinstance(index, nodes.Slice) or not isinstance(split.site.node, nodes.Name):
+        return False
+    checks = (each.site.node for each in split.context.conditions() if each.by_raising)
+    limits = (each for each in checks if isinstance(each, nodes.Compare) and each.operators[0][0] in "<>")
+    return any(nodes.last_name(index.bounds[-1]) in map(nodes.last_name, each.operands) for each in limits)
 
 
 def _may_agree_by_now(trace: Trace, split: Split) -> bool:

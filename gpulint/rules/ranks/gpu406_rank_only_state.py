@@ -59,13 +59,12 @@ def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
     if isinstance(condition.value, (Const, Likely)):
         return False
     uses = uses_of(condition.site)
-    node = use.site.node if use.value.is_unbound else getattr(use.site.node, "value", use.site.node)
-    is_about_it = nodes.last_name(node) in uses.words | uses.strings or not uses.words.isdisjoint(TYPE_TESTS)
+    is_about_it = nodes.last_name(use.site.node) in uses.words | uses.strings or not uses.words.isdisjoint(TYPE_TESTS)
     return is_about_it or not uses.called.issubset(_PLAIN_CALLS)
 
 
 def _absent(use: AbsentUsed, test: RankTest) -> Report:
-    site = use.site if use.value.is_unbound else use.site.at(getattr(use.site.node, "value", use.site.node))
+    site = use.site
     what = "is set only" if use.value.is_unbound else "is None except"
     return Report(
         ERROR,

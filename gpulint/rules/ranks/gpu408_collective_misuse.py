@@ -1,8 +1,8 @@
 """The ranks call `torch.distributed` in a way that cannot work."""
 
 from gpulint.analysis.domain.events import Constructed, Event, GroupStarted, Milestone
-from gpulint.analysis.domain.rank_events import GroupCall
-from gpulint.analysis.domain.values import Const, Likely
+from gpulint.analysis.domain.rank_events import FrameworkGather, GroupCall
+from gpulint.analysis.domain.values import Const, Items, Likely, Value
 from gpulint.analysis.domain.variation import depends_on_rank, unevenness
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.variation import may_even_out
@@ -31,9 +31,13 @@ def check(trace: Trace) -> Results:
             yield from _result_used(call)
         if call.is_world:
             yield from _too_late(trace, call)
-            yield from _of_unequal_sizes(call)
+            position = SAME_SIZE_INPUT.get(call.operation)
+            yield from _of_unequal_sizes(call, call.call.get(position, "tensor") if position is not None else None)
         if call.operation == "send" and call.is_world:
             yield from _all_send_first(call, calls)
+    for gather in trace.events(FrameworkGather):
+        if not gather.context.fallback and _is_picked_tensor(gather.given):
+            yield from _of_unequal_sizes(gather, gather.given)
 
 
 def _too_early(trace: Trace, started: GroupStarted, calls: list[GroupCall]) -> Results:
@@ -159,14 +163,19 @@ def _needs_a_value(found: Occurrences, node: nodes.Node) -> bool:
     return isinstance(parent, (nodes.Binary, nodes.Update, nodes.Subscript))
 
 
-def _of_unequal_sizes(call: GroupCall) -> Results:
-    position = SAME_SIZE_INPUT.get(call.operation)
-    given = call.call.get(position, "tensor") if position is not None else None
+def _is_picked_tensor(given: Value) -> bool:
+    """A rank's slice of a list may be of objects, which a framework gathers whatever their number."""
+    cause = unevenness(given)
+    is_slice = cause is not None and isinstance(getattr(cause.site.node, "index", None), nodes.Slice)
+    return not is_slice and not isinstance(given, Items)
+
+
+def _of_unequal_sizes(call: Event, given: Value | None) -> Results:
     cause = unevenness(given) if given is not None else None
     function = call.frame.function
     if cause is None or (function is not None and may_even_out(function.uses)):
         return
-    if call.operation == "all_gather" and not _has_buffers_like_input(call):
+    if isinstance(call, GroupCall) and call.operation == "all_gather" and not _has_buffers_like_input(call):
         return
     yield Report(
         WARNING,

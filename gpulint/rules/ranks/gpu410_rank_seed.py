@@ -1,5 +1,6 @@
 """The ranks draw different random numbers where they must agree, or the same where they must differ."""
 
+from gpulint.analysis.domain.data import LoaderSharded
 from gpulint.analysis.domain.events import (
     Backward,
     Constructed,
@@ -12,9 +13,9 @@ from gpulint.analysis.domain.events import (
 )
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.rank_events import Copied, GroupCall, Seeded
+from gpulint.analysis.domain.rank_events import Copied, GroupCall, LoaderSetUp, Seeded
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Happened, Thing, is_none, options_of
+from gpulint.analysis.domain.values import Const, Happened, Thing, Value, contents_of, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
@@ -32,7 +33,10 @@ def check(trace: Trace) -> Results:
     for made in trace.events(Constructed):
         if made.instance.library == DISTRIBUTED_SAMPLER and _is_job(made):
             yield from _shuffled_by_rank(made)
-            yield from _split_by_rank(trace, made)
+    for divided, dataset in _divided_datasets(trace):
+        if _is_job(divided):
+            yield from _split_by_rank(trace, divided, dataset)
+            yield from _indices_by_rank(trace, divided, dataset)
     for wrapped in trace.events(Wrapped):
         if wrapped.wrap.strategy.holds_shard and _is_job(wrapped):
             yield from _different_starts(trace, wrapped)
@@ -41,6 +45,15 @@ def check(trace: Trace) -> Results:
     for call in trace.events(WrapperCall):
         if call.wrap.strategy.syncs_gradients and not call.context.no_grad and _is_job(call):
             yield from _same_noise(trace, call)
+
+
+def _divided_datasets(trace: Trace) -> list[tuple[Event, Value]]:
+    samplers = (each for each in trace.events(Constructed) if each.instance.library == DISTRIBUTED_SAMPLER)
+    loaders: list[LoaderSharded | LoaderSetUp] = [*trace.events(LoaderSharded), *trace.events(LoaderSetUp)]
+    return [
+        *((each, each.call.get(0, "dataset") or Thing()) for each in samplers),
+        *((each, each.loader.fields.get("dataset") or Thing()) for each in loaders),
+    ]
 
 
 def _is_job(event: Event) -> bool:
@@ -63,8 +76,8 @@ def _shuffled_by_rank(sampler: Constructed) -> Results:
     )
 
 
-def _split_by_rank(trace: Trace, sampler: Constructed) -> Results:
-    for part in options_of(sampler.call.get(0, "dataset") or Thing()):
+def _split_by_rank(trace: Trace, sampler: Event, dataset: Value) -> Results:
+    for part in options_of(dataset):
         if not isinstance(part, Instance) or part.site is None or name_at(part.site) != "random_split":
             continue
         if part.built_with is None or part.built_with.open or not is_none(part.built_with.get(2, "generator")):
@@ -85,6 +98,37 @@ def _split_by_rank(trace: Trace, sampler: Constructed) -> Results:
             [(seeded.site if seeded else None, "seeded here"), (sampler.site, "divided among the ranks here")],
             reached_by=[sampler.context, *([seeded.context] if seeded else [])],
         )
+
+
+def _indices_by_rank(trace: Trace, sampler: Event, part: Value) -> Results:
+    """Two `Subset`s of one draw are a split. One alone may be a sample that need not agree."""
+    draws = _own_draws(part)
+    if not draws:
+        return
+    others = [each.call.first for each in trace.events(Constructed)]
+    others += [each for bound in sampler.frame.bindings.values() for one in bound for each in _with_contents(one.value)]
+    shared = {site for each in others if each is not part for site in draws & _own_draws(each)}
+    for draw in sorted(shared, key=lambda each: each.order)[:1]:
+        yield Report(
+            WARNING,
+            draw,
+            f"{draw.quote} draws other indices on each rank, so the ranks split the data differently, and one trains "
+            "on what another holds out",
+            "Draw them from a generator with one seed on all ranks",
+            [(sampler.site, "divided among the ranks here")],
+            reached_by=[sampler.context],
+        )
+
+
+def _with_contents(value: Value) -> list[Value]:
+    return [value, *contents_of(value)]
+
+
+def _own_draws(part: Value) -> set[Site]:
+    if not isinstance(part, Instance) or not part.library.endswith(".Subset") or part.built_with is None:
+        return set()
+    indices = part.built_with.get(1, "indices") or Thing()
+    return {mark.site for mark in history([indices]) if mark.trait is Trait.OWN_CHANCE}
 
 
 def _is_never_seeded(trace: Trace, event: Event) -> bool:

@@ -1,12 +1,13 @@
 """One rank's own value stands for that of all."""
 
-from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved
+from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved, Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.rank_events import Compared, Shown, Stepped
+from gpulint.analysis.domain.rank_events import Compared, PreparedIteration, Shown, Stepped, WeightOverwritten
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.variation import names_score
+from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, shares_in
 from gpulint.rules.ranks import logged_scores
@@ -27,6 +28,26 @@ def check(trace: Trace) -> Results:
                 reported.add(loop.site)
                 yield report(use, loop)
     yield from logged_scores.check(trace)
+    for write in trace.events(WeightOverwritten):
+        yield from _moves_weight(trace, write)
+
+
+def _moves_weight(trace: Trace, write: WeightOverwritten) -> Results:
+    if write.context.fallback or Milestone.ALONE in write.process or not shares_in(trace, write.marks):
+        return
+    wraps = [each for each in trace.events(Wrapped) if write.layer in family_of(each.wrap.inner)]
+    if not wraps or not all(each.serial < write.serial and each.wrap.strategy.needs_every_gradient for each in wraps):
+        return
+    if not exchanges_between(trace, wraps[-1].serial) and not may_average_by_hand(trace):
+        yield Report(
+            WARNING,
+            write.site,
+            f"{write.site.quote} changes a weight by each rank's own data, and DDP averages nothing but gradients, so "
+            "the ranks drift apart",
+            _HELP,
+            [(wraps[-1].site, "wrapped here")],
+            reached_by=[write.context],
+        )
 
 
 def _scheduler_steps(trace: Trace) -> list[tuple[Event, Marks]]:
@@ -48,7 +69,9 @@ def _choices(trace: Trace) -> list[tuple[Event, Marks]]:
 
 def _scores(trace: Trace) -> list[tuple[Event, Marks]]:
     """What the main process shows as the result. A line that each rank prints with its number is its own."""
-    shown = (each for each in trace.events(Shown) if each.context.guard is not None and each.context.guard.main)
+    shown = (
+        each for each in trace.events(Shown) if each.by_framework or (each.context.guard and each.context.guard.main)
+    )
     unranked = (each for each in shown if all(mark.trait is not Trait.RANKED for mark in each.marks))
     return [(each, each.marks) for each in unranked if names_score(uses_of(each.site))]
 
@@ -60,6 +83,10 @@ def _unreduced_loop(trace: Trace, use: Event, marks: Marks) -> Iteration | None:
         return None
     loops = [each for each in between(trace.events(Iteration), -1, use.serial) if each.process is use.process]
     loop = next((each for each in reversed(loops) if getattr(each.loader, "site", None) in shares), None)
+    if loop is None:
+        sources = {mark.site for mark in marks if mark.trait is Trait.PREPARED_BATCH}
+        prepared = reversed(between(trace.events(PreparedIteration), -1, use.serial))
+        loop = next((each for each in prepared if each.site in sources and each.process is use.process), None)
     if loop is None or loop.context.guard is not None or any(each.exchanges_values for each in loop.collectives):
         return None
     return None if exchanges_between(trace, loop.serial, use.serial) else loop

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import VALIDATION_STEP
+from gpulint.libraries.torch.tensors import LOSS_FUNCTIONS
 from gpulint.rules.ranks.prepared_data import SEVERAL_DEVICES
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results
 from gpulint.semantic.occurrences import occurrences_in
@@ -57,7 +58,7 @@ def _logged_in(step: Site) -> Results:
             each.name in (None, "sync_dist") for each in call.keywords
         )
         # A metric object reduces by itself, and so does its `compute`.
-        if not is_told and isinstance(value, nodes.Name) and _is_computed_here(step, value):
+        if not is_told and _is_computed_here(step, value):
             site = step.at(call)
             yield Report(
                 WARNING,
@@ -69,9 +70,11 @@ def _logged_in(step: Site) -> Results:
             )
 
 
-def _is_computed_here(step: Site, variable: nodes.Name) -> bool:
+def _is_computed_here(step: Site, value: nodes.Expr) -> bool:
+    if not isinstance(value, nodes.Name):
+        return isinstance(value, nodes.Call) and nodes.last_name(value) in LOSS_FUNCTIONS
     found = occurrences_in(step.node)
-    values = [store.value for each in found.names(variable.id) if (store := found.assignment_to(each))]
+    values = [store.value for each in found.names(value.id) if (store := found.assignment_to(each))]
     return bool(values) and all(
         isinstance(each, (nodes.Call, nodes.Binary)) and nodes.last_name(each) not in ("compute", "getattr")
         for each in values

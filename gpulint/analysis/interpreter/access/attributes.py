@@ -55,11 +55,13 @@ from gpulint.analysis.interpreter.pytorch.devices import made_by_default, read_c
 from gpulint.analysis.interpreter.pytorch.gathering import applier_of
 from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
 from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
+from gpulint.analysis.interpreter.pytorch.updates import note_sync_switch
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import accelerate, lightning, transformers
 from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import FABRIC, STRATEGY, TRAINER
 from gpulint.libraries.torch.distributed import RankScope
+from gpulint.libraries.torch.gradients import SYNC_FIELD
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -237,6 +239,8 @@ def _bound(flow: Flow, member: Value, receiver: Value, node: nodes.Node) -> Valu
 def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None:
     if isinstance(owner, Wrapper):
         owner.wrap.fields[name] = value
+        if name == SYNC_FIELD:
+            note_sync_switch(flow, owner, value, site)
     elif isinstance(owner, Unwrapped):
         write(flow, owner.wrap.inner, name, value, site)
     elif isinstance(owner, Either):
@@ -258,7 +262,7 @@ def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None
         flow.emit(FieldWritten, site, owner, name, value)
         replacements.note_data(flow, owner, value, site)
     elif isinstance(owner, Tensor) and name == "requires_grad":
-        set_trainable(flow, owner, value)
+        set_trainable(flow, owner, value, site)
 
 
 def _as_plain_field(flow: Flow, owner: Thing, name: str, value: Value, site: Site) -> Value:

@@ -3,15 +3,25 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events import Constructed, Fitted, Milestone
+from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.values import Const, Items, Thing, Value, integer_of, is_none, text_of
+from gpulint.analysis.domain.rank_events import FrameworkGather, LoaderSetUp
+from gpulint.analysis.domain.values import ELSEWHERE, Const, Items, Status, Thing, Value, integer_of, is_none, text_of
 from gpulint.analysis.interpreter.apis.accelerate import agreed, prepared_loader
 from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.lookup.instances import library_object
-from gpulint.analysis.interpreter.pytorch import modules
+from gpulint.analysis.interpreter.pytorch import modules, wrappers
 from gpulint.analysis.interpreter.pytorch.gathering import as_copies
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.libraries.lightning import FABRIC, LIGHTNING_COLLECTIVES, LIGHTNING_MODULE, REMOVED_PLUGINS, TRAINER
+from gpulint.libraries.lightning import (
+    FABRIC,
+    FABRIC_DDP,
+    LIGHTNING_COLLECTIVES,
+    LIGHTNING_MODULE,
+    PLAIN_DDP,
+    REMOVED_PLUGINS,
+    TRAINER,
+)
 from gpulint.semantic.scopes import name_at
 
 
@@ -56,6 +66,8 @@ def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation)
     if not _has_one_process(receiver):
         library = receiver.library if receiver.cls is None else LIGHTNING_MODULE
         flow.perform(LIGHTNING_COLLECTIVES[library][name], call.site, reportable="group" not in call.keywords)
+        if name == "all_gather" and "group" not in call.keywords:
+            flow.emit(FrameworkGather, call.site, call.first)
         if name == "all_gather" and is_none(call.get(2, "sync_grads")) and "group" not in call.keywords:
             return as_copies(flow, agreed(call), call.first, call.site)
     return agreed(call)
@@ -72,8 +84,37 @@ def _launch(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
     return flow.call(call.first, replace(call, arguments=[fabric, *call.arguments[1:]])) if call.arguments else Thing()
 
 
+@method(FABRIC, "setup", "setup_module")
+def _setup(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value | None:
+    model = call.first
+    if (
+        not _runs_plain_ddp(fabric)
+        or call.open
+        or call.keywords
+        or not isinstance(model, Thing)
+        or not is_module(model)
+    ):
+        return None
+    flow.journal.set_status(model, Status.PLACE, ELSEWHERE)
+    if flow.context.guard is not None:
+        flow.perform("broadcast", call.site)
+    wrapper = wrappers.wrap(flow, FABRIC_DDP, Invocation(call.site, [model]))
+    return Items([wrapper, *call.arguments[1:]]) if name == "setup" and call.arguments[1:] else wrapper
+
+
+def _runs_plain_ddp(fabric: Value) -> bool:
+    built = fabric.built_with if isinstance(fabric, Instance) else None
+    if built is None or built.open or built.arguments or _has_one_process(fabric):
+        return False
+    strategy = built.keywords.get("strategy")
+    return strategy is None or text_of(strategy) in PLAIN_DDP
+
+
 @method(FABRIC, "setup_dataloaders")
 def _setup_loaders(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    for loader in call.arguments if not call.keywords and not _has_one_process(fabric) else ():
+        if isinstance(loader, Instance):
+            flow.emit(LoaderSetUp, call.site, loader)
     loaders = [prepared_loader(each, call) for each in call.arguments]
     return loaders[0] if len(loaders) == 1 else Items(loaders)
 

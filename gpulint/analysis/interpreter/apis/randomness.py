@@ -8,10 +8,11 @@ from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
 from gpulint.analysis.domain.values import Const, Number, Rank, Thing, Value, is_none
 from gpulint.analysis.domain.variation import cause_in, depends_on_rank
 from gpulint.analysis.guesses.variation import names_seed
-from gpulint.analysis.interpreter.apis.table import function
+from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.apis.tensors import torch_function
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import randomness
+from gpulint.libraries.lightning import FABRIC
 from gpulint.libraries.torch.distributed import RankScope
 
 _STREAMS = {"torch": Milestone.TORCH_SEED, "numpy": Milestone.NUMPY_SEED, "random": Milestone.PYTHON_SEED}
@@ -31,6 +32,11 @@ def _seed(flow: Flow, name: str, call: Invocation) -> Value:
     for stream in [own_stream] if own_stream else _STREAMS.values():
         flow.record(stream, call.site, seed)
     return Thing()
+
+
+@method(FABRIC, "seed_everything")
+def _seed_through_fabric(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    return _seed(flow, "lightning.seed_everything", call)
 
 
 @function(*randomness.TORCH_DRAWS)

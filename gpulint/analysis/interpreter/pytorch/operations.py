@@ -130,7 +130,7 @@ def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | 
     if name in tensors.SAME_SHAPE:
         marks = without(subject.marks, GRAPH) if name.startswith("detach") else subject.marks
         return like(subject, _scalar(subject) if isinstance(subject, Tensor) else None, marks=marks)
-    if name in _PICKERS:
+    if name in _PICKERS or (name == "unique" and not call.values):
         return _picked(flow, name, subject, call)
     if name in tensors.WITH_DIMENSIONS:
         return like(subject, False)

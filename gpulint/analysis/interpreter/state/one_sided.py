@@ -6,7 +6,7 @@ from gpulint.analysis.domain.marks import remarked
 from gpulint.analysis.domain.rank_events import AbsentUsed
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.truth import negated
-from gpulint.analysis.domain.values import Const, Either, Number, RankTest, Slots, Value, is_unknown, options_of
+from gpulint.analysis.domain.values import Const, Either, Number, RankTest, Slots, Thing, Value, is_unknown, options_of
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.syntax import nodes
 
@@ -15,9 +15,14 @@ def after_rank_test(
     flow: Flow, test: RankTest, slots: Slots[Any], name: object, arms: list[Value | None], merged: Value
 ) -> Value:
     """`arms` holds the value where the test holds and where it does not, with None for unbound."""
-    if test.cause is not None or test.main is None or not test.always_splits:
-        return merged
     passing, failing = arms
+    if test.cause is not None:
+        # A count that the rank's own data moves, such as the patience of early stopping, is its own too.
+        is_count = isinstance(merged, (Number, Thing)) and _are_different_counts(arms, slots.get(name))
+        is_by_data = test.cause.trait is Trait.OWN_DATA and test.always_splits
+        return remarked(merged, add=frozenset({test.cause})) if is_count and is_by_data else merged
+    if test.main is None or not test.always_splits:
+        return merged
     if (passing is None or failing is None) and _starts_unbound(flow, slots, name):
         present = test if failing is None else negated(test)
         assert isinstance(present, RankTest)
@@ -28,6 +33,16 @@ def after_rank_test(
     if is_updated_on_one_side and is_plain and any(map(_is_flag_or_number, arms)):
         return remarked(merged, add=frozenset({Mark(Trait.ONE_SIDED, test.site, flow.next_serial())}))
     return merged
+
+
+def _are_different_counts(arms: list[Value | None], before: Value | None) -> bool:
+    """Two arms that each compute a number may well compute the same."""
+    passing, failing = arms
+    if passing is failing or not all(map(_is_flag_or_number, arms)):
+        return False
+    if isinstance(passing, Const) and isinstance(failing, Const):
+        return passing.value != failing.value
+    return before in arms or any(isinstance(each, Const) for each in arms)
 
 
 def _is_flag_or_number(value: Value | None) -> bool:

@@ -4,15 +4,18 @@ from itertools import pairwise
 
 from gpulint.analysis.domain.events import Backward, Escaped, GradientsSpent, Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.rank_events import ForwardRepeated, Stepped
+from gpulint.analysis.domain.rank_events import ForwardRepeated, Stepped, SyncSwitchedOff
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.queries.optimizers import optimizer_in, trains
 from gpulint.analysis.queries.processes import is_stepped_on
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between
+from gpulint.analysis.queries.variation import between, exchanges_between
+from gpulint.libraries.torch.gradients import SYNC_FIELD, SYNC_METHOD
 from gpulint.libraries.torch.parallel import NO_SYNC
-from gpulint.rules.support.reporting import ERROR, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.scopes import name_at
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 DRIFT = "so the ranks drift apart"
@@ -56,7 +59,7 @@ def _forwards(backward: Backward, wrap: Wrap) -> set[Site]:
 def _always_without_sync(trace: Trace, wrap: Wrap, calls: list[WrapperCall], last: Backward) -> Results:
     """DDP decides in the forward pass. Under a test, the pass that does average may be one that the trace missed."""
     blocks = [each.context.unsynced for each in calls if not each.context.fallback]
-    if not blocks or not all(each is not None and name_at(each) == NO_SYNC for each in blocks):
+    if not blocks or not all(each is not None and _never_syncs(each) for each in blocks):
         return
     if blocks[-1] is not None and not calls[-1].context.is_optional and is_stepped_on(trace, last):
         yield Report(
@@ -67,6 +70,42 @@ def _always_without_sync(trace: Trace, wrap: Wrap, calls: list[WrapperCall], las
             "Run the last forward and backward pass before each step outside `no_sync`",
             [(last.site, "trained on here"), (wrap.site, "wrapped here")],
         )
+
+
+def _never_syncs(block: Site) -> bool:
+    """Fabric's block takes a second argument that turns it off."""
+    node = block.node
+    is_plain = isinstance(node, nodes.Call) and len(node.arguments) == 1 and not node.keywords
+    return name_at(block) == NO_SYNC or (name_at(block) == "no_backward_sync" and is_plain)
+
+
+def switched_off(trace: Trace, switch: SyncSwitchedOff) -> Results:
+    """The project's only use of the switch turns it off."""
+    if switch.context.fallback or switch.context.is_optional or exchanges_between(trace, switch.serial):
+        return
+    later = (each for each in between(trace.events(Backward), switch.serial) if _forwards(each, switch.wrap))
+    backward = next((each for each in later if is_stepped_on(trace, each)), None)
+    if backward is None or _has_other_switch(trace) or trace.mentions("set_requires_all_reduce"):
+        return
+    yield Report(
+        WARNING,
+        switch.site,
+        f"{switch.site.quote} turns the averaging of gradients off, and nothing turns it on again",
+        "Turn it on before the last forward pass of each step",
+        [(backward.site, "trained on here"), (switch.wrap.site, "wrapped here")],
+        reached_by=[switch.context],
+    )
+
+
+def _has_other_switch(trace: Trace) -> bool:
+    count = 0
+    for word in (SYNC_FIELD, SYNC_METHOD):
+        modules = modules_mentioning(trace.project, word)
+        if modules is None:
+            return True
+        found = (each for module in modules for top in module.body for each in nodes.walk(top))
+        count += sum(word in (getattr(each, "name", None), getattr(each, "value", None)) for each in found)
+    return count > 1
 
 
 def _is_second_pass(trace: Trace, wrap: Wrap, calls: list[WrapperCall], first: Backward, second: Backward) -> bool:

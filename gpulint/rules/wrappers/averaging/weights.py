@@ -1,6 +1,6 @@
 """Trained weights that no wrapper holds."""
 
-from gpulint.analysis.domain.events import Backward, GroupStarted, LayerCall, Milestone, Wrapped
+from gpulint.analysis.domain.events import Backward, FieldWritten, GroupStarted, LayerCall, Milestone, Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor
@@ -9,7 +9,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries.optimizers import family_of, trains, weights_of
+from gpulint.analysis.queries.optimizers import family_of, trained_by, trains, weights_of
 from gpulint.analysis.queries.processes import is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, may_part_ranks, shares_in
@@ -40,17 +40,15 @@ def outside_wrappers(trace: Trace) -> Results:
                 yield from _loose_parameter(made, weight, held)
 
 
-def _has_weights(model: Instance) -> bool:
+def has_weights(model: Instance) -> bool:
     if model.cls is not None:
         return model.cls.has_layers or model.cls.calls(["Parameter"])
-    return (
-        has_own_weights(model) or any(map(_has_weights, parts_of(model))) or not model.library.startswith("torch.nn.")
-    )
+    return has_own_weights(model) or any(map(has_weights, parts_of(model))) or not model.library.startswith("torch.nn.")
 
 
 def _is_meant_to_be_shared(model: Instance) -> bool:
     """Not a rank's own part of a layer, such as its share of a huge classifier's classes."""
-    if model.generic or model.escaped or model.parent is not None or may_be_frozen(model) or not _has_weights(model):
+    if model.generic or model.escaped or model.parent is not None or may_be_frozen(model) or not has_weights(model):
         return False
     if model.built_with is not None and depends_on_rank(model.built_with.values):
         return False
@@ -122,12 +120,17 @@ def added_later(trace: Trace, wrapped: Wrapped) -> Results:
         if each.wrap.inner is wrap.inner
     ):
         return
-    for owner in options_of(wrap.inner):
+    # Layers are built only when they are looked into, so deep inside a model it takes an assignment from outside.
+    writes = between(trace.events(FieldWritten), wrapped.serial)
+    assigned = {each.value for each in writes if not each.frame.builds_module and not each.frame.in_model}
+    for owner in family_of(wrap.inner) if assigned else options_of(wrap.inner):
         for part in parts_of(owner) if isinstance(owner, Instance) else ():
-            if part.made_at < wrapped.serial or part.maker is owner or part.site is None or not _has_weights(part):
+            if owner not in options_of(wrap.inner) and (part not in assigned or owner in assigned):
+                continue
+            if part.made_at < wrapped.serial or part.maker is owner or part.site is None or not has_weights(part):
                 continue
             later = between(trace.events(OptimizerMade), part.made_at)
-            made = next((each for each in later if trains(each.optimizer, owner)), None)
+            made = next((each for each in later if part in trained_by(each.optimizer)), None)
             passes = between(trace.events(Backward), made.serial) if made and not may_be_frozen(part) else ()
             if any(mark.about is wrap for each in passes for mark in each.loss.marked(Trait.FORWARDED)):
                 yield Report(

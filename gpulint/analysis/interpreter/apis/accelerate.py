@@ -7,6 +7,7 @@ from gpulint.analysis.domain.frameworks import Prepared
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.rank_events import FrameworkGather
 from gpulint.analysis.domain.traits import Mark, Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -172,6 +173,8 @@ def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation)
     flow.perform(ACCELERATOR_COLLECTIVES[name], call.site)
     if name in TENSOR_GATHERERS and "use_gather_object" not in call.keywords:
         check_on_gpu(flow, call, framework=True)
+        if name.startswith("gather"):
+            flow.emit(FrameworkGather, call.site, call.first)
     return as_copies(flow, agreed(call), call.first, call.site) if name == "gather" else agreed(call)
 
 

@@ -168,10 +168,10 @@ def tensor_action(flow: Flow, subject: Value, name: str, call: Invocation) -> Va
             return backward(flow, call.arguments[0], replace(call, arguments=[]))
         return backward(flow, subject, call)
     if name == "requires_grad_":
-        modules.set_trainable(flow, subject, call.get(0, "requires_grad"))
+        modules.set_trainable(flow, subject, call.get(0, "requires_grad"), call.site)
         return subject if call.values and not is_tensor(subject) else None
     if name == "detach_" and isinstance(subject, Tensor):
-        modules.set_trainable(flow, subject, Const(False))
+        modules.set_trainable(flow, subject, Const(False), call.site)
     if name == "squeeze":
         return squeezed(flow, subject, call)
     if name == "pin_memory":
@@ -183,7 +183,7 @@ def tensor_action(flow: Flow, subject: Value, name: str, call: Invocation) -> Va
 def module_method(flow: Flow, module: Value, name: str, call: Invocation) -> Value | None:
     """A method of `nn.Module`, on a value that is a module or may be one."""
     if name == "requires_grad_":
-        modules.set_trainable(flow, module, call.get(0, "requires_grad"))
+        modules.set_trainable(flow, module, call.get(0, "requires_grad"), call.site)
     if name in layers.MOVES_INDIRECTLY and is_module(module):
         flow.emit(Moved, call.site, module)
     if name == "train" and isinstance(module, Thing) and not call.values:

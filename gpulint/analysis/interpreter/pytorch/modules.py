@@ -7,6 +7,7 @@ from gpulint.analysis.domain.evidence import handed_value, source_of, used_as_te
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import adopt, has_own_weights, holds_tensors, may_be_frozen, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
+from gpulint.analysis.domain.rank_events import TrainingSwitched
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -33,6 +34,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import layers
 from gpulint.semantic.mentions import attributes_named
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _MOST_CHILDREN = 24
 _MOST_CLASSES = 60
@@ -97,9 +99,11 @@ def weight_of(layer: Instance) -> Tensor:
     return Tensor(False, registered=True, device=replace(device, placements=()) if device and is_fixed else MODEL)
 
 
-def set_trainable(flow: Flow, subject: Value, flag: Value | None) -> None:
+def set_trainable(flow: Flow, subject: Value, flag: Value | None, site: Site) -> None:
     """`requires_grad`, for a module or for each of its parameters."""
     is_trained = flag is None or (isinstance(flag, Const) and flag.sure and bool(flag.value))
+    owner = subject.parameter_of if isinstance(subject, Tensor) and subject.parameter_of else bare(subject)
+    flow.emit(TrainingSwitched, site, owner, flag or Const(True), _picks_some(flow))
     if isinstance(subject, Tensor):
         if subject.parameter_of is None or (not is_trained and _picks_some(flow)):
             return

@@ -11,7 +11,7 @@ from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, 
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.expressions import test_of
 from gpulint.analysis.interpreter.lengths import end_loop_over
-from gpulint.analysis.interpreter.state.branches import branch, close_region, merge, run_arm
+from gpulint.analysis.interpreter.state.branches import Arm, branch, close_region, merge, run_arm
 from gpulint.analysis.interpreter.state.control import Region
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.scopes import uses_of
@@ -50,8 +50,9 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
         arm.end = arm.start
         merge(flow, [run_arm(flow, lambda: None, outer), arm])
         flow.context = outer
-        # Later passes differ from the first only if one has left a model unwrapped.
-        if not any(isinstance(flow.frame.slots.get(name), Unwrapped) for name in wrappers):
+        # Later passes differ from the first only if one has left a model unwrapped, or set the ranks apart.
+        is_unwrapped = any(isinstance(flow.frame.slots.get(name), Unwrapped) for name in wrappers)
+        if not is_unwrapped and not (arm.collectives and _tests_one_sided_update(flow, node, arm)):
             break
     if node.target is None:
         _end_while_loop(flow, node, first_collective)
@@ -65,6 +66,17 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
     if node.otherwise:
         merge(flow, [run_arm(flow, lambda: None, outer), run_arm(flow, lambda: flow.execute(node.otherwise), outer)])
         flow.context = outer
+
+
+def _tests_one_sided_update(flow: Flow, node: nodes.Loop, arm: Arm) -> bool:
+    """Whether the next pass tests what only some ranks have updated in this one, such as the best score."""
+    for _, name, value in arm.writes.values():
+        for mark in value.marked(Trait.ONE_SIDED) if value is not None and value.marks else ():
+            earlier = (each for each in nodes.statements_in_scope(node.body) if each.start < mark.site.node.start)
+            tests = (flow.site(each.test) for each in earlier if isinstance(each, nodes.If))
+            if flow.site(node).holds(mark.site) and any(name in uses_of(each).words for each in tests):
+                return True
+    return False
 
 
 def _forget_counters(flow: Flow, node: nodes.Loop) -> None:

@@ -1,7 +1,11 @@
 """Only some ranks reach a collective, so they wait for the others for ever."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Collective, Split
-from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.rank_events import GroupCall
+from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Likely, RankTest
 from gpulint.analysis.domain.variation import CAUSES
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
@@ -29,6 +33,7 @@ def check(trace: Trace) -> Results:
         for each in found
         if not split.is_possible
     }
+    reports: list[tuple[Split, Report]] = []
     for (split, holds), found in lonely.items():
         side = _is_main(split, holds)
         for each in () if split.is_possible else found:
@@ -42,9 +47,18 @@ def check(trace: Trace) -> Results:
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         for collective in _first_of_each_call(found, split):
-            yield _report(split, side, collective)
+            reports.append((split, _report(split, side, collective)))
+    yield from _with_other_causes(reports)
     for split in trace.events(Split):
         yield from _in_another_order(split)
+
+
+def _with_other_causes(reports: list[tuple[Split, Report]]) -> Results:
+    """A collective gets one finding, however many tests keep ranks from it. Each of them needs the remedy."""
+    for split, report in reports:
+        others = (each for each, other in reports if other.site == report.site and each.site != split.site)
+        also = [(each.exit_site or each.site, "ranks also part here") for each in others]
+        yield replace(report, related=[*report.related, *also])
 
 
 def _in_another_order(split: Split) -> Results:
@@ -106,8 +120,16 @@ def _may_agree_by_now(trace: Trace, split: Split) -> bool:
     if cause is None or cause.trait is not Trait.ONE_SIDED:
         return False
     assert isinstance(cause.about, int)
-    exchanges = exchanges_between(trace, cause.about, split.serial)
+    plain = [each for each in trace.events(GroupCall) if _leaves_alone(each, cause)]
+    harmless = {site for each in plain for site in (each.site, *each.frame.calls)}
+    exchanges = [each for each in exchanges_between(trace, cause.about, split.serial) if each.site not in harmless]
     return any(all(test.site != split.site for test in each.context.conditions()) for each in exchanges)
+
+
+def _leaves_alone(call: GroupCall, cause: Mark) -> bool:
+    """It sums or gathers a variable that is known not to hold the value."""
+    is_variable = isinstance(call.call.site_of(0, "tensor").node, nodes.Name) and "broadcast" not in call.operation
+    return is_variable and all(mark.site != cause.site for mark in history(call.call.values))
 
 
 def _is_excused(split: Split, collective: Collective) -> bool:

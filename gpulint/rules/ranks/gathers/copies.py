@@ -6,7 +6,7 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.rank_events import CopiesGathered
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Value
-from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.guesses.ranks import may_synchronize, names_rank
 from gpulint.analysis.guesses.variation import computes_loss, holds_features, may_cut_on_purpose
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.tensors import LOSS_FUNCTIONS
@@ -79,13 +79,16 @@ def _returns_training_loss(frame: Frame) -> bool:
 
 
 def _cut(gather: CopiesGathered, backward: Site | None) -> Report:
+    """A helper that does nothing but gather may have other callers for which it is right."""
+    is_helper = bool(gather.frame.calls) and may_synchronize(gather.frame.name)
+    site = gather.frame.calls[0] if is_helper else gather.site
     return Report(
         ERROR if gather.given.marked(Trait.FORWARDED) else WARNING,
-        gather.site,
-        f"{gather.site.quote} returns copies without a gradient, and the loss is computed from them, so the model does "
+        site,
+        f"{site.quote} returns copies without a gradient, and the loss is computed from them, so the model does "
         "not learn from that side of it",
         _HELP,
-        [*((each, "reached through this call") for each in gather.frame.calls[:1]), (backward, "trained on here")],
+        [(gather.site, "gathers here"), (backward, "trained on here")],
         reached_by=[gather.context],
     )
 

@@ -66,11 +66,12 @@ def _unwrapped_model(trace: Trace, made: OptimizerMade, model: Instance) -> Resu
         if not shares_in(trace, history(call.call.values)):
             continue
         group = next((each.site for each in trace.events(GroupStarted) if each.process is call.process), None)
-        name = call.site.at(getattr(call.site.node, "function", call.site.node)).quote
+        callee = call.site.at(getattr(call.site.node, "function", call.site.node))
         yield Report(
             WARNING if trace.events(Wrapped) else ERROR,
             call.site,
-            f"{name} trains on each rank's own data but is in no wrapper, so nothing averages its gradients and the "
+            f"{callee.quote} trains on each rank's own data but is in no wrapper, so nothing averages its gradients "
+            "and the "
             "ranks drift apart",
             "Wrap it in `DistributedDataParallel`, and call the wrapper",
             [(model.site, "made here"), (made.site, "optimized here"), (group, "one of several processes")],

@@ -14,8 +14,10 @@ ACCELERATOR = "accelerate.Accelerator"
 STATES = words("Accelerator PartialState AcceleratorState", "accelerate.")
 PREPARERS = words("prepare prepare_model prepare_data_loader")
 
-PREPARED_DDP = replace(DDP, prefixes_keys=False, syncs_buffers=False, takes_device_ids=False, by_framework=True)
-"""What `prepare` returns by default. A handler may change the keys and buffers, so nothing is claimed of them."""
+PREPARED_DDP = replace(DDP, syncs_buffers=False, takes_device_ids=False, by_framework=True)
+"""What `prepare` returns by default. A handler may turn off the broadcast of buffers."""
+PREPARED_PERHAPS_DDP = replace(PREPARED_DDP, prefixes_keys=False)
+"""In a program that is launched alone, or whose project offers FSDP, the keys may have no prefix."""
 PREPARED_SHARDS = Strategy(
     name="FSDP or DeepSpeed", members=MODULE_API | {"module"}, forwards_attributes=True, by_framework=True
 )

@@ -44,6 +44,9 @@ MAIN_TESTS = {
 FOR_SEVERAL_RANKS = words("ddp_find_unused_parameters ddp_backend ddp_timeout ddp_bucket_cap_mb fsdp deepspeed")
 """Arguments that mean nothing to one process."""
 
+CHECKPOINTING = ("gradient_checkpointing", "activation_checkpointing")
+"""An argument, old and new. With `_kwargs` each names its options, and with `_enable` a model's method."""
+
 LOADER_MAKER = "get_train_dataloader"
 SAMPLER_MAKER = "_get_train_sampler"
 PREPARES_LOADERS_SINCE = "4.31"

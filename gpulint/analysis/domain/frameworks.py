@@ -35,3 +35,12 @@ class ScheduleMade(Event):
 
 class ScheduleStepped(Event):
     scheduler: Value
+
+
+class CheckpointingEnabled(Event):
+    """`gradient_checkpointing_enable` of a transformers model."""
+
+    model: Value
+    call: Invocation
+    keyword: str
+    """The name of its options."""

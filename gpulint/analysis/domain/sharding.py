@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 
+from msgspec import field
+
 from gpulint.analysis.domain.events import Event, LayerCall
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrap, bare
-from gpulint.analysis.domain.values import Const, Route, Thing, Value, contents_of, options_of
+from gpulint.analysis.domain.values import Const, Route, Thing, Value, contents_of, next_serial, options_of
 
 _DEEPEST = 8
 
@@ -15,6 +17,7 @@ class Shards(Weights):
 
     wrap: Wrap
     route: Route
+    taken_at: int = field(default_factory=next_serial)
 
 
 class Block(Enum):
@@ -81,6 +84,11 @@ def holders_of(module: Value) -> Iterator[Value]:
 
 def is_within(part: Value, model: Value) -> bool:
     return any(is_same_model(each, model) for each in holders_of(part))
+
+
+def is_optimizer(value: Value) -> bool:
+    library = value.library if isinstance(value, Instance) else ""
+    return library.startswith("torch.optim.") and ".lr_scheduler." not in library and ".swa_utils." not in library
 
 
 def owners_of(parameters: Value | None, depth: int = 0) -> list[Thing]:

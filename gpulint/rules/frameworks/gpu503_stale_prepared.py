@@ -1,12 +1,15 @@
-"""A schedule that `prepare` makes run out early, or a loader that is used in place of its prepared twin."""
+"""A schedule that `prepare` makes run out early, or a loader or optimizer used in place of its prepared twin."""
 
 from gpulint.analysis.domain.events import Iteration, Milestone
 from gpulint.analysis.domain.frameworks import Prepared, ScheduleMade, ScheduleStepped
 from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.rank_events import Stepped
+from gpulint.analysis.domain.sharding import is_optimizer
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Const, Number, is_none, text_of
+from gpulint.analysis.domain.values import Const, Number, integer_of, is_none, text_of
 from gpulint.analysis.guesses.frameworks import counts_ranks
 from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.interpreter.apis.plugins import keyword_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.accelerate import STEPS_ONCE
@@ -14,7 +17,10 @@ from gpulint.libraries.schedules import ENDLESS, Length
 from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.rules.support.scopes import scope_around
+from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -28,6 +34,8 @@ def check(trace: Trace) -> Results:
         if isinstance(prepared.given, Instance) and not prepared.context.fallback and not _runs_alone(trace, prepared):
             if prepared.given.library == LOADER:
                 yield from _stale_loader(trace, prepared, prepared.given)
+            elif is_optimizer(prepared.given):
+                yield from _stale_optimizer(trace, prepared)
             for made in trace.events(ScheduleMade):
                 if made.scheduler is prepared.given and _steps_for_each_rank(trace, prepared):
                     yield from _short_schedule(trace, prepared, made)
@@ -161,6 +169,50 @@ def _stale_loader(trace: Trace, prepared: Prepared, loader: Instance) -> Results
                 [(prepared.given_at, "returns a sharded loader, and leaves this one as it is")],
                 reached_by=[loop.context],
             )
+
+
+def _stale_optimizer(trace: Trace, prepared: Prepared) -> Results:
+    """The analysis takes the prepared optimizer for the original, so the variable tells which one steps."""
+    name = nodes.dotted(prepared.given_at.node)
+    if name is None or not _keeps_original(prepared) or _is_bound_again(prepared):
+        return
+    for step in trace.events(Stepped):
+        is_same_variable = step.frame is prepared.frame or name.startswith("self.")
+        if step.receiver is not prepared.given or step.serial < prepared.serial or not is_same_variable:
+            continue
+        if nodes.dotted(step.site.receiver) == name and (harm := _harm_of_bare_step(trace, prepared, step)):
+            yield Report(
+                WARNING,
+                step.site,
+                f"{step.site.quote} steps the optimizer that went into `prepare`, so {harm}",
+                "Keep the optimizer that `prepare` returns, and step that",
+                [(prepared.given_at, "returns another optimizer, and leaves this one as it is")],
+                reached_by=[step.context],
+            )
+
+
+def _is_bound_again(prepared: Prepared) -> bool:
+    """By the statement that prepares it, or by a later one."""
+    site, name = prepared.site, nodes.last_name(prepared.given_at.node)
+    is_field = isinstance(prepared.given_at.node, nodes.Attribute)
+    found = occurrences_in(site.module if is_field else scope_around(site))
+    uses = [*found.names(name), *found.attributes(name)]
+    return isinstance(site.statement, nodes.Return) or any(
+        each.start >= site.statement.start and is_bound(found, each) for each in uses
+    )
+
+
+def _harm_of_bare_step(trace: Trace, prepared: Prepared, step: Stepped) -> str | None:
+    if text_of(keyword_of(prepared.accelerator, "mixed_precision")) == "fp16" and not trace.mentions("scaler"):
+        return "the loss scale is never updated, and a step whose gradients overflow is not skipped"
+    batches = keyword_of(prepared.accelerator, "gradient_accumulation_steps")
+    if batches is None or (batches.sure and integer_of(batches) == 1):
+        return None
+    *outer, _ = nodes.enclosing_blocks(step.site.module, step.site.node.start)
+    contexts = outer[-1].contexts if outer and isinstance(outer[-1], nodes.With) else []
+    if any(nodes.last_name(each) == "accumulate" for each in contexts):
+        return "it also steps while gradients accumulate unaveraged, and the ranks' weights drift apart"
+    return None
 
 
 def _marks_given(loader: Instance) -> list[Mark]:

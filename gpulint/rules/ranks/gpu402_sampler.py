@@ -8,6 +8,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.queries.lightning import runs_on_several_devices
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
@@ -53,7 +54,7 @@ def check(trace: Trace) -> Results:
             and id(loop.process) not in sharding
             and (loop.site, loop.frame) not in sharded
             and _steps_in(trace, loop)
-            and ranks.are_several(loop)
+            and (ranks.are_several(loop) or _fabric_of(trace, loop))
         ):
             yield from _unsharded(trace, loop)
     yield from misdivided(trace)
@@ -107,19 +108,30 @@ def _may_shard_itself(dataset: Value, is_indexed: bool) -> bool:
     return any(map(names.may_shard_data, dataset.cls.uses))
 
 
+def _fabric_of(trace: Trace, loop: Iteration) -> Site | None:
+    """Where the Fabric is made that runs the loop on several devices. Tensor-parallel ranks share their batches."""
+    if not any(each.operation == "backward" for each in loop.collectives):
+        return None
+    made = [each for each in trace.events(Constructed) if runs_on_several_devices(each.instance, lightning.FABRIC)]
+    own = next((each for each in made if each.process is loop.process), None)
+    return own.site if own is not None and not trace.mentions("ModelParallelStrategy") else None
+
+
 def _unsharded(trace: Trace, loop: Iteration) -> Results:
     assert isinstance(loop.loader, Instance) and loop.loader.site is not None
     site = loop.loader.site
     step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
-    if step is not None and step.wrap is not None and not names.may_shard_data(uses_of(site)):
+    wrap = step.wrap if step is not None else None
+    shared_by = wrap.site if wrap is not None else _fabric_of(trace, loop)
+    if shared_by is not None and not names.may_shard_data(uses_of(site)):
         is_stream = any(map(streams.is_stream, options_of(loop.loader.fields.get("dataset", Thing()))))
-        by_framework = step.wrap.strategy.by_framework
+        by_framework = wrap is None or wrap.strategy.by_framework
         yield Report(
             WARNING,
             site,
             f"{site.quote} gives every rank the whole data set, so the extra GPUs repeat the same work",
             _PREPARE if by_framework else _SKIP if is_stream else _SHARD,
-            [(loop.site, "trained on here"), (step.wrap.site, "wrapped here")],
+            [(loop.site, "trained on here"), (shared_by, "wrapped here" if wrap else "one process for each GPU")],
             None if by_framework or is_stream else add_sampler(trace, loop),
         )
 

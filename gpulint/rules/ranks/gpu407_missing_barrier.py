@@ -1,8 +1,11 @@
-"""Ranks use a path that the main process is still changing."""
+"""Ranks use a path that another rank is still changing."""
 
 from gpulint.analysis.domain.events import Backward, Escaped, Event, GroupStarted, Iteration, NotFollowed, WrapperCall
 from gpulint.analysis.domain.files import Access, PathUsed, Waited
+from gpulint.analysis.domain.strings import template_of
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
+from gpulint.analysis.guesses.frameworks import counts_ranks
 from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
@@ -13,6 +16,7 @@ from gpulint.syntax import nodes
 
 _MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed, Iteration)
 """Where ranks meet, or may. A pass over the data takes long enough to stand for one."""
+_WAIT = "Let all ranks wait at `dist.barrier()` or `accelerator.wait_for_everyone()` in between"
 _WRITING = (Access.WRITE, Access.FILL)
 _MAKING = (Access.MAKE, Access.CREATE)
 _REMOVING = (Access.REMOVE, Access.DISCARD)
@@ -23,6 +27,8 @@ def check(trace: Trace) -> Results:
     explained: set[int] = set()
     for position, change in enumerate(uses):
         guard = change.context.guard
+        if change.access is Access.WRITE and guard is None and change.path.marked(Trait.RANKED):
+            yield from _parts_read_early(trace, change, uses[position + 1 :])
         if change.access is Access.READ or guard is None or guard.main is not True:
             continue
         following = _before_ranks_meet(trace, change, uses[position + 1 :])
@@ -32,6 +38,36 @@ def check(trace: Trace) -> Results:
         if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
             explained.update((id(change.context.guard), use.serial))
             yield _report(change, use, guard, crowd)
+
+
+def _parts_read_early(trace: Trace, write: PathUsed, later: list[PathUsed]) -> Results:
+    """Each rank writes a file of its own, and a loop over the ranks reads them all."""
+    name = template_of(write.path).rpartition("/")[2]
+    if "{}" not in name or not name.strip("{}") or users.may_be_kept_from_some_ranks(write):
+        return
+    reads = [each for each in later if each.access is Access.READ and template_of(each.path) == template_of(write.path)]
+    for use in _before_ranks_meet(trace, write, reads) if reads else ():
+        if paths.differs_between_ranks(use.path) or not _is_in_loop_over_ranks(use) or _is_safe_anyway(write, use):
+            continue
+        if users.crowd_at(trace, write) is not None:
+            yield Report(
+                WARNING,
+                use.site,
+                f"{use.site.quote} reads each rank's file while that rank may still be writing it",
+                _WAIT,
+                [(write.site, "each rank writes its own")],
+                reached_by=[write.context, use.context],
+            )
+            return
+
+
+def _is_in_loop_over_ranks(use: PathUsed) -> bool:
+    site = use.site
+    loops = [each for each in nodes.enclosing_statements(site.module, site.node.start) if isinstance(each, nodes.Loop)]
+    lists = [each for each in nodes.walk(site.statement) if isinstance(each, nodes.Comprehension)]
+    subjects = [each.subject for each in loops]
+    subjects += [clause.iterable for each in lists if site.at(each).holds(site) for clause in each.clauses]
+    return any(nodes.last_name(each) == "range" and counts_ranks(uses_of(site.at(each))) for each in subjects)
 
 
 def _before_ranks_meet(trace: Trace, change: PathUsed, later: list[PathUsed]) -> list[PathUsed]:
@@ -64,13 +100,18 @@ def _races(trace: Trace, change: PathUsed, use: PathUsed) -> bool:
     guard = use.context.guard
     if (guard is not None and guard.main is not False) or paths.differs_between_ranks(change.path):
         return False
-    if use.context.catches(FileNotFoundError) or (guard is None and users.may_be_kept_from_some_ranks(use)):
+    if guard is None and users.may_be_kept_from_some_ranks(use):
         return False
     if users.ranks_take_turns(trace, change) or users.ranks_take_turns(trace, use):
         return False
-    return not (
-        users.are_alternatives(change.context, use.context) or _leaves_first(change, use) or _polls_between(change, use)
-    )
+    return not _is_safe_anyway(change, use)
+
+
+def _is_safe_anyway(change: PathUsed, use: PathUsed) -> bool:
+    """The use allows for a missing path, waits for it, or never follows the change."""
+    if use.context.catches(FileNotFoundError) or users.are_alternatives(change.context, use.context):
+        return True
+    return _leaves_first(change, use) or _polls_between(change, use)
 
 
 def _leaves_first(change: PathUsed, use: PathUsed) -> bool:
@@ -119,7 +160,7 @@ def _report(change: PathUsed, use: PathUsed, guard: RankTest, crowd: users.Crowd
         ERROR if is_proved else WARNING,
         use.site,
         f"{use.site.quote} runs on the other ranks while the main process may still be {doing} {change.named_by.quote}",
-        "Let all ranks wait at `dist.barrier()` or `accelerator.wait_for_everyone()` in between",
+        _WAIT,
         [(change.site, "only the main process does this"), *calls_to(use.frame, use.site, crowd.site)],
         rests_on=[guard],
         reached_by=[change.context, use.context],

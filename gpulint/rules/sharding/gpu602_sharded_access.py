@@ -1,12 +1,23 @@
 """One rank's shard is taken for the whole."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from gpulint.analysis.domain.events import Backward, Event, LayerCall, Saved, Wrapped, WrapperCall
+from gpulint.analysis.domain.files import Waited
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper
-from gpulint.analysis.domain.sharding import MethodCalled, Shards, ShardsUsed, Use, flag_of, holders_of, is_within
+from gpulint.analysis.domain.sharding import (
+    MethodCalled,
+    Shards,
+    ShardsUsed,
+    Use,
+    flag_of,
+    holders_of,
+    is_optimizer,
+    is_within,
+)
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Library, Value, contents_of, is_none
 from gpulint.analysis.queries.sharding import is_always_sharded, leads_to_shards, meets_shards
@@ -14,6 +25,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries import deepspeed, fsdp
 from gpulint.libraries.torch import layers
+from gpulint.libraries.words import words
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
 from gpulint.semantic.scopes import uses_of
@@ -21,6 +33,7 @@ from gpulint.syntax import nodes
 
 SPECIFICITY = 6
 
+_GATHER_TENSOR = words("full_tensor redistribute gather all_gather all_gather_into_tensor gather_object")
 _GATHER_STATE = {
     fsdp.FSDP.name: "Call the wrapper's `state_dict()` on every rank, with `StateDictType.FULL_STATE_DICT`",
     deepspeed.ENGINE.name: "Call the engine's `save_16bit_model` or `save_checkpoint` on every rank",
@@ -29,6 +42,9 @@ _GATHER_DTENSORS = (
     "Call `get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))` on every rank and save "
     "its result, or let every rank call `dcp.save`"
 )
+_GATHER_OPTIMIZER = (
+    "Call `get_optimizer_state_dict` with `StateDictOptions(full_state_dict=True)` on every rank and save its result"
+)
 
 
 def check(trace: Trace) -> Results:
@@ -36,8 +52,9 @@ def check(trace: Trace) -> Results:
         if meets_shards(used.wrap, used):
             yield from {Use.CLIP: _clipped, Use.LOAD: _loaded, Use.SAVE_PRETRAINED: _exported}[used.use](used)
     for saved in trace.events(Saved):
-        for state in _shards_in(saved.content):
-            yield from _saved(saved, state)
+        states = [each for each in _shards_in(saved.content) if not _may_be_gathered_since(trace, each, saved)]
+        states.sort(key=lambda each: is_optimizer(each.owner))
+        yield from islice((report for state in states for report in _saved(saved, state)), 1)
     reported: list[LayerCall] = []
     for called in reversed(trace.events(MethodCalled)):  # a method ends after those that it calls
         layer = next((each for each in called.layers if _finds_shards(trace, called, each)), None)
@@ -139,6 +156,12 @@ def _shards_in(content: Value | None, depth: int = 0) -> Iterator[Shards]:
             yield from _shards_in(each, depth + 1)
 
 
+def _may_be_gathered_since(trace: Trace, state: Shards, saved: Saved) -> bool:
+    """Code may put whole tensors in place of the shards, entry by entry."""
+    between = (each for each in trace.events(Waited) if state.taken_at < each.serial < saved.serial)
+    return any(nodes.last_name(each.site.node) in _GATHER_TENSOR for each in between)
+
+
 def _is_per_rank(path: Value) -> bool:
     return any(mark.trait is Trait.RANKED for mark in history([path]))
 
@@ -147,13 +170,16 @@ def _saved(saved: Saved, state: Shards) -> Results:
     wrap, guard = state.wrap, saved.context.guard
     if not meets_shards(wrap, saved) or not leads_to_shards(wrap, state.route):
         return
+    help = _GATHER_STATE.get(wrap.strategy.name, _GATHER_DTENSORS)
     if wrap.strategy.name == deepspeed.ENGINE.name:
         message = "saves the empty placeholders that ZeRO-3 leaves in the model, not its weights"
     elif guard is not None and guard.main is True and not _is_per_rank(saved.path):
         message = "saves only one rank's shard of each weight, so the rest of the model is lost"
+        if is_optimizer(state.owner):
+            message = "saves only one rank's shard of the optimizer's state, so training cannot resume from it"
+            help = _GATHER_OPTIMIZER
     else:
         return
-    help = _GATHER_STATE.get(wrap.strategy.name, _GATHER_DTENSORS)
     report = _report(saved, wrap, message, help, [(state.site, "holds shards")])
     report.rests_on = [guard]
     yield report
@@ -187,7 +213,13 @@ def _may_shard(other: Wrapped, part: Value) -> bool:
     if not isinstance(part, Instance) or target is part:
         return True
     if isinstance(target, Instance):
-        return bool(other.context.loops) and (target.cls, target.library) == (part.cls, part.library)
+        is_alike = (target.cls, target.library) == (part.cls, part.library)
+        return bool(other.context.loops) and is_alike and (_is_listed(part) or not _is_listed(target))
     test = uses_of(other.context.condition.site) if other.context.condition else None
     picks_own_classes = test is not None and test.called == {"isinstance"} and test.words.isdisjoint(layers.TRAINABLE)
     return part.cls is not None or not picks_own_classes
+
+
+def _is_listed(module: Instance) -> bool:
+    """A loop over a container's modules does not get to those that are fields."""
+    return module.parent is not None and module.parent.layer in layers.CONTAINERS

@@ -13,11 +13,15 @@ from gpulint.libraries.words import words
 from gpulint.rules.sharding.later_code import code_after
 from gpulint.rules.support.reporting import ERROR, Report, Results
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _REACH_ANY_BUFFER = words("buffers named_buffers _buffers get_buffer setattr __dict__ vars")
+_REACH_ANY_WEIGHT = words(
+    "get_parameter get_submodule _parameters getattr named_parameters state_dict vector_to_parameters"
+)
+_ONLY_READ = words("torch.load numpy.load json.load pickle.load yaml.load yaml.safe_load")
 _LIST_WEIGHTS = words("parameters named_parameters state_dict")
 _DESCRIBE = words("device dtype shape size ndim numel tolist item")
 _NOT_FILLERS = words("requires_grad_ clip_grad_norm_ clip_grad_value_")
@@ -35,10 +39,12 @@ def check(trace: Trace) -> Results:
         runs = any(each.layer is emptied.model and each.serial > emptied.serial for each in trace.events(LayerCall))
         if not runs or emptied.context.fallback or not all(map(_is_in_sight, emptied.modules)):
             continue
+        if emptied.context.guard is not None:
+            continue  # the other ranks have the weights, and a wrapper broadcasts them
         later = code_after(trace, emptied)
         if later is None or any(uses_of(each).words & _REACH_ANY_BUFFER for each in later):
             continue
-        loads = any(may_load_weights(uses_of(each)) or _loops_over_weights(each) for each in later)
+        loads = _may_load(later) or any(map(_loops_over_weights, later))
         if not loads and not any(map(_may_fill_something, later)) and any(map(has_own_weights, emptied.modules)):
             yield _report(emptied, "the model's weights", "them", "Initialise every layer or load a checkpoint", [])
             continue
@@ -73,6 +79,15 @@ def _is_in_sight(module: Instance) -> bool:
     is_plain = all(each.startswith("torch.nn.") for each in cls.library_bases)
     is_handed_over = module.escaped and not cls.is_container
     return is_plain and not is_handed_over and not cls.defines("to_empty") and not cls.defines("_apply")
+
+
+def _may_load(later: list[Site]) -> bool:
+    """Reading a file fills no weight, until other code hands its content to the model."""
+    readers = [each for each in later if any(map(may_load_weights, uses_of(each).called))]
+    if readers and any(uses_of(each).words & _REACH_ANY_WEIGHT for each in later):
+        return True
+    calls = (code.at(each) for code in readers for each in nodes.walk(code.node) if isinstance(each, nodes.Call))
+    return any(may_load_weights(name_at(each)) and qualified_name(each) not in _ONLY_READ for each in calls)
 
 
 def _loops_over_weights(code: Site) -> bool:

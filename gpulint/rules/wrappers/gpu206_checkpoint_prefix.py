@@ -1,5 +1,7 @@
 """A wrapper's `state_dict`, whose keys start with `module.`, is loaded into a bare model, or the reverse."""
 
+from functools import partial
+
 from gpulint.analysis.domain.events import Saved, StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Weights, Wrapper, bare
@@ -40,6 +42,8 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             for form in (True, False) if is_wrapped is None else (is_wrapped,):
                 label = "saved with `module.` keys" if form else "saved without `module.` keys"
                 for name in names_of(saved.path, keys, weights.owner):
+                    if isinstance(weights.owner, Wrapper) and weights.owner.wrap.strategy.by_framework:
+                        yield Fact(f"saved prepared:{name}")
                     yield Fact(f"saved:{form}:{name}", weights.site, label)
                     yield Fact(f"saved:{form}:{name}:as {literal_name(saved.path) or ANY_FILE}", weights.site, label)
     for loaded in trace.events(StateLoaded):
@@ -64,15 +68,11 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                 # Two names that are both spelled out stand for one file only if they are the same.
                 file = literal_name(state.path)
                 for ending in (f":as {file}", f":as {ANY_FILE}") if file else ("",):
-                    yield Report(
-                        _severity(loaded.target),
-                        site,
-                        message,
-                        _HELP,
-                        fix=repair,
-                        requires=(saved_otherwise + ending,),
-                        unless=(saved_alike,),
-                    )
+                    report = partial(Report, site=site, message=message, help=_HELP, fix=repair)
+                    # `prepare` wraps the model only in a run with several processes.
+                    needed, prepared = saved_otherwise + ending, f"saved prepared:{name}"
+                    yield report(_severity(loaded.target), requires=(needed,), unless=(saved_alike, prepared))
+                    yield report(WARNING, requires=(needed, prepared), unless=(saved_alike,))
 
 
 def _resumed_before_wrapping(trace: Trace) -> Results:

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from gpulint.analysis.domain.events import Backward, Wrapped, WrapperCall
+from gpulint.analysis.domain.frameworks import CheckpointingEnabled, TrainerBuilt
 from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Wrap
+from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Value
+from gpulint.analysis.domain.values import Const, Entries, Value
+from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
+from gpulint.libraries.transformers import CHECKPOINTING
 from gpulint.rules.support.freezing import may_freeze
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
 from gpulint.semantic.bindings import is_bound
@@ -25,6 +29,7 @@ _Cause = tuple[str, Pointer]
 
 
 def check(trace: Trace) -> Results:
+    yield from _in_pretrained_models(trace)
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
         segments = [(module, *each) for module in wrapped.modules for each in _reentrant_calls(module)]
@@ -34,7 +39,8 @@ def check(trace: Trace) -> Results:
             switches = _switches(module, found, site.node)
             if switches is None or not _has_weights(_layer_of(module, found, site.node) or module):
                 continue
-            cause = _shared_weight(module, found, site) or _search_for_unused(wrap) or _second_pass(trace, wrap)
+            cause = _shared_weight(module, found, site) or _second_call(module, site)
+            cause = cause or _search_for_unused(wrap) or _second_pass(trace, wrap)
             if cause is not None:
                 assert isinstance(site.node, nodes.Call)
                 edit = expressions.change_keywords(site.module, site.node, {"use_reentrant": "False"})
@@ -46,6 +52,49 @@ def check(trace: Trace) -> Results:
                     [cause[1], (wrap.site, "wrapped here")],
                     fix("pass `use_reentrant=False`", edit, needs=unproved("the segment runs alike both times")),
                 )
+
+
+def _in_pretrained_models(trace: Trace) -> Results:
+    """transformers' default depends on its release, so only a stated `use_reentrant=True` counts."""
+    for enabled in trace.events(CheckpointingEnabled):
+        if not _asks_for_reentrant(enabled.call.get(0, enabled.keyword)):
+            continue
+        for wrap in (each.wrap for each in trace.events(Wrapped) if is_same_model(each.wrap.inner, enabled.model)):
+            cause = _search_for_unused(wrap) or _second_pass(trace, wrap)
+            if (
+                cause
+                and _counts_once(trace, wrap)
+                and not contradict(enabled.context.conditions(), list(wrap.context.conditions()))
+            ):
+                yield _stated_reentrant(enabled.call.site_of(0, enabled.keyword), cause)
+    for built in trace.events(TrainerBuilt):
+        given = built.arguments.built_with if isinstance(built.arguments, Instance) else None
+        if given is None or given.open or not _is_on(given.keywords.get("ddp_find_unused_parameters")):
+            continue
+        launched = trace.project.launched(trace.module.path)
+        is_ddp = all(_is_off(given.keywords.get(each)) for each in ("fsdp", "deepspeed", "ddp_static_graph"))
+        if not is_ddp or launched.sharded or (launched.on_one_rank and not launched.on_several_ranks):
+            continue
+        search = given.site_of(None, "ddp_find_unused_parameters"), "set here"
+        for name in CHECKPOINTING:
+            if _is_on(given.keywords.get(name)) and _asks_for_reentrant(given.keywords.get(f"{name}_kwargs")):
+                site = given.site_of(None, f"{name}_kwargs")
+                yield _stated_reentrant(site, ("`ddp_find_unused_parameters` is on", search))
+
+
+def _asks_for_reentrant(options: Value | None) -> bool:
+    return isinstance(options, Entries) and _is_on(options.slots.get("use_reentrant"))
+
+
+def _stated_reentrant(site: Site, cause: _Cause) -> Report:
+    message = (
+        f"{site.quote} makes checkpoints reentrant and {cause[0]}, so DDP crashes on a gradient that is ready twice"
+    )
+    return Report(WARNING, site, message, "Set `use_reentrant` to `False`", [cause[1]])
+
+
+def _is_on(flag: Value | None) -> bool:
+    return isinstance(flag, Const) and flag.sure and bool(flag.value)
 
 
 def _is_off(flag: Value | None) -> bool:
@@ -158,6 +207,23 @@ def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause |
     return None
 
 
+def _second_call(module: Instance, site: Site) -> _Cause | None:
+    """`forward` calls the method with the checkpoint twice, as for two views of a batch."""
+    assert module.cls is not None and isinstance(site.node, nodes.Call)
+    forward, around = module.cls.method("forward"), nodes.enclosing_statements(site.module, site.node.start)
+    method = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    if forward is None or method is None or _field(module, site.node.arguments[0]) is None:
+        return None
+    found = occurrences_in(forward.node)
+    calls = [each for each in found.fields(method.name) if found.call_of(each)]
+    if uses_of(forward).words & {"no_grad", "detach", "inference_mode"} or method.decorators:
+        return None
+    for first, second in combinations(calls, 2):
+        if _blocks(found, first) == _blocks(found, second):
+            return "its layer runs a second time", (forward.at(second), "the other use")
+    return None
+
+
 def _blocks(found: Occurrences, node: nodes.Node) -> list[tuple[nodes.Node, bool]]:
     """Equal for two places of which each runs if the other does."""
     outer = (each for each in _ancestors(found, node) if isinstance(each, (nodes.Compound, nodes.Conditional)))
@@ -184,8 +250,7 @@ def _common_part(container: Instance) -> Instance | None:
 
 def _search_for_unused(wrap: Wrap) -> _Cause | None:
     """The search does not see into a reentrant segment, and so counts its weights as done."""
-    flag = wrap.call.keywords.get("find_unused_parameters")
-    if isinstance(flag, Const) and flag.sure and flag.value:
+    if _is_on(wrap.call.keywords.get("find_unused_parameters")):
         return "`find_unused_parameters` is on", (wrap.call.site_of(None, "find_unused_parameters"), "set here")
     return None
 

@@ -39,6 +39,7 @@ from gpulint.libraries.accelerate import (
     COLLECTIVE_IF_SHARDED,
     GOES_FIRST,
     PREPARED_DDP,
+    PREPARED_PERHAPS_DDP,
     PREPARED_SHARDS,
     PREPARERS,
     SHARDING_PLUGINS,
@@ -47,6 +48,7 @@ from gpulint.libraries.accelerate import (
 )
 from gpulint.libraries.lightning import FABRIC, LIGHTNING_MODULE
 from gpulint.libraries.names import last_part
+from gpulint.libraries.strategy import Strategy
 from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
@@ -110,8 +112,15 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site,
         return model  # with nothing to train, it is only moved
     if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
         flow.perform("broadcast", site, reportable=certainty is not Certainty.GUESSED)
-    strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else PREPARED_DDP
+    strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else _replicating_strategy(flow)
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
+
+
+def _replicating_strategy(flow: Flow) -> Strategy:
+    project = flow.program.project
+    launched = project.launched(flow.program.root.path)
+    is_ddp = launched.on_several_ranks or not (launched.on_one_rank or project.offered.unclaimed.fsdp)
+    return PREPARED_DDP if is_ddp else PREPARED_PERHAPS_DDP
 
 
 def _is_trained(flow: Flow, model: Value, depth: int = 0) -> bool:

@@ -13,28 +13,21 @@ from gpulint.analysis.domain.values import (
     Status,
     Thing,
     Value,
-    integer_of,
     is_none,
     options_of,
 )
+from gpulint.analysis.interpreter.apis.plugins import zero_stage_of
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.pytorch import shards, wrappers
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import deepspeed
 
 
-def zero_stage(flow: Flow, config: Value | None) -> int | None:
-    """None unless the configuration shows it. Without a `config`, DeepSpeed reads `args.deepspeed_config`."""
-    zero = config.slots.get("zero_optimization") if isinstance(config, Entries) else None
-    stage = zero.slots.get("stage") if isinstance(zero, Entries) else None
-    return integer_of(stage) if stage is not None and stage.sure else None
-
-
 @function(deepspeed.INITIALIZE)
 def _initialize(flow: Flow, name: str, call: Invocation) -> Value:
     given = {key: call.get(position, key) for key, position in deepspeed.INITIALIZE_ARGUMENTS.items()}
     model, config = given["model"] or Thing(), given["config"] or given["config_params"]
-    stage = zero_stage(flow, config)
+    stage = zero_stage_of(flow, config)
     strategy = deepspeed.ENGINE if stage is None else deepspeed.STAGES.get(stage, deepspeed.ENGINE)
     divides_model = isinstance(config, Entries) and not deepspeed.MODEL_PARALLEL_KEYS.isdisjoint(config.slots)
     if divides_model or not is_none(given["mpu"]) or not is_none(given["mesh_param"]):

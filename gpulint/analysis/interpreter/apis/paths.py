@@ -4,12 +4,16 @@ from gpulint.analysis.domain.events import Milestone
 from gpulint.analysis.domain.files import Access, PathUsed
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation
-from gpulint.analysis.domain.strings import is_text
+from gpulint.analysis.domain.sharding import flag_of
+from gpulint.analysis.domain.strings import concatenate, is_text
 from gpulint.analysis.domain.values import Const, Happened, Thing, Value
+from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.names import last_part
 from gpulint.libraries.others import FOLDER_READERS
 from gpulint.libraries.python import FILE_READERS, PATH_CREATORS, PATH_MOVERS, PATH_REMOVERS
+from gpulint.libraries.torchvision import DOWNLOADED_DATASETS
 
 
 def group_of(flow: Flow) -> Happened | None:
@@ -63,11 +67,16 @@ def _read(flow: Flow, name: str, call: Invocation) -> Value:
     return Thing(marks=history(call.values), array=name.startswith("numpy."))
 
 
-@function("logging.FileHandler")
-def _log_to_file(flow: Flow, name: str, call: Invocation) -> Value:
-    if not _may_be_set(call, 3, "delay"):
-        use_path(flow, Access.WRITE, call.get(0, "filename"), call)
-    return Thing()
+@function(*DOWNLOADED_DATASETS)
+def _open_dataset(flow: Flow, name: str, call: Invocation) -> Value:
+    """Another rank that may download too still takes a half-written folder for a whole one."""
+    guard = flow.context.guard
+    fills = flag_of(call, "download", False) and guard is not None and guard.main is True
+    if (root := call.get(0, "root")) is not None and not flow.context.fallback:
+        own = concatenate([root, Const(f"/{last_part(name)}")], call.site)  # data sets may share a root
+        access = Access.FILL if fills else Access.READ
+        flow.emit(PathUsed, call.site, access, own, call.site_of(0, "root"), group_of(flow))
+    return opaque_call(flow, last_part(name), None, call)
 
 
 @method(ANY_CLASS, "mkdir")

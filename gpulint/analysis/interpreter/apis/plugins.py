@@ -81,6 +81,7 @@ def zero_stage_of(flow: Flow, config: Value | None) -> int | None:
     """Of DeepSpeed's settings, given as a dict or as a path."""
     if isinstance(config, Entries):
         zero = config.slots.get("zero_optimization")
-        return integer_of(zero.slots.get("stage")) if isinstance(zero, Entries) else None
+        stage = zero.slots.get("stage") if isinstance(zero, Entries) else None
+        return integer_of(stage) if stage is not None and stage.sure else None
     written = config.template if isinstance(config, Thing) else text_of(config)
     return flow.program.project.zero_stage(written, flow.module.path) if written else None

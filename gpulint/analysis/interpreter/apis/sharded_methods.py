@@ -2,7 +2,7 @@
 
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Wrap, Wrapper, bare
-from gpulint.analysis.domain.sharding import Emptied, Shards, ShardsUsed, Use, flag_of
+from gpulint.analysis.domain.sharding import Emptied, Shards, ShardsUsed, Use, flag_of, is_optimizer, owners_of
 from gpulint.analysis.domain.values import Either, Library, Thing, Value, contents_of
 from gpulint.analysis.interpreter.apis.distributed_checkpoints import save_or_load
 from gpulint.analysis.interpreter.apis.table import MethodModel
@@ -23,8 +23,16 @@ def _ungathered(flow: Flow, model: Value, name: str, call: Invocation) -> Wrap |
     return None if isinstance(model, Wrapper) and not made.strategy.hooks_model else made
 
 
+def _sharding_behind(flow: Flow, optimizer: Value) -> Wrap | None:
+    """An optimizer keeps state only for this rank's shards, whatever the model gathers."""
+    if not is_optimizer(optimizer) or not isinstance(optimizer, Instance) or optimizer.built_with is None:
+        return None
+    found = (shards.sharding_of(flow, each) for each in owners_of(optimizer.built_with.get(0, "params")))
+    return next((each for each in found if each is not None and each.strategy in (fsdp.FSDP, fsdp.FSDP2)), None)
+
+
 def _state_dict(flow: Flow, model: Value, name: str, call: Invocation) -> Value | None:
-    made = _ungathered(flow, model, name, call)
+    made = _sharding_behind(flow, model) or _ungathered(flow, model, name, call)
     return Shards(model, call.site, made, flow.context) if made is not None else None
 
 

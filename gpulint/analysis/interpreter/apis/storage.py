@@ -6,15 +6,28 @@ from gpulint.analysis.domain.events import Loaded, Saved
 from gpulint.analysis.domain.files import Access
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation
+from gpulint.analysis.domain.sharding import flag_of
 from gpulint.analysis.domain.strings import is_text
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Checkpoint, Const, Device, Library, Thing, Value, contents_of, text_of
+from gpulint.analysis.domain.values import (
+    Checkpoint,
+    Const,
+    Device,
+    Library,
+    RankTest,
+    Thing,
+    Value,
+    contents_of,
+    text_of,
+)
 from gpulint.analysis.interpreter.apis.paths import group_of, use_path
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import transformers
+from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.python import FILE_WRITERS, WRITING_METHODS
+from gpulint.libraries.torch.distributed import RankScope
 
 _MODES = {"r": Access.READ, "a": Access.WRITE, "x": Access.CREATE}
 
@@ -69,6 +82,27 @@ def _open(flow: Flow, name: str, call: Invocation) -> Value:
     if mode in _MODES:
         use_path(flow, _MODES[mode], path, call)
     return Thing(template=getattr(path, "template", None) or text_of(path), marks=history([path]))
+
+
+@method(ACCELERATOR, "save")
+def _save_on_main_process(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    outer = flow.context
+    flow.context = replace(outer, guard=outer.guard or RankTest(call.site, RankScope.GLOBAL, main=True))
+    _save(flow, f"{ACCELERATOR}.{name}", call, call.get(1, "f") or Thing(), call.get(0, "obj"))
+    flow.context = outer
+    return Thing()
+
+
+@function("logging.FileHandler")
+def _log_to_file(flow: Flow, name: str, call: Invocation) -> Value:
+    """By default it appends, which several ranks may do."""
+    path = call.get(0, "filename")
+    if path is not None and flag_of(call, "delay", False, 3) is False:
+        if text_of(call.get(1, "mode")) in ("w", "w+"):
+            _save(flow, name, call, path)
+        else:
+            use_path(flow, Access.WRITE, path, call)
+    return Thing()
 
 
 @function("torch.load")

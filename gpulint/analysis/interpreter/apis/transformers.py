@@ -1,12 +1,12 @@
 """The transformers `Trainer`, and the classes that extend it."""
 
 from gpulint.analysis.domain.events import Milestone
-from gpulint.analysis.domain.frameworks import TrainerBuilt
+from gpulint.analysis.domain.frameworks import CheckpointingEnabled, TrainerBuilt
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.values import RankTest, Thing, Value
 from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.plugins import perform_if_sharded
-from gpulint.analysis.interpreter.apis.table import function, method
+from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.lookup.instances import build, library_object
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import transformers
@@ -68,3 +68,8 @@ def _is_main(flow: Flow, trainer: Value, name: str, call: Invocation) -> Value:
 def _sampler(flow: Flow, trainer: Value, name: str, call: Invocation) -> Value:
     """It covers the whole data set, and leaves sharding to `prepare`."""
     return library_object(flow, "torch.utils.data.RandomSampler", call)
+
+
+@method(ANY_CLASS, *(f"{each}_enable" for each in transformers.CHECKPOINTING))
+def _enable_checkpointing(flow: Flow, model: Value, name: str, call: Invocation) -> None:
+    flow.emit(CheckpointingEnabled, call.site, model, call, name.replace("_enable", "_kwargs"))

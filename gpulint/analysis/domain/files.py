@@ -30,5 +30,11 @@ class PathUsed(Event):
     group: Happened | None
 
 
+class FolderEntered(Event):
+    """`os.chdir`"""
+
+    path: Value
+
+
 class Waited(Event):
     """A collective, or a call that performs one, or anything else by which a rank may wait for another."""

@@ -1,6 +1,7 @@
 """Several ranks train on data that is not sharded, or whose shards are never reshuffled."""
 
 from gpulint.analysis.domain.events import Backward, Constructed, EpochSet, Iteration, Milestone
+from gpulint.analysis.domain.files import Access, PathUsed
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
@@ -8,6 +9,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.interpreter.apis.plugins import keyword_of
 from gpulint.analysis.queries.lightning import runs_on_several_devices
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
@@ -117,13 +119,26 @@ def _fabric_of(trace: Trace, loop: Iteration) -> Site | None:
     return own.site if own is not None and not trace.mentions("ModelParallelStrategy") else None
 
 
+def _may_draw_its_own(trace: Trace, loader: Instance) -> bool:
+    """The rank reads a file of its own before it makes the loader, or seeds the loader's generator."""
+    assert loader.site is not None
+    made = next((each for each in trace.events(Constructed) if each.instance is loader), None)
+    reads = (each for each in trace.events(PathUsed) if each.access is Access.READ and each.path.marked(Trait.RANKED))
+    if made is not None and any(each.process is made.process and each.serial < made.serial for each in reads):
+        return True
+    if all(is_none(keyword_of(each, "generator")) for each in (loader, *samplers_of(loader))):
+        return False
+    seedings = occurrences_in(loader.site.module).calls("manual_seed")
+    return any(names_rank(uses_of(loader.site.at(each))) for each in seedings)
+
+
 def _unsharded(trace: Trace, loop: Iteration) -> Results:
     assert isinstance(loop.loader, Instance) and loop.loader.site is not None
     site = loop.loader.site
     step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
     wrap = step.wrap if step is not None else None
     shared_by = wrap.site if wrap is not None else _fabric_of(trace, loop)
-    if shared_by is not None and not names.may_shard_data(uses_of(site)):
+    if shared_by is not None and not names.may_shard_data(uses_of(site)) and not _may_draw_its_own(trace, loop.loader):
         is_stream = any(map(streams.is_stream, options_of(loop.loader.fields.get("dataset", Thing()))))
         by_framework = wrap is None or wrap.strategy.by_framework
         yield Report(

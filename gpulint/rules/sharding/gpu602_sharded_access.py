@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from gpulint.analysis.domain.events import Backward, Event, LayerCall, Saved, Wrapped, WrapperCall
+from gpulint.analysis.domain.events import Backward, Event, LayerCall, Loaded, Saved, Wrapped, WrapperCall
 from gpulint.analysis.domain.files import Waited
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights
@@ -20,6 +20,7 @@ from gpulint.analysis.domain.sharding import (
 )
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Library, Value, contents_of, is_none
+from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.sharding import is_always_sharded, leads_to_shards, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
@@ -124,7 +125,7 @@ def _loaded(used: ShardsUsed) -> Results:
     state, strategy = used.call.get(0, "state_dict"), used.wrap.strategy
     if isinstance(state, Checkpoint) and _is_per_rank(state.path):
         return
-    if state is None or not _is_loaded(state):
+    if state is None or not _is_loaded(state) or _is_picked_by_rank(state):
         return
     if strategy is fsdp.FSDP:
         help = "Call `load_state_dict` on the FSDP wrapper, or load before wrapping"
@@ -140,6 +141,12 @@ def _loaded(used: ShardsUsed) -> Results:
 
 def _is_loaded(value: Value) -> bool:
     return any(mark.trait is Trait.LOADED for mark in history([value]))
+
+
+def _is_picked_by_rank(state: Value) -> bool:
+    """As in `torch.load(files[rank])`."""
+    loads = (mark.about for mark in state.marked(Trait.LOADED))
+    return any(isinstance(each, Loaded) and names_rank(uses_of(each.call.site_of(0, "f"))) for each in loads)
 
 
 def _exported(used: ShardsUsed) -> Results:

@@ -1,5 +1,6 @@
 """`torch.distributed.checkpoint`."""
 
+from gpulint.analysis.domain.events import Milestone
 from gpulint.analysis.domain.objects import Instance, Invocation, Wrapper
 from gpulint.analysis.domain.sharding import Shards, flag_of
 from gpulint.analysis.domain.values import Items, Thing, Value, is_none, is_unknown
@@ -14,7 +15,8 @@ from gpulint.libraries.names import last_part
 @function(*fsdp.CHECKPOINTERS)
 def save_or_load(flow: Flow, name: str, call: Invocation) -> Value:
     no_dist, uses_collectives = flag_of(call, "no_dist", False, 4), flag_of(call, "use_collectives", True)
-    if not no_dist and uses_collectives is not False:
+    # Without a group, it works alone.
+    if not no_dist and uses_collectives is not False and Milestone.GROUP_ENDED not in flow.process:
         is_world = is_none(call.get(2, "process_group"))
         flow.perform("gather_object", call.site, is_world and no_dist is False and uses_collectives is True)
     return Thing()

@@ -1,7 +1,7 @@
 """Making, moving, removing and reading paths."""
 
 from gpulint.analysis.domain.events import Milestone
-from gpulint.analysis.domain.files import Access, PathUsed
+from gpulint.analysis.domain.files import Access, FolderEntered, PathUsed
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.sharding import flag_of
@@ -65,6 +65,12 @@ def _move(flow: Flow, name: str, call: Invocation) -> Value:
 def _read(flow: Flow, name: str, call: Invocation) -> Value:
     use_path(flow, Access.READ, call.get(0, FILE_READERS[name]), call)
     return Thing(marks=history(call.values), array=name.startswith("numpy."))
+
+
+@function("os.chdir")
+def _enter(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.emit(FolderEntered, call.site, call.get(0, "path") or Thing())
+    return Thing()
 
 
 @function(*DOWNLOADED_DATASETS)

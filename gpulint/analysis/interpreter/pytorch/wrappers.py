@@ -305,7 +305,8 @@ def _through_hooks(
         flow.context = replace(outer, replica=made)
     result = compute()
     flow.context = outer
-    if method not in made.fields and made.strategy is fsdp.FSDP2 and not flow.frame.in_model:
+    is_outside = method not in made.fields and made.strategy is fsdp.FSDP2 and not flow.frame.in_model
+    if is_outside and not shards.may_be_gathered(flow, call.site):
         flow.emit(MethodCalled, call.site, made, method, layer_calls[earlier:])
     is_computed = method in made.fields or len(layer_calls) > earlier
     return remarked(result, add=_forward_marks(made, call, outer)) if is_computed else result

@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved
-from gpulint.analysis.domain.files import PathUsed, Waited
+from gpulint.analysis.domain.files import FolderEntered, PathUsed, Waited
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
 from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.queries.paths import differs_between_ranks
 from gpulint.analysis.queries.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
@@ -30,6 +31,9 @@ class Crowd(NamedTuple):
 
 
 def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
+    entered = (each for each in trace.events(FolderEntered) if each.process is use.process and each.serial < use.serial)
+    if any(differs_between_ranks(each.path) for each in entered):
+        return None  # each rank works in a folder of its own
     group = use.group or _later_group(trace, use)
     if group is not None:
         return Crowd(group.site) if trace.once(Ranks).are_several(use) and not _is_refused(group, use) else None

@@ -1,6 +1,7 @@
 """Several ranks train on data that is not sharded, or whose shards are never reshuffled."""
 
 from gpulint.analysis.domain.events import Backward, Constructed, EpochSet, Iteration, Milestone
+from gpulint.analysis.domain.files import Access, PathUsed
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
@@ -8,6 +9,8 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.interpreter.apis.plugins import keyword_of
+from gpulint.analysis.queries.lightning import runs_on_several_devices
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
@@ -53,7 +56,7 @@ def check(trace: Trace) -> Results:
             and id(loop.process) not in sharding
             and (loop.site, loop.frame) not in sharded
             and _steps_in(trace, loop)
-            and ranks.are_several(loop)
+            and (ranks.are_several(loop) or _fabric_of(trace, loop))
         ):
             yield from _unsharded(trace, loop)
     yield from misdivided(trace)
@@ -107,19 +110,43 @@ def _may_shard_itself(dataset: Value, is_indexed: bool) -> bool:
     return any(map(names.may_shard_data, dataset.cls.uses))
 
 
+def _fabric_of(trace: Trace, loop: Iteration) -> Site | None:
+    """Where the Fabric is made that runs the loop on several devices. Tensor-parallel ranks share their batches."""
+    if not any(each.operation == "backward" for each in loop.collectives):
+        return None
+    made = [each for each in trace.events(Constructed) if runs_on_several_devices(each.instance, lightning.FABRIC)]
+    own = next((each for each in made if each.process is loop.process), None)
+    return own.site if own is not None and not trace.mentions("ModelParallelStrategy") else None
+
+
+def _may_draw_its_own(trace: Trace, loader: Instance) -> bool:
+    """The rank reads a file of its own before it makes the loader, or seeds the loader's generator."""
+    assert loader.site is not None
+    made = next((each for each in trace.events(Constructed) if each.instance is loader), None)
+    reads = (each for each in trace.events(PathUsed) if each.access is Access.READ and each.path.marked(Trait.RANKED))
+    if made is not None and any(each.process is made.process and each.serial < made.serial for each in reads):
+        return True
+    if all(is_none(keyword_of(each, "generator")) for each in (loader, *samplers_of(loader))):
+        return False
+    seedings = occurrences_in(loader.site.module).calls("manual_seed")
+    return any(names_rank(uses_of(loader.site.at(each))) for each in seedings)
+
+
 def _unsharded(trace: Trace, loop: Iteration) -> Results:
     assert isinstance(loop.loader, Instance) and loop.loader.site is not None
     site = loop.loader.site
     step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
-    if step is not None and step.wrap is not None and not names.may_shard_data(uses_of(site)):
+    wrap = step.wrap if step is not None else None
+    shared_by = wrap.site if wrap is not None else _fabric_of(trace, loop)
+    if shared_by is not None and not names.may_shard_data(uses_of(site)) and not _may_draw_its_own(trace, loop.loader):
         is_stream = any(map(streams.is_stream, options_of(loop.loader.fields.get("dataset", Thing()))))
-        by_framework = step.wrap.strategy.by_framework
+        by_framework = wrap is None or wrap.strategy.by_framework
         yield Report(
             WARNING,
             site,
             f"{site.quote} gives every rank the whole data set, so the extra GPUs repeat the same work",
             _PREPARE if by_framework else _SKIP if is_stream else _SHARD,
-            [(loop.site, "trained on here"), (step.wrap.site, "wrapped here")],
+            [(loop.site, "trained on here"), (shared_by, "wrapped here" if wrap else "one process for each GPU")],
             None if by_framework or is_stream else add_sampler(trace, loop),
         )
 

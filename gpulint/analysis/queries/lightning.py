@@ -6,9 +6,9 @@ from gpulint.libraries.lightning import TRAINER
 from gpulint.semantic.scopes import name_at
 
 
-def runs_on_several_devices(trainer: Instance) -> bool:
+def runs_on_several_devices(trainer: Instance, library: str = TRAINER) -> bool:
     """Whether it is told to, or is given a strategy that has no other purpose."""
-    if trainer.library != TRAINER or trainer.built_with is None:
+    if trainer.library != library or trainer.built_with is None:
         return False
     keywords = trainer.built_with.keywords
     devices, strategy = keywords.get("devices") or keywords.get("gpus"), keywords.get("strategy")

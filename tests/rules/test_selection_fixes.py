@@ -32,6 +32,12 @@ def cases(**named):
         "safe",
         "GPU = 3\ndevice = torch.device('cuda', 0)\nprint(29500 + GPU)",
     ),
+    device_in_a_name=(
+        f"{MASK}'3'\ndevice = torch.device('cuda', 3)\nprint(f'run_{{device}}')\n"
+        "if input():\n    torch.ones(2).to(device)\n",
+        "unsafe",
+        "torch.device('cuda', 0)",
+    ),
     constant_behind_the_mask=(
         f"GPU = 3\n{MASK}str(GPU)\ntorch.ones(2).cuda(GPU)\n",
         "safe",

@@ -27,6 +27,10 @@ PARSE_STRING_VALUES = {
 SHOW_TEXT = {"Belief", "Skipped", "Report", "Related"}
 NAMED_QUOTES = {
     ("rules/frameworks/gpu502_removed_api.py", "call.site_of(None, name).code"),
+    ("rules/ranks/data/fixes.py", "built.site.at(shuffle.value).code"),
+    ("rules/ranks/files/guarding.py", "split.site.code"),
+    ("rules/sharding/gpu602_sharded_access.py", "site.at(each).code"),
+    ("rules/wrappers/gpu206_checkpoint_prefix.py", "site.quote"),
     ("rules/selection/gpu302_visible_devices.py", "mask.value_site.quote"),
 }
 """These are kept in a variable on their way into a message or an edit."""

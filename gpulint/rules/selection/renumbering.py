@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpulint.analysis.domain.events import GpuChosen, Wrapped
+from gpulint.analysis.domain.events import GpuChosen, Placement, Wrapped
 from gpulint.analysis.domain.values import Const, Device, Value, contents_of, gpu_number_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
@@ -24,6 +24,7 @@ from gpulint.syntax.sites import Site
 _RENUMBERED = "Count from 0: CUDA renumbers the visible GPUs in the order of the mask"
 _COUNTERS = words("device_count _cuda_getDeviceCount")
 _PRINTERS = words("print debug info warning")
+_FORMATTERS = words("str repr format")
 
 
 def beyond_mask(trace: Trace, event: Wrapped | GpuChosen, mask: Mask, site: Site, values: list[Value]) -> Report | None:
@@ -72,9 +73,37 @@ def _renumber(trace: Trace, event: Wrapped | GpuChosen, mask: Mask, site: Site, 
         ),
         Precondition("no count of the visible GPUs guards the index", not any(map(_counts_gpus, trace.modules))),
         Precondition("no handler relies on the failure", not event.context.caught),
+        Precondition(
+            "no run puts the device into text without using it",
+            _always_fails(trace, mask) or not any(_is_made_text(site.at(each)) for each in changes),
+        ),
     ]
     edits = [edit for use, literal in changes.items() for edit in _edits(site.at(use), literal, mask)]
     return fix("count from 0", *edits, needs=needs)
+
+
+def _always_fails(trace: Trace, mask: Mask) -> bool:
+    moves = (each for each in trace.events(Placement) if each.context.condition is None and each.device.sure)
+    return any((each.device.number or 0) >= len(mask.gpus) for each in moves)
+
+
+def _is_made_text(index: Site) -> bool:
+    """A device object can be built for any index, and may end up in a run's name."""
+    found = occurrences_in(index.module)
+    store = index.statement
+    targets = store.targets if isinstance(store, nodes.Assign) else []
+    spelled = (nodes.last_name(each) for each in targets)
+    uses = [index.node, *(use for name in spelled for use in (*found.names(name), *found.attributes(name)))]
+    return any(_is_in_text(found, each) for each in uses)
+
+
+def _is_in_text(found: Occurrences, node: nodes.Node) -> bool:
+    parent = found.parents.get(node)
+    if isinstance(parent, nodes.Display) or (isinstance(parent, nodes.Call) and nodes.last_name(parent) == "device"):
+        return _is_in_text(found, parent)
+    if isinstance(parent, nodes.Call):
+        return nodes.last_name(parent) in _FORMATTERS and parent.function is not node
+    return isinstance(parent, nodes.FormattedText) or (isinstance(parent, nodes.Binary) and parent.operator == "%")
 
 
 def _counts_gpus(module: nodes.Module) -> bool:

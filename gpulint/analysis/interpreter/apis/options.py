@@ -58,6 +58,8 @@ def _option_value(flow: Flow, option: str, call: Invocation) -> Value:
     if text_of(call.keywords.get("nargs")) in ("+", "*"):
         if isinstance(default, Items) and default.items:
             return Items([replace(weakened(item), marks=marks) for item in default.items], default.exact, default.site)
+        if not is_none(default) and not isinstance(default, Items):
+            return Thing(from_outside=True, marks=marks)  # a default is not made a list
         return Items([Thing(marks=marks)], exact=False)
     converter = getattr(call.keywords.get("type"), "name", None)
     if not call.open and "action" not in call.keywords and ("type" not in call.keywords or converter == "str"):

@@ -59,6 +59,8 @@ def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
     spelled = {getattr(each, "name", "?") for each in classes}
     if isinstance(value, Const) and value.sure and spelled <= _BUILTIN_TYPES and not isinstance(value.value, bool):
         return Const(type(value.value).__name__ in spelled, call.site)
+    if isinstance(value, Device) and value.borrowed and spelled == {"torch.device"}:
+        return Likely(True)
     if isinstance(value, Items) and spelled <= _BUILTIN_TYPES - {"list", "tuple"}:
         return Const(False, call.site)
     return _type_test(value, call)

@@ -4,6 +4,7 @@ from gpulint.analysis.domain.files import Access, PathUsed
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries import paths
+from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_CREATORS, PATH_REMOVERS
 from gpulint.rules.ranks.files import users
@@ -31,6 +32,8 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         is_tested = bool(users.path_tests_before(use))
         if any(paths.is_same_path(each, use) for each in reported) or (is_tested and _may_be_settled(trace, use)):
             continue
+        if is_tested and _is_for_one_split(use):
+            continue
         reported.append(use)
         verb = "created" if use.access is Access.CREATE else "removed"
         consequence = (
@@ -46,6 +49,14 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
         )
+
+
+def _is_for_one_split(use: PathUsed) -> bool:
+    """A data set's setting decides, and the split that has it may be built on the main process alone."""
+    path_tests = users.path_tests_before(use)
+    others = (each for each in use.context.conditions() if each.frame is use.frame and each not in path_tests)
+    is_in_data_set = use.frame.receiver is not None and is_data_pipeline(use.frame)
+    return is_in_data_set and any("self" in uses_of(each.site).words and not each.left_behind for each in others)
 
 
 def _is_shared(trace: Trace, use: PathUsed) -> bool:

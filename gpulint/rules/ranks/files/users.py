@@ -176,4 +176,9 @@ def ranks_take_turns(trace: Trace, use: Event) -> bool:
         if any(files.takes_turns(name_at(block.at(each))) for each in block.node.contexts):
             return True
     waits = [each for each in trace.events(Waited) if each.process is use.process and each.serial < use.serial]
-    return bool(waits) and waits[-1].context.guard is not None and waits[-1].context.guard.main is not True
+    if not waits:
+        return False
+    last = waits[-1].context
+    if last.guard is not None:
+        return last.guard.main is not True
+    return last.condition is not None and not last.condition.left_behind and _is_about_ranks(last.condition)

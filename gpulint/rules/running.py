@@ -11,7 +11,7 @@ from types import ModuleType
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import NotFollowed
+from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.starting import describe_fault
 from gpulint.analysis.queries.switches import is_dormant

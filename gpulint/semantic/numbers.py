@@ -24,8 +24,7 @@ def is_python_number(site: Site, assumed: frozenset[str] = frozenset()) -> bool:
 
 def _holds_numbers(site: Site, name: str, assumed: frozenset[str]) -> bool:
     """Whether it is a local variable to which only numbers are assigned or added."""
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    function = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    function = site.function
     if len(assumed) > 3 or (function is not None and any(each.name == name for each in function.parameters)):
         return False
     found = occurrences_in(function or site.module)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import watchers_of
+from gpulint.analysis.domain.events.devices import watchers_of
 from gpulint.analysis.domain.objects import Context, Tensor
 from gpulint.analysis.domain.traits import Marks
 from gpulint.analysis.domain.values import Device, Input, Kind, Thing, Value, is_unknown

@@ -5,7 +5,8 @@ from enum import Enum, auto
 
 from msgspec import field
 
-from gpulint.analysis.domain.events import Event, LayerCall
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrap, bare
 from gpulint.analysis.domain.values import Const, Route, Thing, Value, contents_of, next_serial, options_of
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Event
+from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.objects import Wrapper
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route, Thing

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import strings, truth
+from gpulint.analysis.domain.events.training import Compared
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import GRAPH, derived, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
 from gpulint.analysis.domain.preference import one_of
-from gpulint.analysis.domain.rank_events import Compared
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     Certainty,

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Exit
+from gpulint.analysis.domain.events.ranks import Exit
 from gpulint.analysis.domain.values import Likely, Thing
 from gpulint.analysis.interpreter.state.branches import Arm, merge, narrowed, run_arm
 from gpulint.analysis.interpreter.state.flow import Flow

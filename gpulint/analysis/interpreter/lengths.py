@@ -1,6 +1,6 @@
 """Sequences whose length differs between ranks, and the loops over them."""
 
-from gpulint.analysis.domain.events import Split
+from gpulint.analysis.domain.events.ranks import Split
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Context, Instance, Invocation
 from gpulint.analysis.domain.traits import Mark, Trait

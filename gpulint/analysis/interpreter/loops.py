@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Exit, Iteration
+from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
+from gpulint.analysis.domain.events.ranks import Exit
 from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Wrapper, bare
-from gpulint.analysis.domain.rank_events import PreparedIteration
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, Value, contents_of
 from gpulint.analysis.interpreter.access import containers

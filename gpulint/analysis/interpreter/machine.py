@@ -1,6 +1,6 @@
 """Ties the parts of the interpreter together, so that each can call the others through `Flow`."""
 
-from gpulint.analysis.domain.events import Exit
+from gpulint.analysis.domain.events.ranks import Exit
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.values import Value
 from gpulint.analysis.interpreter import statements

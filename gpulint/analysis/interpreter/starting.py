@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 
-from gpulint.analysis.domain.events import Milestone
+from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.objects import ClassValue, Context, Instance, Invocation, Wrapper
 from gpulint.analysis.domain.values import Slots, Value

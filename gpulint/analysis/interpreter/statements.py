@@ -5,7 +5,8 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Exit, GradientsSpent
+from gpulint.analysis.domain.events.ranks import Exit
+from gpulint.analysis.domain.events.training import GradientsSpent
 from gpulint.analysis.domain.evidence import with_identity
 from gpulint.analysis.domain.frames import Binding, Function
 from gpulint.analysis.domain.marks import derived
@@ -30,7 +31,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access import attributes, containers, environment, subscripts
 from gpulint.analysis.interpreter.access.opaque import edited, escape
-from gpulint.analysis.interpreter.apis.accelerate import leave_block
+from gpulint.analysis.interpreter.apis.frameworks.accelerate import leave_block
 from gpulint.analysis.interpreter.expressions import arithmetic, test_of
 from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup.registered import as_registry

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpulint.analysis.domain.events import Exit, NotFollowed, Reason
+from gpulint.analysis.domain.events.calls import NotFollowed, Reason
+from gpulint.analysis.domain.events.ranks import Exit
 from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Context, Invocation, bare
 from gpulint.analysis.domain.values import Certainty, Device, Library, Likely, Package, RankTest, Value

@@ -1,6 +1,6 @@
 """Who uses a function or an attribute anywhere in the project, and with what."""
 
-from gpulint.analysis.domain.events import Called
+from gpulint.analysis.domain.events.calls import Called
 from gpulint.analysis.domain.evidence import lineage, meets_gpu
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Tensor
@@ -71,8 +71,7 @@ def is_used_outside(trace: Trace, cls: Class, name: str, is_callable: bool = Fal
 def is_moved_after(call: Site) -> bool:
     """Whether the scope that calls `net.method()` moves or wraps `net` further down."""
     receiver = nodes.dotted(call.receiver)
-    around = nodes.enclosing_statements(call.module, call.node.start)
-    scope = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    scope = call.function
     found = occurrences_in(scope or call.module)
     moves = [each.value for name in ("cuda", "to") for each in found.attributes(name)]
     moves += [each.arguments[0] for each in found.calls("DataParallel") if each.arguments]

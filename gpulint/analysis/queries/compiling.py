@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import Wrapped
+from gpulint.analysis.domain.events.models import Compiled
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Wrapper, bare
 from gpulint.analysis.domain.values import Value
-from gpulint.analysis.domain.wrapper_events import Compiled
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.syntax import nodes

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpulint.analysis.domain.events import placements_of
+from gpulint.analysis.domain.events.devices import placements_of
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.models import is_module

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from gpulint.analysis.domain.events.ranks import GroupCall
+from gpulint.analysis.domain.events.training import Stepped
 from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
-from gpulint.analysis.domain.rank_events import GroupCall, Stepped
 from gpulint.analysis.domain.values import Kind, Value, contents_of, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.averaging import AVERAGING_PACKAGES, AVERAGING_WORDS, WEIGHT_WORDS

@@ -1,6 +1,6 @@
 """Where the output of a wrapped model is."""
 
-from gpulint.analysis.domain.events import WrapperCall
+from gpulint.analysis.domain.events.wrappers import WrapperCall
 from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.values import Device, Kind, Value
 from gpulint.analysis.queries.trace import Trace

@@ -1,6 +1,6 @@
 """Whether two uses of the disk name the same path, which is often known only as the same variable."""
 
-from gpulint.analysis.domain.files import PathUsed
+from gpulint.analysis.domain.events.files import PathUsed
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.strings import parts_of
 from gpulint.analysis.domain.traits import Trait

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from gpulint.analysis.domain.events import Form, Placement
+from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor, bare

@@ -3,7 +3,11 @@
 from bisect import bisect_left
 from functools import cached_property
 
-from gpulint.analysis.domain.events import Backward, Constructed, Event, GradientsSpent, Milestone, Split, Wrapped
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import Constructed
+from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.domain.events.training import Backward, GradientsSpent
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Happened, Items, text_of
 from gpulint.analysis.queries.trace import Trace

@@ -1,6 +1,8 @@
 """Whether ranks have a GPU each, and whether a device is the same one for all of them."""
 
-from gpulint.analysis.domain.events import Event, GpuChosen, Wrapped
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.devices import GpuChosen
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.values import Device, Rank, Thing, contents_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.scopes import uses_of

@@ -1,6 +1,6 @@
 """Whether a line runs with a model that is sharded, where tests decide both."""
 
-from gpulint.analysis.domain.events import Event, Milestone
+from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route

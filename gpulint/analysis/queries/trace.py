@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Event
+from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.objects import Context, Instance, Invocation
 from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.machine import Interpreter

@@ -4,8 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import TypeVar
 
-from gpulint.analysis.domain.events import Constructed, Event, Exchanged
-from gpulint.analysis.domain.rank_events import Seeded
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.data import Constructed
+from gpulint.analysis.domain.events.ranks import Exchanged
+from gpulint.analysis.domain.events.training import Seeded
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route
 from gpulint.analysis.domain.variation import cause_in

@@ -1,6 +1,6 @@
 """Model code sends a tensor to whichever GPU is current."""
 
-from gpulint.analysis.domain.events import Placement
+from gpulint.analysis.domain.events.devices import Placement
 from gpulint.analysis.queries.placements import (
     Origin,
     is_hard_coded,

@@ -1,6 +1,6 @@
 """Model code names one particular GPU."""
 
-from gpulint.analysis.domain.events import MaskSet, Placement
+from gpulint.analysis.domain.events.devices import MaskSet, Placement
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Const, Items
 from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import Form, HostCollective, Meeting, Milestone, Placement, placements_of
-from gpulint.analysis.domain.misplacing import GradientGiven
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import Form, GradientGiven, Meeting, Placement, placements_of
+from gpulint.analysis.domain.events.ranks import HostCollective
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Const, Count, Kind, Number, Value
 from gpulint.analysis.guesses import names

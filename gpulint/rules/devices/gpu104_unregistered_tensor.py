@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import FieldWritten, Form, Meeting, Placement, placements_of
+from gpulint.analysis.domain.events.devices import Form, Meeting, Placement, placements_of
+from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.objects import Stored, Tensor
 from gpulint.analysis.domain.values import Device, Entries, Items, Kind
 from gpulint.analysis.guesses import names

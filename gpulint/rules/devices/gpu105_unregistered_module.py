@@ -1,6 +1,7 @@
 """A module keeps layers in a plain list, tuple or dict."""
 
-from gpulint.analysis.domain.events import FieldWritten, LayerCall
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Entries, Value, contents_of, options_of

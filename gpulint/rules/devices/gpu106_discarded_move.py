@@ -1,6 +1,6 @@
 """The result of moving a tensor is thrown away."""
 
-from gpulint.analysis.domain.events import DiscardedMove, Meeting, placements_of
+from gpulint.analysis.domain.events.devices import DiscardedMove, Meeting, placements_of
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.traits import Trait

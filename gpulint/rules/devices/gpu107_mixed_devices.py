@@ -1,6 +1,6 @@
 """An operation or layer is fed from two devices that are both known."""
 
-from gpulint.analysis.domain.events import LayerCall, Meeting, Placement, placements_of
+from gpulint.analysis.domain.events.devices import LayerCall, Meeting, Placement, placements_of
 from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper
 from gpulint.analysis.domain.traits import Trait

@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.analysis.domain.events import InvalidMove
+from gpulint.analysis.domain.events.devices import InvalidMove
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Value, text_of

@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from gpulint.analysis.domain.events import Form, Milestone, Placement
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.queries.placements import is_hard_coded, is_model_code, split_files
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, names, statements

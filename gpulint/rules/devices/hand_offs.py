@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gpulint.analysis.domain.events import Form, LayerCall, Meeting, placements_of
+from gpulint.analysis.domain.events.devices import Form, LayerCall, Meeting, placements_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.models import has_own_weights, holds_tensors
 from gpulint.analysis.domain.objects import Instance, Tensor

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import Event, LayerCall, Milestone, Moved, Wrapped
-from gpulint.analysis.domain.misplacing import PartReplaced
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.devices import LayerCall, Moved, PartReplaced
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.values import Value

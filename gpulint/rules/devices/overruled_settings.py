@@ -1,6 +1,7 @@
 """For GPU102: a function is told which GPU to use, and puts a fixed one in its place."""
 
-from gpulint.analysis.domain.events import OptionDeclared, Placement
+from gpulint.analysis.domain.events.calls import OptionDeclared
+from gpulint.analysis.domain.events.devices import Placement
 from gpulint.analysis.domain.values import Const
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace

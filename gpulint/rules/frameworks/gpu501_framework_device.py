@@ -1,6 +1,7 @@
 """Code places tensors or layers by hand where Lightning or Accelerate does the placing."""
 
-from gpulint.analysis.domain.events import Constructed, EarlyDeviceRead, Placement
+from gpulint.analysis.domain.events.data import Constructed
+from gpulint.analysis.domain.events.devices import EarlyDeviceRead, Placement
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Instance, Wrapper
 from gpulint.analysis.domain.traits import Trait

@@ -1,6 +1,6 @@
 """`Trainer` arguments for several GPUs that Lightning has removed."""
 
-from gpulint.analysis.domain.events import Constructed
+from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace

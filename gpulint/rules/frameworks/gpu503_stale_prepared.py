@@ -1,15 +1,16 @@
 """A schedule that `prepare` makes run out early, or a loader or optimizer used in place of its prepared twin."""
 
-from gpulint.analysis.domain.events import Iteration, Milestone
-from gpulint.analysis.domain.frameworks import Prepared, ScheduleMade, ScheduleStepped
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.data import Iteration
+from gpulint.analysis.domain.events.frameworks import Prepared, ScheduleMade, ScheduleStepped
+from gpulint.analysis.domain.events.training import Stepped
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.rank_events import Stepped
 from gpulint.analysis.domain.sharding import is_optimizer
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Number, integer_of, is_none, text_of
 from gpulint.analysis.guesses.frameworks import counts_ranks
-from gpulint.analysis.interpreter.apis.data import samplers_of
-from gpulint.analysis.interpreter.apis.plugins import keyword_of
+from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
+from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.accelerate import STEPS_ONCE

@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Collective, Split
+from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Collective, GroupCall, Split
 from gpulint.analysis.domain.marks import history
-from gpulint.analysis.domain.rank_events import GroupCall
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Likely, RankTest
 from gpulint.analysis.domain.variation import CAUSES

@@ -1,15 +1,17 @@
 """Several ranks train on data that is not sharded, or whose shards are never reshuffled."""
 
-from gpulint.analysis.domain.events import Backward, Constructed, EpochSet, Iteration, Milestone
-from gpulint.analysis.domain.files import Access, PathUsed
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
+from gpulint.analysis.domain.events.files import Access, PathUsed
+from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.wrapper_tests import contradict
-from gpulint.analysis.interpreter.apis.data import samplers_of
-from gpulint.analysis.interpreter.apis.plugins import keyword_of
+from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
+from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.lightning import runs_on_several_devices
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from gpulint.analysis.domain.events import Milestone, Saved, Wrapped
-from gpulint.analysis.domain.files import PathUsed
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.files import PathUsed, Saved
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Weights
 from gpulint.analysis.domain.strings import is_text, parts_of, template_of

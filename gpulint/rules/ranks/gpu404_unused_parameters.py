@@ -1,6 +1,7 @@
 """Under DDP, a trainable layer takes no part in the forward pass."""
 
-from gpulint.analysis.domain.events import Backward, Escaped, Fitted, Wrapped, WrapperCall
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Escaped, Fitted, Wrapped, WrapperCall
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.traits import Trait

@@ -1,6 +1,6 @@
 """A script takes its local rank only from `--local_rank`, which PyTorch's launchers no longer pass."""
 
-from gpulint.analysis.domain.events import OptionDeclared
+from gpulint.analysis.domain.events.calls import OptionDeclared
 from gpulint.analysis.guesses import files
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope

@@ -1,15 +1,18 @@
 """Something that every rank needs is set, loaded or stepped on some ranks only."""
 
-from gpulint.analysis.domain.events import Backward, Event, Milestone, StateLoaded, Wrapped
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.models import StateLoaded
+from gpulint.analysis.domain.events.ranks import AbsentUsed
+from gpulint.analysis.domain.events.training import Backward, OptimizerMade, Stepped
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.rank_events import AbsentUsed, OptimizerMade, Stepped
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
 from gpulint.libraries.python import TYPE_TESTS
-from gpulint.rules.ranks import prepared_data
+from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes

@@ -1,7 +1,12 @@
 """Ranks use a path that another rank is still changing."""
 
-from gpulint.analysis.domain.events import Backward, Escaped, Event, GroupStarted, Iteration, NotFollowed, WrapperCall
-from gpulint.analysis.domain.files import Access, PathUsed, Waited
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.calls import NotFollowed
+from gpulint.analysis.domain.events.data import Iteration
+from gpulint.analysis.domain.events.files import Access, PathUsed
+from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Escaped, WrapperCall
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
@@ -119,7 +124,7 @@ def _leaves_first(change: PathUsed, use: PathUsed) -> bool:
     reached = users.sites_leading_to(use)
     for site in users.sites_leading_to(change):
         around = nodes.enclosing_statements(site.module, site.node.start)
-        function = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+        function = site.function
         later = next((each for each in reached if function and site.at(function).holds(each)), None)
         if later is None:
             continue

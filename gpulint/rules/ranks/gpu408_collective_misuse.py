@@ -1,7 +1,8 @@
 """The ranks call `torch.distributed` in a way that cannot work."""
 
-from gpulint.analysis.domain.events import Constructed, Event, GroupStarted, Milestone
-from gpulint.analysis.domain.rank_events import FrameworkGather, GroupCall
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import Constructed
+from gpulint.analysis.domain.events.ranks import FrameworkGather, GroupCall, GroupStarted
 from gpulint.analysis.domain.values import Const, Items, Likely, Value
 from gpulint.analysis.domain.variation import depends_on_rank, unevenness
 from gpulint.analysis.guesses.conditions import may_choose_parallelism

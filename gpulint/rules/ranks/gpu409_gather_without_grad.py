@@ -1,6 +1,6 @@
 """A tensor reaches the loss through a gather that loses its gradient."""
 
-from gpulint.analysis.domain.rank_events import CopiesGathered, GatherApplied
+from gpulint.analysis.domain.events.ranks import CopiesGathered, GatherApplied
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.ranks.gathers import copies, custom
 from gpulint.rules.support.reporting import Results

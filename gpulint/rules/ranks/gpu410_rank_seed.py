@@ -1,19 +1,14 @@
 """The ranks draw different random numbers where they must agree, or the same where they must differ."""
 
-from gpulint.analysis.domain.data import LoaderSharded
-from gpulint.analysis.domain.events import (
-    Backward,
-    Constructed,
-    Event,
-    LayerCall,
-    Milestone,
-    StateLoaded,
-    Wrapped,
-    WrapperCall,
-)
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import Constructed, LoaderSetUp, LoaderSharded
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.models import Copied, StateLoaded
+from gpulint.analysis.domain.events.ranks import GroupCall
+from gpulint.analysis.domain.events.training import Backward, Seeded
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.rank_events import Copied, GroupCall, LoaderSetUp, Seeded
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Happened, Thing, Value, contents_of, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank

@@ -1,16 +1,20 @@
 """One rank's own value stands for that of all."""
 
-from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved, Wrapped
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
+from gpulint.analysis.domain.events.files import Saved
+from gpulint.analysis.domain.events.models import WeightOverwritten
+from gpulint.analysis.domain.events.training import Compared, Shown, Stepped
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.rank_events import Compared, PreparedIteration, Shown, Stepped, WeightOverwritten
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.variation import names_score
 from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, shares_in
-from gpulint.rules.ranks import logged_scores
+from gpulint.rules.ranks.lightning import logged_scores
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes

@@ -1,6 +1,8 @@
 """For GPU301: a DataParallel model that is not on the first of its GPUs."""
 
-from gpulint.analysis.domain.events import Milestone, Placement, WrapperCall, placements_of
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import Placement, placements_of
+from gpulint.analysis.domain.events.wrappers import WrapperCall
 from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait

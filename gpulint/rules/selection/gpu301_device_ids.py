@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import GpuChosen, MaskSet, Milestone, Wrapped, WrapperCall
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import GpuChosen, MaskSet
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (

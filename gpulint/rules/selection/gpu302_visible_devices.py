@@ -2,15 +2,10 @@
 
 import re
 
-from gpulint.analysis.domain.events import (
-    CurrentDeviceUsed,
-    Fitted,
-    GpuChosen,
-    GroupStarted,
-    MaskSet,
-    Milestone,
-    Wrapped,
-)
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen, MaskSet
+from gpulint.analysis.domain.events.ranks import GroupStarted
+from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (

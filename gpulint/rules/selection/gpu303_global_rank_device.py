@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import GpuChosen, MaskSet, Wrapped
+from gpulint.analysis.domain.events.devices import GpuChosen, MaskSet
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.values import Rank, contents_of
 from gpulint.analysis.guesses.ranks import counts_machines
 from gpulint.analysis.queries.switches import is_dormant

@@ -1,6 +1,8 @@
 """An NCCL process uses its current GPU without having chosen its own."""
 
-from gpulint.analysis.domain.events import CurrentDeviceUsed, Milestone, Wrapped, placements_of
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, placements_of
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import place_of
 from gpulint.analysis.domain.values import Const, Happened
 from gpulint.analysis.queries.processes import has_own_mask, may_select_device

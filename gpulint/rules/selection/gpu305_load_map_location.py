@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpulint.analysis.domain.events import Loaded, Milestone, Saved, StateLoaded
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.files import Loaded, Saved
+from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of

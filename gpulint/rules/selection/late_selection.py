@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import CurrentDeviceUsed, Event, GpuChosen, GroupStarted, Milestone, NotFollowed
-from gpulint.analysis.domain.misplacing import UnselectedGpuUsed
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.calls import NotFollowed
+from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen, UnselectedGpuUsed
+from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.values import Const, Device, Happened, Likely, Rank, Route
 from gpulint.analysis.queries.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
@@ -147,8 +149,7 @@ def _asks_group_if_any(site: Site) -> bool:
     if isinstance(choice, nodes.Conditional):
         has_constant = any(isinstance(each, nodes.Constant) for each in (choice.then, choice.otherwise))
         return has_constant and _tests_group(site.at(choice.test))
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    function = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    function = site.function
     if function is None or not isinstance(statement, nodes.Return) or not _tests_group(site.at(function)):
         return False
     others = [each for each in nodes.statements_in_scope(function.body) if each is not statement]

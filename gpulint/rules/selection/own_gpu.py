@@ -1,6 +1,8 @@
 """For GPU301: a DDP model that is not on its rank's own GPU."""
 
-from gpulint.analysis.domain.events import Milestone, Moved, Placement, Wrapped, WrapperCall, placements_of
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import Moved, Placement, placements_of
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Happened, Items, Kind, Rank, Value

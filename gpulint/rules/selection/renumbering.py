@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from gpulint.analysis.domain.events import GpuChosen, Placement, Wrapped
+from gpulint.analysis.domain.events.devices import GpuChosen, Placement
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.values import Const, Device, Value, contents_of, gpu_number_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit

@@ -21,7 +21,7 @@ def restored_over_rank(trace: Trace) -> Results:
         return
     top, found = Site(trace.module, trace.module.body[0]), occurrences_in(trace.module)
     for restore, holder, source in _copies_of_all_keys(found):
-        scope = _function_around(top.at(restore))
+        scope = top.at(restore).function
         inside = occurrences_in(scope or trace.module)
         ranks = [each for each in found.attributes(_RANK) if nodes.dotted(each.value) == holder]
         if any(found.assignment_to(each) and each.start > restore.start for each in ranks):
@@ -64,11 +64,6 @@ def _only_leaves_out_names(test: nodes.Node) -> bool:
         return False
     names = test.operands[1].items if isinstance(test.operands[1], nodes.Display) else test.operands[1:]
     return all(isinstance(each, nodes.Constant) and isinstance(each.value, str) for each in names)
-
-
-def _function_around(site: Site) -> nodes.FunctionDef | None:
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    return next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
 
 
 def _is_device_ids(node: nodes.Node) -> bool:

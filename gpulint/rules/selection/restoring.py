@@ -1,6 +1,7 @@
 """For GPU305: whether a checkpoint's tensors are only copied, so that it is immaterial where they land."""
 
-from gpulint.analysis.domain.events import Loaded, StateLoaded
+from gpulint.analysis.domain.events.files import Loaded
+from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, Wrapper, bare
 from gpulint.analysis.domain.values import Value, is_none, options_of

@@ -1,9 +1,9 @@
 """An optimizer was built before sharding replaced its parameters."""
 
-from gpulint.analysis.domain.events import GradientsSpent, Wrapped
+from gpulint.analysis.domain.events.training import GradientsSpent, OptimizerMade
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import may_be_frozen
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.rank_events import OptimizerMade
 from gpulint.analysis.domain.sharding import flag_of, is_within, owners_of
 from gpulint.analysis.domain.values import is_none
 from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from gpulint.analysis.domain.events import Backward, Event, LayerCall, Loaded, Saved, Wrapped, WrapperCall
-from gpulint.analysis.domain.files import Waited
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.files import Loaded, Saved
+from gpulint.analysis.domain.events.ranks import Waited
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpulint.analysis.domain.events import LayerCall
+from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.sharding import Emptied

@@ -1,6 +1,6 @@
 """All the code that may run after an event, found by name and so rather too much than too little."""
 
-from gpulint.analysis.domain.events import Event
+from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.scopes import uses_of
 from gpulint.semantic.uses import definitions_in

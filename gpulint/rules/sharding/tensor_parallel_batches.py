@@ -1,12 +1,13 @@
 """The part of GPU402 for ranks that work on one batch together, but are each given another."""
 
-from gpulint.analysis.domain.events import Iteration, Wrapped, WrapperCall
+from gpulint.analysis.domain.events.data import Iteration
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Count, Entries, Rank, Value, contents_of, integer_of, is_none
-from gpulint.analysis.interpreter.apis.data import samplers_of
+from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.sharding import meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import fsdp

@@ -1,6 +1,6 @@
 """What a class does with an attribute that its constructor stores."""
 
-from gpulint.analysis.domain.events import ConstantRead
+from gpulint.analysis.domain.events.devices import ConstantRead
 from gpulint.analysis.domain.objects import Stored, Tensor
 from gpulint.analysis.queries.callers import belongs_to_another_class, is_self_of_another_class, is_used_outside
 from gpulint.analysis.queries.trace import Trace
@@ -203,8 +203,7 @@ def _only_reads(use: Site, follows_alias: bool = True) -> bool:
 
 
 def _is_read_alias(alias: Site) -> bool:
-    around = nodes.enclosing_statements(alias.module, alias.node.start)
-    function = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    function = alias.function
     if function is None or not isinstance(alias.node, nodes.Name) or alias.node.id in function.mentions.rebinds:
         return False
     found = occurrences_in(function)

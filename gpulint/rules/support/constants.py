@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import ConstantRead, Moved, Placement
+from gpulint.analysis.domain.events.devices import ConstantRead, Moved, Placement
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Stored, Tensor
 from gpulint.analysis.domain.values import Device, Kind

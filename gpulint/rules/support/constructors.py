@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import Form, Placement
+from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.domain.models import is_stateless, parts_of
 from gpulint.analysis.domain.objects import Instance, Stored, Tensor
 from gpulint.analysis.domain.values import Kind, Value, contents_of, options_of

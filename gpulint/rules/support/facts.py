@@ -2,15 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import (
-    Bypass,
-    Escaped,
-    FieldWritten,
-    GroupStarted,
-    Placement,
-    Wrapped,
-    WrapperCall,
-)
+from gpulint.analysis.domain.events.devices import Placement
+from gpulint.analysis.domain.events.models import FieldWritten
+from gpulint.analysis.domain.events.ranks import GroupStarted
+from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.objects import Instance, Wrap, bare

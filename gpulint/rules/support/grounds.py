@@ -2,18 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpulint.analysis.domain.events import (
-    Called,
-    ConstantRead,
-    Event,
-    FirstParameter,
-    LayerCall,
-    Meeting,
-    Moved,
-    Placement,
-    Returned,
-    WrapperCall,
-)
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.calls import Called
+from gpulint.analysis.domain.events.devices import ConstantRead, LayerCall, Meeting, Moved, Placement, Returned
+from gpulint.analysis.domain.events.models import FirstParameter
+from gpulint.analysis.domain.events.wrappers import WrapperCall
 from gpulint.analysis.domain.evidence import is_tensor, source_of
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of, place_of

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpulint.analysis.domain.events import Called, Form, Placement, Returned
+from gpulint.analysis.domain.events.calls import Called
+from gpulint.analysis.domain.events.devices import Form, Placement, Returned
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.callers import calls_of

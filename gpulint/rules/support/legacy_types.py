@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import Form, Placement, TypeUsed
+from gpulint.analysis.domain.events.devices import Form, Placement, TypeUsed
 from gpulint.analysis.domain.evidence import is_whole_tensor
 from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.values import Const, Items, Library, Number, Thing, Value, text_of

@@ -31,7 +31,7 @@ def is_moved_first(project: Project, cls: Class, model: Site, depth: int = 0) ->
     views = list(_views(cls, model))
     if any(_is_move(model.at(each)) for each in views[1:]):
         return True
-    parent, function = found.parents.get(views[-1]), _function_around(model)
+    parent, function = found.parents.get(views[-1]), model.function
     if isinstance(parent, nodes.Return) and function is not None and depth < _DEEPEST:
         calls = _calls_of(project, model.at(function))
         return bool(calls) and all(is_moved_first(project, cls, each, depth + 1) for each in calls)
@@ -116,10 +116,10 @@ def _assigned_name(statement: nodes.Node | None) -> str | None:
 
 def _is_exposed(model: Site, name: str) -> bool:
     """Whether other functions can get at the variable."""
-    scope = _function_around(model)
+    scope = model.function
     if "." in name or (scope is not None and name in scope.mentions.rebinds):
         return True
-    readers = (_function_around(model.at(each)) for each in occurrences_in(scope or model.module).names(name))
+    readers = (model.at(each).function for each in occurrences_in(scope or model.module).names(name))
     return any(
         each is not None
         and each is not scope
@@ -220,7 +220,7 @@ def _only_lists(found: Occurrences, parameters: Site) -> bool:
     loop = found.parents[parameters.node]
     if not isinstance(loop, (nodes.Loop, nodes.Clause)) or not isinstance(loop.target, nodes.Name):
         return False
-    scope = found.parents[loop] if isinstance(loop, nodes.Clause) else _function_around(parameters) or parameters.module
+    scope = found.parents[loop] if isinstance(loop, nodes.Clause) else parameters.function or parameters.module
     return all(
         each is loop.target
         or each.start < (loop.start if isinstance(loop, nodes.Loop) else 0)
@@ -228,11 +228,6 @@ def _only_lists(found: Occurrences, parameters: Site) -> bool:
         or nodes.last_name(found.call_taking(each)) == "len"
         for each in occurrences_in(scope).names(loop.target.id)
     )
-
-
-def _function_around(site: Site) -> nodes.FunctionDef | None:
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    return next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
 
 
 def _calls_of(project: Project, function: Site) -> list[Site]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Form, Placement
+from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Context
 from gpulint.analysis.domain.values import Kind

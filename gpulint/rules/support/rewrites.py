@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import Form, Placement
+from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.placements import parameters_of

@@ -250,8 +250,7 @@ def _holds_options(owner: Site) -> bool:
 
 def _is_built_here(owner: Site) -> bool:
     """Whether it is the `self` of a constructor, whose stores the trace has followed."""
-    around = nodes.enclosing_statements(owner.module, owner.node.start)
-    function = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    function = owner.function
     return nodes.dotted(owner.node) == "self" and function is not None and function.name == "__init__"
 
 

@@ -1,6 +1,8 @@
 """The conditions under which `net.module(x)` can become `net(x)`."""
 
-from gpulint.analysis.domain.events import Backward, Bypass, Escaped, Milestone, Wrapped, WrapperCall
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.models import place_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait

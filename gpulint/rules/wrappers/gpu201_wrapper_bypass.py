@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from gpulint.analysis.domain.events import Backward, Bypass
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of

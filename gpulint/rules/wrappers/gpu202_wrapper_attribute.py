@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Wrapped, WrapperAttribute
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import contradict, is_told_apart

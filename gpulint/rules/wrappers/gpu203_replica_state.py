@@ -2,17 +2,10 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import (
-    Bypass,
-    Escaped,
-    Event,
-    FieldRead,
-    FieldWritten,
-    FirstParameter,
-    LayerCall,
-    Wrapped,
-    WrapperCall,
-)
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.models import FieldRead, FieldWritten, FirstParameter
+from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Kind

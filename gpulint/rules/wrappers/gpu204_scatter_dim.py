@@ -1,6 +1,7 @@
 """DataParallel splits or gathers along a dimension that is not the batch."""
 
-from gpulint.analysis.domain.events import Gathered, LayerCall
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.wrappers import Gathered
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Value, contents_of

@@ -1,6 +1,7 @@
 """A loss that DataParallel gathered into a vector is used as one number."""
 
-from gpulint.analysis.domain.events import Backward, Event, NumberTaken
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.training import Backward, NumberTaken
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from gpulint.analysis.domain.events import Saved, StateLoaded
+from gpulint.analysis.domain.events.files import Saved
+from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Weights, Wrapper, bare
 from gpulint.analysis.domain.values import Checkpoint, Entries, Thing, Value, is_unknown
@@ -14,9 +15,9 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.checkpoints import file_pattern, literal_name
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix, unproved
 from gpulint.rules.wrappers import type_tests
-from gpulint.rules.wrappers.compiled_keys import compiled_prefixes
-from gpulint.rules.wrappers.named_keys import keys_from_names
-from gpulint.rules.wrappers.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
+from gpulint.rules.wrappers.keys.compiled import compiled_prefixes
+from gpulint.rules.wrappers.keys.named import keys_from_names
+from gpulint.rules.wrappers.keys.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

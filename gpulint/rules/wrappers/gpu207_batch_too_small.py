@@ -1,6 +1,6 @@
 """DataParallel gets fewer samples than it has GPUs."""
 
-from gpulint.analysis.domain.events import Wrapped, WrapperCall
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Items, integer_of

@@ -1,6 +1,6 @@
 """DataParallel copies what it should split, splits what it should copy, or breaks on a short last batch."""
 
-from gpulint.analysis.domain.events import Gathered, WrapperCall
+from gpulint.analysis.domain.events.wrappers import Gathered, WrapperCall
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap, bare
 from gpulint.analysis.domain.traits import Mark, Trait

@@ -1,7 +1,8 @@
 """Nothing averages a gradient, so each rank trains a copy of its own."""
 
-from gpulint.analysis.domain.events import Backward, Milestone, Wrapped
-from gpulint.analysis.domain.rank_events import SyncSwitchedOff
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import SyncSwitchedOff, Wrapped
 from gpulint.analysis.queries.optimizers import may_average_by_hand
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace

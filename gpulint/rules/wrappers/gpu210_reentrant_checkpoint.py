@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from gpulint.analysis.domain.events import Backward, Wrapped, WrapperCall
-from gpulint.analysis.domain.frameworks import CheckpointingEnabled, TrainerBuilt
+from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, TrainerBuilt
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model

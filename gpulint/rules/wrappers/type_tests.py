@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpulint.analysis.domain.events import Event
+from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.wrappers import ClassTested, MemberTested
 from gpulint.analysis.domain.objects import ClassValue, Instance, Wrapper, bare
 from gpulint.analysis.domain.values import Library, options_of
-from gpulint.analysis.domain.wrapper_events import ClassTested, MemberTested
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import canonical

@@ -1,10 +1,10 @@
 """The rewrites that read an attribute from the model instead of its wrapper."""
 
-from gpulint.analysis.domain.events import Escaped, FieldWritten, WrapperAttribute
+from gpulint.analysis.domain.events.models import FieldWritten
+from gpulint.analysis.domain.events.wrappers import Escaped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapping.holders import is_always_wrapper, may_have_own_module, stores_of
-from gpulint.analysis.queries.wrapping.reaching import function_around
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import grounds
@@ -51,7 +51,7 @@ def read_from_model(trace: Trace, read: WrapperAttribute) -> list[Proposal | Non
 
 def _may_run_in_lookup(read: WrapperAttribute) -> bool:
     """An AttributeError from a property only says that its object has no such attribute."""
-    function = function_around(read.site)
+    function = read.site.function
     if function is None:
         return False
     decorators = {name_at(read.site.at(each)) for each in function.decorators}

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import EarlyDeviceRead, FieldRead, FieldWritten
+from gpulint.analysis.domain.events.devices import EarlyDeviceRead
+from gpulint.analysis.domain.events.models import FieldRead, FieldWritten
 from gpulint.analysis.domain.evidence import source_of, used_as_tensor
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import GRAPH, history, without

@@ -4,7 +4,8 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import MaskSet, Milestone
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import MaskSet
 from gpulint.analysis.domain.frames import Namespace
 from gpulint.analysis.domain.objects import Context
 from gpulint.analysis.domain.values import Count, Happened, Rank, Slots, Thing, Value, text_of

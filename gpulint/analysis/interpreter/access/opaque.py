@@ -1,8 +1,9 @@
 """Calls into code that the analysis cannot, or need not, see."""
 
-from gpulint.analysis.domain.events import UNNAMED_COLLECTIVE, Escaped, GpuChosen
+from gpulint.analysis.domain.events.devices import GpuChosen
+from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Waited
+from gpulint.analysis.domain.events.wrappers import Escaped
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
-from gpulint.analysis.domain.files import Waited
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import PER_RANK, as_text, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare

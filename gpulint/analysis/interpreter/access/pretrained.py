@@ -1,6 +1,6 @@
 """Models that are loaded with a `device_map`."""
 
-from gpulint.analysis.domain.frameworks import DeviceMapGiven
+from gpulint.analysis.domain.events.frameworks import DeviceMapGiven
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
 from gpulint.analysis.interpreter.state.flow import Flow

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import FieldWritten
+from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.evidence import may_be_transferred
 from gpulint.analysis.domain.marks import GRAPH, derived, history, remarked, without
 from gpulint.analysis.domain.models import adopt

@@ -5,13 +5,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import strings
-from gpulint.analysis.domain.events import (
-    GradientsSpent,
-    InvalidMove,
-    StateLoaded,
-    TypeUsed,
-    watchers_of,
-)
+from gpulint.analysis.domain.events.devices import InvalidMove, TypeUsed, watchers_of
+from gpulint.analysis.domain.events.models import PartsNamed, StateLoaded
+from gpulint.analysis.domain.events.training import GradientsSpent
 from gpulint.analysis.domain.evidence import is_tensor, source_of, used_as_tensor
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import GRAPH
@@ -44,12 +40,11 @@ from gpulint.analysis.domain.values import (
     is_unknown,
     text_of,
 )
-from gpulint.analysis.domain.wrapper_events import PartsNamed
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
-from gpulint.analysis.interpreter.apis.sharded_methods import SHARDED_METHODS
-from gpulint.analysis.interpreter.apis.tensors import backward, module_method, tensor_action
+from gpulint.analysis.interpreter.apis.shards.methods import SHARDED_METHODS
+from gpulint.analysis.interpreter.apis.torch.tensors import backward, module_method, tensor_action
 from gpulint.analysis.interpreter.calls.functions import call_function
 from gpulint.analysis.interpreter.calls.libraries import call_library, call_library_method
 from gpulint.analysis.interpreter.calls.parameters import Probe

@@ -1,6 +1,6 @@
 """Whether a call into the project is followed."""
 
-from gpulint.analysis.domain.events import Reason
+from gpulint.analysis.domain.events.calls import Reason
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
 from gpulint.analysis.guesses.programs import may_choose_device, may_start_run, tells_rank

@@ -6,21 +6,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import truth
-from gpulint.analysis.domain.events import (
-    Called,
-    Collective,
-    Exchanged,
-    GradientsSpent,
-    NotFollowed,
-    Reason,
-    WrapperCall,
-)
-from gpulint.analysis.domain.files import Waited
+from gpulint.analysis.domain.events.calls import Called, NotFollowed, Reason
+from gpulint.analysis.domain.events.ranks import Collective, Exchanged, Waited
+from gpulint.analysis.domain.events.training import GradientsSpent
+from gpulint.analysis.domain.events.wrappers import ForwardRepeated, WrapperCall
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Context, Instance, Invocation, Unwrapped, Wrapper
 from gpulint.analysis.domain.preference import any_of
-from gpulint.analysis.domain.rank_events import ForwardRepeated
 from gpulint.analysis.domain.values import (
     Const,
     Either,

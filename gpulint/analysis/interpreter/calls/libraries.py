@@ -5,9 +5,9 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.values import Thing, Value
 from gpulint.analysis.interpreter.access.opaque import opaque_call
-from gpulint.analysis.interpreter.apis.builtin import plain_object
+from gpulint.analysis.interpreter.apis.python.builtin import plain_object
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, FUNCTIONS, METHODS
-from gpulint.analysis.interpreter.apis.tensors import torch_function
+from gpulint.analysis.interpreter.apis.torch.tensors import torch_function
 from gpulint.analysis.interpreter.pytorch import modules
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.lightning import LIGHTNING_MODULE

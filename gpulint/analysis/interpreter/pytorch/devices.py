@@ -4,22 +4,22 @@ import re
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import (
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import (
     ConstantRead,
     CurrentDeviceUsed,
     DiscardedMove,
     Form,
     GpuChosen,
     InvalidMove,
-    Milestone,
     Moved,
     Placement,
     Returned,
+    UnselectedGpuUsed,
     placements_of,
 )
 from gpulint.analysis.domain.evidence import is_tensor, source_of
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.misplacing import UnselectedGpuUsed
 from gpulint.analysis.domain.models import parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
 from gpulint.analysis.domain.values import (

@@ -1,6 +1,6 @@
 """Functions that make new tensors."""
 
-from gpulint.analysis.domain.events import Form
+from gpulint.analysis.domain.events.devices import Form
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation, Tensor
 from gpulint.analysis.domain.traits import Mark, Trait

@@ -1,8 +1,8 @@
 """What becomes of gradients when tensors are gathered from the ranks."""
 
+from gpulint.analysis.domain.events.ranks import CopiesGathered
 from gpulint.analysis.domain.marks import remarked
 from gpulint.analysis.domain.objects import ClassValue, Invocation, Partial
-from gpulint.analysis.domain.rank_events import CopiesGathered
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Library, Thing, Value
 from gpulint.analysis.interpreter.state.flow import Flow

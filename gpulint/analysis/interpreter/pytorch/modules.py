@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Form, LayerCall, placements_of, watchers_of
+from gpulint.analysis.domain.events.devices import Form, LayerCall, placements_of, watchers_of
+from gpulint.analysis.domain.events.models import TrainingSwitched
 from gpulint.analysis.domain.evidence import handed_value, source_of, used_as_tensor
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import adopt, has_own_weights, holds_tensors, may_be_frozen, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
-from gpulint.analysis.domain.rank_events import TrainingSwitched
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Form, Meeting, NumberTaken, TypeUsed, placements_of, watchers_of
+from gpulint.analysis.domain.events.devices import Form, Meeting, TypeUsed, placements_of, watchers_of
+from gpulint.analysis.domain.events.training import NumberTaken
 from gpulint.analysis.domain.evidence import is_tensor, item_of, met_gpu, needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.domain.joins import merged_placements
 from gpulint.analysis.domain.marks import GRAPH, history, without

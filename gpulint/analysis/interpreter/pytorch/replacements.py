@@ -1,6 +1,6 @@
 """Notes what is put into a module after it has been moved, and so does not follow it."""
 
-from gpulint.analysis.domain.misplacing import PartReplaced
+from gpulint.analysis.domain.events.devices import PartReplaced
 from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.values import Kind, Thing, Value

@@ -1,6 +1,6 @@
 """Whether a model's weights are divided among the ranks at this point of a trace."""
 
-from gpulint.analysis.domain.events import Wrapped
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrap, Wrapper, bare
 from gpulint.analysis.domain.sharding import Block, BlockOpened, flag_of, is_same_model
 from gpulint.analysis.domain.values import Library, Status, Thing, Value, options_of

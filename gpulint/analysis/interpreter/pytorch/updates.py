@@ -1,8 +1,9 @@
 """Notes what changes a wrapped model's weights, or their averaging, apart from the optimizer."""
 
+from gpulint.analysis.domain.events.models import WeightOverwritten
+from gpulint.analysis.domain.events.wrappers import SyncSwitchedOff
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Tensor, Unwrapped, Wrapper, bare
-from gpulint.analysis.domain.rank_events import SyncSwitchedOff, WeightOverwritten
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Status, Thing, Value
 from gpulint.analysis.interpreter.state.flow import Flow

@@ -4,17 +4,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import (
-    Backward,
-    Bypass,
-    Gathered,
-    LayerCall,
-    Milestone,
-    StateTaken,
-    Wrapped,
-    WrapperAttribute,
-    WrapperCall,
-)
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.models import StateTaken
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Bypass, Gathered, Wrapped, WrapperAttribute, WrapperCall
 from gpulint.analysis.domain.evidence import handed_value
 from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.models import keeps_statistics, place_of

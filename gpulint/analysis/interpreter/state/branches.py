@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events import Collective, Exit, Milestone, Split
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.ranks import Collective, Exit, Split
 from gpulint.analysis.domain.objects import Context, Wrapper
 from gpulint.analysis.domain.preference import one_of, prefer, weakened
 from gpulint.analysis.domain.traits import Trait

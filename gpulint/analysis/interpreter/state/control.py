@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from gpulint.analysis.domain.events import Collective, Exit, Split
+from gpulint.analysis.domain.events.ranks import Collective, Exit, Split
 from gpulint.analysis.interpreter.state.journal import Write
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

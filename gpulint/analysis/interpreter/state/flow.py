@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from gpulint.analysis.domain.events import Collective, Event, Exchanged, Exit, Milestone
-from gpulint.analysis.domain.files import Waited
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.ranks import Collective, Exchanged, Exit, Waited
 from gpulint.analysis.domain.frames import Frame, Namespace
 from gpulint.analysis.domain.objects import Context, Invocation, Wrap
 from gpulint.analysis.domain.values import Happened, Slots, Value, next_serial

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from gpulint.analysis.domain.events import Collective, GradientsSpent
+from gpulint.analysis.domain.events.ranks import Collective
+from gpulint.analysis.domain.events.training import GradientsSpent
 from gpulint.analysis.domain.values import Input, Value
 from gpulint.syntax import nodes
 

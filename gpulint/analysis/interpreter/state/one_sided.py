@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from gpulint.analysis.domain.events.ranks import AbsentUsed
 from gpulint.analysis.domain.marks import remarked
-from gpulint.analysis.domain.rank_events import AbsentUsed
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.truth import negated
 from gpulint.analysis.domain.values import Const, Either, Number, RankTest, Slots, Thing, Value, is_unknown, options_of

@@ -1,6 +1,6 @@
 """The project as one trace has loaded it."""
 
-from gpulint.analysis.domain.events import Collective
+from gpulint.analysis.domain.events.ranks import Collective
 from gpulint.analysis.domain.frames import Frame, Namespace
 from gpulint.analysis.domain.values import Slots, Value
 from gpulint.libraries.names import last_part

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
-from gpulint.analysis.domain.events import Form, Placement, placements_of
+from gpulint.analysis.domain.events.devices import Form, Placement, placements_of
 from gpulint.analysis.domain.evidence import is_whole_tensor, meets_gpu, source_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Context, Instance, Tensor

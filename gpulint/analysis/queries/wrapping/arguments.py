@@ -26,7 +26,6 @@ from gpulint.analysis.queries.wrapping.layouts import (
 from gpulint.analysis.queries.wrapping.reaching import (
     assigned_value,
     binding_of,
-    function_around,
     rebinds,
     statements_before,
 )
@@ -51,7 +50,7 @@ def is_unshown(value: Value) -> bool:
 def is_fragment(call: Site) -> bool:
     """Whether it passes a name that nothing binds, so that the code around it has been left out."""
     name = nodes.dotted(next(iter(getattr(call.node, "arguments", ())), None))
-    if name is None or function_around(call) is not None or scope_of(call.module).star_imports:
+    if name is None or call.function is not None or scope_of(call.module).star_imports:
         return False
     return name.isidentifier() and not any(rebinds(each, name) for each in call.module.body)
 
@@ -168,7 +167,7 @@ class _Caller(Evaluator):
         self._lengths.steps += 1
         require(self._lengths.steps < _MOST_STEPS)
         site = Site(self._module, node)
-        binding, frame, function = binding_of(site), self._frame, function_around(site)
+        binding, frame, function = binding_of(site), self._frame, site.function
         if isinstance(binding, nodes.Assign) and (value := assigned_value(binding, node.id)) is not None:
             return self, value
         call = frame.call_site.node if frame.call_site else None

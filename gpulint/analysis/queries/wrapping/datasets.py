@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.values import Value, contents_of, options_of
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, function_around
+from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of
 from gpulint.libraries.torch import data, samplewise
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
@@ -108,7 +108,7 @@ def _source(variable: Site, owner: Instance | None) -> Site | None:
     if isinstance(binding, nodes.Assign):
         value = assigned_value(binding, name)
         return variable.at(value) if value else None
-    function = function_around(variable)
+    function = variable.function
     if isinstance(binding, nodes.Parameter) and function and init and function is init.node and owner:
         position, built = function.parameters.index(binding) - 1, owner.built_with
         return built.site_of(position, name) if built and position >= 0 and built.get(position, name) else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.guesses import names
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, function_around, rebinds
+from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, rebinds
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.torch import layers
@@ -38,7 +38,7 @@ def is_always_wrapper(project: Project, wrap: Wrap, site: Site, depth: int = 0) 
 
 def _sources(project: Project, site: Site) -> list[Site]:
     """Every expression that a variable or a field of `self` may have been given; none if that is not known."""
-    name, binding, function = nodes.dotted(site.node), binding_of(site), function_around(site)
+    name, binding, function = nodes.dotted(site.node), binding_of(site), site.function
     if name is None:
         return []
     if isinstance(binding, nodes.Assign):

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from gpulint.analysis.domain.events import FieldWritten
+from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Value

@@ -1,6 +1,6 @@
 """What a model's constructor has put in it, as a replica finds it."""
 
-from gpulint.analysis.domain.events import FieldWritten
+from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.traits import Trait
@@ -20,7 +20,7 @@ from gpulint.analysis.queries.wrapping.layouts import (
     is_setting,
     require,
 )
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, function_around
+from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import qualified_name
@@ -73,7 +73,7 @@ class Parts:
     def _may_be_changed(self, name: str) -> bool:
         """Also by a store that the trace cannot tie to this module, as in a loop over `modules()`."""
         stores = stores_of(self._trace.project, name)
-        return stores is None or any(getattr(function_around(each), "name", "") != "__init__" for each in stores)
+        return stores is None or any(getattr(each.function, "name", "") != "__init__" for each in stores)
 
     def _held(self, value: Value) -> Layout:
         options = options_of(value)

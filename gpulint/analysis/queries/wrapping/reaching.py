@@ -7,11 +7,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
-def function_around(site: Site) -> nodes.FunctionDef | None:
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    return next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
-
-
 def statements_before(site: Site) -> Iterator[tuple[nodes.Stmt, bool]]:
     """What may run in its function before a place, latest first, and whether it is a statement around that place."""
     around = nodes.enclosing_statements(site.module, site.node.start)
@@ -44,7 +39,7 @@ def binding_of(site: Site) -> nodes.Assign | nodes.Loop | nodes.Parameter | None
             return statement
         if (not is_around or isinstance(statement, nodes.Loop)) and rebinds(statement, name):
             return None
-    function = function_around(site)
+    function = site.function
     return next((each for each in function.parameters if each.name == name), None) if function else None
 
 

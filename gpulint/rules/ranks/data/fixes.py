@@ -1,6 +1,8 @@
 """Edits that give a loader a `DistributedSampler`, and tell that sampler the epoch."""
 
-from gpulint.analysis.domain.events import Constructed, GroupStarted, Iteration, Milestone
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.data import Constructed, Iteration
+from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, is_none
 from gpulint.analysis.queries.trace import Trace

@@ -1,6 +1,6 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
-from gpulint.analysis.domain.files import Access, PathUsed
+from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries import paths

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.events import GroupStarted, Milestone, Saved, Split
-from gpulint.analysis.domain.files import Access, PathUsed, Waited
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.files import Access, PathUsed, Saved
+from gpulint.analysis.domain.events.ranks import GroupStarted, Split, Waited
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Rank, RankTest, Value
 from gpulint.analysis.queries import paths

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from gpulint.analysis.domain.events import Event, Iteration, Milestone, Saved
-from gpulint.analysis.domain.files import FolderEntered, PathUsed, Waited
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import Iteration
+from gpulint.analysis.domain.events.files import FolderEntered, PathUsed, Saved
+from gpulint.analysis.domain.events.ranks import Waited
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
@@ -147,7 +149,7 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
     batches = {each.site.node for each in trace.events(Iteration)}
     for site in sites_leading_to(use) if use.context.loops else ():
         around = nodes.enclosing_statements(site.module, site.node.start)
-        scope = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+        scope = site.function
         for loop in (each for each in around if isinstance(each, nodes.Loop) and each.target is not None):
             subject = uses_of(site.at(loop.subject))
             if loop in batches or files.may_be_one_share(subject.words):

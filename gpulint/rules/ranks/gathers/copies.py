@@ -1,9 +1,10 @@
 """A loss is computed from the plain copies that a gather returns."""
 
-from gpulint.analysis.domain.events import Backward, Milestone
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.ranks import CopiesGathered
+from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.marks import history
-from gpulint.analysis.domain.rank_events import CopiesGathered
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Value
 from gpulint.analysis.guesses.ranks import may_synchronize, names_rank

@@ -5,7 +5,7 @@ That is right if every rank computes the whole loss. It is not if each scores on
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domain.rank_events import GatherApplied
+from gpulint.analysis.domain.events.ranks import GatherApplied
 from gpulint.analysis.guesses.ranks import may_synchronize
 from gpulint.analysis.guesses.variation import holds_features, pairs_samples_up
 from gpulint.rules.support.reporting import WARNING, Report, Results

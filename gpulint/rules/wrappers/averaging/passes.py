@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
-from gpulint.analysis.domain.events import Backward, Escaped, GradientsSpent, Wrapped, WrapperCall
+from gpulint.analysis.domain.events.training import Backward, GradientsSpent, Stepped
+from gpulint.analysis.domain.events.wrappers import Escaped, ForwardRepeated, SyncSwitchedOff, Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.rank_events import ForwardRepeated, Stepped, SyncSwitchedOff
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.queries.optimizers import optimizer_in, trains
 from gpulint.analysis.queries.processes import is_stepped_on

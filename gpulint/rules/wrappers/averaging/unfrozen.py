@@ -1,9 +1,10 @@
 """Weights that were frozen when DDP was built, and are trained later."""
 
-from gpulint.analysis.domain.events import Backward, Wrapped
+from gpulint.analysis.domain.events.models import TrainingSwitched
+from gpulint.analysis.domain.events.training import Backward, OptimizerMade
+from gpulint.analysis.domain.events.wrappers import ForwardRepeated, Wrapped
 from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.rank_events import ForwardRepeated, OptimizerMade, TrainingSwitched
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value
 from gpulint.analysis.guesses.wrapper_tests import contradict

@@ -1,10 +1,14 @@
 """Trained weights that no wrapper holds."""
 
-from gpulint.analysis.domain.events import Backward, FieldWritten, GroupStarted, LayerCall, Milestone, Wrapped
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.models import FieldWritten
+from gpulint.analysis.domain.events.ranks import GroupStarted
+from gpulint.analysis.domain.events.training import Backward, OptimizerMade
+from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.rank_events import OptimizerMade
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.domain.variation import depends_on_rank

@@ -1,0 +1,239 @@
+"""Accelerate: what `prepare` makes of each kind of object, and the accelerator's collectives."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.frameworks import Prepared
+from gpulint.analysis.domain.events.ranks import FrameworkGather, Split
+from gpulint.analysis.domain.marks import PER_RANK, history, without
+from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.traits import Mark, Marks, Trait
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Certainty,
+    Const,
+    Items,
+    RankTest,
+    Status,
+    Thing,
+    Value,
+    is_none,
+    is_unknown,
+    options_of,
+)
+from gpulint.analysis.guesses import names
+from gpulint.analysis.interpreter.access.opaque import escape, opaque_call
+from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of, perform_if_sharded
+from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
+from gpulint.analysis.interpreter.apis.torch.data import note_resharding
+from gpulint.analysis.interpreter.apis.torch.processes import check_on_gpu
+from gpulint.analysis.interpreter.apis.torch.tensors import backward
+from gpulint.analysis.interpreter.lookup.instances import build, library_object
+from gpulint.analysis.interpreter.pytorch import wrappers
+from gpulint.analysis.interpreter.pytorch.gathering import as_copies
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.accelerate import (
+    ACCELERATOR,
+    ACCELERATOR_COLLECTIVES,
+    COLLECTIVE_FUNCTIONS,
+    COLLECTIVE_IF_SHARDED,
+    GOES_FIRST,
+    PREPARED_DDP,
+    PREPARED_PERHAPS_DDP,
+    PREPARED_SHARDS,
+    PREPARERS,
+    SHARDING_PLUGINS,
+    STATES,
+    TENSOR_GATHERERS,
+)
+from gpulint.libraries.lightning import FABRIC, LIGHTNING_MODULE
+from gpulint.libraries.names import last_part
+from gpulint.libraries.strategy import Strategy
+from gpulint.libraries.torch import layers
+from gpulint.libraries.torch.data import LOADER
+from gpulint.libraries.torch.distributed import RankScope
+from gpulint.libraries.transformers import ARGUMENTS
+from gpulint.semantic.scopes import uses_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_DEEPEST = 3
+
+
+@function(*STATES)
+def _construct(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.record(Milestone.FRAMEWORK, call.site)
+    flow.record(Milestone.GROUP, call.site)
+    return library_object(flow, ACCELERATOR, call)
+
+
+@method(ACCELERATOR, *PREPARERS)
+def _prepare(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    assert isinstance(accelerator, Instance)
+    flow.record(Milestone.FRAMEWORK, call.site)
+    if call.open:
+        for each in call.arguments:
+            escape(each)
+        return Thing()
+    if "evaluation_mode" in call.keywords:
+        return call.first
+    given = call.arguments if name == "prepare" else call.arguments[:1]
+    prepared = [_prepared(flow, accelerator, value, call, position) for position, value in enumerate(given)]
+    for position, (value, result) in enumerate(zip(given, prepared, strict=True)):
+        flow.emit(Prepared, call.site, accelerator, value, call.site_of(position), result)
+    return prepared[0] if len(prepared) == 1 else Items(prepared)
+
+
+def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation, position: int) -> Value:
+    name = nodes.last_name(call.site_of(position).node)
+    if isinstance(value, Wrapper):
+        return value
+    if is_module(value):
+        return _prepared_model(flow, accelerator, value, call.site, accelerator.certainty)
+    if any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value)):
+        note_resharding(flow, value, call)
+        return prepared_loader(value, call)
+    if isinstance(value, Instance) and ".lr_scheduler." in value.library:
+        return replace(value)  # another object, which steps differently
+    if type(value) is not Thing:
+        return value
+    if names.is_loader(name):
+        return prepared_loader(value, call)
+    if value.from_outside and (names.is_model(name) or (position == 0 and names.may_be_model(name))):
+        return _prepared_model(flow, accelerator, value, call.site, Certainty.GUESSED)
+    return Thing(marks=value.marks)
+
+
+def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site, certainty: Certainty) -> Value:
+    options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
+    for each in options:
+        flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
+    if not all(_is_trained(flow, each) for each in options):
+        return model  # with nothing to train, it is only moved
+    if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
+        flow.perform("broadcast", site, reportable=certainty is not Certainty.GUESSED)
+    strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else _replicating_strategy(flow)
+    return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
+
+
+def _replicating_strategy(flow: Flow) -> Strategy:
+    project = flow.program.project
+    launched = project.launched(flow.program.root.path)
+    is_ddp = launched.on_several_ranks or not (launched.on_one_rank or project.offered.unclaimed.fsdp)
+    return PREPARED_DDP if is_ddp else PREPARED_PERHAPS_DDP
+
+
+def _is_trained(flow: Flow, model: Value, depth: int = 0) -> bool:
+    """Whether it has weights to train. Where a class shows none, `prepare` is taken to leave it alone."""
+    if may_be_frozen(model):
+        return False
+    if not isinstance(model, Instance) or model.generic or depth > _DEEPEST:
+        return True
+    if model.cls is None:
+        return has_own_weights(model) or model.layer in layers.CONTAINERS or not model.library.startswith("torch.nn.")
+    if any(not base.startswith("torch.nn.") or last_part(base) in layers.TRAINABLE for base in model.cls.library_bases):
+        return True
+    build(flow, model)
+    fields = model.fields.items()
+    parts = [each for name, each in fields if is_module(each) or (is_unknown(each) and names.is_model(name))]
+    if model.children or any(isinstance(each, Tensor) and each.trainable for _, each in fields):
+        return True
+    return any(_is_trained(flow, each, depth + 1) for each in parts) if parts else model.cls.has_layers
+
+
+def _may_shard(flow: Flow, accelerator: Instance) -> bool:
+    built = accelerator.built_with
+    has_plugin = built is not None and any(not is_none(built.keywords.get(name)) for name in SHARDING_PLUGINS)
+    has_keyword = built is not None and not SHARDING_PLUGINS.isdisjoint(built.keywords)
+    asks_for_plugin = not uses_in(flow.module).words.isdisjoint(SHARDING_PLUGINS) and not has_keyword
+    if has_plugin or asks_for_plugin or Milestone.SHARDING_CHOSEN in flow.process:
+        return True
+    return flow.program.project.launched(flow.program.root.path).sharded
+
+
+def length_marks(loader: Value) -> Marks:
+    """For `len(loader)`."""
+    return frozenset(mark._replace(trait=Trait.SHARD_LENGTH) for mark in loader.marked(Trait.PREPARED))
+
+
+def prepared_loader(loader: Value, call: Invocation) -> Value:
+    for each in options_of(loader):
+        escape(each)
+    return Thing(marks=frozenset({Mark(Trait.OWN_DATA, call.site), Mark(Trait.PREPARED, call.site)}))
+
+
+@method(ANY_CLASS, "unwrap_model", "extract_model_from_parallel")
+def _unwrap(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    model = call.get(0, "model") or Thing()
+    return Unwrapped(model.wrap, call.site) if isinstance(model, Wrapper) else model
+
+
+@method(ACCELERATOR, "backward")
+@method(FABRIC, "backward")
+@method(LIGHTNING_MODULE, "manual_backward")
+def _backward(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    flow.perform("backward", call.site)
+    return backward(flow, call.get(0, "loss") or Thing(), Invocation(call.site))
+
+
+@method(ACCELERATOR, *ACCELERATOR_COLLECTIVES)
+def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    flow.perform(ACCELERATOR_COLLECTIVES[name], call.site)
+    if name in TENSOR_GATHERERS and "use_gather_object" not in call.keywords:
+        check_on_gpu(flow, call, framework=True)
+        if name.startswith("gather"):
+            flow.emit(FrameworkGather, call.site, call.first)
+    return as_copies(flow, agreed(call), call.first, call.site) if name == "gather" else agreed(call)
+
+
+@method(ACCELERATOR, *COLLECTIVE_IF_SHARDED)
+def _collective_if_sharded(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    assert isinstance(accelerator, Instance)
+    numbers_saves = keyword_of(keyword_of(accelerator, "project_config"), "automatic_checkpoint_naming")
+    if name == "save_state" and isinstance(numbers_saves, Const) and numbers_saves.value is True:
+        flow.perform("barrier", call.site)
+    elif name not in ("get_state_dict", "save_model") or _may_be_prepared(flow, call.get(0, "model") or Thing()):
+        perform_if_sharded(flow, accelerator, COLLECTIVE_IF_SHARDED[name], call)
+    return opaque_call(flow, name, accelerator, call)
+
+
+def _may_be_prepared(flow: Flow, model: Value) -> bool:
+    """A copy that was kept aside, such as an average, is whole on every rank."""
+    if isinstance(model, (Wrapper, Unwrapped)):
+        return True
+    return type(model) is Thing and (model.from_outside or any(each.result is model for each in flow.events[Prepared]))
+
+
+@method(ANY_CLASS, *GOES_FIRST)
+def _goes_first(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    is_known = isinstance(receiver, Instance) and receiver.library in (ACCELERATOR, ARGUMENTS)
+    flow.perform("barrier", call.site, reportable=is_known)
+    return Thing()
+
+
+def leave_block(flow: Flow, block: nodes.With, first_collective: int) -> None:
+    """In `main_process_first`, the other ranks wait at a barrier, which only another barrier can answer."""
+    inside = [each for each in flow.control.collectives[first_collective:] if each.operation != "barrier"]
+    for context in block.contexts if inside else ():
+        if isinstance(context, nodes.Call) and nodes.last_name(context) in GOES_FIRST:
+            site = flow.site(context)
+            is_known = any(each.site == site and each.reportable for each in flow.control.collectives)
+            certainty = Certainty.PROVED if is_known else Certainty.GUESSED
+            flow.emit(Split, site, RankTest(site, RankScope.UNKNOWN, main=True, certainty=certainty), inside, [])
+
+
+@method(ACCELERATOR, "split_between_processes")
+def _split(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    return Thing(marks=history(call.values) | {Mark(Trait.OWN_DATA, call.site), Mark(Trait.RANKED, call.site)})
+
+
+def agreed(call: Invocation) -> Value:
+    """The result of a collective, which is the same on all ranks."""
+    return Thing(marks=without(history(call.values), {*PER_RANK, Trait.RANKED}))
+
+
+@function(*COLLECTIVE_FUNCTIONS)
+def _collective_function(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.perform(COLLECTIVE_FUNCTIONS[name], call.site)
+    return Thing()

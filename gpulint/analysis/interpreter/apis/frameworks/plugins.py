@@ -1,0 +1,87 @@
+"""Whether Accelerate or the `Trainer` shards the model, and the calls that need every rank only then."""
+
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.objects import Instance, Invocation
+from gpulint.analysis.domain.values import Const, Entries, Thing, Value, integer_of, is_none, options_of, text_of
+from gpulint.analysis.guesses.frameworks import asks_how_it_runs
+from gpulint.analysis.interpreter.apis.table import function
+from gpulint.analysis.interpreter.lookup.instances import library_object
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.accelerate import DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION, Sharded
+from gpulint.libraries.transformers import TRAINER
+from gpulint.semantic.project import Sharding
+from gpulint.semantic.scopes import uses_of
+
+
+@function(DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION)
+def _settings(flow: Flow, name: str, call: Invocation) -> Value:
+    return library_object(flow, name, call)
+
+
+def keyword_of(made: Value | None, name: str) -> Value | None:
+    """What an object's constructor was given."""
+    return made.built_with.keywords.get(name) if isinstance(made, Instance) and made.built_with else None
+
+
+def perform_if_sharded(flow: Flow, owner: Instance, needs: Sharded, call: Invocation) -> None:
+    """`owner` is an accelerator or a `Trainer`."""
+    if any(asks_how_it_runs(uses_of(each.site)) for each in flow.context.conditions()):
+        return  # the code tells the set-ups apart itself
+    sharding = _sharding(flow, owner)
+    if sharding.fsdp:
+        set_up = "FSDP"
+    elif needs is Sharded.WEIGHTS and sharding.splits_weights:
+        set_up = "ZeRO-3"
+    elif needs is Sharded.ANYTHING and sharding.deepspeed:
+        set_up = "DeepSpeed"
+    else:
+        return
+    if not flow.context.fallback:
+        flow.perform("all_gather", call.site)
+        flow.control.collectives[-1].only_under = set_up
+
+
+def _sharding(flow: Flow, owner: Instance) -> Sharding:
+    """The nearest evidence decides: the code, then the program's launches, then the project's files."""
+    trainer = next((each for each in (owner, owner.maker) if each is not None and each.library == TRAINER), None)
+    in_code = _by_arguments(flow, trainer.fields.get("args")) if trainer else _by_plugins(flow, owner)
+    if in_code.is_on:
+        return in_code
+    project = flow.program.project
+    launched = project.launched(flow.program.root.path)
+    if launched.on_several_ranks or launched.on_one_rank or Milestone.SHARDING_CHOSEN in flow.process:
+        return launched.sharding
+    return project.offered.anywhere if trainer is not None and trainer.generic else project.offered.unclaimed
+
+
+def _by_plugins(flow: Flow, accelerator: Instance) -> Sharding:
+    fsdp, deepspeed = (_plugin(keyword_of(accelerator, name)) for name in ("fsdp_plugin", "deepspeed_plugin"))
+    stage = integer_of(keyword_of(deepspeed, "zero_stage"))
+    stages = _stages(flow, keyword_of(deepspeed, "hf_ds_config")) or (() if stage is None else (stage,))
+    return Sharding(fsdp is not None, deepspeed is not None, stages)
+
+
+def _plugin(given: Value | None) -> Instance | None:
+    return next((each for each in options_of(given or Thing()) if isinstance(each, Instance)), None)
+
+
+def _by_arguments(flow: Flow, arguments: Value | None) -> Sharding:
+    fsdp, deepspeed = keyword_of(arguments, "fsdp"), keyword_of(arguments, "deepspeed")
+    is_stated = isinstance(deepspeed, (Const, Entries)) and not is_none(deepspeed)
+    stages = _stages(flow, deepspeed)
+    return Sharding(isinstance(fsdp, Const) and bool(fsdp.value), is_stated or bool(stages), stages)
+
+
+def _stages(flow: Flow, config: Value | None) -> tuple[int, ...]:
+    stage = zero_stage_of(flow, config)
+    return () if stage is None else (stage,)
+
+
+def zero_stage_of(flow: Flow, config: Value | None) -> int | None:
+    """Of DeepSpeed's settings, given as a dict or as a path."""
+    if isinstance(config, Entries):
+        zero = config.slots.get("zero_optimization")
+        stage = zero.slots.get("stage") if isinstance(zero, Entries) else None
+        return integer_of(stage) if stage is not None and stage.sure else None
+    written = config.template if isinstance(config, Thing) else text_of(config)
+    return flow.program.project.zero_stage(written, flow.module.path) if written else None

@@ -1,0 +1,70 @@
+"""Seeds, and whether the numbers drawn after them are the same on all ranks."""
+
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.training import Seeded
+from gpulint.analysis.domain.marks import history, remarked
+from gpulint.analysis.domain.objects import Invocation
+from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
+from gpulint.analysis.domain.values import Const, Number, Rank, Thing, Value, is_none
+from gpulint.analysis.domain.variation import cause_in, depends_on_rank
+from gpulint.analysis.guesses.variation import names_seed
+from gpulint.analysis.interpreter.apis.table import function, method
+from gpulint.analysis.interpreter.apis.torch.tensors import torch_function
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries import randomness
+from gpulint.libraries.lightning import FABRIC
+from gpulint.libraries.torch.distributed import RankScope
+
+_STREAMS = {"torch": Milestone.TORCH_SEED, "numpy": Milestone.NUMPY_SEED, "random": Milestone.PYTHON_SEED}
+
+
+@function(*randomness.TORCH_SEEDERS, *randomness.SEED_ALL_STREAMS, randomness.NUMPY_SEEDER, randomness.PYTHON_SEEDER)
+def _seed(flow: Flow, name: str, call: Invocation) -> Value:
+    seed = call.get(0, "seed") or Thing()
+    adds_rank = call.get(1, "device_specific") if name == "accelerate.set_seed" else None
+    if adds_rank is not None and not (isinstance(adds_rank, Const) and not adds_rank.value):
+        seed = Rank(RankScope.GLOBAL, call.site)
+    own_stream = _STREAMS.get(name.partition(".")[0])
+    if own_stream in (None, Milestone.TORCH_SEED):
+        flow.emit(Seeded, call.site, seed)
+        if depends_on_rank([seed]):
+            flow.record(Milestone.SEEDED_BY_RANK, call.site)
+    for stream in [own_stream] if own_stream else _STREAMS.values():
+        flow.record(stream, call.site, seed)
+    return Thing()
+
+
+@method(FABRIC, "seed_everything")
+def _seed_through_fabric(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
+    return _seed(flow, "lightning.seed_everything", call)
+
+
+@function(*randomness.TORCH_DRAWS)
+def _torch_draw(flow: Flow, name: str, call: Invocation) -> Value:
+    drawn = torch_function(flow, name, call) or Thing()
+    marks = _marks_of_draw(flow, name, call) if is_none(call.keywords.get("generator")) else NO_MARKS
+    return remarked(drawn, add=marks) if marks else drawn
+
+
+@function(*randomness.NUMPY_DRAWS, *randomness.PYTHON_DRAWS)
+def _host_draw(flow: Flow, name: str, call: Invocation) -> Value:
+    marks = history(call.values) | _marks_of_draw(flow, name, call)
+    return Thing(marks=marks, array=True) if name in randomness.NUMPY_DRAWS else Number(marks=marks)
+
+
+def _marks_of_draw(flow: Flow, name: str, call: Invocation) -> Marks:
+    if Milestone.GROUP not in flow.process:
+        return NO_MARKS
+    seeded = flow.happened(_STREAMS[name.partition(".")[0]])
+    if seeded is None or seeded.detail is None:
+        return frozenset({Mark(Trait.OWN_CHANCE, call.site)}) if _is_never_seeded(flow) else NO_MARKS
+    if depends_on_rank([seeded.detail]):
+        return frozenset({Mark(Trait.OWN_CHANCE, call.site)})
+    is_shared = name in randomness.TORCH_NOISE and not cause_in(history([seeded.detail]))
+    return frozenset({Mark(Trait.SHARED_NOISE, call.site, seeded)}) if is_shared else NO_MARKS
+
+
+def _is_never_seeded(flow: Flow) -> bool:
+    """Only a program that is followed from its start can show that."""
+    namespaces = flow.program.namespaces.values()
+    return flow.program.top_level_running and not any(names_seed(each.scope.everything) for each in namespaces)

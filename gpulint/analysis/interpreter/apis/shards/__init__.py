@@ -1,0 +1,1 @@
+"""PyTorch's ways to divide weights among the ranks."""

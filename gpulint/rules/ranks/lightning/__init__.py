@@ -1,0 +1,1 @@
+"""The parts of the rules on ranks that are about Lightning's hooks."""

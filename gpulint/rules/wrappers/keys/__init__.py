@@ -1,0 +1,1 @@
+"""The causes of GPU206: what puts a prefix on a checkpoint's keys."""

@@ -16,7 +16,7 @@ PACKAGES = words("lightning pytorch_lightning lightning_fabric")
 
 PLAIN_DDP = words("auto ddp ddp_spawn ddp_fork ddp_notebook")
 """The strategies that mean DDP with its default arguments, given several devices."""
-FABRIC_DDP = replace(PREPARED_DDP, forwards_attributes=True)
+FABRIC_DDP = replace(PREPARED_DDP, forwards_attributes=True, prefixes_keys=False)
 """What `Fabric.setup` returns under them."""
 
 RANKS = {"global_rank": RankScope.GLOBAL, "local_rank": RankScope.LOCAL}

@@ -41,7 +41,7 @@ def _is_index(default: Const) -> bool:
 
 def _replaced_parameter(site: Site) -> str | None:
     """The parameter that the assignment overwrites, or whose field it does, if it has only been compared till then."""
-    *around, statement = nodes.enclosing_statements(site.module, site.node.start)
+    *around, statement = nodes.enclosing_blocks(site.module, site.node.start)
     function = around[-1] if around else None
     if not isinstance(statement, nodes.Assign) or not isinstance(function, nodes.FunctionDef):
         return None

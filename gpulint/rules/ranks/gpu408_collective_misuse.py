@@ -47,7 +47,7 @@ def _too_early(trace: Trace, started: GroupStarted, calls: list[GroupCall]) -> R
         each.process is started.process for each in between(trace.events(GroupStarted), -1, started.serial)
     ):
         return
-    if started.context.caught or any("is_initialized" in uses_of(each.site).words for each in on_the_way):
+    if started.context.catches(ValueError) or any("is_initialized" in uses_of(each.site).words for each in on_the_way):
         return  # the program expects that a group may exist already
     earlier: list[GroupCall | Constructed] = [
         each for each in calls if each.process is started.process and each.serial < started.serial

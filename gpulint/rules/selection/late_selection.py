@@ -64,7 +64,7 @@ def _puts_data_there(site: Site) -> bool:
 
 def _leads_to(use: UnselectedGpuUsed, selection: Route, group: Route) -> bool:
     """Whether every rank that goes on to select a GPU has made the use, or may as far as the GPUs decide."""
-    if use.context.guard is not None or use.context.caught:
+    if use.context.guard is not None or use.context.catches(RuntimeError):
         return False
     shared = {*selection.conditions(), *group.conditions()}
     answers = {each.site: each.holds for each in shared}

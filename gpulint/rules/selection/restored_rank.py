@@ -6,7 +6,7 @@ from gpulint.analysis.guesses.writers import is_writer
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import WARNING, Report, Results
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -26,7 +26,7 @@ def restored_over_rank(trace: Trace) -> Results:
         ranks = [each for each in found.attributes(_RANK) if nodes.dotted(each.value) == holder]
         if any(found.assignment_to(each) and each.start > restore.start for each in ranks):
             continue
-        picks = [*inside.calls("set_device"), *(each for each in inside.parents if _is_device_ids(each))]
+        picks = [each for each in inside.parents if _picks_gpu(top.at(each))]
         later = [each for each in inside.attributes(_RANK) if each in ranks and each.start > restore.start]
         use = min(later, key=lambda each: each.start, default=None)
         if use is None or not any(each.end > use.start for each in picks):
@@ -66,8 +66,10 @@ def _only_leaves_out_names(test: nodes.Node) -> bool:
     return all(isinstance(each, nodes.Constant) and isinstance(each.value, str) for each in names)
 
 
-def _is_device_ids(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Keyword) and node.name == "device_ids"
+def _picks_gpu(site: Site) -> bool:
+    if isinstance(site.node, nodes.Call):
+        return name_at(site) == "set_device"
+    return isinstance(site.node, nodes.Keyword) and site.node.name == "device_ids"
 
 
 def _spellings(source: Site, found: Occurrences) -> set[str]:
@@ -86,6 +88,6 @@ def _save_of(top: Site, holder: str, spellings: set[str]) -> Site | None:
         outer: nodes.Node | None = node
         while outer is not None and not (isinstance(outer, nodes.Call) and nodes.last_name(outer) != "vars"):
             outer = found.parents.get(outer)
-        if outer is not None and is_writer(nodes.last_name(outer)) and spellings & uses_of(top.at(outer)).strings:
+        if outer is not None and is_writer(name_at(top.at(outer))) and spellings & uses_of(top.at(outer)).strings:
             return top.at(outer)
     return None

@@ -89,6 +89,7 @@ def _together(found: list[_Found]) -> Launched:
         tuple(masks) if len(masks) == len(scripted) else (),
         on_several_ranks=RankCount.SEVERAL in counts,
         on_one_rank=RankCount.ONE in counts,
+        on_one_machine=all(each.launch.on_one_machine for each in found),
         sharded=sharding.is_on or any(each.launch.sharded for each in found),
         sharding=sharding,
     )

@@ -24,6 +24,8 @@ FILE_WRITERS = {
     "shutil.copy2": (1, "dst"),
 }
 """With the position and name of the path."""
+PICTURE_WRITERS = words("savefig save_image imwrite mimsave imsave")
+"""By the last part of their name."""
 WRITING_METHODS = words("savefig to_csv to_json to_parquet to_pickle to_excel to_json_file")
 """Of figures, tables and data sets. The path comes first."""
 FILE_READERS = {

@@ -48,6 +48,8 @@ class Launched(Struct, frozen=True):
     """One for each launch. Empty if some launch sets none."""
     on_several_ranks: bool = False
     on_one_rank: bool = False
+    on_one_machine: bool = False
+    """Every launch says so."""
     sharded: bool = False
     """Some launch may turn Accelerate's FSDP or DeepSpeed on."""
     sharding: Sharding = Sharding()

@@ -70,6 +70,8 @@ class Launch(Struct, frozen=True, array_like=True):
     """The command line overrides that file's number of processes."""
     is_example: bool = False
     """It stands in a README."""
+    on_one_machine: bool = False
+    """The command line says so."""
 
 
 def script_launches(text: str) -> list[Launch]:
@@ -152,7 +154,9 @@ def _with_options(launch: Launch, settings: list[str], before: list[str], after:
         deepspeed_file=file,
     )
     counts_ranks = not launchers.keys().isdisjoint(("num_processes", "multi_gpu", "num_machines"))
-    return replace(launch, flags=flags, config_file=launchers.get("config_file", ""), counts_ranks=counts_ranks)
+    launch = replace(launch, flags=flags, config_file=launchers.get("config_file", ""), counts_ranks=counts_ranks)
+    machines = {launchers.get(name) for name in ("nnodes", "num_machines", "num_nodes")}
+    return replace(launch, on_one_machine="1" in machines or "standalone" in launchers)
 
 
 class _Block(Struct):

@@ -629,3 +629,11 @@ class Net(nn.Module):
     project.write({"lib.py": source})
     project.run("fix")
     assert ("x.device" in project.read("lib.py")) == is_anchor
+
+
+@pytest.mark.parametrize(("use", "is_fixed"), [("Net()", True), ("torch.fx.symbolic_trace(Net())", False)])
+def test_a_constant_of_a_traced_model_is_left_alone(use, is_fixed, project):
+    net = "class Net(nn.Module):\n    def forward(self, x):\n        return x + torch.ones(3)\n"
+    project.write({"lib.py": f"{HEAD}\n{net}", "main.py": f"import torch\nfrom lib import Net\n{use}\n"})
+    project.run("fix")
+    assert ("x.device" in project.read("lib.py")) == is_fixed

@@ -154,3 +154,20 @@ def test_the_job_wide_rank_is_a_note_where_one_machine_is_all_there_is(name, tex
 def test_a_pinned_tensor_that_meets_nothing_there_is_a_note(method, line, severity, tmp_path):
     source = f"import torch\n\n\nclass Net(torch.nn.Module):\n    def {method}(self, x):\n        {line}\n"
     assert severities_of("GPU102", source, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("flag", "severity"), [("--nnodes=1", "note"), ("--nnodes=2", "warning")])
+def test_the_job_wide_rank_is_a_note_in_a_script_that_is_kept_to_one_machine(flag, severity, tmp_path):
+    source = "import os\nimport torch\ntorch.cuda.set_device(int(os.environ['RANK']))\n"
+    others = {"other.py": "", "run.sh": f"torchrun --nnodes=4 other.py\ntorchrun {flag} train.py\n"}
+    assert severities_of("GPU303", source, tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(("owner", "severity"), [("Dataset", "note"), ("Run", "warning")])
+def test_a_tested_folder_is_a_note_where_data_is_prepared(owner, severity, tmp_path):
+    source = (
+        f"import os\nimport torch.distributed as dist\nclass {owner}:\n    def __init__(self):\n"
+        "        if not os.path.exists('out'):\n            os.mkdir('out')\n"
+        f"dist.init_process_group('gloo')\n{owner}()\n"
+    )
+    assert severities_of("GPU403", source, tmp_path) == [severity]

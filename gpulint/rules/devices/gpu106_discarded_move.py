@@ -8,6 +8,7 @@ from gpulint.analysis.domain.values import Kind, Thing, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, fix, unproved
+from gpulint.semantic.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
 
@@ -64,11 +65,27 @@ def _changes_nothing(move: DiscardedMove) -> bool:
     device, node = move.subject.device, move.site.node
     if device is None or not isinstance(node, nodes.Call):
         return False
+    if device.kind is not Kind.CPU and _is_computed_there(move, node):
+        return True
     named = [shape_of(each.named_by.node) for each in placements_of(device) if each.named_by is not None]
     is_there = shape_of(node.argument(0, "device")) in named or (
         device.kind is Kind.CUDA and not node.arguments and not node.keywords
     )
     return is_there or (device.source is not None and device.source.on_host)
+
+
+def _is_computed_there(move: DiscardedMove, call: nodes.Call) -> bool:
+    """Its statement uses a variable that was made with the same `device=`."""
+    target = shape_of(call.argument(0, "device"))
+
+    def sources(name: nodes.Node | None) -> list[nodes.Node]:
+        assigned = values_of(move.site.at(name)) if isinstance(name, nodes.Name) else []
+        return [each for value in assigned if value is not None for each in nodes.walk(value)]
+
+    made = (each for used in sources(move.site.receiver) for each in sources(used))
+    return any(
+        isinstance(each, nodes.Keyword) and each.name == "device" and shape_of(each.value) == target for each in made
+    )
 
 
 def _is_computed_with(move: DiscardedMove) -> bool:

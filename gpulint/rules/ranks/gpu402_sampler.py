@@ -27,7 +27,7 @@ from gpulint.rules.sharding.tensor_parallel_batches import different_batches
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, uses_in, uses_of
+from gpulint.semantic.scopes import name_at, names_bound_in, uses_in, uses_of
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -157,7 +157,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
     sampler, shuffle = made.instance, made.call.get(3, "shuffle")
     if made.call.open or (shuffle is not None and not (isinstance(shuffle, Const) and shuffle.value is True)):
         return
-    if "seed" in made.call.keywords and made.context.loops:
+    if made.context.loops and ("seed" in made.call.keywords or _has_new_data_each_pass(made)):
         return
     told = [each for event in trace.events(EpochSet) if not event.is_constant for each in options_of(event.receiver)]
     if any(each is sampler or getattr(each, "library", "") != DISTRIBUTED_SAMPLER for each in told):
@@ -188,6 +188,13 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
         _set_epoch(made, training) if training else None,
         unless=(_SETS_EPOCH,) if training is None and made.frame.function is not None else (),
     )
+
+
+def _has_new_data_each_pass(made: Constructed) -> bool:
+    """A data set that the loop itself makes may be shuffled, or be another one, each time."""
+    name = nodes.dotted(made.call.site_of(0, "dataset").node)
+    around = nodes.enclosing_statements(made.site.module, made.site.node.start)
+    return any(isinstance(each, nodes.Loop) and name in names_bound_in(each.body) for each in around)
 
 
 def _mentions_of_set_epoch(module: nodes.Module) -> int:

@@ -17,7 +17,8 @@ from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.libraries import transformers
-from gpulint.libraries.python import WRITING_METHODS
+from gpulint.libraries.names import last_part
+from gpulint.libraries.python import PICTURE_WRITERS, WRITING_METHODS
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.ranks.files import users
@@ -98,6 +99,8 @@ def _severity(saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if _saves_model(saved):
         return WARNING if saved.context.is_optional or saved.group is None or saved.frame.is_entry else ERROR
+    if last_part(saved.api) in PICTURE_WRITERS:
+        return NOTE  # a sample or a plot, for people to look at
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
     is_result = (
         saved.content is None and files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process

@@ -62,7 +62,8 @@ def check(trace: Trace) -> Results:
             _use_local_rank([first, *others]) if local is None and not masks else None,
         )
         is_offered = trace.project.is_snippet or trace.project.offers_several_machines
-        yield replace(report, requires=() if is_offered else (_SEVERAL_MACHINES,), unless=(_ONE_MACHINE,))
+        if not trace.project.launched(trace.module.path).on_one_machine:
+            yield replace(report, requires=() if is_offered else (_SEVERAL_MACHINES,), unless=(_ONE_MACHINE,))
         yield replace(report, severity=NOTE)
 
 

@@ -28,6 +28,8 @@ from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_TRACES = "traces a model with torch.fx"
+_TRACERS = ("symbolic_trace", "Tracer", "prepare_fx", "prepare_qat_fx", "create_feature_extractor")
 _HOOK_MOVES = "may move a layer's input in a hook"
 MOVES_PARTS = "moves the parts of a model one by one"
 MOVES_INPUT = "has a layer that moves its own input"
@@ -43,6 +45,8 @@ def stated_by(trace: Trace) -> Iterator[Fact]:
             yield Fact(_calls_wrapper(wrapped.frame.function))
     if "register_forward_pre_hook" in trace.uses.words and not trace.uses.called.isdisjoint(("cuda", "to")):
         yield Fact(_HOOK_MOVES)
+    if not trace.uses.words.isdisjoint(_TRACERS):
+        yield Fact(_TRACES)
     runs: list[Event] = [
         *trace.events(Called),
         *trace.events(LayerCall),
@@ -224,6 +228,7 @@ def needs_of(trace: Trace, anchor: Anchor, frame: Frame) -> list[Precondition]:
     """They hold for every caller: what one caller shows against them comes as a fact."""
     assert frame.function is not None
     needs = _is_on_right_device(trace, anchor, frame)
+    needs.append(Precondition("no `torch.fx` trace turns the tensor into a checkpoint key", unless=(_TRACES,)))
     if _rests_on_layers(anchor):
         is_steady = steadiness.calls_steady_layers(trace, frame)
         is_steady = is_steady or steadiness.enters_steady_layer(trace, frame, anchor.expression)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.evidence import item_of
 from gpulint.analysis.domain.marks import derived, history, remarked
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
-from gpulint.analysis.domain.preference import any_of
+from gpulint.analysis.domain.preference import any_of, one_of
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
     Const,
@@ -91,8 +91,12 @@ def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value)
         _add(flow, container, [value], exact=False)
     elif (key := key_of(index)) is not None:
         flow.journal.store(container.slots, key, value)
-    elif len(container.others) < _MOST_SAMPLES:
-        container.others.append(value)
+    else:
+        for key, held in list(container.slots.items()) if value.device is not None else ():
+            if held.device is not None:  # as in a loop that moves each entry
+                flow.journal.store(container.slots, key, one_of(held, value))
+        if len(container.others) < _MOST_SAMPLES:
+            container.others.append(value)
 
 
 def _add(flow: Flow, container: Items, values: list[Value], exact: bool) -> None:

@@ -120,12 +120,15 @@ def _imported_by_now(flow: Flow) -> list[Namespace]:
 
 def _loading(flow: Flow, namespace: Namespace) -> Slots[Milestone]:
     """What a module does with CUDA as it loads."""
+    scope = namespace.scope
+    helpers = {
+        each.name for each in scope.definitions if isinstance(each, nodes.FunctionDef) and scope.uses(each).names_cuda
+    }
     with flow.out_of_order(replace(flow.top_frame(namespace), slots=Slots.made_at()), Context()):
         for statement in nodes.unconditional(namespace.module.body):
             uses = namespace.scope.uses(statement)
-            if (uses.names_cuda or NVML_VARIABLE in uses.strings) and uses.strings.isdisjoint(
-                (MASK_VARIABLE, "__main__")
-            ):
+            may_start = uses.names_cuda or NVML_VARIABLE in uses.strings or not uses.called.isdisjoint(helpers)
+            if may_start and uses.strings.isdisjoint((MASK_VARIABLE, "__main__")):
                 flow.execute([statement])
         return flow.process
 

@@ -2,13 +2,15 @@
 
 from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.strings import template_of
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import is_unknown
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_CREATORS, PATH_REMOVERS
 from gpulint.rules.ranks.files import users
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to
 from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 
 _FAILURES = {Access.CREATE: FileExistsError, Access.REMOVE: FileNotFoundError}
@@ -32,8 +34,6 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         is_tested = bool(users.path_tests_before(use))
         if any(paths.is_same_path(each, use) for each in reported) or (is_tested and _may_be_settled(trace, use)):
             continue
-        if is_tested and _is_for_one_split(use):
-            continue
         reported.append(use)
         verb = "created" if use.access is Access.CREATE else "removed"
         consequence = (
@@ -41,8 +41,9 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
             if is_tested
             else f"all but the first raise {failure.__name__}"
         )
+        is_proved = not is_tested and use.group is not None and not use.frame.is_entry
         yield Report(
-            WARNING if is_tested or use.group is None or use.frame.is_entry else ERROR,
+            NOTE if _may_be_done_already(use) else ERROR if is_proved else WARNING,
             use.site,
             f"{use.site.quote} runs on every rank, so {consequence}",
             _remedy(use),
@@ -51,12 +52,12 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         )
 
 
-def _is_for_one_split(use: PathUsed) -> bool:
-    """A data set's setting decides, and the split that has it may be built on the main process alone."""
+def _may_be_done_already(use: PathUsed) -> bool:
+    """Data tends to be prepared by one rank first, or to be there from an earlier run."""
     path_tests = users.path_tests_before(use)
-    others = (each for each in use.context.conditions() if each.frame is use.frame and each not in path_tests)
-    is_in_data_set = use.frame.receiver is not None and is_data_pipeline(use.frame)
-    return is_in_data_set and any("self" in uses_of(each.site).words and not each.left_behind for each in others)
+    others = (each for each in use.context.conditions() if not each.left_behind and each not in path_tests)
+    is_by_state = any(is_unknown(each.value) and not each.value.marked(Trait.OPTION) for each in others)
+    return (bool(path_tests) or is_by_state) and any(map(is_data_pipeline, use.frame.stack()))
 
 
 def _is_shared(trace: Trace, use: PathUsed) -> bool:

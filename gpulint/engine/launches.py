@@ -52,6 +52,11 @@ def with_deepspeed_files(setups: Setups) -> dict[str, Setup]:
 def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
     launches = [(file, launch) for file, summary in summaries.items() for launch in summary.launches]
     claimed = {path for file, launch in launches for path in _meant(launch.config_file, launch, file, setups)}
+    # One that lies beside a launched program, below the root, is that program's.
+    folders = {
+        posixpath.dirname(path) for file, launch in launches for path in _meant(launch.program, launch, file, summaries)
+    }
+    claimed.update(path for path in setups if posixpath.dirname(path) in folders - {""})
     return Offered(
         _sharding([*setups.values(), *(launch.flags for _, launch in launches)]),
         _sharding(each for path, each in setups.items() if each.is_accelerates and path not in claimed),

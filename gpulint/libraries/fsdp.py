@@ -26,6 +26,8 @@ FSDP = Strategy(
 )
 NO_SHARD = replace(FSDP, holds_shard=False, collective_methods=frozenset())
 """Every rank keeps all weights, and only the backward pass communicates."""
+REPLICATING = words("HYBRID_SHARD _HYBRID_SHARD_ZERO2 NO_SHARD replicate dp_replicate")
+"""Strategies and the usual names of a mesh dimension under which several ranks hold the same weights."""
 OFFLOAD_SWITCHES = words("offload_to_cpu cpu_offload")
 """Arguments that make a gathered `state_dict` hold CPU tensors."""
 CLIPPERS = words("clip_grad_norm_ clip_grad_norm", "torch.nn.utils.")

@@ -171,3 +171,12 @@ def test_a_tested_folder_is_a_note_where_data_is_prepared(owner, severity, tmp_p
         f"dist.init_process_group('gloo')\n{owner}()\n"
     )
     assert severities_of("GPU403", source, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("strategy", "severity"), [("FULL_SHARD", "note"), ("HYBRID_SHARD", "warning")])
+def test_weights_drawn_by_rank_are_a_note_unless_they_have_replicas(strategy, severity, tmp_path):
+    source = (
+        "import torch\nfrom torch.distributed import fsdp, get_rank\ntorch.manual_seed(get_rank())\n"
+        f"fsdp.FullyShardedDataParallel(torch.nn.Linear(2, 2), sharding_strategy=fsdp.ShardingStrategy.{strategy})\n"
+    )
+    assert severities_of("GPU410", source, tmp_path) == [severity]

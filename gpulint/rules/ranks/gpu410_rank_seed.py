@@ -16,6 +16,7 @@ from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, seed_before, shares_in
+from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
 from gpulint.semantic.occurrences import occurrences_in
@@ -32,10 +33,10 @@ def check(trace: Trace) -> Results:
         if _is_job(divided):
             yield from _split_by_rank(trace, divided, dataset)
             yield from _indices_by_rank(trace, divided, dataset)
+    shardings = (each for each in trace.events(Wrapped) if each.wrap.strategy.holds_shard and _is_job(each))
+    yield from [report for each in shardings for report in _different_starts(trace, each)][-1:]
     for wrapped in trace.events(Wrapped):
-        if wrapped.wrap.strategy.holds_shard and _is_job(wrapped):
-            yield from _different_starts(trace, wrapped)
-        elif wrapped.wrap.strategy.needs_every_gradient and _is_job(wrapped):
+        if wrapped.wrap.strategy.needs_every_gradient and _is_job(wrapped):
             yield from _different_teachers(trace, wrapped)
     for call in trace.events(WrapperCall):
         if call.wrap.strategy.syncs_gradients and not call.context.no_grad and _is_job(call):
@@ -141,6 +142,8 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
         bare(each.target) in models and not each.context.is_optional for each in trace.events(StateLoaded)
     ):
         return
+    if wrap.strategy.hooks_model and trace.mentions("to_empty"):
+        return  # the weights are drawn afterwards, as DTensors, which have a random stream of their own
     function = wrapped.frame.function
     is_built_late = "meta" in (function.uses if function else uses_in(wrap.site.module)).strings
     seeded = seed_before(trace, wrapped.serial if is_built_late else models[0].made_at, wrapped)
@@ -148,12 +151,14 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
         return
     if any(each.operation == "broadcast" for each in between(trace.events(GroupCall), seeded.serial, wrapped.serial)):
         return
+    has_replicas = trace.mentions(*fsdp.REPLICATING)
+    outcome = "the replicas start from different weights" if has_replicas else "the start depends on the number of GPUs"
     yield Report(
-        WARNING,
+        WARNING if has_replicas else NOTE,
         wrap.site,
         f"{wrap.site.quote} takes each rank's weights as they are, but they are drawn after a seed that differs by "
-        "rank, so the ranks start from different models",
-        "Build the model under one seed, or pass `sync_module_states=True`",
+        f"rank, so {outcome}",
+        "Build the model under one seed" + ("" if wrap.strategy.hooks_model else ", or pass `sync_module_states=True`"),
         [
             (seeded.site, "seeded here"),
             *((each, "reached through this call") for each in seeded.frame.calls[:1]),

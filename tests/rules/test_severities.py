@@ -180,3 +180,12 @@ def test_weights_drawn_by_rank_are_a_note_unless_they_have_replicas(strategy, se
         f"fsdp.FullyShardedDataParallel(torch.nn.Linear(2, 2), sharding_strategy=fsdp.ShardingStrategy.{strategy})\n"
     )
     assert severities_of("GPU410", source, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("scores", "severity"), [("accelerator.gather(own)", "note"), ("own", "warning")])
+def test_results_that_every_rank_writes_are_a_note_once_gathered(scores, severity, tmp_path):
+    source = (
+        "from accelerate import Accelerator\naccelerator = Accelerator()\nown = evaluate()\naccelerator.backward(own)\n"
+        f"total = {scores}\nwith open('results.json', 'w') as file:\n    file.write(str(total))\n"
+    )
+    assert severities_of("GPU403", source, tmp_path, {"run.sh": "accelerate launch train.py"}) == [severity]

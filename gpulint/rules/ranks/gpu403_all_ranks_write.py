@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.files import PathUsed, Saved
+from gpulint.analysis.domain.events.ranks import FrameworkGather
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Weights
@@ -71,7 +72,7 @@ def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: 
     test = "accelerator.is_main_process" if name_at(crowd.site) == "Accelerator" else "dist.get_rank() == 0"
     otherwise = ", or leave a copy each if their clocks differ" if is_timed else " and can corrupt it"
     return Report(
-        _severity(saved) if _is_a_job(trace, saved, crowd) and not is_timed else NOTE,
+        _severity(trace, saved) if _is_a_job(trace, saved, crowd) and not is_timed else NOTE,
         site,
         f"{site.quote} runs on every rank, so they all write one file at once{otherwise}",
         f"Write on the main process only, under `if {test}:`, or put the rank in the path",
@@ -95,7 +96,7 @@ def _is_a_job(trace: Trace, saved: Saved, crowd: users.Crowd) -> bool:
     return works or crowd.site.module is trace.module or trace.project.launched(trace.module.path).on_several_ranks
 
 
-def _severity(saved: Saved) -> Severity:
+def _severity(trace: Trace, saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if _saves_model(saved):
         return WARNING if saved.context.is_optional or saved.group is None or saved.frame.is_entry else ERROR
@@ -105,7 +106,8 @@ def _severity(saved: Saved) -> Severity:
     is_result = (
         saved.content is None and files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process
     )
-    return WARNING if is_own_data or is_result else NOTE
+    is_gathered = any(each.process is saved.process for each in trace.events(FrameworkGather))
+    return WARNING if is_own_data or (is_result and not is_gathered) else NOTE
 
 
 def _saves_model(saved: Saved) -> bool:

@@ -89,6 +89,7 @@ DEPENDENT = [
     ("return self.drop(self.fc(x))", "self.drop = nn.Dropout()", f"net.eval()\nnet.apply(keep_dropout)\n{CALL}"),
     ("return self.fc(x)", "self.teacher = nn.Linear(4, 4)", f"net.module.teacher.cpu()\n{CALL}"),
     ("return x.reshape(-1, 40)", "pass", SEQUENCES),
+    ("return self.fc(self.conv(x).view(-1, 4))", "self.conv = nn.Conv2d(3, 2, 8)", IMAGES),
     ("return x.view(-1, 2, 5, 4).mean(1)", "pass", SEQUENCES),
     ("return x.softmax(self.dim)", "self.dim = 1", f"for m in net.modules():\n    m.dim = 0\n{CALL}"),
     ("return self.rnn(x)[0]", "self.rnn = nn.GRU(4, 4)", SEQUENCES),

@@ -33,9 +33,7 @@ def reshaped(name: str, subject: Batch, given: Arguments) -> Batch:
     axis = subject.axis
     if name in ("view", "reshape"):
         first, *others = given.spread
-        # `view(-1, width)` flattens each image, and `view(-1, c, h, w)` undoes that. Other forms may group samples.
-        is_per_sample = len(others) in (1, 3) and (not subject.is_exact or subject.rank == 5 - len(others))
-        require(axis == 0 and (first == Samples() or (first == Plain(-1) and is_per_sample)))
+        require(axis == 0 and first == Samples())  # a row of `view(-1, width)` may span several samples
         require(all(isinstance(each, Plain) for each in others))
         return Batch(len(others) + 1, is_given=subject.is_given)
     if name == "flatten":

@@ -2,19 +2,30 @@
 
 import re
 
-from gpulint.analysis.domain.values import Certainty, RankTest
+from gpulint.analysis.domain.values import Certainty, Condition, RankTest
 from gpulint.analysis.guesses.names import any_matches
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import Uses
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _SET_UP = re.compile(r"fsdp|deepspeed|distributed_type|zero_?(3|stage|opt)|shard|(^|_)(ds|z3|stage)($|_)", re.I)
+_PLUGIN_SWITCH = re.compile(r"((use|with|enable|is)_)?(fsdp|deepspeed)(_enabled?)?", re.I)
 _RANK_COUNT = re.compile(r"world|n(um)?_?(proc|gpu|device|replica|rank)|device_count|gpus|dp_size", re.I)
 
 
 def asks_how_it_runs(test: Uses) -> bool:
     return any_matches(_SET_UP, test.words, test.strings)
+
+
+def plugin_switched_off(condition: Condition) -> str | None:
+    """The keyword of the plugin that is not in use past this test, as in the `else` of `if args.deepspeed`."""
+    node, holds = condition.site.node, condition.holds
+    while isinstance(node, nodes.Unary) and node.operator == "not":
+        node, holds = node.operand, not holds
+    switch = _PLUGIN_SWITCH.fullmatch(nodes.last_name(node)) if nodes.dotted(node) and not holds else None
+    return f"{switch[3].lower()}_plugin" if switch else None
 
 
 def counts_ranks(uses: Uses) -> bool:

@@ -23,6 +23,7 @@ from gpulint.analysis.domain.values import (
     options_of,
 )
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.frameworks import plugin_switched_off
 from gpulint.analysis.interpreter.access.opaque import escape, opaque_call
 from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of, perform_if_sharded
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
@@ -144,12 +145,19 @@ def _is_trained(flow: Flow, model: Value, depth: int = 0) -> bool:
 
 def _may_shard(flow: Flow, accelerator: Instance) -> bool:
     built = accelerator.built_with
-    has_plugin = built is not None and any(not is_none(built.keywords.get(name)) for name in SHARDING_PLUGINS)
+    plugins = {name: keyword_of(accelerator, name) for name in SHARDING_PLUGINS}
+    has_plugin = any(not is_none(each) and not _is_left_out(flow, name, each) for name, each in plugins.items())
     has_keyword = built is not None and not SHARDING_PLUGINS.isdisjoint(built.keywords)
     asks_for_plugin = not uses_in(flow.module).words.isdisjoint(SHARDING_PLUGINS) and not has_keyword
     if has_plugin or asks_for_plugin or Milestone.SHARDING_CHOSEN in flow.process:
         return True
     return flow.program.project.launched(flow.program.root.path).sharded
+
+
+def _is_left_out(flow: Flow, keyword: str, plugin: Value | None) -> bool:
+    """The plugin may be None, and this path is the one for running without it."""
+    may_be_none = plugin is not None and any(map(is_none, options_of(plugin)))
+    return may_be_none and keyword in map(plugin_switched_off, flow.context.conditions())
 
 
 def length_marks(loader: Value) -> Marks:

@@ -12,14 +12,16 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _READS_VARIABLE = "reads LOCAL_RANK"
+_READ_BY_A_SCRIPT = "reads LOCAL_RANK beside its own option"
 _USES_OPTION = "uses the local_rank option"
 _NEEDS_OLD_TORCH = "uses what PyTorch 2 removed"
 _CHOOSES_DEVICE = ("set_device", "device_ids", "to", "cuda", "device")
 
 
 def check(trace: Trace) -> Results:
-    if any(RANK_VARIABLES.get(each) is RankScope.LOCAL for each in trace.uses.strings):
-        yield Fact(_READS_VARIABLE)
+    if _reads_variable(trace.module):
+        # A script with an option of its own reads the variable in that option's place, and not for other scripts.
+        yield Fact(_READ_BY_A_SCRIPT if "--local_rank" in trace.uses.strings else _READS_VARIABLE)
     if "local_rank" in trace.uses.words and _picks_device_by_option(trace.module):
         yield Fact(_USES_OPTION)
     if _needs_old_torch(trace.module):
@@ -36,8 +38,21 @@ def check(trace: Trace) -> Results:
                 "`--local-rank`, so every rank takes the default or the script exits",
                 'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
                 requires=(_USES_OPTION,),
-                unless=(_READS_VARIABLE, _NEEDS_OLD_TORCH),
+                unless=(_READS_VARIABLE, _NEEDS_OLD_TORCH, *([] if _relies_on_option(trace) else [_READ_BY_A_SCRIPT])),
             )
+
+
+def _reads_variable(module: nodes.Module) -> bool:
+    return any(RANK_VARIABLES.get(each) is RankScope.LOCAL for each in uses_in(module).strings)
+
+
+def _relies_on_option(trace: Trace) -> bool:
+    """The program is launched on several ranks, and its own modules pick a GPU by the option alone."""
+    if not trace.project.launched(trace.module.path).on_several_ranks:
+        return False
+    if not occurrences_in(trace.module).attributes("local_rank") or any(map(_reads_variable, trace.modules)):
+        return False
+    return any("local_rank" in uses_in(each).words and _picks_device_by_option(each) for each in trace.modules)
 
 
 def _is_never_launched(trace: Trace, declaring: nodes.Module) -> bool:

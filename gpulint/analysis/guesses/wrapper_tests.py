@@ -63,6 +63,11 @@ def contradict(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
     return bool(answers) and any((shape, not holds) in answers for shape, holds in map(_answer, these))
 
 
+def are_among(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
+    """Whether each of these tests is among those, with the same answer."""
+    return set(map(_answer, these)) <= set(map(_answer, those))
+
+
 def _answer(condition: Condition) -> tuple[Hashable, bool]:
     node, holds = condition.site.node, condition.holds
     while isinstance(node, nodes.Unary) and node.operator == "not":

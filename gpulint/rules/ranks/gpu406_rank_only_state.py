@@ -2,18 +2,19 @@
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.models import StateLoaded
-from gpulint.analysis.domain.events.ranks import AbsentUsed
+from gpulint.analysis.domain.events.ranks import AbsentUsed, Split
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade, Stepped
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
+from gpulint.analysis.guesses.wrapper_tests import are_among
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.ranks.lightning import prepared_data
-from gpulint.rules.support.reporting import ERROR, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -43,7 +44,9 @@ def check(trace: Trace) -> Results:
 
 def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
     context = use.context
-    if not test.main or not test.always_splits or Milestone.ALONE in use.process:
+    if not test.main or Milestone.ALONE in use.process:
+        return False
+    if not test.always_splits and not _ignores_option(trace, use, test):
         return False
     if context.fallback or context.guard is not None or may_part_ranks(context):
         return False
@@ -55,6 +58,23 @@ def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
     entry = next((each for each in use.frame.stack() if each.is_entry), None)
     tested_here = any(each.function and each.function.site.holds(test.site) for each in use.frame.stack())
     return entry is None or tested_here or Milestone.TRAINED in use.process or Milestone.TESTED_RANK in use.process
+
+
+def _ignores_option(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
+    """It is bound under `not option or rank == 0`, and no further test keeps the runs with that option from the use."""
+    if not use.value.is_unbound:
+        return False
+    split = next((each for each in trace.events(Split) if each.frame is use.frame and each.site.holds(test.site)), None)
+    if split is None or not isinstance(whole := split.site.node, nodes.Logical):
+        return False
+    setting = whole.right if split.site.at(whole.left).holds(test.site) else whole.left
+    setting = setting.operand if isinstance(setting, nodes.Unary) else setting
+    if not nodes.dotted(setting):
+        return False
+    option = nodes.last_name(setting)
+    asked = (each for each in use.context.conditions() if not isinstance(each.value, Likely))
+    checks = (each for each in asked if not each.by_raising or option in uses_of(each.site).words)
+    return are_among(checks, split.context.conditions())
 
 
 def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
@@ -69,10 +89,11 @@ def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
 def _absent(use: AbsentUsed, test: RankTest) -> Report:
     site = use.site
     what = "is set only" if use.value.is_unbound else "is None except"
+    when = "" if test.always_splits else " under one value of an option"
     return Report(
-        ERROR,
+        ERROR if test.always_splits else WARNING,
         site,
-        f"{site.quote} {what} on the main process, but every rank uses it here, so the others crash",
+        f"{site.quote} {what} on the main process{when}, but every rank uses it here, so the others crash",
         "Use it under the same test, or set it on every rank",
         [(test.site, "holds on the main process alone"), *calls_to(use.frame, site, test.site)],
         rests_on=[test],

@@ -21,14 +21,14 @@ def after_rank_test(
         is_count = isinstance(merged, (Number, Thing)) and _are_different_counts(arms, slots.get(name))
         is_by_data = test.cause.trait is Trait.OWN_DATA and test.always_splits
         return remarked(merged, add=frozenset({test.cause})) if is_count and is_by_data else merged
-    if test.main is None or not test.always_splits:
+    if test.main is None:
         return merged
     if (passing is None or failing is None) and _starts_unbound(flow, slots, name):
         present = test if failing is None else negated(test)
         assert isinstance(present, RankTest)
         is_merged_already = isinstance(merged, Either) and merged.is_unbound
         return merged if is_merged_already or not present.main else Either(options_of(merged), present, is_unbound=True)
-    is_updated_on_one_side = passing is not failing and slots.get(name) in arms
+    is_updated_on_one_side = test.always_splits and passing is not failing and slots.get(name) in arms
     is_plain = is_unknown(merged) or isinstance(merged, Number)
     if is_updated_on_one_side and is_plain and any(map(_is_flag_or_number, arms)):
         return remarked(merged, add=frozenset({Mark(Trait.ONE_SIDED, test.site, flow.next_serial())}))

@@ -11,6 +11,7 @@ _LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
 _PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab|metadata", re.I)
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
+_COMMON_KEY = re.compile(r"[a-z]*|.*(state|dict|ema|model).*", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
 _TAKES_TURNS = re.compile(r"first|(?<![bc])lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
 _WAITS = re.compile(
@@ -47,6 +48,11 @@ def is_resumed(names: Iterable[str]) -> bool:
 def is_published(names: Iterable[str]) -> bool:
     """Made by someone else, so that nothing shows where its tensors were."""
     return any_matches(_PUBLISHED, names)
+
+
+def is_own_weights_key(key: str) -> bool:
+    """Unlike `model` or `state_dict`, which many projects' checkpoints have, it shows who wrote the file."""
+    return is_checkpoint([key]) and _COMMON_KEY.fullmatch(key) is None
 
 
 def is_vendored(path: str) -> bool:

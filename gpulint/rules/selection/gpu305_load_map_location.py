@@ -31,7 +31,7 @@ from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
 from gpulint.rules.selection.restoring import is_only_copied
 from gpulint.rules.support.checkpoints import file_pattern
-from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
@@ -67,7 +67,10 @@ def check(trace: Trace) -> Results:
         if not evidence or not saved_from_cpu.isdisjoint(evidence) or not ranks.are_several(loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
-        repair = fix("load onto the CPU", edit, needs=is_only_copied(trace, loaded, restores))
+        needs = is_only_copied(trace, loaded, restores)
+        if files.is_published([loaded.frame.name, *_spelling(loaded, path)]) and None not in evidence:
+            needs += unproved("the project wrote this file")
+        repair = fix("load onto the CPU", edit, needs=needs)
         for fact in evidence:
             yield Report(
                 WARNING,
@@ -122,12 +125,16 @@ def _saved_from_cpu(trace: Trace) -> set[str]:
 
 def _signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:
     """What a save and a load of one file have in common: its name, the option or variable that holds it, or a key."""
-    signs = [*filter(None, [file_pattern(path) or text_of(path)]), *(f"key {each}" for each in keys)]
+    signs = [*filter(None, [file_pattern(path) or text_of(path)])]
     if template_of(path) == "{}" and isinstance(call.node, nodes.Call):
         written = call.node.argument(int(name_at(call) == "save"), "f")
         signs += [f"option {each.about}" for each in path.marked(Trait.OPTION)]
         signs += [f"variable {call.module.path} {name}" for name in filter(None, [nodes.dotted(written)])]
-    return [f"saves from a GPU:{each}" for each in signs]
+    return [f"saves from a GPU:{each}" for each in signs] + _key_signs(keys)
+
+
+def _key_signs(keys: Iterable[str]) -> list[str]:
+    return [f"saves from a GPU:key {each}" for each in keys]
 
 
 def _keys_read(loaded: Loaded) -> list[str]:
@@ -187,10 +194,14 @@ def _is_on_cpu(model: Value) -> bool:
     return isinstance(model, Instance) and model.is_module and not (model.generic or model.escaped or model.parent)
 
 
+def _spelling(loaded: Loaded, path: Value) -> list[str]:
+    own = uses_of(loaded.site)
+    return [*own.words, *own.strings, template_of(path), *(str(each.about) for each in path.marked(Trait.OPTION))]
+
+
 def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Sequence[str | None]:
     """The facts of which any would show that the file holds GPU tensors. None stands for the load showing it itself."""
-    own = uses_of(loaded.site)
-    spelled = [*own.words, *own.strings, template_of(path), *(str(each.about) for each in path.marked(Trait.OPTION))]
+    spelled = _spelling(loaded, path)
     if files.holds_plain_state(spelled):
         return []
     if "map_location" in loaded.frame.slots or any(
@@ -199,7 +210,7 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
         return [None]
     around = [*spelled, loaded.frame.name]
     if files.is_published(around):
-        return []
+        return _key_signs(filter(files.is_own_weights_key, _keys_read(loaded)))
     if restores and files.is_resumed(around):
         return [None]
     return _signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))

@@ -99,9 +99,22 @@ def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: 
         return False
     if isinstance(test, RankTest) and test.main and condition.holds and _is_disjunction(condition.site.node):
         return False  # `not distributed or rank == 0` lets a single process through as well
+    if wrapper.only_if == (wrapper.wrap.site,) and _only_repeats_argument(condition.site, wrapper.wrap.site):
+        return False
     return conditions.may_choose_parallelism(uses) or any(
         not uses.words.isdisjoint(_decided_by(each)) for each in wrapper.only_if
     )
+
+
+def _only_repeats_argument(test: Site, prepare: Site) -> bool:
+    """`if model`, or a flag that says where `prepare` puts it: a framework wraps it whatever they hold."""
+    call, uses = prepare.node, uses_of(test)
+    if not isinstance(call, nodes.Call) or not isinstance(test.node, nodes.Name):
+        return False
+    if conditions.may_choose_parallelism(uses) or conditions.names_strategy(uses):
+        return False
+    given = [*call.arguments, *(each.value for each in call.keywords if each.name == "device_placement")]
+    return any(test.node.id in uses_of(prepare.at(each)).words for each in given)
 
 
 def _is_unrelated_option(condition: Condition) -> bool:

@@ -115,6 +115,8 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site,
     if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
         flow.perform("broadcast", site, reportable=certainty is not Certainty.GUESSED)
     strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else _replicating_strategy(flow)
+    if strategy is not PREPARED_SHARDS and any(not is_none(keyword_of(accelerator, each)) for each in SHARDING_PLUGINS):
+        certainty = Certainty.GUESSED  # only a switch's name says that the plugin is off
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
 
 

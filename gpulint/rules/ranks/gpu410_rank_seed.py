@@ -3,6 +3,7 @@
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Constructed, LoaderSetUp, LoaderSharded
 from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.frameworks import ModelSetUp
 from gpulint.analysis.domain.events.models import Copied, StateLoaded
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.training import Backward, Seeded
@@ -10,7 +11,7 @@ from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Happened, Thing, Value, contents_of, is_none, options_of
+from gpulint.analysis.domain.values import Const, Happened, Thing, Value, contents_of, is_none, options_of, text_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
@@ -19,6 +20,7 @@ from gpulint.analysis.queries.variation import between, seed_before, shares_in
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
+from gpulint.semantic.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes
@@ -35,6 +37,9 @@ def check(trace: Trace) -> Results:
             yield from _indices_by_rank(trace, divided, dataset)
     shardings = (each for each in trace.events(Wrapped) if each.wrap.strategy.holds_shard and _is_job(each))
     yield from [report for each in shardings for report in _different_starts(trace, each)][-1:]
+    for set_up in trace.events(ModelSetUp):
+        if _is_job(set_up) and _may_shard_unsynced(set_up.fabric):
+            yield from _different_starts_under_fabric(trace, set_up)
     for wrapped in trace.events(Wrapped):
         if wrapped.wrap.strategy.needs_every_gradient and _is_job(wrapped):
             yield from _different_teachers(trace, wrapped)
@@ -163,6 +168,38 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
             (seeded.site, "seeded here"),
             *((each, "reached through this call") for each in seeded.frame.calls[:1]),
         ],
+    )
+
+
+def _may_shard_unsynced(fabric: Instance) -> bool:
+    built = fabric.built_with
+    if built is None or "strategy" not in built.keywords:
+        return False
+    given = built.site_of(None, "strategy")
+    written = values_of(given) if isinstance(given.node, nodes.Name) else [given.node]
+    calls = [each for each in written if isinstance(each, nodes.Call) and given.at(each).function is given.function]
+    return text_of(built.keywords["strategy"]) == "fsdp" or any(
+        name_at(given.at(each)) == "FSDPStrategy" and not each.keyword("sync_module_states") for each in calls
+    )
+
+
+def _different_starts_under_fabric(trace: Trace, set_up: ModelSetUp) -> Results:
+    model = set_up.model
+    seeded = seed_before(trace, model.made_at, set_up)
+    if seeded is None or not depends_on_rank([seeded.seed]) or not _starts_at_random(model):
+        return
+    loads = [each for each in trace.events(StateLoaded) if bare(each.target) is model]
+    if any(getattr(each.call.get(1, "strict"), "value", True) for each in loads) or trace.mentions("load_raw"):
+        return
+    if any(each.operation == "broadcast" for each in between(trace.events(GroupCall), seeded.serial, set_up.serial)):
+        return
+    yield Report(
+        NOTE,
+        seeded.site,
+        f"{seeded.site.quote} differs by rank and comes before the model is built, so under FSDP the weights that no "
+        "checkpoint replaces depend on the number of GPUs",
+        "Build the model under one seed, and add the rank to the seed afterwards",
+        [(model.site, "built here"), (set_up.site, "sharded here")],
     )
 
 

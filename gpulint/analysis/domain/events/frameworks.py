@@ -27,6 +27,13 @@ class Prepared(Event):
     result: Value
 
 
+class ModelSetUp(Event):
+    """A model is given to Fabric's `setup`."""
+
+    fabric: Instance
+    model: Instance
+
+
 class ScheduleMade(Event):
     scheduler: Instance
     schedule: Schedule

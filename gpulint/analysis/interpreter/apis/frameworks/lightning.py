@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Constructed, LoaderSetUp
+from gpulint.analysis.domain.events.frameworks import ModelSetUp
 from gpulint.analysis.domain.events.ranks import FrameworkGather
 from gpulint.analysis.domain.events.wrappers import Fitted
 from gpulint.analysis.domain.models import is_module
@@ -89,6 +90,8 @@ def _launch(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
 @method(FABRIC, "setup", "setup_module")
 def _setup(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value | None:
     model = call.first
+    if isinstance(fabric, Instance) and isinstance(model, Instance) and not _has_one_process(fabric):
+        flow.emit(ModelSetUp, call.site, fabric, model)
     if (
         not _runs_plain_ddp(fabric)
         or call.open

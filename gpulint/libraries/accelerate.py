@@ -73,3 +73,5 @@ COLLECTIVE_IF_SHARDED = {
     "save_model": Sharded.WEIGHTS,
     "clip_grad_norm_": Sharded.BY_FSDP,
 }
+SAVE_WAITS_SINCE = "0.22"
+"""The release in which `save_state` gained a barrier for checkpoints that it numbers itself."""

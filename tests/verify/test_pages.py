@@ -36,7 +36,9 @@ def codes(report):
 
 def test_only_these_rules_have_no_example_for_two_gpus():
     about_the_tool, advice, needs_two_machines = {"GPU001", "GPU002"}, {"GPU109"}, {"GPU303"}
-    assert catalog.rules().keys() - BAD.keys() == about_the_tool | advice | needs_two_machines
+    depends_on_leftover_memory = {"GPU603"}
+    exempt = about_the_tool | advice | needs_two_machines | depends_on_leftover_memory
+    assert catalog.rules().keys() - BAD.keys() == exempt
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from gpulint.analysis.guesses.names import any_matches
 
 _CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|model", re.I)
 _LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
-_PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab|metadata", re.I)
+_PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab|metadata|(?<![a-z])stats?(?![a-z])", re.I)
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _COMMON_KEY = re.compile(r"[a-z]*|.*(state|dict|ema|model).*", re.I)

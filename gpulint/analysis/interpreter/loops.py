@@ -51,7 +51,7 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
         merge(flow, [run_arm(flow, lambda: None, outer), arm])
         flow.context = outer
         # Later passes differ from the first only if one has left a model unwrapped, or set the ranks apart.
-        is_unwrapped = any(isinstance(flow.frame.slots.get(name), Unwrapped) for name in wrappers)
+        is_unwrapped = any(_stays_unwrapped(flow.frame.slots.get(name)) for name in wrappers)
         if not is_unwrapped and not (arm.collectives and _tests_one_sided_update(flow, node, arm)):
             break
     if node.target is None:
@@ -66,6 +66,15 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
     if node.otherwise:
         merge(flow, [run_arm(flow, lambda: None, outer), run_arm(flow, lambda: flow.execute(node.otherwise), outer)])
         flow.context = outer
+
+
+def _stays_unwrapped(model: Value | None) -> bool:
+    """A branch that unwraps the model and then breaks off is the end of the training."""
+    if not isinstance(model, Unwrapped):
+        return False
+    *outer, statement = nodes.enclosing_blocks(model.site.module, model.site.node.start)
+    blocks = nodes.blocks_of(outer[-1]) if outer else []
+    return not any(statement in each and getattr(each[-1], "kind", "") == "break" for each in blocks)
 
 
 def _tests_one_sided_update(flow: Flow, node: nodes.Loop, arm: Arm) -> bool:

@@ -11,6 +11,7 @@ from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import exchanges_between
+from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
@@ -155,6 +156,8 @@ def _waits(trace: Trace, collective: Collective) -> bool:
         return (
             collective.reportable and not is_in_old_hook and not pins.excludes(trace, pins.LIGHTNING, SAVE_WAITS_SINCE)
         )
+    if name_at(collective.site) == "save_state" and not collective.only_under:
+        return collective.reportable and not pins.excludes(trace, ["accelerate"], accelerate.SAVE_WAITS_SINCE)
     return collective.reportable
 
 

@@ -637,3 +637,31 @@ def test_a_constant_of_a_traced_model_is_left_alone(use, is_fixed, project):
     project.write({"lib.py": f"{HEAD}\n{net}", "main.py": f"import torch\nfrom lib import Net\n{use}\n"})
     project.run("fix")
     assert ("x.device" in project.read("lib.py")) == is_fixed
+
+
+@pytest.mark.parametrize(
+    ("use", "is_followed"),
+    [
+        ("if self.conditional:\n            z = z + self.embed(y)", False),
+        ("z = z + self.embed(y) if self.conditional else z", False),
+        ("z = z + self.embed(y)", True),
+        ("z = z + self.embed(y) if self.conditional else z * self.embed(y)", True),
+    ],
+)
+def test_an_argument_that_only_one_branch_computes_with_may_be_on_the_cpu(use, is_followed, project):
+    source = f"""{HEAD}
+class Generator(nn.Module):
+    def __init__(self, conditional=False):
+        super().__init__()
+        self.conditional = conditional
+        self.embed = nn.Embedding(3, 4)
+        self.fc = nn.Linear(4, 2)
+
+    def forward(self, y):
+        z = torch.randn(len(y), 4).cuda()
+        {use}
+        return self.fc(z)
+"""
+    caller = "" if is_followed else "Generator().cuda()(torch.randint(3, (3,)))\n"
+    project.write({"lib.py": source + caller})
+    assert (".to(y.device)" in project.run("fix", "--diff").out) is is_followed

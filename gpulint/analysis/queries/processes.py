@@ -41,7 +41,8 @@ def has_own_mask(event: Event) -> bool:
 def may_select_device(trace: Trace) -> bool:
     """Whether code that the trace has looked into can make a process's own GPU the current one."""
     by_library = any(not DEVICE_SELECTORS.isdisjoint(uses_in(module).packages) for module in trace.modules)
-    return by_library or trace.may(Effect.SELECTS_DEVICE) or trace.mentions("set_device", "deepspeed")
+    by_name = trace.mentions("set_device", "deepspeed", "TrainingArguments", "Seq2SeqTrainingArguments")
+    return by_library or by_name or trace.may(Effect.SELECTS_DEVICE)
 
 
 class Ranks:

@@ -15,6 +15,7 @@ from gpulint.edits import surgery
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import constants, constructors, facts
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -24,6 +25,8 @@ def check(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
         if written.owner is not written.frame.receiver:
             yield Fact(_set_from_outside(written.name))
+    if "cpu" in trace.uses.words:
+        yield from map(Fact, _methods_given_cpu_tensors(trace.module))
     refreshed = {(each.owner, each.name) for each in trace.events(FieldWritten) if _may_refresh(each)}
     for meeting in trace.events(Meeting):
         for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
@@ -37,6 +40,16 @@ def check(trace: Trace) -> Results:
 
 def _set_from_outside(name: str) -> str:
     return f"attribute set from outside:{name}"
+
+
+def _given_cpu_tensor(method: str) -> str:
+    return f"method given a CPU tensor:{method}"
+
+
+def _methods_given_cpu_tensors(module: nodes.Module) -> set[str]:
+    found = occurrences_in(module)
+    calls = filter(None, map(found.call_taking, found.calls("cpu")))
+    return {_given_cpu_tensor(each.function.name) for each in calls if isinstance(each.function, nodes.Attribute)}
 
 
 def _may_refresh(written: FieldWritten) -> bool:
@@ -84,6 +97,7 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
         consequence = "it stays on one GPU while DataParallel runs copies on the others"
     else:
         return
+    meant_for_cpu = [] if meeting.frame.in_model else [_given_cpu_tensor(meeting.frame.name)]
     yield Report(
         ERROR,
         stored.site,
@@ -99,7 +113,7 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
         stands_alone=True,
         replicated_by=wrap if device.kind is not Kind.CPU else None,
         reached_by=[meeting.context],
-        unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name)),
+        unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name), *meant_for_cpu),
         explains=[meeting.site, *(each.site for each in placements_of(device))],
     )
 

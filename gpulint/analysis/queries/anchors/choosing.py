@@ -16,6 +16,7 @@ from gpulint.analysis.queries.anchors.variables import (
     has_dimensions,
     is_tensor_here,
     is_used_as_index,
+    is_used_on_other_branches_only,
 )
 from gpulint.analysis.queries.anchors.weights import own_weights
 from gpulint.analysis.queries.placements import Origin, always_met, has_chosen_type, origin_of, parameters_of
@@ -66,7 +67,8 @@ def _with_doubts(anchor: Anchor, value: Value, spot: Spot) -> Anchor:
 def _partners(spot: Spot, variables: Sequence[tuple[str, Value]], placement: Placement) -> Iterator[Anchor]:
     for name, value in sorted(variables, key=lambda pair: pair[1] not in placement.meets):
         # What one path moves may be on the CPU there, whatever it meets on another.
-        partners = always_met(placement) if _may_be_on_host(value) else placement.meets
+        may_be_elsewhere = _may_be_on_host(value) or is_used_on_other_branches_only(name, spot)
+        partners = always_met(placement) if may_be_elsewhere else placement.meets
         bound = (each for each in partners if not (isinstance(each, Tensor) and each.scalar))
         met = [each for each in bound if each is value or _share_device(value, each)]
         if not met or _is_hard_coded(value) or (placement.form is Form.DEFAULT and _is_named_for_host(value)):
@@ -143,10 +145,11 @@ def _bystanders(spot: Spot, variables: Sequence[tuple[str, Value]]) -> Iterator[
         if not has_dimensions(value) or _may_be_on_host(value) or is_used_as_index(name, spot):
             continue
         source = device.source
-        if (device.kind is Kind.MODEL and not device.is_handed) or meets_gpu(device):
+        is_used = not is_used_on_other_branches_only(name, spot)
+        if (device.kind is Kind.MODEL and not device.is_handed) or (is_used and meets_gpu(device)):
             yield Anchor(name, Ground.COMPUTES)
         elif source is not None and device.is_handed and (device.part is None or is_whole_tensor(source)):
-            if source.feeds_layer:
+            if is_used and source.feeds_layer:
                 yield Anchor(name, Ground.ENTERS_LAYER)
             if spot.frame.inputs.get(source.name) is source:
                 yield Anchor(name, Ground.ARGUMENT, source.name)

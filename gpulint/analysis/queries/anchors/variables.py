@@ -1,6 +1,6 @@
 """Which variables are tensors on every path to a line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ from gpulint.analysis.domain.values import Input, Kind, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Spot
 from gpulint.libraries.names import last_part
+from gpulint.libraries.torch.tensors import SIZE_METHODS
 from gpulint.semantic.hints import Hint, hint_of
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -120,6 +121,42 @@ def is_used_as_index(name: str, spot: Spot) -> bool:
     parents = ((use, found.parents[use]) for use in found.names(name))
     wholes = (parent if isinstance(parent, nodes.Display) else use for use, parent in parents)
     return any(getattr(found.parents.get(each), "index", None) is each for each in wholes)
+
+
+def is_used_on_other_branches_only(name: str, spot: Spot) -> bool:
+    """Where only an argument's shape is read on some path, it may be on the CPU there."""
+    if spot.frame.function is None or name not in spot.frame.inputs or name in spot.frame.bindings:
+        return False
+    found = occurrences_in(spot.frame.function.node)
+    uses = [each for each in found.names(name) if not _reads_shape(each, found)]
+    return not _always_reaches(spot.frame.function.node, uses, spot.site.node)
+
+
+def _reads_shape(use: nodes.Name, found: Occurrences) -> bool:
+    call = found.call_taking(use)
+    is_measured = call is not None and nodes.dotted(call.function) == "len"
+    return is_measured or found.member_of(use) in (*SIZE_METHODS, "shape", "ndim", "dtype")
+
+
+def _always_reaches(node: nodes.Node, uses: list[nodes.Name], line: nodes.Node) -> bool:
+    """Whether each way through `node` that passes `line` has one of the uses."""
+    arms: list[Sequence[nodes.Node]]
+    if isinstance(node, nodes.If):
+        arms = [node.body, node.otherwise]
+    elif isinstance(node, nodes.Conditional):
+        arms = [[node.then], [node.otherwise]]
+    else:
+        return any(node is each for each in uses) or any(
+            _always_reaches(each, uses, line) for each in nodes.children(node)
+        )
+    taken = [arm for arm in arms if any(each.start <= line.start < each.end for each in arm)] or arms
+    return _always_reaches(node.test, uses, line) or all(
+        any(_raises(each) or _always_reaches(each, uses, line) for each in arm) for arm in taken
+    )
+
+
+def _raises(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Jump) and node.kind == "raise"
 
 
 def has_dimensions(value: Value) -> bool:

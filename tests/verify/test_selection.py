@@ -66,7 +66,7 @@ def test_a_comment_hides_a_failure_in_its_statement(project, observing, after, c
 
 
 def test_check_does_not_call_a_comment_for_verify_unused(project):
-    project.write({"train.py": "step()  # gpulint: ignore[GPU209]\n"})
+    project.write({"train.py": "step()  # gpulint: ignore[GPU412]\n"})
     assert project.found() == []
 
 

@@ -31,6 +31,7 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     is_none,
+    is_same_object,
     is_unknown,
     options_of,
     text_of,
@@ -137,14 +138,10 @@ def _sometimes_wrapped(wrapper: Wrapper, others: Sequence[Value], test: Site | N
         return replace(wrapper, only_if=wrapper.only_if or (wrapper.wrap.site,), alternatives=True)
     # What unseen code made of the model may be a wrapper of another strategy, and so may an object that holds it.
     models = options_of(bare(wrapper))
-    is_replaced = any(is_unknown(each) and not any(_is_same_object(each, model) for model in models) for each in others)
+    is_replaced = any(is_unknown(each) and not any(is_same_object(each, model) for model in models) for each in others)
     is_replaced |= any(isinstance(each, Instance) and each not in models for each in others)
     only_if = sorted_sites(*wrapper.only_if, test)
     return replace(wrapper, only_if=only_if, alternatives=wrapper.alternatives or is_replaced)
-
-
-def _is_same_object(a: Value, b: Value) -> bool:
-    return a is b or (isinstance(a, Thing) and isinstance(b, Thing) and a.slots is not None and a.slots is b.slots)
 
 
 def _gpu(options: Sequence[Value]) -> Value | None:

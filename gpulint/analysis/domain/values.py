@@ -368,6 +368,10 @@ def is_none(value: Value | None) -> bool:
     return value is None or (isinstance(value, Const) and value.value is None)
 
 
+def is_same_object(a: Value, b: Value) -> bool:
+    return a is b or (isinstance(a, Thing) and isinstance(b, Thing) and a.slots is not None and a.slots is b.slots)
+
+
 def is_unknown(value: Value) -> bool:
     return type(value) is Thing
 

@@ -6,7 +6,7 @@ from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Weights, Wrapper, bare
-from gpulint.analysis.domain.values import Checkpoint, Entries, Thing, Value, is_unknown
+from gpulint.analysis.domain.values import Checkpoint, Entries, Value, is_same_object, is_unknown
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
@@ -92,13 +92,13 @@ def _resumed_before_wrapping(trace: Trace) -> Results:
         ]
         for weights, _ in forms if all(is_wrapped for _, is_wrapped in forms) else ():
             wrapper = weights.owner
-            if isinstance(wrapper, Wrapper) and wrapper.wrap.serial > loaded.serial and _is_same(bare(wrapper), target):
+            if (
+                isinstance(wrapper, Wrapper)
+                and wrapper.wrap.serial > loaded.serial
+                and is_same_object(bare(wrapper), target)
+            ):
                 related = [(weights.site, "saved with `module.` keys"), (wrapper.wrap.site, "wrapped only here")]
                 yield Report(_severity(wrapper), site, _GETS_PREFIX.format(site.quote), _HELP, related)
-
-
-def _is_same(a: Value, b: Value) -> bool:
-    return a is b or (isinstance(a, Thing) and isinstance(b, Thing) and a.slots is not None and a.slots is b.slots)
 
 
 def _is_same_file(trace: Trace, saved: Saved, state: Checkpoint) -> bool:

@@ -12,10 +12,7 @@ from gpulint.libraries.transformers import TRAINER
 from gpulint.semantic.project import Sharding
 from gpulint.semantic.scopes import uses_of
 
-
-@function(DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION)
-def _settings(flow: Flow, name: str, call: Invocation) -> Value:
-    return library_object(flow, name, call)
+function(DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION)(library_object)
 
 
 def keyword_of(made: Value | None, name: str) -> Value | None:

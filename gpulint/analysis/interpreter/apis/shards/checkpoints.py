@@ -22,9 +22,7 @@ def save_or_load(flow: Flow, name: str, call: Invocation) -> Value:
     return Thing()
 
 
-@function(fsdp.STATE_OPTIONS)
-def _options(flow: Flow, name: str, call: Invocation) -> Value:
-    return library_object(flow, name, call)
+function(fsdp.STATE_OPTIONS)(library_object)
 
 
 def _option(call: Invocation, name: str, position: int | None = None) -> bool | None:

@@ -32,6 +32,4 @@ def _position(flow: Flow, mesh: Value, name: str, call: Invocation) -> Value:
     return Rank(environment.job_scope(flow) if name == "get_rank" else RankScope.UNKNOWN, call.site)
 
 
-@function(*fsdp.PARALLEL_STYLES, fsdp.PACKAGE + "Shard", fsdp.PACKAGE + "Replicate")
-def _layout(flow: Flow, name: str, call: Invocation) -> Value:
-    return library_object(flow, name, call)
+function(*fsdp.PARALLEL_STYLES, fsdp.PACKAGE + "Shard", fsdp.PACKAGE + "Replicate")(library_object)

@@ -13,7 +13,7 @@ ORDERS = {
     ("gpulint",): (
         *("__init__", "errors", "paths", "diagnostics", "findings", "catalog", "source", "syntax", "libraries"),
         *("semantic", "analysis", "edits", "rules", "engine", "config", "baseline", "linting", "recording", "report"),
-        *("fixing", "verify", "flake8_plugin", "cli", "__main__"),
+        *("fixing", "verify", "migrate", "flake8_plugin", "cli", "__main__"),
     ),
     ("gpulint", "analysis"): ("__init__", "domain", "guesses", "interpreter", "queries"),
 }
@@ -85,4 +85,5 @@ def test_hidden_and_relative_imports_count():
 
 
 def test_only_verify_imports_torch():
-    assert {module[1] for module in MODULES if any(name[0] == "torch" for name in imports_of(module))} == {"verify"}
+    ours = [module for module in MODULES if module[1:3] != ("migrate", "template")]  # that is text for the user
+    assert {module[1] for module in ours if any(name[0] == "torch" for name in imports_of(module))} == {"verify"}

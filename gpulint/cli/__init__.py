@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "Report multi-GPU bugs, without running the code",
     "fix": "Apply the safe fixes, and report what is left",
     "verify": "Run the code on two or more GPUs, real or logical",
+    "migrate": "Convert a program for one GPU to DistributedDataParallel",
     "baseline": "Accept today's findings, so that only new ones fail",
     "inspect": "Show what the analysis believes at one line",
     "explain": "Say why a rule matters, with examples",
@@ -88,6 +89,8 @@ def _parse(parser: argparse.ArgumentParser, name: str, words: list[str]) -> argp
         args.command = rest
     elif name == "fix" and rest and _is_launcher(rest[0]):
         raise UserError(f"only `--verify` runs a command: `gpulint fix --verify -- {rest[0]} ...`")
+    elif name == "migrate" and rest:
+        raise UserError("only `--verify` runs the script, and so takes its arguments after `--`")
     elif hasattr(args, "paths"):
         args.paths = [*args.paths, *rest]
     elif rest:

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Sequence
 
 from gpulint.cli import console
-from gpulint.fixing import FileChange
+from gpulint.edits.writing import Change
 from gpulint.paths import display_path
 from gpulint.report import diff
 from gpulint.report.style import Style
 
 
-def print_diff(changes: Sequence[FileChange]) -> None:
+def print_diff(changes: Sequence[Change]) -> None:
     style = Style.of(sys.stdout)
     for change in changes:
         text, applies = diff.render(change.path, change.before, change.after, style)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpulint.verify.subjects import Subject
 
 _STATUSES = {"passed": 0, "failed": 1, "not-run": 2}
-_DEFAULT_GPUS, _MOST_GPUS, _DEFAULT_TIMEOUT = 2, 64, 600.0
+DEFAULT_GPUS, _MOST_GPUS, _DEFAULT_TIMEOUT = 2, 64, 600.0
 _RUN_FLAGS = ("backend", "gpus", "nodes", "steps", "timeout")
 _MODEL_FLAGS = ("init", "input", "input_from")
 
@@ -41,13 +41,19 @@ def add_fix_arguments(parser: argparse.ArgumentParser) -> None:
     _add_run_options(parser)
 
 
-def _add_run_options(parser: argparse.ArgumentParser) -> None:
-    run = parser.add_argument_group("running").add_argument
+def add_launch_options(parser: argparse.ArgumentParser, about_steps: str) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("running")
+    run = group.add_argument
     run("--backend", choices=("auto", "multi-gpu", "one-gpu", "cpu"), help="default: auto, the best that is here")
-    run("--gpus", type=_count, metavar="N", help=f"how many GPUs the code sees (default: {_DEFAULT_GPUS})")
-    run("--nodes", type=_count, metavar="N", help="deal the command's ranks to N logical machines")
-    run("--steps", type=_count, metavar="N", help="stop the command after N optimizer steps")
+    run("--gpus", type=_count, metavar="N", help=f"how many GPUs the code sees (default: {DEFAULT_GPUS})")
+    run("--steps", type=_count, metavar="N", help=about_steps)
     run("--timeout", type=_seconds, metavar="SECONDS", help=f"limit for each run (default: {_DEFAULT_TIMEOUT:g})")
+    return group
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    group = add_launch_options(parser, "stop the command after N optimizer steps")
+    group.add_argument("--nodes", type=_count, metavar="N", help="deal the command's ranks to N logical machines")
     model = parser.add_argument_group("building models").add_argument
     model("--init", metavar="ARGUMENTS", help='constructor arguments in Python: "64, depth=2"')
     model("--input", action="append", help="one for each argument: 4x3x32x32, 4x16:long, or [NAME=]EXPRESSION")
@@ -82,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
         )
     linter = options.linter_for(args, use_baseline=False)
     subject = _subject(args, args.targets, linter)
-    launch = _launch(args, show_output=bool(args.command))
+    launch = launch_for(args, show_output=bool(args.command))
     on_start = (lambda name: None) if args.command else lambda name: console.err(f"Running {printable(name)}\n")
     result, flagged = subjects.verify_with_flags(subject, subjects.flagged_findings(subject, linter), launch, on_start)
     if args.output_format == "json":
@@ -111,7 +117,7 @@ def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
     from gpulint.verify.reports.text import TextReport
     from gpulint.verify.results import Result
 
-    launch, complete = _launch(args, show_output=False), planner.plan()
+    launch, complete = launch_for(args, show_output=False), planner.plan()
     if not complete.fixes:
         nothing = dump_json(json_format.of_fixes(Result(), [], set()))
         text = f"There is nothing to fix, so nothing was run.\n{_left(args, planner, complete, sys.stdout)}"
@@ -178,7 +184,7 @@ def _subject(args: argparse.Namespace, targets: list[str], linter: "Linter") -> 
     return Subject([], find_models(targets, template, linter), linter.configuration)
 
 
-def _launch(args: argparse.Namespace, *, show_output: bool) -> "Launch":
+def launch_for(args: argparse.Namespace, *, show_output: bool) -> "Launch":
     from gpulint.verify.launching.supervisor import Launch
     from gpulint.verify.runtime.settings import AUTO, MULTI_GPU, Settings
 
@@ -188,7 +194,7 @@ def _launch(args: argparse.Namespace, *, show_output: bool) -> "Launch":
         raise UserError("--nodes makes logical machines, which `--backend multi-gpu` cannot")
     settings = Settings(
         backend=args.backend or AUTO,
-        gpus=args.gpus or _DEFAULT_GPUS,
+        gpus=args.gpus or DEFAULT_GPUS,
         nodes=args.nodes or 1,
         gpus_per_node=args.gpus,
         steps=args.steps,

@@ -3,6 +3,7 @@
 import io
 import re
 import tokenize
+from itertools import pairwise
 
 from gpulint.diagnostics import Edit
 from gpulint.syntax import nodes
@@ -17,6 +18,18 @@ def indent_under(module: nodes.Module, header: str, first: nodes.Stmt, last: nod
     It is one edit, so that a fix inside waits for the next round: a line that it added now would miss the indentation.
     """
     text, last = module.text, last or first
+    places, rest = indentation_places(module, first, last), _REST_OF_LINE.match(text, last.end)
+    if places is None or rest is None:
+        return None
+    start = _line_start(text, first.start)
+    margin = text[start : first.start]
+    pieces = (text[one:other] for one, other in pairwise([start, *places, rest.end()]))
+    return Edit(module.path, start, rest.end(), f"{margin}{header}\n{step_of(module, margin).join(pieces)}")
+
+
+def indentation_places(module: nodes.Module, first: nodes.Stmt, last: nodes.Stmt) -> list[int] | None:
+    """Where each line of the statements takes one more step. None if other code shares their lines."""
+    text = module.text
     start = _line_start(text, first.start)
     margin, rest = text[start : first.start], _REST_OF_LINE.match(text, last.end)
     if margin.strip(" \t") or rest is None or not _are_siblings(module, first, last):
@@ -25,21 +38,19 @@ def indent_under(module: nodes.Module, header: str, first: nodes.Stmt, last: nod
     in_strings = _lines_in_strings(block)
     if in_strings is None or re.match(r"\s*elif\b", block):
         return None
-    step = _step(module, margin)
-    lines = [margin + header]
+    places = []
     for number, line in enumerate(block.split("\n"), 1):
-        if number in in_strings or not line.strip():
-            lines.append(line)
-        else:
+        if number not in in_strings and line.strip():
             at = len(margin) if line.startswith(margin) else line.rfind("\f", 0, len(line) - len(line.lstrip())) + 1
-            lines.append(line[:at] + step + line[at:])
-    return Edit(module.path, start, rest.end(), "\n".join(lines))
+            places.append(start + at)
+        start += len(line) + 1
+    return places
 
 
 def one_under(module: nodes.Module, statement: nodes.Node, test: str, code: str) -> str:
     """A new `if` with one line in it, to be inserted before a statement."""
     margin = module.text[_line_start(module.text, statement.start) : statement.start]
-    return f"if {test}:\n{margin}{_step(module, margin)}{code}"
+    return f"if {test}:\n{margin}{step_of(module, margin)}{code}"
 
 
 def _line_start(text: str, offset: int) -> int:
@@ -52,7 +63,7 @@ def _are_siblings(module: nodes.Module, first: nodes.Stmt, last: nodes.Stmt) -> 
     return first.start <= last.start and any(first in block and last in block for block in blocks)
 
 
-def _step(module: nodes.Module, margin: str) -> str:
+def step_of(module: nodes.Module, margin: str) -> str:
     """One level of indentation, as the file writes it."""
     if "\t" in margin:
         return "\t"

@@ -34,9 +34,9 @@ def spell(site: Site, package: str, member: str = "") -> Spelling:
         return Spelling(min(known, key=len), ())
     top = package.partition(".")[0]
     if only_means(module, top, top):
-        return Spelling(target, (_added(module, f"import {package}"),))
+        return Spelling(target, (add_import(module, f"import {package}"),))
     name = fresh_name(module, f"{package.replace('.', '_')}_module")
-    return Spelling(name + suffix, (_added(module, f"import {package} as {name}"),))
+    return Spelling(name + suffix, (add_import(module, f"import {package} as {name}"),))
 
 
 def _imports_before(site: Site) -> Iterator[nodes.Alias]:
@@ -50,7 +50,7 @@ def _imports_before(site: Site) -> Iterator[nodes.Alias]:
                 yield from statement.aliases
 
 
-def _added(module: nodes.Module, code: str) -> Edit:
+def add_import(module: nodes.Module, code: str) -> Edit:
     """After the imports that open the module: later ones may follow code that needs this one."""
     text = module.text
     if opening := list(takewhile(lambda statement: isinstance(statement, nodes.Import), module.body)):

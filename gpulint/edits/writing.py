@@ -17,7 +17,8 @@ class Change(Protocol):
     def path(self) -> str: ...
 
     @property
-    def before(self) -> bytes: ...
+    def before(self) -> bytes | None:
+        """None for a file that is to be created."""
 
     @property
     def after(self) -> bytes: ...
@@ -57,13 +58,24 @@ def _write_together(changes: Sequence[Change]) -> None:
     if len(changes) == 1:
         write(changes[0].path, changes[0].after, expected=changes[0].before)
         return
+    created = [change.path for change in changes if change.before is None]
+    with ExitStack() as removal:
+        for change in changes:
+            if change.before is None:
+                write(change.path, change.after)
+                removal.callback(os.unlink, change.path)
+        _replace_together([change for change in changes if change.path not in created])
+        removal.pop_all()
+
+
+def _replace_together(changes: Sequence[Change]) -> None:
     undo: list[tuple[_Replacement, _Replacement]] = []
     with ExitStack() as cleanup:
         try:
             # The old content is set aside now, since a full disk may be the very reason to need it.
             for change in changes:
                 new = _Replacement(change.path, change.after, change.before, cleanup)
-                undo.append((new, _Replacement(change.path, change.before, change.after, cleanup)))
+                undo.append((new, _Replacement(change.path, change.before or b"", change.after, cleanup)))
             for new, _ in undo:
                 new.require_unchanged()
             for new, _ in undo:

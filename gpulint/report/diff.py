@@ -12,13 +12,14 @@ _KEPT_IN_PATCH = re.compile(r"(\f|\r\Z|[\udc80-\udcff]+)")
 _NO_NEWLINE = "\\ No newline at end of file"
 
 
-def render(path: str, before: bytes, after: bytes, style: Style) -> tuple[str, bool]:
+def render(path: str, before: bytes | None, after: bytes, style: Style) -> tuple[str, bool]:
     """The diff, with bytes that are not UTF-8 as surrogates, and whether it is free of escapes and so applies."""
     name = display_path(path)
     end = "\t" if " " in name else ""  # how patch knows where such a name ends
+    source, before = "/dev/null" if before is None else f"a/{printable(name)}{end}", before or b""
     only_cr = b"\r" in before and b"\n" not in before
     old, new = (_lines(data.replace(b"\r", b"\n") if only_cr else data) for data in (before, after))
-    lines = [style.bold(f"--- a/{printable(name)}{end}"), style.bold(f"+++ b/{printable(name)}{end}")]
+    lines = [style.bold(f"--- {source}"), style.bold(f"+++ b/{printable(name)}{end}")]
     exact = printable(name) == name and not only_cr
     paints = {"+": style.green, "-": style.red, "@": style.cyan}
     for line in list(difflib.unified_diff(old, new))[2:]:

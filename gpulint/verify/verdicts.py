@@ -105,7 +105,7 @@ class Jury(Generic[Fix]):
         without = self._run(frozenset(after.lines.keys() - set(group))).result
         if len(group) == 1:
             return {group[0]: self._judge_one(group[0], without, after)}
-        if _statuses(without) == _statuses(after.result) and not _changed_values(without, after.result):
+        if _statuses(without) == _statuses(after.result) and not changed_values(without, after.result):
             return {fix: _judge_indifferent(fix, after) for fix in group}
         half = len(group) // 2
         return self._judge_group(group[:half], after) | self._judge_group(group[half:], after)
@@ -115,7 +115,7 @@ class Jury(Generic[Fix]):
             if _is_worse(after.result, check):
                 self._reject(fix, _regression(after.result, check))
                 return self._rejected[fix]
-        changed = _changed_values(without, after.result, finished_only=True)
+        changed = changed_values(without, after.result, finished_only=True)
         if changed and not self._may_change_values(fix):
             if self._is_repeatable(after):
                 self._reject(fix, f"it changes {changed}")
@@ -133,7 +133,7 @@ class Jury(Generic[Fix]):
         if not group:
             return
         original = self._run(frozenset(after.lines.keys() - set(group)), lenient=True).result
-        if not (changed := _changed_values(original, after.result)) or not self._is_repeatable(after):
+        if not (changed := changed_values(original, after.result)) or not self._is_repeatable(after):
             return
         if len(group) == 1:
             self._reject(group[0], f"it changes {changed}")
@@ -142,7 +142,7 @@ class Jury(Generic[Fix]):
             self._reject_changed_values(group[len(group) // 2 :], after)
 
     def _is_repeatable(self, trial: Trial[Fix]) -> bool:
-        return not _changed_values(trial.result, self._run(frozenset(trial.lines), again=True).result)
+        return not changed_values(trial.result, self._run(frozenset(trial.lines), again=True).result)
 
 
 def _judge_indifferent(fix: Fix, after: Trial[Fix]) -> Verdict:
@@ -189,7 +189,7 @@ def _account(result: Result, name: str) -> str:
     return f"fails: {check.failures[0].message}" if check.failures else f"stops: {check.reason}"
 
 
-def _changed_values(before: Result, after: Result, *, finished_only: bool = False) -> str | None:
+def changed_values(before: Result, after: Result, *, finished_only: bool = False) -> str | None:
     """Compares as far as both runs got."""
     afters = _by_name(after)
     for check in before.checks:

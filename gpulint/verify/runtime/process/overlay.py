@@ -7,6 +7,9 @@ import os
 import sys
 import tokenize
 import types
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from typing import Any
 
 from gpulint.verify.runtime.patching import Function, after_import, around, replace
@@ -28,12 +31,23 @@ def install() -> None:
         return original(_stand_in(path))
 
     replace(io, open_code=_io.open_code)
+    sys.meta_path.append(_NewModules())
 
     @around(tokenize, "open")
     def open_for_tracebacks(original: Function, path: str) -> Any:
         return original(_stand_in(path))
 
     after_import("_pytest.assertion.rewrite", _overlay_test_modules)
+
+
+class _NewModules:
+    """Finds the proposed modules that have no original."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        file = f"{name.rpartition('.')[2]}.py"
+        places = (os.path.realpath(os.path.join(folder, file)) for folder in path or sys.path)
+        found = next((each for each in places if each in settings().overlay), None)
+        return spec_from_file_location(name, found) if found else None
 
 
 def _stand_in(path: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Converts a program for one GPU to DistributedDataParallel."""

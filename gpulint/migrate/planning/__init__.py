@@ -1,0 +1,1 @@
+"""Decides, from a trace, what to change in a program and what stands in the way."""

@@ -1,0 +1,119 @@
+"""Makes the ranks decide alike wherever a decision changes what they do together."""
+
+from gpulint.libraries.words import words
+from gpulint.migrate.planning.draft import Draft, by_site, in_order
+from gpulint.migrate.planning.training import Training
+from gpulint.migrate.tracing.domain.events import Condition, Drew, Moment, RateSet, Stepped
+from gpulint.migrate.tracing.domain.marks import (
+    Batch,
+    Chance,
+    Clock,
+    Decided,
+    Disk,
+    Marks,
+    Output,
+    Rows,
+    Tally,
+    Total,
+    has,
+    of_kind,
+)
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_ANY, _ALL = words("isnan isinf any"), words("isfinite all")
+
+
+class Agreement:
+    def __init__(self, draft: Draft, training: Training, start: int, racing: set[Site], equal: set[Site]) -> None:
+        """From the time `start`, the ranks draw their own numbers. `equal` has the sums that are already reduced."""
+        self._draft, self._training, self._racing, self._equal = draft, training, racing, equal
+        self._own_draws = {each.site for each in draft.trace.of(Drew) if each.moment.time > start}
+        self._settled: set[nodes.Node] = set()
+
+    def plan(self) -> None:
+        draft, trace = self._draft, self._draft.trace
+        for site, events in by_site(trace.of(RateSet)).items():
+            marks: Marks = frozenset().union(*(each.marks for each in events))
+            if self._differs(marks):
+                draft.exchange("mean", site)
+            self._settle_earlier(marks)
+        # These change the weights, the learning rate or the choice of checkpoint, though they wait for no other rank.
+        changes = [*trace.of(RateSet), *trace.of(Stepped), *trace.calls("state_dict", "load_state_dict", "torch.save")]
+        for change in changes:
+            self._demand(change.moment)
+        for moment in draft.meetings:  # the list grows, since an agreement is a meeting too
+            self._demand(moment)
+
+    def _differs(self, marks: Marks) -> bool:
+        if any(each.update in self._equal for each in of_kind(marks, Tally)) and not self._training.is_also_whole(
+            marks
+        ):
+            return False
+        is_drawn = any(each.site in self._own_draws for each in of_kind(marks, Chance))
+        is_racing = any(each.site in self._racing for each in of_kind(marks, Disk))
+        return is_drawn or is_racing or has(marks, Batch, Output, Clock)
+
+    def _demand(self, moment: Moment) -> None:
+        for condition in moment.conditions:
+            self._settle(condition.site)
+
+    def _settle_earlier(self, marks: Marks) -> None:
+        for test in in_order(each.test for each in of_kind(marks, Decided)):
+            self._settle(test)
+
+    def _settle(self, test: Site) -> None:
+        if test.node in self._settled:
+            return
+        self._settled.add(test.node)
+        conditions: list[Condition] = self._draft.trace.conditions[test.node]
+        marks: Marks = frozenset().union(*(each.marks for each in conditions))
+        self._settle_earlier(marks)
+        if not self._differs(marks):
+            return
+        self._draft.meetings += [each.moment for each in conditions]
+        is_sharded = self._training.is_sharded(marks)
+        if is_sharded and (conditions[0].is_length or test.node not in self._draft.trace.marks):
+            message = f"{test.quote} depends on the batch, so the ranks would not all do what follows equally often"
+            self._draft.refuse(test, message, "Make it the same for every batch, for example by padding.")
+        elif is_sharded:
+            self._reduce(test)
+        else:
+            self._draft.exchange("agree", test)
+
+    def _reduce(self, test: Site) -> None:
+        """A test of the training batch is put to the whole batch."""
+        node, draft = test.node, self._draft
+        marks = draft.trace.marks.get(node, frozenset())
+        if not self._differs(marks):
+            return
+        called = {nodes.last_name(each) for each in nodes.walk(node) if isinstance(each, nodes.Call)}
+        if not self._training.is_sharded(marks):
+            draft.exchange("agree", test)
+        elif isinstance(node, nodes.Logical):
+            self._reduce(test.at(node.left))
+            self._reduce(test.at(node.right))
+        elif isinstance(node, nodes.Unary) and node.operator == "not":
+            self._reduce(test.at(node.operand))
+        elif isinstance(node, nodes.Call) and called & (_ANY | _ALL):
+            draft.exchange("on_all_ranks" if called & _ALL else "on_any_rank", test)
+        elif isinstance(node, nodes.Compare):
+            for operand in node.operands:
+                self._reduce_number(test.at(operand))
+        else:
+            draft.exchange("agree", test)
+
+    def _reduce_number(self, operand: Site) -> None:
+        draft = self._draft
+        marks = draft.trace.marks.get(operand.node, frozenset())
+        if not self._differs(marks):
+            return
+        is_sum = {each.degree for each in of_kind(marks, Total)} == {1} and not has(marks, Rows)
+        is_reduced = any(each.update in self._equal for each in of_kind(marks, Tally))
+        if not is_sum or is_reduced or not self._training.is_sharded(marks):
+            draft.exchange("mean", operand)
+        elif self._training.is_also_whole(marks):
+            message = f"{operand.quote} counts a part of the batch in training, and all of it elsewhere"
+            draft.refuse(operand, message, "Give training a loop of its own.")
+        else:
+            draft.exchange("total", operand)

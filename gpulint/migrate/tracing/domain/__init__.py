@@ -1,0 +1,1 @@
+"""Values, the marks that they carry, events, and where a trace stands."""

@@ -1,0 +1,1 @@
+"""What calls outside the project do."""

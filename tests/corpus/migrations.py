@@ -113,7 +113,7 @@ class Trial:
         if done.returncode:
             problems = [*report.get("findings", ()), *(each for each in report.get("checks", ()) if each["reason"])]
             faults = [describe(each) for each in problems] or [last_line(done.stderr)]
-        elif not any((root / self.entry.parent).glob(self.recipe.saves)):
+        elif self.recipe.saves and not any((root / self.entry.parent).glob(self.recipe.saves)):
             faults = [f"it did not save {self.recipe.saves}"]
         return report.get("steps"), [f"{name}: {fault}" for fault in faults]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 class Recipe:
     arguments: str
     saves: str
-    """A pattern, from the entry's folder, for a file that only a run to the end leaves."""
+    """A pattern, from the entry's folder, for a file that the run must leave. Empty if the program saves nothing."""
     substitutions: list[tuple[str, str, str]] = field(default_factory=list)
     """The file, from the repository's root, the old text and the new. They are made before the conversion."""
     imports: str = ""

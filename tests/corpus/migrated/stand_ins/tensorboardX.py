@@ -13,9 +13,9 @@ class SummaryWriter:
 
     def _add(self, tag, *values, **options):
         with self.events.open("a") as events:
-            print(tag, file=events)
+            print(tag if isinstance(tag, str) else "graph", file=events)
 
-    add_scalar = add_scalars = add_histogram = add_image = add_images = add_text = _add
+    add_scalar = add_scalars = add_histogram = add_image = add_images = add_text = add_graph = _add
 
     def flush(self):
         pass

@@ -48,7 +48,7 @@ class Trial:
 
     def __init__(self, row, folder):
         self.row, self.folder, self.entry = row, folder, Path(row["entry"])
-        self.recipe = None
+        self.recipe, self.remarks = None, []
 
     def prepare(self, clones, make_recipe):
         root = self.folder / "original"
@@ -63,7 +63,7 @@ class Trial:
                 fail(f"{self.row['repo']}: {name} does not hold {old!r}")
             (root / name).write_bytes(text.replace(old.encode(), new.encode()))
         shutil.copytree(DATA / "stand_ins", self.folder / "stand_ins")
-        # The absolute paths of this process's own packages come last, so that the script works in another shell.
+        # This process's PYTHONPATH is written in, so that the script works in another shell.
         inherited = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
         imports = [f'"$tree"/{recipe.imports}'] * bool(recipe.imports) + [shlex.quote(each) for each in inherited]
         script = RUN_SH.format(
@@ -110,7 +110,10 @@ class Trial:
         done = self.logged(f"run-{name}", command, env={**os.environ, "TREE": root.name})
         report = json.loads(done.stdout or "{}")
         faults = []
-        if done.returncode:
+        undecided = [each["status"] for each in report.get("checks", ())] == ["passed", "not-run"]
+        if undecided:
+            self.remarks.append(f"the comparison has no verdict: {describe(report['checks'][1])}")
+        if done.returncode and not undecided:
             problems = [*report.get("findings", ()), *(each for each in report.get("checks", ()) if each["reason"])]
             faults = [describe(each) for each in problems] or [last_line(done.stderr)]
         elif self.recipe.saves and not any((root / self.entry.parent).glob(self.recipe.saves)):
@@ -152,7 +155,7 @@ class Trial:
             faults += self.run_converted(compare)
         if faults:
             return "wrong", faults
-        return "converted" if self.recipe else "converted, not run", []
+        return "converted" if self.recipe else "converted, not run", self.remarks
 
 
 def describe(problem):

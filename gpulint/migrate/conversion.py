@@ -17,6 +17,7 @@ from gpulint.migrate.planning.draft import Draft, Remark
 from gpulint.migrate.planning.training import Training
 from gpulint.migrate.script import Script
 from gpulint.migrate.sources import Sources
+from gpulint.migrate.tracing.domain.flow import Known
 from gpulint.migrate.tracing.machine import follow
 from gpulint.migrate.tracing.statements import TooLarge
 from gpulint.paths import display_path
@@ -69,7 +70,7 @@ def _convert(entry: str) -> Conversion:
 
 
 def _plan(sources: Sources, conversion: Conversion) -> None:
-    trace = follow(sources)
+    trace = follow(sources, Known())
     home = helper.home_for(sources, [frame.module for frame in trace.modules.values()])
     conversion.program = ["-m", home.launched_as] if home.launched_as else conversion.program
     if any(helper.is_helper(each.site.module) for each in trace.calls(_GROUP_STARTER)):
@@ -79,23 +80,22 @@ def _plan(sources: Sources, conversion: Conversion) -> None:
     if not draft.obstacles:
         obstacles.of_missing_training(draft, training)
     if not draft.obstacles:
-        draft = _edit(sources, training, home)
+        draft = _edit(sources, training.known, home)
     if draft.obstacles:
         conversion.obstacles = _placed(sources, draft.obstacles)
     else:
         conversion.changes, conversion.notes = _changes(sources, draft, home), _placed(sources, draft.notes)
 
 
-def _edit(sources: Sources, known: Training, home: helper.Home) -> Draft:
-    batch_sizes = known.batch_sizes
-    trace = follow(sources, batch_sizes)
+def _edit(sources: Sources, known: Known, home: helper.Home) -> Draft:
+    trace = follow(sources, known)
     draft, training = Draft(trace, Script(home.name)), Training(trace)
     obstacles.of_training(draft, training)
     devices.plan(draft)
     data.plan(draft, training)
-    sizes.plan(draft, training, batch_sizes)
+    sizes.plan(draft, training, set(known.batch_sizes))
     losses.plan(draft, training)
-    networks.plan(draft, training, partial(follow, sources, ()))
+    networks.plan(draft, training, partial(follow, sources, Known()))
     start = seeds.plan(draft, training)
     files.plan_reads(draft, start)
     Agreement(draft, training, start, files.racing_tests(trace), tallies.plan(draft, training)).plan()

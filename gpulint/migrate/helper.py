@@ -31,7 +31,8 @@ def home_for(sources: Sources, modules: Collection[nodes.Module]) -> Home:
     folder = posixpath.dirname(entry.path)
     taken = {node.id for module in modules for node in _nodes(module) if isinstance(node, nodes.Name)}
     taken |= {alias.bound for module in modules for alias in _aliases(module)}
-    taken |= {part.removesuffix(".py") for path in sources.files for part in path.split("/")}
+    inside = (path.removeprefix(f"{folder}/") for path in sources.files)
+    taken |= {path.partition("/")[0].removesuffix(".py") for path in inside}
     name = next(each for each in (*_NAMES, *(f"ddp_{number}" for number in range(2, 99))) if each not in taken)
     parts = folder.split("/")
     outer = next((n for n in range(len(parts)) if "/".join([*parts[: n + 1], "__init__.py"]) in sources.files), None)

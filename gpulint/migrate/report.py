@@ -40,7 +40,8 @@ def closing(conversion: Conversion, status: str, is_written: bool, launch: str, 
     files = [printable(display_path(each.path)) + " (new)" * (each.before is None) for each in conversion.changes]
     did = f"{'Converted' if is_written else 'Would convert'} to DDP: {', '.join(files)}."
     headline = "This program is converted already. Nothing was changed." if status == "unchanged" else did
-    return f"{style.bold(style.green(headline))}\nStart it with one process for each GPU:\n  {style.cyan(printable(launch))}\n"
+    command = style.cyan(printable(launch))
+    return f"{style.bold(style.green(headline))}\nStart it with one process for each GPU:\n  {command}\n"
 
 
 def as_json(conversion: Conversion, status: str, is_written: bool, launch: str, diffs: Sequence[str]) -> dict[str, Any]:

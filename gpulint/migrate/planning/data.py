@@ -4,7 +4,7 @@ from gpulint.libraries.torch.data import ITERABLE_DATASET
 from gpulint.migrate.planning.draft import Draft, by_site, in_order, parts_of, statement_at
 from gpulint.migrate.planning.training import Training
 from gpulint.migrate.tracing.domain.events import Assigned, Drawn, LoaderMade, Opened
-from gpulint.migrate.tracing.domain.values import Constant, Kind, Object, Option, Thing, Value
+from gpulint.migrate.tracing.domain.values import UNKNOWN, Constant, Object, Option, Thing, Value
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -65,9 +65,11 @@ def _assignments(draft: Draft, training: Training) -> list[_Place]:
     for site, events in by_site(draft.trace.of(Assigned)).items():
         if not isinstance(site.statement, nodes.Assign) or not _can_be_read_again(site.node):
             continue
-        first = events[0].value.objects(Kind.MAPPING, Kind.SEQUENCE)
-        for key in [None, *(key for each in first[:1] for key in each.fields if isinstance(key, str | int))]:
-            held = [(each.moment.time, _entry(each.value, key)) for each in events]
+        for key in [None, *(key for key in events[0].entries if isinstance(key, str))]:
+            held = [
+                (each.moment.time, (each.value if key is None else each.entries.get(key, UNKNOWN)).things)
+                for each in events
+            ]
             loaders = _only_training([thing for _, things in held for thing in things], training)
             times = {thing: time for time, things in reversed(held) for thing in things if isinstance(thing, Object)}
             if loaders and _is_early(draft, loaders, times):
@@ -79,13 +81,6 @@ def _can_be_read_again(target: nodes.Node) -> bool:
     if isinstance(target, nodes.Subscript):
         return isinstance(target.index, nodes.Constant | nodes.Name) and _can_be_read_again(target.value)
     return nodes.dotted(target) not in (None, "_")
-
-
-def _entry(value: Value, key: object) -> list[Thing]:
-    if key is None:
-        return list(value.things)
-    entries = (each.fields.get(key, Value()) if isinstance(each, Object) else Value() for each in value.things)
-    return [thing for entry in entries for thing in entry.things]
 
 
 def _key(site: Site, key: object) -> str:

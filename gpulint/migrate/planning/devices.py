@@ -6,7 +6,7 @@ from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.migrate.planning.draft import Draft, by_site, statement_at
 from gpulint.migrate.script import can_indent
 from gpulint.migrate.tracing.domain.events import Placed
-from gpulint.migrate.tracing.domain.values import Computed, Constant, Option, Thing
+from gpulint.migrate.tracing.domain.values import NONE, Computed, Constant, Option, Thing
 from gpulint.migrate.tracing.library.dispatch import DATA_PARALLEL
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
@@ -60,7 +60,9 @@ def _place(draft: Draft, site: Site, things: list[Thing], spelled: list[Site]) -
         return
     targets = [_holder(each) for each in options]
     is_named = call is not None and nodes.last_name(call) in ("device", "set_device")
-    if is_number or is_named or None in targets:
+    defaults = [draft.trace.defaults.get(each.path[-1], NONE) if each.path else NONE for each in options]
+    # A number may also be tested, as in `if args.gpu`, so the option itself stays as it is.
+    if is_number or is_named or None in targets or any(each.text is None for each in defaults):
         draft.script.apply("own_gpu", site)
         return
     for statement, name in filter(None, targets):
@@ -70,7 +72,9 @@ def _place(draft: Draft, site: Site, things: list[Thing], spelled: list[Site]) -
 def _names_no_number(draft: Draft, option: Option) -> bool:
     """A plain `cuda` is this rank's GPU already."""
     default = draft.trace.defaults.get(option.path[-1]) if option.path else None
-    return default is not None and all(getattr(each, "value", None) in ("cuda", "cpu", "mps") for each in default.things)
+    return default is not None and all(
+        getattr(each, "value", None) in ("cuda", "cpu", "mps") for each in default.things
+    )
 
 
 def _holder(option: Option) -> tuple[Site, str] | None:

@@ -4,7 +4,7 @@ from gpulint.libraries import python
 from gpulint.libraries.words import words
 from gpulint.migrate.planning.draft import Draft, by_site, is_whole_statement, nearest_statement, statement_at
 from gpulint.migrate.script import can_indent
-from gpulint.migrate.tracing.domain.events import Access, FileUsed, Trace
+from gpulint.migrate.tracing.domain.events import Access, Backward, FileUsed, Trace
 from gpulint.migrate.tracing.domain.marks import Cause, Word, has, only
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
@@ -32,22 +32,20 @@ def _is_in_effect(write: FileUsed, read: FileUsed) -> bool:
 
 def racing_tests(trace: Trace) -> set[Site]:
     """The tests and listings whose result depends on how far rank 0 has got."""
-    uses = trace.of(FileUsed)
+    uses, passes = trace.of(FileUsed), [each.moment.time for each in trace.of(Backward)]
+
+    def races(write: FileUsed, read: FileUsed) -> bool:
+        if _is_in_effect(write, read):
+            return _is_header(read.site)  # any other waits at a barrier
+        return not any(read.moment.time < time < write.moment.time for time in passes)
+
     writes = [each for each in uses if each.access in _WRITES]
-    return {
-        read.site
-        for read in uses
-        if read.access is Access.LIST
-        and any(
-            _concerns(write, read) and (_is_in_effect(write, read) or not _trains_between(read, write))
-            for write in writes
-        )
-    }
+    listings = (each for each in uses if each.access is Access.LIST)
+    return {read.site for read in listings if any(_concerns(each, read) and races(each, read) for each in writes)}
 
 
-def _trains_between(read: FileUsed, write: FileUsed) -> bool:
-    """A loop that starts after the read has brought the ranks together."""
-    return any(loop not in read.moment.loops and not loop.is_over_samples for loop in write.moment.loops)
+def _is_header(site: Site) -> bool:
+    return isinstance(site.statement, nodes.If | nodes.Assert) or getattr(site.statement, "target", site) is None
 
 
 def plan_reads(draft: Draft, training_starts: int) -> None:
@@ -64,7 +62,7 @@ def plan_reads(draft: Draft, training_starts: int) -> None:
             continue
         if path is not None and any(has(each.marks, Cause) for each in reads) and access is not Access.LIST:
             draft.exchange("agree", path)  # which also waits for rank 0
-        elif access is not Access.LIST or not isinstance(site.statement, nodes.If | nodes.Loop | nodes.Assert):
+        elif access is not Access.LIST or not _is_header(site):
             statement = nearest_statement(reads[0].moment)
             draft.script.before(statement, "@barrier()")
             draft.meet_at(statement)
@@ -135,7 +133,7 @@ def _open_on_main(draft: Draft, call: Site, path: Site | None) -> None:
     elif path is not None:
         draft.script.apply("main_path", path)
     elif call.receiver is not None and nodes.last_name(call.node) == "open":
-        draft.script.apply("main_path", call.at(call.receiver))
+        draft.script.apply("main_file", call.at(call.receiver))
     else:
         draft.refuse(call, f"Every rank would write to the file of {call.quote}", "Pass the path directly.")
 

@@ -31,6 +31,7 @@ from gpulint.migrate.tracing.domain.values import (
     things_in,
     tree_of,
 )
+from gpulint.migrate.tracing.library.dispatch import DATA_PARALLEL
 from gpulint.migrate.tracing.library.networks import may_normalise
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -59,7 +60,9 @@ def plan(draft: Draft, training: Training, retrace: Retrace) -> None:
         _replicate(draft, site)
     if averaged:
         _average_after_backward(draft)
-        ready += _synchronise_norms(draft, training, averaged, set(wrapped))
+        inside = {member for each in wrapped for member in tree_of(each)}
+        owners = [owner for each in averaged for owner in _owners(each.weights) if owner not in inside]
+        ready += _synchronise_norms(draft, training, owners, retrace)
     draft.meetings += [each.moment for each in (*trace.of(Backward), *trace.of(Normalised))]
     draft.meetings += [each.moment for each in trace.of(Run) if each.module in wrapped]
     _widen_norm_tests(draft, ready)
@@ -136,7 +139,8 @@ def _wrap(draft: Draft, networks: list[Object], retrace: Retrace) -> dict[Object
                     draft.script.apply("unwrap", site)
                 is_whole = all(wrapping.uses_every_layer(trace, each) for each in groups[key])
                 name, flag = ".".join(probe.path), "" if is_whole else ", find_unused_parameters=True"
-                draft.meet_after(key[0], f"{name} = @wrap({name}{flag})", order=len(wrapped))
+                function = "rewrap" if trace.calls(DATA_PARALLEL) else "wrap"
+                draft.meet_after(key[0], f"{name} = @{function}({name}{flag})", order=len(wrapped))
                 wrapped |= dict.fromkeys(groups.pop(key), key[0])
     return wrapped
 
@@ -160,26 +164,28 @@ def _average_after_backward(draft: Draft) -> None:
             draft.refuse(site, message, "Make it a statement of its own.")
 
 
-def _synchronise_norms(
-    draft: Draft, training: Training, averaged: list[OptimizerMade], wrapped: set[Object]
-) -> list[Site]:
-    trace, ready = draft.trace, []
-    owners = list(dict.fromkeys(owner for each in averaged for owner in _owners(each.weights)))
+def _synchronise_norms(draft: Draft, training: Training, owners: list[Object], retrace: Retrace) -> list[Site]:
+    trace = draft.trace
     called = list(dict.fromkeys(each.module for each in trace.of(Run)))
     networks = [next((each for each in called if owner in tree_of(each)), owner) for owner in owners]
+    trains = {loop for each in training.backwards for loop in each.moment.loops}
+    spots: dict[Object, _Spot | None] = {}
     for network in dict.fromkeys(networks):
         tree = tree_of(network)
-        if network in wrapped or not any(map(may_normalise, tree)):
-            continue
-        loops = (each.moment.loops for each in training.backwards)
-        runs = [each.moment for each in trace.of(Run) if each.module in tree and each.has_gradients]
-        trains = {loop for each in loops for loop in each}
-        start = next((each for each in runs if trains & set(each.loops)), None)
-        spot = _spot(draft, network, _before_loop(start or training.backwards[-1].moment, network, trace))
-        if spot is not None:
-            draft.script.after(spot.step.site, f"@sync_batch_norm({'.'.join(min(spot.paths, key=len))})")
-            ready.append(spot.step.site)
-        elif start is not None:
+        runs = (each.moment for each in trace.of(Run) if each.module in tree and each.has_gradients)
+        start = next((each for each in runs if trains & set(each.loops)), training.backwards[-1].moment)
+        if any(map(may_normalise, tree)):
+            spots[network] = _spot(draft, network, _before_loop(start, network, trace))
+    probes = {Probe(spot.step.site.node, path, False) for spot in spots.values() if spot for path in spot.paths}
+    probed, ready = retrace(list(probes)).probed if probes else {}, []
+    for network, spot in spots.items():
+        for path in sorted(spot.paths, key=len) if spot else ():
+            values = probed.get(Probe(spot.step.site.node, path, False)) if spot else None
+            if spot and values and all(0 < len(modules_in(each)) == len(each.things) for each in values):
+                draft.script.after(spot.step.site, f"@sync_batch_norm({'.'.join(path)})")
+                ready.append(spot.step.site)
+                break
+        else:
             message = "gpulint finds no variable that holds this network once it is built, to synchronise its BatchNorm"
             draft.refuse(network.site, message, "Keep it in a variable or an attribute.")
     return ready

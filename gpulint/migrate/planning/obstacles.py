@@ -70,7 +70,7 @@ def of_missing_training(draft: Draft, training: Training) -> None:
         last = next((each for each in reversed(trace.of(Unfollowed)) if each.name.startswith(("train", "fit"))), None)
         where = f"gpulint cannot tell what {last.site.quote} runs, and reached" if last else "This script reaches"
         help = "Name the script that starts training. If a string chooses its classes, import and build them directly."
-        draft.refuse(last and last.site, f"{where} no `backward` call", help)
+        draft.refuse(last.site if last else None, f"{where} no `backward` call", help)
     elif not training.backwards or not trace.of(OptimizerMade):
         message = "gpulint finds no loop in which an optimizer steps after this"
         draft.refuse(trace.of(Backward)[0].site, message, "Update the weights with a `torch.optim` optimizer.")

@@ -5,6 +5,7 @@ from gpulint.migrate.planning.training import Training
 from gpulint.migrate.tracing.domain.events import Drew, LoaderMade, Loop, Moment, OptimizerMade, Seeded, Unordered
 from gpulint.migrate.tracing.domain.marks import Clock, of_kind
 from gpulint.migrate.tracing.domain.values import NONE, NOTHING, Option, Value
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -27,7 +28,10 @@ def plan(draft: Draft, training: Training) -> int:
     start = min((each.moment.time for each in loops), default=0)
     for site, events in by_site(trace.of(Unordered)).items():
         if site not in trace.sorted_sets and all(each.moment.time < start for each in events):
-            if events[0].is_set:  # strings hash differently in each process
+            call = occurrences_in(site.module).call_taking(site.node)
+            if events[0].is_set and call is not None and nodes.last_name(call) == "list":
+                draft.exchange("agree", site.at(call))  # strings hash differently in each process
+            elif events[0].is_set:
                 draft.script.surround(site, "@agree(list(", "))")
                 draft.meet_at(site)
             else:

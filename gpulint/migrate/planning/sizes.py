@@ -4,7 +4,7 @@ from gpulint.migrate.planning.draft import Draft, in_order
 from gpulint.migrate.planning.training import Training
 from gpulint.migrate.tracing.domain.events import Drawn, LoaderMade, Reshaped
 from gpulint.migrate.tracing.domain.marks import BatchSize, Marks, Sized, of_kind
-from gpulint.migrate.tracing.domain.values import Constant, Object, Thing
+from gpulint.migrate.tracing.domain.values import Constant, Frame, Object, Thing
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -69,7 +69,7 @@ def _iterates(drawn: Drawn) -> bool:
     return getattr(drawn.moment.loops[-1].site.node, "subject", None) is drawn.site.node
 
 
-def _is_in(drawn: Drawn, frames: set[object], site: Site) -> bool:
+def _is_in(drawn: Drawn, frames: set[Frame], site: Site) -> bool:
     """Whether a function that has set the size up goes on to loop over this loader."""
     return site.function is not None and drawn.moment.steps[-1].frame in frames and drawn.site.function is site.function
 
@@ -80,4 +80,4 @@ def _size_argument(draft: Draft, training: Training, loader: Object) -> Site | N
     if not isinstance(call, nodes.Call) or any(each in training.loaders for each in made_there):
         return None
     given = call.argument(1, "batch_size")
-    return given and loader.site.at(given)
+    return loader.site.at(given) if given else None

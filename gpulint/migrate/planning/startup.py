@@ -6,7 +6,6 @@ from gpulint.migrate.tracing.domain.events import Called, Drew, FileUsed, Moment
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-
 _HARMLESS = words("logging.getLogger torch.device torch.cuda.is_available torch.cuda.device_count") | words(
     "is_available current_accelerator", "torch.accelerator."
 )

@@ -1,6 +1,7 @@
 """Which loops train, and from which loaders."""
 
 from gpulint.migrate.tracing.domain.events import Backward, Drawn, Loop, Stepped, Trace
+from gpulint.migrate.tracing.domain.flow import Known
 from gpulint.migrate.tracing.domain.marks import Batch, Marks, of_kind
 from gpulint.migrate.tracing.domain.values import Computed, Constant, Object, Option, Thing
 from gpulint.syntax.sites import Site
@@ -33,9 +34,10 @@ class Training:
         self.loaders = sorted({loader for loader, _ in self.draws}, key=lambda loader: loader.site.order)
 
     @property
-    def batch_sizes(self) -> set[Thing]:
+    def known(self) -> Known:
         given = (loader.arguments["batch_size"] for loader in self.loaders if "batch_size" in loader.arguments)
-        return {each for value in given for each in value.things if _tells_apart(each)}
+        sizes = {each for value in given for each in value.things if _tells_apart(each)}
+        return Known(sizes, {site for _, site in self.draws})
 
     def is_sharded(self, marks: Marks) -> bool:
         return any((each.loader, each.drawn_at) in self.draws for each in of_kind(marks, Batch))

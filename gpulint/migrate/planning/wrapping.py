@@ -6,10 +6,10 @@ from gpulint.libraries.words import words
 from gpulint.migrate.tracing.domain.events import Backward, Called, Changed, Run, Trace, Used
 from gpulint.migrate.tracing.domain.marks import Forward, SomeLayers, Weights, has, of_kind
 from gpulint.migrate.tracing.domain.values import Kind, Object, Wrapped, tree_of
+from gpulint.migrate.tracing.library.dispatch import DATA_PARALLEL
 from gpulint.migrate.tracing.library.networks import has_weights
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
-from gpulint.migrate.tracing.library.dispatch import DATA_PARALLEL
 
 _SAME_ON_WRAPPER = words(
     "train eval training parameters named_parameters buffers zero_grad state_dict load_state_dict modules apply module"
@@ -40,7 +40,7 @@ def is_plain(trace: Trace, network: Object) -> bool:
         others = [each.module for each in runs if each.module is not network]
         if any(each.owner in tree for each in of_kind(backward.marks, Weights)):
             return False
-        if any(not tree.isdisjoint(filter(has_weights, tree_of(each))) for each in others):
+        if any(layer in tree and has_weights(layer) for each in others for layer in tree_of(each)):
             return False
         for run in (each for each in runs if each.module is network):
             earlier = fed.setdefault(run, backward)

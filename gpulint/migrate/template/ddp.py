@@ -13,6 +13,7 @@ import os
 import random
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -203,10 +204,21 @@ def wrap(model: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
     if not LAUNCHED:
         return model
     sync_batch_norm(model)
-    ids = [LOCAL_RANK] if next(model.parameters()).is_cuda else None
-    if isinstance(model, nn.DataParallel):  # its `module.` stays in the checkpoint keys
-        return DistributedDataParallel(model.module, device_ids=ids, find_unused_parameters=find_unused_parameters)
-    return Wrapper(model, device_ids=ids, find_unused_parameters=find_unused_parameters)
+    return Wrapper(model, device_ids=_device_ids(model), find_unused_parameters=find_unused_parameters)
+
+
+def _device_ids(model: nn.Module) -> Any:
+    return [LOCAL_RANK] if next(model.parameters()).is_cuda else None
+
+
+def rewrap(model: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
+    """DistributedDataParallel in place of DataParallel, whose `module.` stays in the checkpoint keys."""
+    if not LAUNCHED:
+        return model
+    sync_batch_norm(model)
+    if isinstance(model, nn.DataParallel):
+        return DistributedDataParallel(model.module, _device_ids(model), find_unused_parameters=find_unused_parameters)
+    return wrap(model, find_unused_parameters)
 
 
 def unwrap(model: Any) -> Any:
@@ -220,7 +232,7 @@ def data_parallel(module: nn.Module, device_ids: Any = None, output_device: Any 
     return nn.DataParallel(module, device_ids, output_device, dim)
 
 
-_replicated = []
+_replicated: list[Any] = []
 
 
 def replicate(optimizer: Any) -> Any:
@@ -261,7 +273,7 @@ def total(value: Any) -> Any:
         return value
     parts: Any = [None] * WORLD_SIZE
     dist.all_gather_object(parts, value.detach().cpu() if torch.is_tensor(value) else value)
-    result = sum(parts)
+    result: Any = sum(parts)
     return result.to(value.device) if torch.is_tensor(value) else result
 
 
@@ -301,7 +313,11 @@ def main_first() -> Iterator[None]:
 
 def main_path(path: Any) -> Any:
     """The path on rank 0. What the others write is dropped."""
-    return path if is_main() else type(path)(os.devnull)
+    return path if is_main() else os.devnull
+
+
+def main_file(path: Path) -> Path:
+    return Path(main_path(path))
 
 
 class Silent:

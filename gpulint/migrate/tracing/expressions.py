@@ -10,6 +10,7 @@ from gpulint.migrate.tracing.domain.events import Assigned, Called, Divided, Loo
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
 from gpulint.migrate.tracing.domain.marks import (
     ABOUT_SCALE,
+    Batch,
     BatchSize,
     Cause,
     Decided,
@@ -17,6 +18,9 @@ from gpulint.migrate.tracing.domain.marks import (
     Rows,
     Scale,
     Sized,
+    Statistic,
+    Total,
+    Unsure,
     Word,
     has,
     of_kind,
@@ -63,11 +67,19 @@ def evaluate(flow: Flow, node: nodes.Expr) -> Value:
     value = _EVALUATORS[type(node)](flow, node)
     trace = flow.trace
     trace.things[node].update(dict.fromkeys(value.things))
-    if flow.batch_sizes and any(each in flow.batch_sizes for each in value.things):
+    if flow.known.batch_sizes and any(each in flow.known.batch_sizes for each in value.things):
         value = _read_batch_size(flow, value, node)
     if not flow.networks:
+        value = _without_foreign_totals(flow, value)
         trace.marks[node] = trace.marks.get(node, value.marks) | value.marks
     return value
+
+
+def _without_foreign_totals(flow: Flow, value: Value) -> Value:
+    """A total over batches that stay whole is a plain number."""
+    batches = of_kind(value.marks, Batch) if flow.known.draws else []
+    is_whole = batches and not any(each.drawn_at in flow.known.draws for each in batches)
+    return Value(value.things, without(value.marks, Total, Statistic, Unsure)) if is_whole else value
 
 
 def _read_batch_size(flow: Flow, value: Value, node: nodes.Expr) -> Value:
@@ -96,7 +108,8 @@ def lookup(frame: Frame | None, name: str) -> Value:
         cells = frame.declared.get(name, frame.names)
         if name in cells:
             return cells[name]
-        frame, starred = frame.outer, frame.names.get(REST, NOTHING)
+        starred = frame.names.get(REST, NOTHING)
+        frame = frame.outer
     if hasattr(builtins, name) or name in ("exit", "quit"):
         return UNKNOWN if name.startswith("__") and name != "__import__" else one(Library(name))
     return members.starred_member(starred, name)
@@ -116,11 +129,12 @@ def assign(flow: Flow, target: nodes.Expr, value: Value, source: nodes.Expr | No
         flow.set_attribute(flow.evaluate(target.value), target.name, value, site)
     elif isinstance(target, nodes.Subscript):
         owner, key = flow.evaluate(target.value), flow.evaluate(target.index)
-        members.set_item(flow, owner, key, value, site, source and flow.site(source))
+        members.set_item(flow, owner, key, value, site, flow.site(source) if source else None)
         if owner.all_of(Opaque):
             absorb(flow, target.value, owner, value)
     if not flow.is_running_network:
-        flow.emit(Assigned, site, value)
+        held = value.objects(Kind.MAPPING, Kind.SEQUENCE)
+        flow.emit(Assigned, site, value, dict(held[0].fields) if len(held) == len(value.things) == 1 else {})
 
 
 def absorb(flow: Flow, place: nodes.Expr, tensor: Value, written: Value) -> None:
@@ -178,8 +192,9 @@ def _call(flow: Flow, node: nodes.Call) -> Value:
         return flow.call(subject, invocation)
     result = flow.call_method(subject, callee.name, invocation)
     if subject.things == UNKNOWN.things and callee.name.endswith("_") and not callee.name.startswith("_"):
-        is_data = isinstance(callee.value, nodes.Attribute) and callee.value.name == "data"
-        absorb(flow, callee.value.value if is_data else callee.value, subject, result)  # type: ignore[union-attr]
+        place = callee.value
+        place = place.value if isinstance(place, nodes.Attribute) and place.name == "data" else place
+        absorb(flow, place, subject, result)
     elif callee.name in ("update", "append", "add") and subject.objects(Kind.FOREIGN):
         absorb(flow, callee.value, subject, opaque(only(invocation.marks, Cause)))
     return result
@@ -223,7 +238,7 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     symbol, (left, right) = node.operators[0], operands[:2]
     if len(operands) == 2 and (outcome := _outcome(symbol, left, right)) is not None:
         return one(Constant(outcome))
-    if symbol in ("is", "is not"):
+    if symbol in ("is", "is not") and not (right.constant and isinstance(right.constant.value, bool)):
         return opaque(only(left.marks | right.marks, Decided))
     if symbol in ("in", "not in"):
         return opaque(only(left.marks, Cause) | (only(right.marks, Cause) if not has(right.marks, Rows) else set()))

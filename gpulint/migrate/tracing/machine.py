@@ -1,12 +1,11 @@
 """Puts the interpreter's parts together."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from gpulint.migrate.sources import Sources
 from gpulint.migrate.tracing import calls, expressions, imports, members, statements
 from gpulint.migrate.tracing.domain.events import Probe, Trace
-from gpulint.migrate.tracing.domain.flow import Flow
-from gpulint.migrate.tracing.domain.values import Thing
+from gpulint.migrate.tracing.domain.flow import Flow, Known
 
 
 class _Machine(Flow):
@@ -21,8 +20,8 @@ class _Machine(Flow):
     module_named = imports.module_named
 
 
-def follow(sources: Sources, batch_sizes: Collection[Thing] = (), probes: Sequence[Probe] = ()) -> Trace:
-    """`batch_sizes` are those of the training loaders, which an earlier trace has found. Raises `TooLarge`."""
-    flow = _Machine(sources, batch_sizes, probes)
+def follow(sources: Sources, known: Known, probes: Sequence[Probe] = ()) -> Trace:
+    """Raises `TooLarge`."""
+    flow = _Machine(sources, known, probes)
     imports.load(flow, sources.entry, "__main__")
     return flow.trace

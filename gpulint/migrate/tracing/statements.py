@@ -62,7 +62,8 @@ def _probe(flow: Flow, statement: nodes.Stmt) -> None:
                 found = (each.get(name) or expressions.lookup(flow.frame, name) for each in places)
                 places = [owner.fields for value in found for owner in value.all_of(Object)]
             for place in places:
-                value = place.get(last, NOTHING)
+                is_visible = not holders and not probe.wraps
+                value = expressions.lookup(flow.frame, last) if is_visible else place.get(last, NOTHING)
                 flow.trace.probed[probe].append(value)
                 if probe.wraps:
                     things = (Wrapped(each) if isinstance(each, Object) else each for each in value.things)
@@ -103,7 +104,7 @@ def _update(flow: Flow, node: nodes.Update) -> None:
 def _summed_over_samples(flow: Flow, term: Value, node: nodes.Expr) -> Value:
     if not has(term.marks, Scale):
         return term
-    degree = min(min(each.degree for each in of_kind(term.marks, Scale)), 0) + 1  # type: ignore[type-abstract]
+    degree = min(min(each.degree for each in of_kind(term.marks, Scale)), 0) + 1
     return opaque(without(term.marks, Scale) | {Total(degree, flow.site(node))})
 
 
@@ -196,7 +197,7 @@ def _try(flow: Flow, node: nodes.Try) -> None:
 
 def _match(flow: Flow, node: nodes.Match) -> None:
     condition = flow.condition(flow.site(node.subject), flow.evaluate(node.subject).marks)
-    flow.branch(condition, [lambda case=case: flow.execute(case) for case in [*node.cases, []]])  # type: ignore[misc]
+    flow.branch(condition, [lambda case=case: flow.execute(case) for case in [*node.cases, []]])
 
 
 def _define(flow: Flow, node: nodes.FunctionDef | nodes.ClassDef, value: Value) -> None:
@@ -204,7 +205,7 @@ def _define(flow: Flow, node: nodes.FunctionDef | nodes.ClassDef, value: Value) 
         found = flow.evaluate(decorator)
         if found.all_of(Function):  # those of libraries leave what is decorated much as it is
             decorated = flow.call(found, Invocation(flow.site(decorator), [value]))
-            value = decorated if decorated.all_of(Function) or decorated.all_of(Class) else value
+            value = decorated if any(isinstance(each, Function | Class) for each in decorated.things) else value
     if not any(nodes.last_name(each) in ("setter", "deleter") for each in node.decorators):
         flow.store(flow.frame.declared.get(node.name, flow.frame.names), node.name, value)
 

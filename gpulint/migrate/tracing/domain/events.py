@@ -8,7 +8,7 @@ from enum import Enum
 from typing import NamedTuple, TypeVar
 
 from gpulint.migrate.tracing.domain.marks import Marks
-from gpulint.migrate.tracing.domain.values import Frame, Object, Thing, Value
+from gpulint.migrate.tracing.domain.values import Cells, Frame, Object, Thing, Value
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -91,6 +91,8 @@ class Assigned(Event):
     """`site` is the target."""
 
     value: Value
+    entries: Cells
+    """What it holds just now, if it is one list or dict."""
 
 
 @dataclass(eq=False)

@@ -44,6 +44,10 @@ class Invocation:
         return [*self.positional, *self.named.values(), self.others]
 
     @property
+    def by_place(self) -> dict[int | str, Value]:
+        return dict([*enumerate(self.positional), *self.named.items()])
+
+    @property
     def marks(self) -> Marks:
         return marks_in(*self.values)
 
@@ -58,7 +62,7 @@ class Invocation:
             return None
         is_starred = any(isinstance(each, nodes.Starred) for each in call.arguments)
         found = call.argument(len(call.arguments) if position is None or is_starred else position, name)
-        return found and self.site.at(found)
+        return self.site.at(found) if found else None
 
     def with_arguments(self, *positional: Value) -> Invocation:
         return Invocation(self.site, list(positional))
@@ -71,10 +75,17 @@ class Jump(NamedTuple):
     changes: Changes
 
 
+class Known(NamedTuple):
+    """What an earlier trace has shown about the training loaders."""
+
+    batch_sizes: Collection[Thing] = ()
+    draws: Collection[Site] = ()
+
+
 class Flow(ABC):
-    def __init__(self, sources: Sources, batch_sizes: Collection[Thing], probes: Sequence[Probe]) -> None:
+    def __init__(self, sources: Sources, known: Known, probes: Sequence[Probe]) -> None:
         self.sources = sources
-        self.batch_sizes = batch_sizes
+        self.known = known
         self.probes = probes
         self.trace = Trace()
         self.frame = Frame(sources.entry, {})

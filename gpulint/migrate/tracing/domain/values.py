@@ -248,6 +248,8 @@ def contents(value: Value) -> Iterator[Value]:
 
 
 def marks_in(*values: Value) -> Marks:
+    if len(values) == 1 and values[0].things is UNKNOWN.things:
+        return values[0].marks
     return NO_MARKS.union(*(each.marks for value in values for each in contents(value)))
 
 

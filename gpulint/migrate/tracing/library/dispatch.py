@@ -169,7 +169,7 @@ def _result(flow: Flow, name: str, call: Invocation) -> Value:
 
 def foreign(flow: Flow, name: str, call: Invocation) -> Value:
     made = Object(Kind.FOREIGN, call.site, name, made=flow.now())
-    made.arguments.update({**dict(enumerate(call.positional)), **call.named})
+    made.arguments.update(call.by_place)
     flow.emit(Changed, call.site, made)
     is_distribution = "distributions" in name
     return one(made, (call.marks if is_distribution else only(call.marks, Cause, Word)) | words_in(*call.values))
@@ -205,7 +205,9 @@ def method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
         return flow.bag(Kind.SEQUENCE, call.site, pair if name == "items" else entry)
     flow.emit(Unfollowed, call.site, name)
     networks.escape(flow, call)
-    marks = files.of_method(flow, receiver, name, call) | _call_back(flow, call)
+    marks = files.of_method(flow, receiver, name, call)
+    if name not in _ELSEWHERE and not any("Pool" in each.name for each in receiver.objects(Kind.FOREIGN)):
+        marks |= _call_back(flow, call)
     whole = Invocation(call.site, [receiver, *call.positional], call.named, call.others)
     if has(whole.marks, Rows, Gradient, Output) and name != "format":
         return tensors.call(flow, name, whole, is_method=True).marked(marks)

@@ -96,7 +96,7 @@ def _is_third_party(name: str) -> bool:
 
 
 def of_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Marks:
-    site = call.site.receiver and call.site.at(call.site.receiver)
+    site = call.site.at(call.site.receiver) if call.site.receiver else None
     if name == "open":
         return _note(flow, call, _opening(call.get(0, "mode")), receiver, None)
     if name in _METHODS:

@@ -56,7 +56,7 @@ def make(flow: Flow, name: str, call: Invocation) -> Value:
 
 
 def initialise(flow: Flow, module: Object, call: Invocation) -> None:
-    module.arguments.update({**dict(enumerate(call.positional)), **call.named})
+    module.arguments.update(call.by_place)
     tensors.note_device(flow, call, None, "device")
     if "sparse" in call.named and not (call.named["sparse"].constant and not call.named["sparse"].constant.value):
         flow.emit(Called, call.site, "sparse")

@@ -24,6 +24,7 @@ from gpulint.migrate.tracing.domain.marks import (
 from gpulint.migrate.tracing.domain.values import (
     NONE,
     REST,
+    Cells,
     Constant,
     Kind,
     Object,
@@ -54,7 +55,7 @@ _KEEPS_IDENTITY = words("to cuda cpu float half double detach requires_grad_ vie
 
 
 def shape_of(flow: Flow, tensor: Value, site: Site) -> Value:
-    axes = {axis: length_of(tensor, axis, site) for axis in (0, 1)}
+    axes: Cells = {axis: length_of(tensor, axis, site) for axis in (0, 1)}
     return flow.container(Kind.SEQUENCE, site, {**axes, REST: length_of(tensor, -1, site)})
 
 
@@ -150,7 +151,7 @@ def _items(value: Value) -> list[Value]:
 def _literal_size(flow: Flow, lengths: list[Value]) -> set[Sized]:
     """A batch size that is typed again, as a tensor's first length inside a loop."""
     first = lengths[0].constant if lengths and flow.loops and not has(lengths[0].marks, BatchSize) else None
-    typed = {each.value for each in flow.batch_sizes if isinstance(each, Constant)}
+    typed = {each.value for each in flow.known.batch_sizes if isinstance(each, Constant)}
     is_building = flow.networks and not flow.is_running_network
     return {Sized((first.site,))} if first and first.site and first.value in typed and not is_building else set()
 

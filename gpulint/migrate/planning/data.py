@@ -66,10 +66,7 @@ def _assignments(draft: Draft, training: Training) -> list[_Place]:
         if not isinstance(site.statement, nodes.Assign) or not _can_be_read_again(site.node):
             continue
         for key in [None, *(key for key in events[0].entries if isinstance(key, str))]:
-            held = [
-                (each.moment.time, (each.value if key is None else each.entries.get(key, UNKNOWN)).things)
-                for each in events
-            ]
+            held = [(each.moment.time, each.entries.get(key, UNKNOWN if key else each.value).things) for each in events]
             loaders = _only_training([thing for _, things in held for thing in things], training)
             times = {thing: time for time, things in reversed(held) for thing in things if isinstance(thing, Object)}
             if loaders and _is_early(draft, loaders, times):

@@ -216,9 +216,9 @@ def rewrap(model: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
     if not LAUNCHED:
         return model
     sync_batch_norm(model)
-    if isinstance(model, nn.DataParallel):
-        return DistributedDataParallel(model.module, _device_ids(model), find_unused_parameters=find_unused_parameters)
-    return wrap(model, find_unused_parameters)
+    inner = model.module if isinstance(model, nn.DataParallel) else model
+    kind = Wrapper if inner is model else DistributedDataParallel
+    return kind(inner, device_ids=_device_ids(model), find_unused_parameters=find_unused_parameters)
 
 
 def unwrap(model: Any) -> Any:

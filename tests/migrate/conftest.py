@@ -1,0 +1,4 @@
+from tests.cli.harness import project
+from tests.verify.conftest import _quiet_neighbour
+
+__all__ = ["_quiet_neighbour", "project"]

@@ -43,6 +43,8 @@ class Result:
         """Trouble outside those files that may have cost findings, for standard error."""
         self.cuts: dict[str, list[RelatedLocation]] = {}
         """For each of those files whose analysis a budget cut short, the calls that were not followed."""
+        self.one_gpu_programs: list[str] = []
+        """Those of them that `gpulint migrate` is for."""
         self._projects: list[tuple[Contents, Verdict]] = []
         self._documents: dict[str, Document | None] = {}
 
@@ -117,6 +119,8 @@ class _Run:
         verdict = self._verdict(contents, roles)
         result._projects.append((contents, verdict))
         result.unreadable.update(map(contents.absolute, asked.intersection(verdict.unreadable)))
+        scripts = (path for path in verdict.one_gpu_programs if path in asked and path.endswith(".py"))
+        result.one_gpu_programs += map(contents.absolute, scripts)
         for path in asked & verdict.entries.keys():
             result.findings += verdict.findings(path, self._options.honour_noqa, contents.absolute)
         for path in asked & verdict.cuts.keys():

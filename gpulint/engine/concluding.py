@@ -40,6 +40,8 @@ def verdict_of(analysis: Analysis, contents: Contents, digests: Mapping[str, str
     for path, outcome in outcomes.items():
         if outcome.cuts:
             verdict.cuts.setdefault(placer.file_of(path), []).extend(placer.related(outcome.cuts))
+    if not any(each.may_use_several_gpus for each in outcomes.values()):
+        verdict.one_gpu_programs = [path for path, each in outcomes.items() if each.trains_on_a_gpu]
     verdict.unreadable = sorted(problems)
     if placer.saw_change:
         verdict.key = ""

@@ -25,6 +25,10 @@ def of_check(
             style.dim(f"A budget cut the analysis short at {where} (first: {first}), so findings may be missing.")
         )
     steps = _next_steps(report, paths, flags, after_fix)
+    scripts = [path for result in report.results for path in result.one_gpu_programs if path in report.files]
+    if scripts and all(finding.severity is Severity.NOTE for finding in report.findings):
+        lines.append("This project trains on one GPU.")
+        steps.append((_migration_of(scripts), "previews its conversion to several"))
     width = max((len(command) for command, _ in steps), default=0)
     lines += [f"  {style.cyan(command.ljust(width))}  {purpose}" for command, purpose in steps]
     return "".join(f"{line}\n" for line in lines)
@@ -71,6 +75,13 @@ def _next_steps(report: Report, paths: Sequence[str], flags: Sequence[str], afte
         steps.append((f"{fix} --unsafe-fixes --diff", f"previews {count(fixes[Safety.UNSAFE], 'unsafe fix')}"))
     worst = min(report.findings, key=lambda finding: list(Severity).index(finding.severity))
     return [*steps, (f"gpulint explain {worst.code}", "says why, with an example")]
+
+
+def _migration_of(scripts: Sequence[str]) -> str:
+    import shlex
+
+    script = min(map(display_path, scripts), key=lambda path: (path.count("/"), "train" not in path, path))
+    return printable(f"gpulint migrate --diff {shlex.quote(f'./{script}' if _looks_like_flag(script) else script)}")
 
 
 def _looks_like_flag(path: str) -> bool:

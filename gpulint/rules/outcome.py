@@ -35,6 +35,8 @@ class Outcome(Struct):
     faults: list[str] = []
     cuts: list[Related] = []
     """The calls at which a budget ended the analysis."""
+    trains_on_a_gpu: bool = False
+    may_use_several_gpus: bool = False
 
 
 def conclude(outcomes: Iterable[Outcome]) -> list[Diagnostic]:

@@ -21,7 +21,7 @@ from gpulint.edits import surgery
 from gpulint.libraries.names import last_part
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import constants, facts, grounds, helpers, legacy_types, wholes
+from gpulint.rules.support import constants, facts, grounds, helpers, legacy_types, reach, wholes
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, unproved
 from gpulint.semantic.mentions import is_left_over
 from gpulint.semantic.project import Project
@@ -52,6 +52,8 @@ def check_module(path: str, project: Project) -> Outcome:
 
 def _run_rules(trace: Trace) -> Outcome:
     outcome = Outcome(faults=trace.faults, cuts=_cuts(trace))
+    outcome.trains_on_a_gpu = reach.trains_on_a_gpu(trace)
+    outcome.may_use_several_gpus = reach.may_use_several_gpus(trace)
     claims: dict[Claim, None] = {}
     for fact in chain(facts.of(trace), *(each.stated_by(trace) for each in _SUPPORTS_WITH_FACTS)):
         _note(outcome, fact)

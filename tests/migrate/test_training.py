@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.cli.harness import CHECKOUT
+from tests.migrate.programs import script
 from tests.verify.running import PYTHON, TORCHRUN, assert_passes, verify
 
 torch = pytest.importorskip("torch")
@@ -44,3 +45,13 @@ def test_verify_writes_what_it_has_proved(project):
     assert [each["status"] for each in report["verify"]["checks"]] == ["passed"] * 3
     assert report["launch"].endswith("main.py --batch-size 4")
     assert "ddp.setup()" in project.read("main.py")
+
+
+def test_verify_writes_nothing_if_the_gradients_differ(project):
+    slots = {"loader": "DataLoader([(torch.randn(4), torch.rand(2) ** 8) for _ in range(8)], 8)"}
+    text = script(**slots, loss="(model(x.cuda()) * y.cuda()).sum() / y.sum()")
+    project.write({"main.py": text})
+    run = project.run("migrate", "main.py", "--verify", "--steps", "1")
+    assert (run.status, project.read("main.py")) == (1, text)
+    assert "GPU412" in run.out
+    assert not (project.root / "ddp.py").exists()

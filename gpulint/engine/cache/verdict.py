@@ -30,6 +30,8 @@ class Verdict(Struct, array_like=True):
     """The files with a GPU001, even one that a comment hides."""
     cuts: dict[str, list[RelatedLocation]] = {}
     """By the file where the analysis started: the calls at which a budget ended it."""
+    one_gpu_programs: list[str] = []
+    """The scripts that train, in a project that never uses a second GPU."""
 
     def cuts_of(self, path: str, absolute: Callable[[str], str]) -> Iterator[RelatedLocation]:
         for cut in self.cuts.get(path, ()):

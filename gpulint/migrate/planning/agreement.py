@@ -3,7 +3,7 @@
 from gpulint.libraries.words import words
 from gpulint.migrate.planning.draft import Draft, by_site, in_order
 from gpulint.migrate.planning.training import Training
-from gpulint.migrate.tracing.domain.events import Condition, Drew, Moment, RateSet, Stepped
+from gpulint.migrate.tracing.domain.events import Drew, Moment, RateSet, Stepped
 from gpulint.migrate.tracing.domain.marks import (
     Batch,
     Chance,
@@ -35,9 +35,8 @@ class Agreement:
         draft, trace = self._draft, self._draft.trace
         for site, events in by_site(trace.of(RateSet)).items():
             marks: Marks = frozenset().union(*(each.marks for each in events))
-            if self._differs(marks):
+            if self._differs(marks) or self._earlier_tests(marks):
                 draft.exchange("mean", site)
-            self._settle_earlier(marks)
         # These change the weights, the learning rate or the choice of checkpoint, though they wait for no other rank.
         changes = [*trace.of(RateSet), *trace.of(Stepped), *trace.calls("state_dict", "load_state_dict", "torch.save")]
         for change in changes:
@@ -46,46 +45,61 @@ class Agreement:
             self._demand(moment)
 
     def _differs(self, marks: Marks) -> bool:
-        if any(each.update in self._equal for each in of_kind(marks, Tally)) and not self._training.is_also_whole(
-            marks
-        ):
+        """By itself, rather than through an earlier test."""
+        is_reduced = any(each.update in self._equal for each in of_kind(marks, Tally))
+        if is_reduced and not self._training.is_also_whole(marks):
             return False
         is_drawn = any(each.site in self._own_draws for each in of_kind(marks, Chance))
         is_racing = any(each.site in self._racing for each in of_kind(marks, Disk))
         return is_drawn or is_racing or has(marks, Batch, Output, Clock)
 
+    def _marks_of(self, test: Site) -> Marks:
+        return frozenset().union(*(each.marks for each in self._draft.trace.conditions[test.node]))
+
+    def _earlier_tests(self, marks: Marks) -> list[Site]:
+        """Those that may have come out differently, and on which the value depends."""
+        found: set[Site] = set()
+        pending = [marks]
+        while pending:
+            fresh = {each.test for each in of_kind(pending.pop(), Decided)} - found
+            found |= fresh
+            pending += (own for own in map(self._marks_of, fresh) if not self._differs(own))
+        return in_order(each for each in found if self._differs(self._marks_of(each)))
+
+    def _is_open_to_all(self, test: Site) -> bool:
+        """Whether every rank is sure to reach it, as it is not inside a network or a loop over samples."""
+        conditions = self._draft.trace.conditions[test.node]
+        is_per_sample = any(loop.is_over_samples for each in conditions for loop in each.moment.loops)
+        return test.node in self._draft.trace.marks and not conditions[0].is_length and not is_per_sample
+
     def _demand(self, moment: Moment) -> None:
         for condition in moment.conditions:
             self._settle(condition.site)
-
-    def _settle_earlier(self, marks: Marks) -> None:
-        for test in in_order(each.test for each in of_kind(marks, Decided)):
-            self._settle(test)
 
     def _settle(self, test: Site) -> None:
         if test.node in self._settled:
             return
         self._settled.add(test.node)
-        conditions: list[Condition] = self._draft.trace.conditions[test.node]
-        marks: Marks = frozenset().union(*(each.marks for each in conditions))
-        self._settle_earlier(marks)
-        if not self._differs(marks):
+        draft, marks = self._draft, self._marks_of(test)
+        earlier = self._earlier_tests(marks)
+        if not self._differs(marks) and all(map(self._is_open_to_all, earlier)):
+            for each in earlier:
+                self._settle(each)
             return
-        self._draft.meetings += [each.moment for each in conditions]
-        is_sharded = self._training.is_sharded(marks)
-        if is_sharded and (conditions[0].is_length or test.node not in self._draft.trace.marks):
-            message = f"{test.quote} depends on the batch, so the ranks would not all do what follows equally often"
-            self._draft.refuse(test, message, "Make it the same for every batch, for example by padding.")
-        elif is_sharded:
+        draft.meetings += [each.moment for each in draft.trace.conditions[test.node]]
+        if not self._training.is_sharded(marks):
+            draft.exchange("agree", test)
+        elif self._is_open_to_all(test):
             self._reduce(test)
         else:
-            self._draft.exchange("agree", test)
+            message = f"{test.quote} depends on the batch, so the ranks would not all do what follows equally often"
+            draft.refuse(test, message, "Make it the same for every batch, for example by padding.")
 
     def _reduce(self, test: Site) -> None:
         """A test of the training batch is put to the whole batch."""
         node, draft = test.node, self._draft
         marks = draft.trace.marks.get(node, frozenset())
-        if not self._differs(marks):
+        if not self._differs(marks) and not self._earlier_tests(marks):
             return
         called = {nodes.last_name(each) for each in nodes.walk(node) if isinstance(each, nodes.Call)}
         if not self._training.is_sharded(marks):
@@ -106,7 +120,7 @@ class Agreement:
     def _reduce_number(self, operand: Site) -> None:
         draft = self._draft
         marks = draft.trace.marks.get(operand.node, frozenset())
-        if not self._differs(marks):
+        if not self._differs(marks) and not self._earlier_tests(marks):
             return
         is_sum = {each.degree for each in of_kind(marks, Total)} == {1} and not has(marks, Rows)
         is_reduced = any(each.update in self._equal for each in of_kind(marks, Tally))

@@ -73,7 +73,7 @@ def plan_reads(draft: Draft, training_starts: int) -> None:
 
 
 def _fetches(site: Site) -> bool:
-    return not nodes.last_name(site.node).startswith(("log_", "set_", "configure"))
+    return not nodes.last_name(site.node).startswith(("log_", "set_", "configure", "write", "save"))
 
 
 def _download_once(draft: Draft, statement: Site) -> None:

@@ -7,6 +7,7 @@ from gpulint.migrate.tracing.domain.marks import (
     Marks,
     Pairs,
     Rows,
+    Sliced,
     Statistic,
     Total,
     Unsure,
@@ -17,6 +18,7 @@ from gpulint.migrate.tracing.domain.marks import (
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_SCALERS = {1: "summed", -1: "twice_averaged"}
 _COMPARE = "`gpulint migrate --verify` holds the gradients against those of one GPU."
 
 
@@ -31,6 +33,9 @@ def plan(draft: Draft, training: Training) -> None:
         draft.refuse(
             site, message, "Convert by hand, with `torch.distributed.nn.functional.all_gather` on the features."
         )
+    for site in in_order(each.site for each in of_kind(everything, Sliced)):
+        message = f"{site.quote} picks samples by their place in the batch, of which each rank gets only a part"
+        draft.refuse(site, message, "Take the bounds from the batch itself, as in `x.size(0) // 2`.")
     for site in in_order(each.site for each in of_kind(everything, Chance) if each.has_own_generator):
         if any(set(moment.loops) & training.batch_loops for moment in draft.trace.visits[site.statement]):
             message = f"{site.quote} draws from a generator of its own, which would give all ranks the same numbers"
@@ -44,7 +49,7 @@ def plan(draft: Draft, training: Training) -> None:
     for total in of_kind(everything, Total):
         if not total.is_count:
             degrees.setdefault(total.site, set()).add(total.degree)
-    unclear = [site for site, found in degrees.items() if found not in ({0}, {1})]
+    unclear = [site for site, found in degrees.items() if found not in ({-1}, {0}, {1})]
     for site in in_order(unclear):
         message = f"{site.quote} is not always a plain sum or a plain mean over the batch by the time of `backward`"
         draft.refuse(site, message, "Average it over the samples once, as `reduction='mean'` does.")
@@ -54,25 +59,23 @@ def plan(draft: Draft, training: Training) -> None:
 
 def _scale(draft: Draft, losses: dict[Site, Marks]) -> None:
     terms = {site: [each for each in of_kind(marks, Total) if not each.is_count] for site, marks in losses.items()}
+    uneven = {site: {each.degree for each in found} for site, found in terms.items() if any(e.degree for e in found)}
     # A penalty on the weights is the same on all ranks, and counts once.
-    is_all_summed = all(
-        terms[site] and all(each.degree for each in terms[site]) and not has(marks, Weights, Rows) and _loss_of(site)
-        for site, marks in losses.items()
-        if any(each.degree for each in terms[site])
+    is_whole = all(
+        len(degrees) == 1 and not has(losses[site], Weights, Rows) and _loss_of(site)
+        for site, degrees in uneven.items()
     )
     for site, marks in losses.items():
-        sums = in_order(each.site for each in terms[site] if each.degree)
-        for summed in [_loss_of(site)] if sums and is_all_summed else sums:
-            assert summed is not None
-            if isinstance(summed.node, nodes.Update):
-                message = f"{summed.quote} makes a sum of the loss"
-                draft.refuse(summed, message, "Write it as a plain assignment.")
-            draft.script.apply("summed", summed)
+        for term in sorted((each for each in terms[site] if each.degree), key=lambda each: each.site.order):
+            scaled = (_loss_of(site) if is_whole else None) or term.site
+            if isinstance(scaled.node, nodes.Update):
+                draft.refuse(scaled, f"{scaled.quote} makes a sum of the loss", "Write it as a plain assignment.")
+            draft.script.apply(_SCALERS[term.degree], scaled)
         if has(marks, Rows) or not terms[site]:
             message = "gpulint cannot see how this loss is reduced, and takes it for a mean over the batch"
             draft.note(site, message, _COMPARE)
         for unsure in in_order(each.site for each in of_kind(marks, Unsure)):
-            kind = "a sum" if sums else "a mean"
+            kind = "a sum" if site in uneven else "a mean"
             message = f"gpulint cannot tell the batch's axis in {unsure.quote}, and takes the loss for {kind} over it"
             draft.note(unsure, message, _COMPARE)
 

@@ -19,6 +19,7 @@ from gpulint.migrate.tracing.domain.events import (
     Trace,
     Used,
 )
+from gpulint.migrate.tracing.domain.marks import Weights, has
 from gpulint.migrate.tracing.domain.values import (
     Cells,
     Constant,
@@ -27,6 +28,7 @@ from gpulint.migrate.tracing.domain.values import (
     Part,
     Value,
     contents,
+    marks_in,
     modules_in,
     things_in,
     tree_of,
@@ -58,6 +60,11 @@ def plan(draft: Draft, training: Training, retrace: Retrace) -> None:
     averaged = [each for each, networks in held.items() if not networks or not wrapped.keys() >= set(networks)]
     for site in by_site(averaged):
         _replicate(draft, site)
+    for site in by_site(
+        each for each in averaged if not _owners(each.weights) and not has(marks_in(each.weights), Weights)
+    ):
+        message = "gpulint cannot tell which network this optimizer trains, so any BatchNorm in it is not synchronised"
+        draft.note(site, message, "If it has any, convert it with `nn.SyncBatchNorm.convert_sync_batchnorm`.")
     if averaged:
         _average_after_backward(draft)
         inside = {member for each in wrapped for member in tree_of(each)}

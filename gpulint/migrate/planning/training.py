@@ -1,14 +1,20 @@
 """Which loops train, and from which loaders."""
 
-from gpulint.migrate.tracing.domain.events import Backward, Drawn, Loop, Stepped, Trace
+import re
+
+from gpulint.migrate.tracing.domain.events import Assigned, Backward, Drawn, Loop, Stepped, Trace
 from gpulint.migrate.tracing.domain.flow import Known
 from gpulint.migrate.tracing.domain.marks import Batch, Marks, of_kind
 from gpulint.migrate.tracing.domain.values import Computed, Constant, Object, Option, Thing
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_BATCH_SIZE = re.compile(r"(train_?|mini_?)?(batch_?(size|sz)?|bsz?)", re.IGNORECASE)
 
 
 class Training:
     def __init__(self, trace: Trace) -> None:
+        self._trace = trace
         stepping = {loop for step in trace.of(Stepped) for loop in step.moment.loops}
         self.backwards: list[Backward] = []
         """Those that an optimizer step follows."""
@@ -37,6 +43,7 @@ class Training:
     def known(self) -> Known:
         given = (loader.arguments["batch_size"] for loader in self.loaders if "batch_size" in loader.arguments)
         sizes = {each for value in given for each in value.things if _tells_apart(each)}
+        sizes |= _second_spellings(self._trace, sizes)
         return Known(sizes, {site for _, site in self.draws})
 
     def is_sharded(self, marks: Marks) -> bool:
@@ -50,6 +57,16 @@ class Training:
 def _is_next_within(drawn: Drawn, loops: tuple[Loop, ...]) -> bool:
     own = drawn.moment.loops
     return any(loop in loops for loop in own) and getattr(own[-1].site.node, "subject", None) is not drawn.site.node
+
+
+def _second_spellings(trace: Trace, sizes: set[Thing]) -> set[Thing]:
+    """The same option in another copy of the settings, or the same number typed again under a batch size's name."""
+    names = {each.path[-1] for each in sizes if isinstance(each, Option) and each.path}
+    numbers = {each.value for each in sizes if isinstance(each, Constant)}
+    seen = (each for things in trace.things.values() for each in things if isinstance(each, Option))
+    named = (each for each in trace.of(Assigned) if _BATCH_SIZE.fullmatch(nodes.last_name(each.site.node)))
+    typed = (each for event in named for each in event.value.all_of(Constant) if each.value in numbers and each.site)
+    return {*(each for each in seen if each.path and each.path[-1] in names and len(each.path) == 1), *typed}
 
 
 def _tells_apart(thing: Thing) -> bool:

@@ -232,22 +232,22 @@ def data_parallel(module: nn.Module, device_ids: Any = None, output_device: Any 
     return nn.DataParallel(module, device_ids, output_device, dim)
 
 
-_replicated: list[Any] = []
+_replicated: dict[Any, Any] = {}
 
 
 def replicate(optimizer: Any) -> Any:
     """For weights that are used in ways that DistributedDataParallel cannot follow: see `average_gradients`."""
     if LAUNCHED:
-        _replicated.append(optimizer)
-        for group in optimizer.param_groups:
-            for weight in group["params"]:
-                dist.broadcast(weight.data, 0)
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        _replicated[tuple(map(id, weights))] = optimizer  # in place of an earlier one for the same weights
+        for weight in weights:
+            dist.broadcast(weight.data, 0)
     return optimizer
 
 
 def average_gradients() -> None:
     """Averages the gradients of the replicated optimizers' weights over the ranks. Call it after each backward pass."""
-    groups = [group for optimizer in _replicated for group in optimizer.param_groups]
+    groups = [group for optimizer in _replicated.values() for group in optimizer.param_groups]
     weights = list(dict.fromkeys(weight for group in groups for weight in group["params"]))
     if not weights:
         return
@@ -265,6 +265,11 @@ def average_gradients() -> None:
 def summed(loss: torch.Tensor) -> torch.Tensor:
     """For a loss that is a sum over the batch: the ranks' gradients add up, where they would be averaged."""
     return loss + (WORLD_SIZE - 1) * (loss - loss.detach()) if LAUNCHED else loss
+
+
+def twice_averaged(loss: torch.Tensor) -> torch.Tensor:
+    """For a mean that is divided by the length of the batch again: that length is now only this rank's."""
+    return loss / WORLD_SIZE if LAUNCHED else loss
 
 
 def total(value: Any) -> Any:

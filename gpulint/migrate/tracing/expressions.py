@@ -238,7 +238,7 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     symbol, (left, right) = node.operators[0], operands[:2]
     if len(operands) == 2 and (outcome := _outcome(symbol, left, right)) is not None:
         return one(Constant(outcome))
-    if symbol in ("is", "is not") and not (right.constant and isinstance(right.constant.value, bool)):
+    if symbol in ("is", "is not") and (right.constant is None or right.constant.value is None):
         return opaque(only(left.marks | right.marks, Decided))
     if symbol in ("in", "not in"):
         return opaque(only(left.marks, Cause) | (only(right.marks, Cause) if not has(right.marks, Rows) else set()))

@@ -11,9 +11,11 @@ from gpulint.migrate.tracing.domain.marks import (
     BatchSize,
     Cause,
     Gradient,
+    IsTensor,
     Rows,
     SetOrder,
     Sized,
+    Sliced,
     SomeLayers,
     Weights,
     has,
@@ -195,15 +197,11 @@ def _write_weight(flow: Flow, weight: Part | Object, name: object, value: Value,
 
 
 def item(flow: Flow, owner: Value, key: Value, site: Site) -> Value:
-    assert isinstance(site.node, nodes.Subscript)
-    is_slice = isinstance(site.node.index, nodes.Slice)
-    found = either(
-        _item(flow, one(thing, owner.marks), key, is_slice, site) for thing in owner.things or UNKNOWN.things
-    )
+    found = either(_item(flow, one(thing, owner.marks), key, site) for thing in owner.things or UNKNOWN.things)
     return found.marked(only(marks_in(key), Cause))
 
 
-def _item(flow: Flow, owner: Value, key: Value, is_slice: bool, site: Site) -> Value:
+def _item(flow: Flow, owner: Value, key: Value, site: Site) -> Value:
     (thing,) = owner.things
     if isinstance(thing, Wrapped):
         flow.emit(Used, site, thing.module, "", True)
@@ -213,8 +211,10 @@ def _item(flow: Flow, owner: Value, key: Value, is_slice: bool, site: Site) -> V
     if isinstance(thing, Library):
         return owner if thing.name != "os.environ" else UNKNOWN
     if isinstance(thing, Object) and thing.kind in CONTAINERS:
-        found = flow.bag(thing.kind, site, union(thing.fields.values())) if is_slice else containers.item(thing, key)
-        return found.marked(owner.marks)
+        index = getattr(site.node, "index", None)
+        if isinstance(index, nodes.Slice):
+            return containers.part_of(flow, thing, index, site).marked(owner.marks)
+        return containers.item(thing, key).marked(owner.marks)
     if isinstance(thing, Object) and thing.cls and class_member(thing.cls, "__getitem__", thing).things:
         # A data set's items are made in the loader's workers, where nothing needs to change.
         is_dataset = any("data" in each.lower() for each in thing.cls.library_bases)
@@ -222,9 +222,19 @@ def _item(flow: Flow, owner: Value, key: Value, is_slice: bool, site: Site) -> V
     if isinstance(thing, Object) and thing.kind is Kind.MODULE:
         return element(flow, one(thing), site).marked([SomeLayers()])
     sized = [Sized(each.trail) for each in of_kind(marks_in(key), BatchSize)]
-    marks = owner.marks.union(sized, only(marks_in(key), Rows, Sized, Gradient))
+    marks = owner.marks.union(sized, only(marks_in(key), Rows, Sized, Gradient), _sliced(owner, key, site))
     is_weight = isinstance(thing, Part) or (isinstance(thing, Object) and thing.kind is Kind.WEIGHT)
     return one(thing, marks) if is_weight else opaque(marks)
+
+
+def _sliced(tensor: Value, key: Value, site: Site) -> list[Sliced]:
+    """`x[:2]` means other samples once the batch is divided, unless the bound comes from its size."""
+    assert isinstance(site.node, nodes.Subscript)
+    index = site.node.index
+    first = index.items[0] if isinstance(index, nodes.Display) and index.items else index
+    is_batch = has(tensor.marks, IsTensor) and {each.axis for each in of_kind(tensor.marks, Rows)} == {0}
+    is_fixed = isinstance(first, nodes.Slice) and first.bounds and not has(marks_in(key), Batch, BatchSize)
+    return [Sliced(site)] if is_batch and is_fixed and has(tensor.marks, Batch) else []
 
 
 def set_item(flow: Flow, owner: Value, key: Value, value: Value, site: Site, source: Site | None) -> None:

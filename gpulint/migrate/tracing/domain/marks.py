@@ -177,4 +177,16 @@ class Pairs(Mark):
     site: Site
 
 
-ABOUT_SCALE = (Scale, Unsure, Statistic, Pairs)
+@dataclass(frozen=True)
+class Sliced(Mark):
+    """Samples are picked by their place in the batch."""
+
+    site: Site
+
+
+@dataclass(frozen=True)
+class IsTensor(Mark):
+    """It has answered a tensor's method, so it is no tuple of them."""
+
+
+ABOUT_SCALE = (Scale, Unsure, Statistic, Pairs, Sliced)

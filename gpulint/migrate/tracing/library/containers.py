@@ -22,6 +22,7 @@ from gpulint.migrate.tracing.domain.values import (
     opaque,
     union,
 )
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _LONGEST_UNROLLED = 6
@@ -42,9 +43,27 @@ def item(container: Object, key: Value) -> Value:
         found = union([fields.get(constant.value, NOTHING), entry_of_rest(fields, constant.value)])
     elif constant and constant.value in fields:  # a sequence only grows at its end
         found = fields[constant.value]
+    elif constant and REST in fields:
+        found = fields[REST]
     else:
         found = either(fields.values())
     return found if found.things else UNKNOWN
+
+
+def part_of(flow: Flow, container: Object, bounds: nodes.Slice, site: Site) -> Value:
+    """A slice. Only `[n:]` and `[:n]` are followed exactly."""
+    given, fields = bounds.bounds, container.fields
+    limit = given[0].value if len(given) == 1 and isinstance(given[0], nodes.Constant) else None
+    if not isinstance(limit, int) or container.kind is not Kind.SEQUENCE:
+        return flow.bag(container.kind, site, union(fields.values()))
+    placed = [value for key, value in fields.items() if key is not REST]
+    if REST in fields and limit < 0:
+        kept = [] if bounds.has_start else placed
+    else:
+        kept = placed[limit:] if bounds.has_start else placed[:limit]
+    is_open = REST in fields and (bounds.has_start or not 0 <= limit <= len(placed))
+    rest: Cells = {REST: fields[REST]} if is_open else {}
+    return flow.container(Kind.SEQUENCE, site, {**dict(enumerate(kept)), **rest})
 
 
 def entry_of_rest(fields: Cells, key: object) -> Value:

@@ -102,7 +102,8 @@ def function(flow: Flow, name: str, call: Invocation) -> Value:
     marks = files.of_function(flow, name, call) | ({Clock(call.site)} if name in _CLOCKS else set())
     if last not in _ELSEWHERE and not training.is_loader(name):
         marks |= _call_back(flow, call)
-    return _result(flow, name, call).marked(marks)
+    result = _result(flow, name, call)
+    return Value(result.things, without(result.marks, Cause)) if files.reads_content(name) else result.marked(marks)
 
 
 def _settings(flow: Flow, name: str, call: Invocation) -> Value | None:

@@ -82,11 +82,16 @@ def of_function(flow: Flow, name: str, call: Invocation) -> Marks:
     ):
         access = Access.WRITE
     elif _is_third_party(name) and has(path_marks(*call.values), Word):
-        access = Access.READ
+        access = Access.WRITE if last.startswith(("write", "save", "imsave", "export")) else Access.READ
     else:
         return NO_MARKS
     flow.emit(FileUsed, call.site, access, None, path_marks(*call.values))
     return NO_MARKS
+
+
+def reads_content(name: str) -> bool:
+    """What it returns is the same on all ranks, wherever each thinks that the file is."""
+    return _ACCESSES.get(name, (None,))[0] in (Access.READ, Access.LOAD) or name in _OPENERS
 
 
 def _is_third_party(name: str) -> bool:

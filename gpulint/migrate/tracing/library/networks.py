@@ -11,6 +11,7 @@ from gpulint.migrate.tracing.domain.marks import (
     BatchSize,
     Forward,
     Gradient,
+    IsTensor,
     Output,
     Rows,
     Total,
@@ -131,6 +132,7 @@ def forward_of(flow: Flow, module: Object, call: Invocation) -> Value:
     if module.kind is Kind.MODULE and layers.is_loss(name):
         named = {key: value for key, value in module.arguments.items() if isinstance(key, str)}
         return opaque(scales.of_loss(marks, scales.reduction_of(named), call.site))
+    marks = without(marks, IsTensor) if module.kind is Kind.FOREIGN else marks
     if may_normalise(module):
         flow.emit(Normalised, call.site)
     weighted = [each for each in tree_of(module) if has_weights(each)]

@@ -4,6 +4,7 @@ from gpulint.libraries.names import last_part
 from gpulint.libraries.torch.layers import RUNNING_STATISTICS
 from gpulint.migrate.tracing.domain.events import NormTested
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
+from gpulint.migrate.tracing.domain.marks import Word, of_kind
 from gpulint.migrate.tracing.domain.values import (
     NONE,
     REST,
@@ -23,8 +24,11 @@ from gpulint.migrate.tracing.domain.values import (
     one,
     things_in,
     union,
+    words_in,
 )
 from gpulint.migrate.tracing.library import networks
+
+_MOST_CANDIDATES = 20
 
 
 def function(flow: Flow, name: str, call: Invocation) -> Value | None:
@@ -94,8 +98,16 @@ def namespace(flow: Flow, owner: Value, call: Invocation) -> Value:
 
 
 def _imported(flow: Flow, call: Invocation) -> Value:
-    name = call.get(0).text
-    return flow.module_named(name, flow.frame.module.path) if name and not name.startswith(".") else UNKNOWN
+    """A name that is built at run time may mean each module whose path has its fixed words."""
+    given, importer = call.get(0), flow.frame.module.path
+    fixed = frozenset(each for each in of_kind(given.marks | words_in(given), Word) if not each.text.startswith("."))
+    defaults = (flow.trace.defaults.get(each.path[-1], UNKNOWN).text for each in given.all_of(Option) if each.path)
+    names = [given.text] if given.text else [each for each in defaults if each]
+    if not names and fixed:
+        dotted = (path.removesuffix(".py").replace("/", ".") for path in flow.sources.files if "__init__" not in path)
+        names = [each for each in dotted if fixed <= words_in(one(Constant(each)))]
+    found = [flow.module_named(each, importer) for each in names[:_MOST_CANDIDATES] if not each.startswith(".")]
+    return union(found) if 0 < len(found) < _MOST_CANDIDATES else one(Object(Kind.FOREIGN, call.site, made=flow.now()))
 
 
 def _type_test(flow: Flow, name: str, call: Invocation) -> Value:

@@ -11,6 +11,7 @@ from gpulint.migrate.tracing.domain.marks import (
     Cause,
     Chance,
     Gradient,
+    IsTensor,
     Marks,
     Rows,
     Sized,
@@ -82,6 +83,10 @@ def call(flow: Flow, name: str, invocation: Invocation, is_method: bool = False,
         if not axis.things:
             return shape_of(flow, subject, site)
         return length_of(subject, axis.constant.value if axis.constant else -1, site)
+    if name == "grad":  # one for each of `inputs`, whatever was summed to get them
+        return opaque(
+            without(invocation.marks, IsTensor, *ABOUT_SCALE) | only(marks_in(invocation.get(1, "inputs")), Rows)
+        )
     if name in ("numel", "nelement"):
         return length_of(subject, None, site)
     if name in ("dim", "ndimension", "get_device", "is_tensor"):
@@ -93,6 +98,10 @@ def call(flow: Flow, name: str, invocation: Invocation, is_method: bool = False,
         marks |= {Chance(site, bool(invocation.get(None, "generator").objects(Kind.GENERATOR)))}
     if name in _CUTS_GRADIENT or not flow.has_gradients:
         marks = without(marks, Gradient)
+    if is_method and name in tensors.SPLITTERS:
+        marks = without(marks, IsTensor)
+    elif is_method and (name in tensors.TENSOR_METHODS or name in _KEEPS_IDENTITY):
+        marks |= {IsTensor()}
     weights = [each for each in subject.things if _is_weight(each)]
     if weights and name.endswith("_") and name != "requires_grad_":
         flow.emit(StateWritten, site, marks)

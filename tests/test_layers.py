@@ -11,9 +11,20 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "gpulint"
 ORDERS = {
     ("gpulint",): (
-        *("__init__", "errors", "paths", "diagnostics", "findings", "catalog", "source", "syntax", "libraries"),
+        *(
+            "__init__",
+            "errors",
+            "paths",
+            "sizes",
+            "diagnostics",
+            "findings",
+            "catalog",
+            "source",
+            "syntax",
+            "libraries",
+        ),
         *("semantic", "analysis", "edits", "rules", "engine", "config", "baseline", "linting", "recording", "report"),
-        *("fixing", "verify", "migrate", "flake8_plugin", "cli", "__main__"),
+        *("fixing", "verify", "migrate", "plan", "flake8_plugin", "cli", "__main__"),
     ),
     ("gpulint", "analysis"): ("__init__", "domain", "guesses", "interpreter", "queries"),
 }
@@ -84,6 +95,9 @@ def test_hidden_and_relative_imports_count():
     assert set(cycle_in({"a": ["b"], "b": ["c"], "c": ["a"], "d": ["a"]})) == {"a", "b", "c"}
 
 
-def test_only_verify_imports_torch():
+def test_only_verify_and_plan_import_torch():
     ours = [module for module in MODULES if module[1:3] != ("migrate", "template")]  # that is text for the user
-    assert {module[1] for module in ours if any(name[0] == "torch" for name in imports_of(module))} == {"verify"}
+    assert {module[1] for module in ours if any(name[0] == "torch" for name in imports_of(module))} == {
+        "verify",
+        "plan",
+    }

@@ -16,6 +16,7 @@ COMMANDS = {
     "fix": "Apply the safe fixes, and report what is left",
     "verify": "Run the code on two or more GPUs, real or logical",
     "migrate": "Convert a program for one GPU to DistributedDataParallel",
+    "plan": "Estimate each GPU's memory under each strategy, and recommend one",
     "baseline": "Accept today's findings, so that only new ones fail",
     "inspect": "Show what the analysis believes at one line",
     "explain": "Say why a rule matters, with examples",
@@ -80,12 +81,12 @@ def _parse(parser: argparse.ArgumentParser, name: str, words: list[str]) -> argp
     """What follows `--` is a command to run where the subcommand runs one, and paths elsewhere."""
     cut = words.index("--") if "--" in words else len(words)
     args, unknown = parser.parse_known_intermixed_args(words[:cut])
-    if unknown and name == "verify" and (launcher := next(filter(_is_launcher, words[:cut]), None)):
-        raise UserError(f"put `--` before the command to run: `gpulint verify -- {launcher} ...`")
+    if unknown and name in ("verify", "plan") and (launcher := next(filter(_is_launcher, words[:cut]), None)):
+        raise UserError(f"put `--` before the command to run: `gpulint {name} -- {launcher} ...`")
     if unknown:
         raise UserError(_unknown_argument(parser, unknown[0]))
     rest = words[cut + 1 :]
-    if name == "verify" or getattr(args, "verify", False):
+    if name in ("verify", "plan") or getattr(args, "verify", False):
         args.command = rest
     elif name == "fix" and rest and _is_launcher(rest[0]):
         raise UserError(f"only `--verify` runs a command: `gpulint fix --verify -- {rest[0]} ...`")

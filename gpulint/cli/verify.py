@@ -11,6 +11,7 @@ from gpulint.cli import console, options, printing
 from gpulint.errors import UserError
 from gpulint.report.style import Style
 from gpulint.report.text import dump_json, printable
+from gpulint.sizes import parse_size
 
 if TYPE_CHECKING:
     from gpulint.fixing import Plan, Planner
@@ -19,13 +20,13 @@ if TYPE_CHECKING:
     from gpulint.verify.subjects import Subject
 
 _STATUSES = {"passed": 0, "failed": 1, "not-run": 2}
-DEFAULT_GPUS, _MOST_GPUS, _DEFAULT_TIMEOUT = 2, 64, 600.0
-_RUN_FLAGS = ("backend", "gpus", "nodes", "steps", "timeout")
+DEFAULT_GPUS, MOST_GPUS, DEFAULT_TIMEOUT = 2, 64, 600.0
+_RUN_FLAGS = ("backend", "gpus", "nodes", "steps", "timeout", "gpu_memory")
 _MODEL_FLAGS = ("init", "input", "input_from")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [OPTIONS] -- COMMAND ...\n       %(prog)s [OPTIONS] TARGET ..."
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND ...\n       %(prog)s [OPTIONS] TARGET ... [-- COMMAND ...]"
     parser.epilog = "Unlike `gpulint check`, this runs your code."
     parser.add_argument("targets", nargs="*", metavar="TARGET", help="models to run: FILE:NAME, a file or a folder")
     parser.add_argument("--output-format", choices=options.FORMATS, default="full", help="default: full")
@@ -45,35 +46,46 @@ def add_launch_options(parser: argparse.ArgumentParser, about_steps: str) -> arg
     group = parser.add_argument_group("running")
     run = group.add_argument
     run("--backend", choices=("auto", "multi-gpu", "one-gpu", "cpu"), help="default: auto, the best that is here")
-    run("--gpus", type=_count, metavar="N", help=f"how many GPUs the code sees (default: {DEFAULT_GPUS})")
-    run("--steps", type=_count, metavar="N", help=about_steps)
-    run("--timeout", type=_seconds, metavar="SECONDS", help=f"limit for each run (default: {_DEFAULT_TIMEOUT:g})")
+    run("--gpus", type=whole_number, metavar="N", help=f"how many GPUs the code sees (default: {DEFAULT_GPUS})")
+    run("--steps", type=whole_number, metavar="N", help=about_steps)
+    run("--timeout", type=seconds, metavar="SECONDS", help=f"limit for each run (default: {DEFAULT_TIMEOUT:g})")
     return group
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     group = add_launch_options(parser, "stop the command after N optimizer steps")
-    group.add_argument("--nodes", type=_count, metavar="N", help="deal the command's ranks to N logical machines")
+    group.add_argument("--nodes", type=whole_number, metavar="N", help="deal the command's ranks to N logical machines")
+    group.add_argument("--gpu-memory", type=memory_size, metavar="SIZE", help="make each GPU run out at, say, 12GB")
+    add_model_options(parser)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_argument_group("building models").add_argument
     model("--init", metavar="ARGUMENTS", help='constructor arguments in Python: "64, depth=2"')
     model("--input", action="append", help="one for each argument: 4x3x32x32, 4x16:long, or [NAME=]EXPRESSION")
     model("--input-from", metavar="[FILE:]FUNCTION", help="a function that returns a tensor, a tuple or a dict")
 
 
-def _count(text: str) -> int:
+def whole_number(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
     return int(text)
 
 
-def _seconds(text: str) -> float:
+def memory_size(text: str) -> int:
+    if (size := parse_size(text)) is None:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a size with a unit, such as 12GB or 500MB")
+    return size
+
+
+def seconds(text: str) -> float:
     try:
-        seconds = float(text)
+        number = float(text)
     except ValueError:
-        seconds = math.nan
-    if not seconds > 0:
+        number = math.nan
+    if not number > 0:
         raise argparse.ArgumentTypeError(f"`{text}` is not a number of seconds above 0")
-    return seconds
+    return number
 
 
 def run(args: argparse.Namespace) -> int:
@@ -81,13 +93,13 @@ def run(args: argparse.Namespace) -> int:
     from gpulint.verify.reports import findings, json_format
     from gpulint.verify.reports.text import TextReport
 
-    if bool(args.command) == bool(args.targets):
+    if not args.command and not args.targets:
         raise UserError(
             "give either a command, as in `gpulint verify -- python train.py`, "
             "or models, as in `gpulint verify models.py:Net`"
         )
     linter = options.linter_for(args, use_baseline=False)
-    subject = _subject(args, args.targets, linter)
+    subject = _subject(args, args.targets, linter, captures=bool(args.targets and args.command))
     launch = launch_for(args, show_output=bool(args.command))
     on_start = (lambda name: None) if args.command else lambda name: console.err(f"Running {printable(name)}\n")
     result, flagged = subjects.verify_with_flags(subject, subjects.flagged_findings(subject, linter), launch, on_start)
@@ -167,29 +179,33 @@ def _fix_status(args: argparse.Namespace, plan: "Plan", failures: list[str], fai
     return 2 if problems else int(failed and not args.exit_zero)
 
 
-def _subject(args: argparse.Namespace, targets: list[str], linter: "Linter") -> "Subject":
+def _subject(args: argparse.Namespace, targets: list[str], linter: "Linter", captures: bool = False) -> "Subject":
     from gpulint.verify.harness.request import Request
     from gpulint.verify.subjects import Subject, find_models
 
     compares = getattr(args, "compare", False)
-    if args.command:
-        if name := next((name for name in _MODEL_FLAGS if getattr(args, name) is not None), None):
-            raise UserError(f"--{name.replace('_', '-')} is for models, and has no effect on a command")
+    refuse_model_conflicts(args, bool(args.command))
+    if args.command and not captures:
         return Subject(args.command, [], linter.configuration, compares)
-    if args.input and args.input_from:
-        raise UserError("give either --input or --input-from")
     if name := next((name for name in ("steps", "nodes", "compare") if getattr(args, name, None)), None):
         raise UserError(f"--{name} is for a command, and has no effect on models")
     template = Request("", init=args.init, inputs=args.input or [], input_from=args.input_from)
-    return Subject([], find_models(targets, template, linter), linter.configuration)
+    return Subject(args.command, find_models(targets, template, linter), linter.configuration)
+
+
+def refuse_model_conflicts(args: argparse.Namespace, has_command: bool) -> None:
+    if has_command and (name := next((name for name in _MODEL_FLAGS if getattr(args, name) is not None), None)):
+        raise UserError(f"--{name.replace('_', '-')} is for models, and has no effect on a command")
+    if args.input and args.input_from:
+        raise UserError("give either --input or --input-from")
 
 
 def launch_for(args: argparse.Namespace, *, show_output: bool) -> "Launch":
     from gpulint.verify.launching.supervisor import Launch
     from gpulint.verify.runtime.settings import AUTO, MULTI_GPU, Settings
 
-    if name := next((name for name in ("gpus", "nodes") if (getattr(args, name) or 0) > _MOST_GPUS), None):
-        raise UserError(f"--{name} can be at most {_MOST_GPUS}")
+    if name := next((name for name in ("gpus", "nodes") if (getattr(args, name) or 0) > MOST_GPUS), None):
+        raise UserError(f"--{name} can be at most {MOST_GPUS}")
     if (args.nodes or 1) > 1 and args.backend == MULTI_GPU:
         raise UserError("--nodes makes logical machines, which `--backend multi-gpu` cannot")
     settings = Settings(
@@ -198,5 +214,6 @@ def launch_for(args: argparse.Namespace, *, show_output: bool) -> "Launch":
         nodes=args.nodes or 1,
         gpus_per_node=args.gpus,
         steps=args.steps,
+        gpu_memory=getattr(args, "gpu_memory", None),
     )
-    return Launch(settings, args.timeout or _DEFAULT_TIMEOUT, show_output)
+    return Launch(settings, args.timeout or DEFAULT_TIMEOUT, show_output)

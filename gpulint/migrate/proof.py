@@ -17,6 +17,7 @@ _ORIGINAL, _ALONE = "the original", "the result with plain python"
 
 def prove(conversion: Conversion, arguments: Sequence[str], launch: Launch, on_start: Callable[[str], None]) -> Result:
     """Passes only if every run does."""
+    launch = launch.but(undo_under=os.path.realpath(os.getcwd()))  # or a run would resume from the last one's files
     plain = ["python", *conversion.program, *arguments]
     overlay = {os.path.realpath(each.path): each.after for each in conversion.changes}
     converted = dataclasses.replace(launch, overlay=overlay)
@@ -54,9 +55,18 @@ def _compared(original: Result, alone: Result, again: Callable[[], Result]) -> C
         return after
     after.name = before.name
     changed = changed_values(original, alone) or (original.steps != alone.steps and "the number of steps")
-    if not changed:
-        fact = "with plain python, the result computes the outputs, losses and weights that the original does"
-        return Check(_ALONE, "passed", finished=True, established=[fact])
-    if changed_values(original, again()):
-        return Check(_ALONE, "not-run", reason="the original's own values differ from run to run, even with one seed")
-    return Check(_ALONE, "failed", reason=f"it changes {changed}")
+    fact = "with plain python, the result computes the outputs, losses and weights that the original does"
+    if changed and changed_values(original, again()):
+        # Some GPU kernels add in any order, and their round-off grows from step to step.
+        before.values = {name: series[:1] for name, series in before.values.items() if name != "weights"}
+        if changed_values(original, alone):
+            return Check(
+                _ALONE, "not-run", reason="the original's own values differ from run to run, even with one seed"
+            )
+        changed, fact = (
+            "",
+            "with plain python, the result has the original's first loss. Later ones vary from run to run",
+        )
+    if changed:
+        return Check(_ALONE, "failed", reason=f"it changes {changed}")
+    return Check(_ALONE, "passed", finished=True, established=[fact])

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 
-from gpulint.verify import blame, comparison
+from gpulint.verify import blame, comparison, imbalance
 from gpulint.verify.judging import judge, require_torch
 from gpulint.verify.launching.supervisor import Launch, supervise
 from gpulint.verify.record import Record
@@ -22,6 +22,7 @@ def verify_command(
         check.status, check.failures, check.reason, check.site = "failed", [found.failure], "", None
         result.notes.append(found.note)
     hide(result)
+    result.notes += filter(None, [imbalance.explain(result.gpus)])
     if check.status == "passed":
         _take_stock(check, result, record, launch)
     if compares and check.status == "passed":

@@ -1,7 +1,7 @@
 """The events that the user's processes append to the run's log, as the supervisor reads them."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -95,6 +95,16 @@ class Usage(Event, tag="usage"):
     cards: dict[str, tuple[int, int]]
     """Operations and peak bytes."""
     hardware: str | None
+
+
+class Lasting(Event, tag="lasting"):
+    """For each card, the bytes of weights, gradients and optimizer state after a step."""
+
+    cards: dict[str, dict[str, int]]
+
+
+class Planned(Event, tag="plan"):
+    answer: dict[str, Any]
 
 
 class Values(Event, tag="values"):
@@ -320,6 +330,8 @@ _AnyEvent = (
     | LineRan
     | Step
     | Usage
+    | Lasting
+    | Planned
     | Values
     | Collective
     | LeftJob

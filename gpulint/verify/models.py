@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ def defines_models(path: str) -> bool:
         return bool(_DEFINES_MODEL.search(file.read()))
 
 
-def _interpreter() -> str:
+def interpreter() -> str:
     """Under pipx or uvx, torch is in the project's environment and not in gpulint's."""
     return sys.executable if find_spec("torch") else shutil.which("python") or sys.executable
 
@@ -36,7 +37,7 @@ def verify_models(requests: Sequence[Request], launch: Launch, on_file: Callable
     for request in requests:
         path = display_path(request.path)
         on_file(path)
-        command = [_interpreter(), "-m", "gpulint.verify.harness", json.dumps(dataclasses.asdict(request))]
+        command = [interpreter(), "-m", "gpulint.verify.harness", json.dumps(dataclasses.asdict(request))]
         record = supervise(command, launch.but(user_files=[os.path.realpath(request.path)]))
         require_torch(record)
         checks = [
@@ -61,4 +62,30 @@ def verify_models(requests: Sequence[Request], launch: Launch, on_file: Callable
             result.cut_short |= whole.status == "not-run"
         result.checks += checks
         result.absorb(record, launch.settings.gpus)
+    return result
+
+
+def verify_captured(requests: Sequence[Request], command: Sequence[str], launch: Launch) -> Result:
+    """The command runs up to its first optimizer step, and its models are checked in that process."""
+    capturing = launch.but(
+        on_capture="gpulint.verify.harness.captured:check_capture",
+        capture_request=json.dumps(list(map(dataclasses.asdict, requests))),
+        captures_layers=True,
+        user_files=[os.path.realpath(each.path) for each in requests],
+    )
+    record, result = supervise(command, capturing), Result()
+    require_torch(record)
+    for check in record.checks:
+        path, _, name = check.model.rpartition(":")
+        title = f"{display_path(path)}:{name} {check.setting}".rstrip()
+        result.checks.append(
+            Check(title, check.status, check.findings, check.reason, check.site, lines=set(check.lines))
+        )
+    if not record.checks or record.models_left:
+        whole = judge(shlex.join(command), record, launch)
+        if whole.status == "passed":
+            whole.status, whole.reason = "not-run", "it took no optimizer step that calls one of these models"
+        result.checks.append(whole)
+        result.cut_short = True
+    result.absorb(record, launch.settings.gpus)
     return result

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from typing import Any
 
 from gpulint.verify import events
 from gpulint.verify.events import Crash, Failure, Fingerprint, ModelChecked, Site
@@ -29,6 +30,8 @@ class Record:
         self.stopped: set[int] = set()
         """The processes that `--steps` has stopped."""
         self.usage: dict[int, events.Usage] = {}
+        self.lasting: dict[str, dict[str, int]] = {}
+        self.plan: dict[str, Any] | None = None
         self.values: defaultdict[str, list[list[Fingerprint]]] = defaultdict(list)
         self.checks: list[ModelChecked] = []
         self.models_left: list[str] = []
@@ -69,6 +72,10 @@ class Record:
                 self._add_step(event)
             case events.Usage():
                 self.usage[event.pid] = event
+            case events.Lasting():
+                self.lasting |= event.cards
+            case events.Planned():
+                self.plan = event.answer
             case events.Values():
                 self.values[event.series].append(event.values)
             case events.LeftJob() if event.well:
@@ -117,7 +124,7 @@ class Record:
         if quiet > _DEADLOCK_SECONDS:
             self.collectives.declare_deadlock()
         will_not_stop = self._ignored_stop or (bool(self.stopped) and quiet > _WIND_DOWN_SECONDS)
-        return self.collectives.is_doomed or bool(self.unavailable) or will_not_stop
+        return self.collectives.is_doomed or bool(self.unavailable) or self.plan is not None or will_not_stop
 
     def _add_crash(self, event: events.Crashed | events.GivingUp) -> None:
         self.collectives.excuse(event.pid)

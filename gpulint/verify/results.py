@@ -38,6 +38,8 @@ class Backend(Struct):
 class Gpu(Struct):
     operations: int = 0
     peak_bytes: int = 0
+    lasting: dict[str, int] = {}
+    """The bytes that outlast a step, by kind."""
 
 
 class Result(Struct):
@@ -80,6 +82,7 @@ class Result(Struct):
                 gpu = self.gpus.setdefault(card, Gpu())
                 peaks[card] = peaks.get(card, 0) + peak
                 gpu.operations += operations
+                gpu.lasting = record.lasting.get(card, gpu.lasting)
                 gpu.peak_bytes = max(gpu.peak_bytes, peaks[card])
         self.notes += [note for note in dict.fromkeys(record.notes) if note not in self.notes]
         self.steps = max(self.steps, record.steps)

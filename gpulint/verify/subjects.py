@@ -16,13 +16,13 @@ from gpulint.verify.command import verify_command
 from gpulint.verify.fixes import lines_of, watching
 from gpulint.verify.harness.request import Request
 from gpulint.verify.launching.supervisor import Launch
-from gpulint.verify.models import defines_models, verify_models
+from gpulint.verify.models import defines_models, verify_captured, verify_models
 from gpulint.verify.results import Result
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A command, or else some models."""
+    """A command, some models, or the models as a command builds and feeds them."""
 
     command: Sequence[str]
     models: Sequence[Request]
@@ -33,13 +33,16 @@ class Subject:
     def files(self) -> list[str]:
         """The files of the models, or the scripts that the command names."""
         scripts = [word for word in self.command if word.endswith(".py") and os.path.isfile(word)]
-        return scripts or [request.path for request in self.models]
+        return [request.path for request in self.models] or scripts
 
     def verify(self, launch: Launch, on_start: Callable[[str], None]) -> Result:
-        if self.command:
+        if not self.models:
             on_start(shlex.join(self.command))
             return verify_command(self.command, launch, partial(selection.hide, self.configuration), self.compares)
-        result = verify_models(self.models, launch, on_start)
+        if self.command:
+            result = verify_captured(self.models, self.command, launch)
+        else:
+            result = verify_models(self.models, launch, on_start)
         selection.hide(self.configuration, result)
         return result
 

@@ -40,6 +40,41 @@ CASES = {
     "a sum over another length": ({"loss": "model(x).sum() / x.shape[2]"}, ["ddp.summed(loss)"]),
     "a sum over features": ({"loss": "model(x).sum(1).mean()"}, ["  loss.backward()"]),
     "a mean divided again": ({"loss": "model(x).mean() / len(x)"}, ["ddp.twice_averaged(loss)"]),
+    "a clamped count": ({"loss": "(model(x) * y).sum() / y.sum().clamp(min=1)"}, ["  loss.backward()"]),
+    "a squared norm": ({"loss": "torch.norm(model(x) - y) ** 2"}, ["ddp.summed(loss)"]),
+    "a sum in a loop": (
+        {"step": "total = 0\nfor row in model(x.float()):\n    total += row.square().mean()", "loss": "total"},
+        ["ddp.summed(loss)"],
+    ),
+    "a mean in a loop": (
+        {"step": "terms = [row.square().sum() for row in model(x.float())]", "loss": "sum(terms) / len(terms)"},
+        ["  loss.backward()"],
+    ),
+    "a later group of weights": (
+        {"setup": 't = nn.Parameter(torch.ones(1))\noptimizer.add_param_group({"params": [t]})'},
+        [AVERAGED],
+    ),
+    "a warm-up by samples": (
+        {"setup": "seen = 0", "step": 'seen += len(x)\noptimizer.param_groups[0]["lr"] = min(1, seen / 64)'},
+        ["seen += ddp.total(len(x))", '"] = min(1, seen / 64)'],
+    ),
+    "the best training loss": (
+        {"setup": "best = 9", "epoch": 'wins = loss < best\nbest = min(best, loss)\nif wins:\n    torch.save(1, "a")'},
+        ["wins = ddp.mean(loss) <", ", ddp.mean(loss))"],
+    ),
+    "a batch that may be None": (
+        {"loader": "DataLoader(load(), 8, collate_fn=keep_usable)", "step": "if x is None:\n    continue"},
+        ["if ddp.on_any_rank(x is None):"],
+    ),
+    "draws between epochs": (
+        {"epoch": "indices = [random.random() for _ in range(9)]"},
+        ["    ddp.seed_by_rank()\n    for x, y", "    ddp.share_seed()\n    indices"],
+    ),
+    "a loader for a library": ({"end": "torch.optim.swa_utils.update_bn(loader, model)"}, ["(ddp.whole(loader), "]),
+    "a search for a free name": (
+        {"top": 'n = 0\nwhile os.path.exists(f"run{n}"):\n    n += 1\nos.mkdir(f"run{n}")'},
+        ["while ddp.agree(os.path.exists("],
+    ),
     "a typed batch size": ({"loss": "model(x.view(8, -1)).mean()"}, ["x.view(ddp.per_rank(8), -1)"]),
     "a short batch": ({"step": "if x.size()[0] is not 8:\n    continue"}, ["if ddp.total(x.size()[0]) is not 8:"]),
     "a random choice of steps": ({"step": "if random.random() < 0.5:\n    continue"}, ["ddp.agree(random.random() <"]),
@@ -97,6 +132,16 @@ OBSTACLES = {
     ),
     "a contrastive loss": ({"loss": "F.cross_entropy(model(x) @ model(y).T, torch.arange(len(x)))"}, "loss = "),
     "samples by their place": ({"loss": "model(x.float()[:2]).mean()"}, "loss = "),
+    "labels by offset": ({"setup": "bs = 8", "loss": "F.mse_loss(model(x), labels[epoch * bs : bs])"}, "loss = "),
+    "a memory of outputs": (
+        {
+            "setup": "bank = torch.zeros(9, 2)",
+            "step": "bank[y] = model(x).detach()",
+            "loss": "(model(x) * bank[y]).mean()",
+        },
+        "bank[y] = ",
+    ),
+    "a norm": ({"loss": "(model(x) - y).norm()"}, "loss = "),
     "a reduction by option": ({"loss": "F.mse_loss(model(x), y, reduction=choice())"}, "loss = "),
     "a queue": (
         {"setup": 'model.register_buffer("queue", torch.zeros(4))', "step": "model.queue.copy_(x[0])"},

@@ -39,12 +39,15 @@ def test_training_stays_the_same(project):
 
 def test_verify_writes_what_it_has_proved(project):
     shutil.copytree(FIXTURES / "summed_loss", ".", dirs_exist_ok=True)
+    ending = 'import os\nos.makedirs("new/inner")\nopen("new/inner/log", "w")\n'
+    project.write({"result.pt": "mine", "main.py": project.read("main.py") + ending})
     run = project.run("migrate", "main.py", "--verify", "--output-format", "json", "--", "--batch-size", "4")
     report = json.loads(run.out)
     assert (run.status, report["status"], report["written"]) == (0, "converted", True), report["verify"]
     assert [each["status"] for each in report["verify"]["checks"]] == ["passed"] * 3
     assert report["launch"].endswith("main.py --batch-size 4")
     assert "ddp.setup()" in project.read("main.py")
+    assert (project.read("result.pt"), (project.root / "new").exists()) == ("mine", False)
 
 
 def test_verify_writes_nothing_if_the_gradients_differ(project):

@@ -8,6 +8,7 @@ from gpulint.migrate.tracing.domain.marks import (
     Batch,
     Chance,
     Clock,
+    Compared,
     Decided,
     Disk,
     Marks,
@@ -29,6 +30,7 @@ class Agreement:
         """From the time `start`, the ranks draw their own numbers. `equal` has the sums that are already reduced."""
         self._draft, self._training, self._racing, self._equal = draft, training, racing, equal
         self._own_draws = {each.site for each in draft.trace.of(Drew) if each.moment.time > start}
+        self._compared: set[Site] = set()
         self._settled: set[nodes.Node] = set()
 
     def plan(self) -> None:
@@ -41,6 +43,8 @@ class Agreement:
         changes = [*trace.of(RateSet), *trace.of(Stepped), *trace.calls("state_dict", "load_state_dict", "torch.save")]
         for change in changes:
             self._demand(change.moment)
+        for site in in_order(each for each in self._racing if isinstance(each.statement, nodes.Loop)):
+            self._settle(site.at(getattr(site.statement, "subject", site.node)))  # as in a search for a free name
         for moment in draft.meetings:  # the list grows, since an agreement is a meeting too
             self._demand(moment)
 
@@ -111,17 +115,31 @@ class Agreement:
             self._reduce(test.at(node.operand))
         elif isinstance(node, nodes.Call) and called & (_ANY | _ALL):
             draft.exchange("on_all_ranks" if called & _ALL else "on_any_rank", test)
+        elif isinstance(node, nodes.Compare) and getattr(node.operands[1], "value", 0) is None:
+            draft.exchange("on_any_rank" if node.operators[0] == "is" else "on_all_ranks", test)
         elif isinstance(node, nodes.Compare):
             for operand in node.operands:
                 self._reduce_number(test.at(operand))
-        else:
-            draft.exchange("agree", test)
+        elif not self._reduce_earlier(marks):
+            draft.exchange("on_all_ranks" if has(marks, Rows) else "agree", test)
+
+    def _reduce_earlier(self, marks: Marks) -> bool:
+        """The comparisons, and the calls of `min` and `max`, that a value comes from."""
+        sites = in_order(each.site for each in of_kind(marks, Compared) if each.site.node in self._draft.trace.marks)
+        for site in sites:
+            if site not in self._compared:
+                self._compared.add(site)
+                node = site.node
+                for operand in node.arguments if isinstance(node, nodes.Call) else getattr(node, "operands", ()):
+                    self._reduce_number(site.at(operand))
+        return bool(sites)
 
     def _reduce_number(self, operand: Site) -> None:
         draft = self._draft
         marks = draft.trace.marks.get(operand.node, frozenset())
         if not self._differs(marks) and not self._earlier_tests(marks):
             return
+        self._reduce_earlier(frozenset(each for each in of_kind(marks, Compared) if not operand.holds(each.site)))
         is_sum = {each.degree for each in of_kind(marks, Total)} == {1} and not has(marks, Rows)
         is_reduced = any(each.update in self._equal for each in of_kind(marks, Tally))
         if not is_sum or is_reduced or not self._training.is_sharded(marks):

@@ -60,9 +60,10 @@ def plan_reads(draft: Draft, training_starts: int) -> None:
         is_reload = access is Access.LOAD and any(write.moment.time > training_starts for write, _ in earlier)
         if not is_reload and not any(_concerns(write, read) for write, read in earlier):
             continue
-        if path is not None and any(has(each.marks, Cause) for each in reads) and access is not Access.LIST:
+        is_test = access is Access.LIST and _is_header(site)
+        if path is not None and any(has(each.marks, Cause) for each in reads) and not is_test:
             draft.exchange("agree", path)  # which also waits for rank 0
-        elif access is not Access.LIST or not _is_header(site):
+        elif not is_test:
             statement = nearest_statement(reads[0].moment)
             draft.script.before(statement, "@barrier()")
             draft.meet_at(statement)

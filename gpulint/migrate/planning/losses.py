@@ -2,6 +2,7 @@
 
 from gpulint.migrate.planning.draft import Draft, by_site, in_order
 from gpulint.migrate.planning.training import Training
+from gpulint.migrate.tracing.domain.events import Assigned, Squeezed
 from gpulint.migrate.tracing.domain.marks import (
     Chance,
     Marks,
@@ -9,6 +10,7 @@ from gpulint.migrate.tracing.domain.marks import (
     Rows,
     Sliced,
     Statistic,
+    Stored,
     Total,
     Unsure,
     Weights,
@@ -18,7 +20,7 @@ from gpulint.migrate.tracing.domain.marks import (
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_SCALERS = {1: "summed", -1: "twice_averaged"}
+_SCALERS: dict[float, str] = {1: "summed", -1: "twice_averaged"}
 _COMPARE = "`gpulint migrate --verify` holds the gradients against those of one GPU."
 
 
@@ -40,12 +42,14 @@ def plan(draft: Draft, training: Training) -> None:
         if any(set(moment.loops) & training.batch_loops for moment in draft.trace.visits[site.statement]):
             message = f"{site.quote} draws from a generator of its own, which would give all ranks the same numbers"
             draft.refuse(site, message, "Draw from torch's or NumPy's global stream.")
-    for site in in_order(each.site for each in of_kind(everything, Statistic)):
+    _refuse_memories(draft, training, everything)
+    _note_squeezes(draft, training)
+    for site in {each.statement: each for each in in_order(e.site for e in of_kind(everything, Statistic))}.values():
         message = (
             f"{site.quote} is computed across the batch. Each rank will use its own part, so training differs a little"
         )
         draft.note(site, message, _COMPARE)
-    degrees: dict[Site, set[int]] = {}
+    degrees: dict[Site, set[float]] = {}
     for total in of_kind(everything, Total):
         if not total.is_count:
             degrees.setdefault(total.site, set()).add(total.degree)
@@ -55,6 +59,30 @@ def plan(draft: Draft, training: Training) -> None:
         draft.refuse(site, message, "Average it over the samples once, as `reduction='mean'` does.")
     if not unclear:
         _scale(draft, losses)
+
+
+def _refuse_memories(draft: Draft, training: Training, marks: Marks) -> None:
+    fresh = {
+        nodes.dotted(each.site.node)
+        for each in draft.trace.of(Assigned)
+        if training.batch_loops & set(each.moment.loops)
+        and each.site.node in getattr(each.site.statement, "targets", ())
+    }
+    for site in in_order(each.site for each in of_kind(marks, Stored)):
+        if nodes.dotted(getattr(site.node, "value", None)) not in fresh and not _is_in_network(draft, site):
+            message = f"{site.quote} keeps results of the batch for later steps, and each rank would keep only its own"
+            draft.refuse(site, message, "Convert by hand, and gather the indices and values over the ranks first.")
+
+
+def _is_in_network(draft: Draft, target: Site) -> bool:
+    return getattr(target.node, "value", None) not in draft.trace.marks
+
+
+def _note_squeezes(draft: Draft, training: Training) -> None:
+    if not all("drop_last" in each.arguments for each in training.loaders):
+        for site in by_site(each for each in draft.trace.of(Squeezed) if training.is_sharded(each.marks)):
+            message = f"{site.quote} also drops the batch's axis if a short last batch leaves a rank one sample"
+            draft.note(site, message, "Name the axis, as in `squeeze(1)`.")
 
 
 def _scale(draft: Draft, losses: dict[Site, Marks]) -> None:

@@ -60,6 +60,9 @@ def plan(draft: Draft, training: Training, retrace: Retrace) -> None:
     averaged = [each for each, networks in held.items() if not networks or not wrapped.keys() >= set(networks)]
     for site in by_site(averaged):
         _replicate(draft, site)
+    for site in list(by_site(averaged))[:1]:
+        message = "DDP's wrapper cannot follow how these weights are used, so their gradients are averaged directly"
+        draft.note(site, message, "That trains the same, but waits for the other ranks after each backward pass.")
     for site in by_site(
         each for each in averaged if not _owners(each.weights) and not has(marks_in(each.weights), Weights)
     ):

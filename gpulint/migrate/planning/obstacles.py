@@ -7,6 +7,7 @@ from gpulint.libraries.words import words
 from gpulint.migrate.planning.draft import Draft, by_site
 from gpulint.migrate.planning.training import Training
 from gpulint.migrate.tracing.domain.events import Backward, Called, Caught, OptimizerMade, StateWritten, Unfollowed
+from gpulint.migrate.tracing.domain.marks import Chance, has
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -49,6 +50,10 @@ _UNSHAREABLE = {
     ),
     "sparse": ("NCCL cannot average the gradients of a sparse embedding", "Drop `sparse=True`, and `SparseAdam`."),
     "apex.amp.initialize": ("Apex's mixed precision keeps its own copy of the gradients", "Move to `torch.amp` first."),
+    "backward with a gradient": (
+        "gpulint cannot tell how this gradient weighs the samples",
+        "Reduce the loss with `sum` or `mean` first.",
+    ),
     "pairs": (
         "This loss holds the samples of a batch against each other, and each rank would see only its own",
         "Convert by hand, with the library's own wrapper for distributed losses.",
@@ -95,6 +100,10 @@ def of_training(draft: Draft, training: Training) -> None:
     for site in by_site(each for each in trace.of(OptimizerMade) if training.batch_loops & set(each.moment.loops)):
         message = "This optimizer is made anew for each batch, so its weights may belong to the samples"
         draft.refuse(site, message, "Convert by hand, and average only the gradients that all ranks share.")
+    noisy = (each for each in trace.of(StateWritten) if has(each.marks, Chance))
+    for site in by_site(each for each in noisy if training.batch_loops & set(each.moment.loops)):
+        message = f"{site.quote} puts random numbers into the weights at each step, and each rank would draw its own"
+        draft.refuse(site, message, "Convert by hand, and broadcast the noise from rank 0.")
     _of_handlers(draft, training)
     _of_unreached_methods(draft)
 

@@ -2,8 +2,17 @@
 
 from gpulint.migrate.planning.draft import Draft, by_site, in_order, nearest_statement, takes_neighbours
 from gpulint.migrate.planning.training import Training
-from gpulint.migrate.tracing.domain.events import Drew, LoaderMade, Loop, Moment, OptimizerMade, Seeded, Unordered
-from gpulint.migrate.tracing.domain.marks import Clock, of_kind
+from gpulint.migrate.tracing.domain.events import (
+    Drew,
+    LoaderMade,
+    Loop,
+    Moment,
+    OptimizerMade,
+    Seeded,
+    StateWritten,
+    Unordered,
+)
+from gpulint.migrate.tracing.domain.marks import Chance, Clock, has, of_kind
 from gpulint.migrate.tracing.domain.values import NONE, NOTHING, Option, Value
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
@@ -14,7 +23,10 @@ def plan(draft: Draft, training: Training) -> int:
     """Returns the time from which the ranks' numbers differ."""
     trace = draft.trace
     built = [each.moment for each in trace.of(LoaderMade) if each.loader in training.loaders]
-    built += [each.moment for each in (*trace.of(OptimizerMade), *(each for each in trace.of(Drew) if each.is_split))]
+    built += [each.moment for each in trace.of(OptimizerMade)]
+    draws = [each.moment for each in trace.of(Drew) if each.may_build]
+    draws += [each.moment for each in trace.of(StateWritten) if has(each.marks, Chance)]
+    built += [each for each in draws if training.batch_loops.isdisjoint(each.loops)]
     building = {loop for each in built for loop in each.loops}
     loops: dict[Loop, None] = {}
     for backward in training.backwards:

@@ -2,7 +2,7 @@
 
 from gpulint.migrate.planning.draft import Draft, in_order, parts_of
 from gpulint.migrate.planning.training import Training
-from gpulint.migrate.tracing.domain.events import Assigned, Divided, Drawn, Loop, Tallied
+from gpulint.migrate.tracing.domain.events import Assigned, Divided, Drawn, Loop, RateSet, Tallied
 from gpulint.migrate.tracing.domain.marks import Tally, Total, of_kind
 from gpulint.migrate.tracing.domain.values import Kind
 from gpulint.syntax import nodes
@@ -37,7 +37,29 @@ def plan(draft: Draft, training: Training) -> set[Site]:
         for order, name in enumerate(dict.fromkeys(_target(site).code for site in in_order(own))):
             draft.meet_after(loop_site, f"{name} = {function}{name})", order)
         equal.update(own)
-    return equal
+    return equal | _count_globally(draft, training, equal)
+
+
+def _count_globally(draft: Draft, training: Training, equal: set[Site]) -> set[Site]:
+    """A count of the samples so far may set the learning rate."""
+    trace = draft.trace
+    counts = {
+        each.site: each.marks
+        for each in trace.of(Tallied)
+        if training.is_sharded(each.marks) and all(total.is_count for total in of_kind(each.marks, Total))
+    }
+    in_rates = {tally.update for each in trace.of(RateSet) for tally in of_kind(each.marks, Tally)}
+    in_losses = {tally.update for each in training.backwards for tally in of_kind(each.marks, Tally)}
+    found = set[Site]()
+    for site in in_order(counts.keys() & (in_rates | in_losses) - equal):
+        is_lasting = any(moment.loops[-1] in training.batch_loops for moment in trace.visits[site.node])
+        if isinstance(site.node, nodes.Update) and site not in in_losses and not training.is_also_whole(counts[site]):
+            draft.exchange("total", site.at(site.node.value))
+            found.add(site)
+        elif is_lasting:
+            message = f"{site.quote} would count only this rank's samples, and training depends on it"
+            draft.refuse(site, message, "Count steps instead.")
+    return found
 
 
 def _target(update: Site) -> Site:

@@ -343,4 +343,8 @@ class Silent:
 
 def on_main(function: Any) -> Any:
     """The function on rank 0. The others compute its arguments too, but then do nothing."""
-    return function if is_main() else Silent()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if is_main() else Silent()
+
+    return call

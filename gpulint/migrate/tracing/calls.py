@@ -249,7 +249,7 @@ def _library_method(flow: Flow, owner: Thing, held_as: Value, name: str, invocat
         result = networks.method(flow, owner, held_as, name, invocation)
         if result is not None:
             return result
-    if owner.kind is Kind.FOREIGN or (owner.kind is Kind.INSTANCE and name == "step"):
+    if owner.kind is Kind.FOREIGN or (owner.kind is Kind.INSTANCE and name in ("step", "add_param_group")):
         return dispatch.foreign_method(flow, owner, held_as, name, invocation)
     if owner.kind is Kind.LOADER and name == "__iter__":
         return flow.bag(Kind.STREAM, invocation.site, containers.lazy_element(flow, held_as, invocation.site))

@@ -10,15 +10,19 @@ from gpulint.migrate.tracing.domain.events import Assigned, Called, Divided, Loo
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
 from gpulint.migrate.tracing.domain.marks import (
     ABOUT_SCALE,
+    ONE_SAMPLE,
     Batch,
     BatchSize,
     Cause,
+    Compared,
     Decided,
     Gradient,
+    IsTensor,
     Rows,
     Scale,
     Sized,
     Statistic,
+    Stored,
     Total,
     Unsure,
     Word,
@@ -69,6 +73,8 @@ def evaluate(flow: Flow, node: nodes.Expr) -> Value:
     trace.things[node].update(dict.fromkeys(value.things))
     if flow.known.batch_sizes and any(each in flow.known.batch_sizes for each in value.things):
         value = _read_batch_size(flow, value, node)
+    if ONE_SAMPLE in value.marks:
+        value = Value(value.things, scales.of_one_sample(value.marks))
     if not flow.networks:
         value = _without_foreign_totals(flow, value)
         trace.marks[node] = trace.marks.get(node, value.marks) | value.marks
@@ -131,7 +137,8 @@ def assign(flow: Flow, target: nodes.Expr, value: Value, source: nodes.Expr | No
         owner, key = flow.evaluate(target.value), flow.evaluate(target.index)
         members.set_item(flow, owner, key, value, site, flow.site(source) if source else None)
         if owner.all_of(Opaque):
-            absorb(flow, target.value, owner, value)
+            is_stored = has(marks_in(key), Batch) and has(value.marks, Batch) and not has(owner.marks, Batch)
+            absorb(flow, target.value, owner, value.marked([Stored(site)] * is_stored))
     if not flow.is_running_network:
         held = value.objects(Kind.MAPPING, Kind.SEQUENCE)
         flow.emit(Assigned, site, value, dict(held[0].fields) if len(held) == len(value.things) == 1 else {})
@@ -239,11 +246,17 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     if len(operands) == 2 and (outcome := _outcome(symbol, left, right)) is not None:
         return one(Constant(outcome))
     if symbol in ("is", "is not") and (right.constant is None or right.constant.value is None):
-        return opaque(only(left.marks | right.marks, Decided))
+        # A `collate_fn` may give None for a batch whose samples are all unusable.
+        target = getattr(flow.loops[-1].site.node, "target", None) if flow.loops else None
+        is_batch = isinstance(target, nodes.Name | nodes.Display) and Rows(None) in left.marks and not flow.networks
+        is_batch &= not has(left.marks, IsTensor, Gradient)
+        return opaque(only(left.marks | right.marks, Decided) | (only(left.marks, Batch) if is_batch else set()))
     if symbol in ("in", "not in"):
         return opaque(only(left.marks, Cause) | (only(right.marks, Cause) if not has(right.marks, Rows) else set()))
     marks = without(marks_in(*operands), Gradient, Word, BatchSize)
-    return opaque(marks if has(marks, Rows) else without(marks, Sized, *ABOUT_SCALE))
+    if has(marks, Rows):
+        return opaque(marks)
+    return opaque(without(marks, Sized, *ABOUT_SCALE)).marked([Compared(flow.site(node))] * has(marks, Batch))
 
 
 def _outcome(symbol: str, left: Value, right: Value) -> bool | None:

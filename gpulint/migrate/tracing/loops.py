@@ -3,7 +3,7 @@
 from gpulint.migrate.tracing import expressions
 from gpulint.migrate.tracing.domain.events import Loop
 from gpulint.migrate.tracing.domain.flow import Flow
-from gpulint.migrate.tracing.domain.marks import BatchSize, Cause, Sized, Total, has, of_kind, only
+from gpulint.migrate.tracing.domain.marks import ONE_SAMPLE, BatchSize, Cause, Sized, Total, has, of_kind, only
 from gpulint.migrate.tracing.domain.values import Kind, Value, modules_in, one, opaque
 from gpulint.migrate.tracing.library import containers
 from gpulint.syntax import nodes
@@ -48,7 +48,7 @@ def _over_range(flow: Flow, loop: Loop, node: nodes.Loop, bounds: Value) -> Valu
     is_count = has(bounds.marks, BatchSize) or any(each.is_count for each in of_kind(bounds.marks, Total))
     loop.is_over_samples = is_count and len(node.subject.arguments) < 3
     sized = [Sized(each.trail) for each in of_kind(bounds.marks, BatchSize) if loop.is_over_samples]
-    return opaque([*sized, *(only(bounds.marks, Cause) if loop.is_over_samples else ())])
+    return opaque([*sized, *([ONE_SAMPLE, *only(bounds.marks, Cause)] if loop.is_over_samples else ())])
 
 
 def _repeat(flow: Flow, node: nodes.Loop, subject: Value | None) -> None:

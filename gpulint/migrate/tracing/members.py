@@ -7,16 +7,20 @@ from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.migrate.tracing.domain.events import Called, Changed, Drawn, RateSet, StateWritten, Unordered, Used
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
 from gpulint.migrate.tracing.domain.marks import (
+    ONE_SAMPLE,
     Batch,
     BatchSize,
     Cause,
     Gradient,
     IsTensor,
+    Mark,
+    OneSample,
     Rows,
     SetOrder,
     Sized,
     Sliced,
     SomeLayers,
+    Statistic,
     Weights,
     has,
     of_kind,
@@ -222,19 +226,23 @@ def _item(flow: Flow, owner: Value, key: Value, site: Site) -> Value:
     if isinstance(thing, Object) and thing.kind is Kind.MODULE:
         return element(flow, one(thing), site).marked([SomeLayers()])
     sized = [Sized(each.trail) for each in of_kind(marks_in(key), BatchSize)]
-    marks = owner.marks.union(sized, only(marks_in(key), Rows, Sized, Gradient), _sliced(owner, key, site))
+    marks = owner.marks.union(sized, only(marks_in(key), Rows, Sized, Gradient, OneSample), _sliced(owner, key, site))
     is_weight = isinstance(thing, Part) or (isinstance(thing, Object) and thing.kind is Kind.WEIGHT)
     return one(thing, marks) if is_weight else opaque(marks)
 
 
-def _sliced(tensor: Value, key: Value, site: Site) -> list[Sliced]:
+def _sliced(tensor: Value, key: Value, site: Site) -> list[Mark]:
     """`x[:2]` means other samples once the batch is divided, unless the bound comes from its size."""
     assert isinstance(site.node, nodes.Subscript)
     index = site.node.index
     first = index.items[0] if isinstance(index, nodes.Display) and index.items else index
     is_batch = has(tensor.marks, IsTensor) and {each.axis for each in of_kind(tensor.marks, Rows)} == {0}
     is_fixed = isinstance(first, nodes.Slice) and first.bounds and not has(marks_in(key), Batch, BatchSize)
-    return [Sliced(site)] if is_batch and is_fixed and has(tensor.marks, Batch) else []
+    is_offset = isinstance(first, nodes.Slice) and first.has_start and has(marks_in(key), BatchSize)
+    if (is_batch and is_fixed and has(tensor.marks, Batch)) or (is_offset and not has(tensor.marks, Rows)):
+        return [Sliced(site)]
+    is_mask = isinstance(first, nodes.Compare | nodes.Unary) or "mask" in nodes.last_name(first)
+    return [Statistic(site)] if is_mask and has(key.marks, Rows) and has(tensor.marks, Gradient) else []
 
 
 def set_item(flow: Flow, owner: Value, key: Value, value: Value, site: Site, source: Site | None) -> None:
@@ -265,7 +273,10 @@ def _element(flow: Flow, iterable: Value, site: Site) -> Value:
         flow.emit(Used, site, thing.module, "", True)
         thing = thing.module
     if not isinstance(thing, Object):
-        return iterable if isinstance(thing, Part) else opaque(iterable.marks)
+        is_batch = (
+            has(iterable.marks, IsTensor) and Rows() in iterable.marks and not isinstance(site.node, nodes.Display)
+        )
+        return iterable if isinstance(thing, Part) else opaque(iterable.marks).marked([ONE_SAMPLE] * is_batch)
     if thing.kind is Kind.LOADER:
         return opaque([Batch(thing, None), Rows(None if tensors.is_padded(thing) else 0)])
     if thing.kind is Kind.MAPPING:

@@ -7,7 +7,7 @@ from gpulint.migrate.tracing import expressions, imports, loops, members
 from gpulint.migrate.tracing.calls import WITHOUT_GRADIENTS
 from gpulint.migrate.tracing.domain.events import Caught, StateWritten, Step, Tallied
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
-from gpulint.migrate.tracing.domain.marks import Disk, Scale, Tally, Total, has, of_kind, without
+from gpulint.migrate.tracing.domain.marks import ONE_SAMPLE, Disk, Tally, Total, has
 from gpulint.migrate.tracing.domain.values import (
     NONE,
     NOTHING,
@@ -26,7 +26,7 @@ from gpulint.migrate.tracing.domain.values import (
     opaque,
     union,
 )
-from gpulint.migrate.tracing.library import containers
+from gpulint.migrate.tracing.library import containers, scales
 from gpulint.syntax import nodes
 
 _MOST_MOMENTS = 1_500_000
@@ -75,7 +75,7 @@ def _assign(flow: Flow, node: nodes.Assign) -> None:
     if flow.frame.function is None and isinstance(node.value, nodes.Constant):
         value = containers.as_setting(value)
     if flow.loops and _adds_to_itself(node):
-        value = _tallied(flow, node, value)
+        value = _tallied(flow, node, _added(flow, node) or value)
     for target in node.targets:
         expressions.assign(flow, target, value if value.things else UNKNOWN, node.value)
 
@@ -86,6 +86,19 @@ def _adds_to_itself(node: nodes.Assign) -> bool:
     return bool(name) and is_sum and name in (nodes.dotted(value.left), nodes.dotted(value.right))  # type: ignore[union-attr]
 
 
+def _added(flow: Flow, node: nodes.Assign) -> Value | None:
+    """`total = total + term`, where the term comes from one sample and the total does not."""
+    assert isinstance(node.value, nodes.Binary)
+    name, sides = nodes.dotted(node.targets[0]), (node.value.left, node.value.right)
+    old, term = sides if nodes.dotted(sides[0]) == name else sides[::-1]
+    if not flow.loops[-1].is_over_samples and not any(ONE_SAMPLE in flow.trace.marks.get(e, ()) for e in sides):
+        return None
+    total = flow.evaluate(old)
+    if ONE_SAMPLE in total.marks:
+        return None
+    return expressions.operate(flow, "+", total, _over_samples(flow, flow.evaluate(term), term), node.value)
+
+
 def _update(flow: Flow, node: nodes.Update) -> None:
     old, given = flow.evaluate(node.target), flow.evaluate(node.value)
     lists = old.objects(Kind.SEQUENCE, Kind.SET)
@@ -94,18 +107,15 @@ def _update(flow: Flow, node: nodes.Update) -> None:
     if old.all_of(Part) or old.objects(Kind.WEIGHT):
         flow.emit(StateWritten, flow.site(node), marks_in(given))
     elif not lists:
-        if node.operator in "+-" and flow.loops and flow.loops[-1].is_over_samples:
-            given = _summed_over_samples(flow, given, node.value)
+        if node.operator in "+-" and ONE_SAMPLE not in old.marks:
+            given = _over_samples(flow, given, node.value)
         value = expressions.operate(flow, node.operator, old, given, node)
         value = _tallied(flow, node, value) if flow.loops and node.operator == "+" else value
         expressions.assign(flow, node.target, value, node.value)
 
 
-def _summed_over_samples(flow: Flow, term: Value, node: nodes.Expr) -> Value:
-    if not has(term.marks, Scale):
-        return term
-    degree = min(min(each.degree for each in of_kind(term.marks, Scale)), 0) + 1
-    return opaque(without(term.marks, Scale) | {Total(degree, flow.site(node))})
+def _over_samples(flow: Flow, term: Value, node: nodes.Expr) -> Value:
+    return opaque(scales.over_samples(term.marks, flow.site(node))) if ONE_SAMPLE in term.marks else term
 
 
 def _tallied(flow: Flow, node: nodes.Stmt, value: Value) -> Value:

@@ -26,9 +26,9 @@ def check_file(request: Request) -> None:
         return
     values.is_enabled = False
     module = imported.value
-    classes = _model_classes(module)
+    classes = model_classes(module)
     if request.name:
-        classes = {request.name: _named(module, request.name, list(classes))}
+        classes = {request.name: named(module, request.name, list(classes))}
     if not classes:
         report("", "", "not-run", reason="it defines no `nn.Module` with a `forward`")
     for position, (name, builder) in enumerate(classes.items()):
@@ -43,7 +43,7 @@ def _import_obstacle(summary: str) -> str:
     return f"it raised {summary}"
 
 
-def _model_classes(module: ModuleType) -> dict[str, Any]:
+def model_classes(module: ModuleType) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(module).items()
@@ -55,7 +55,7 @@ def _model_classes(module: ModuleType) -> dict[str, Any]:
     }
 
 
-def _named(module: ModuleType, name: str, classes: list[str]) -> Any:
+def named(module: ModuleType, name: str, classes: list[str]) -> Any:
     if not callable(getattr(module, name, None)):
         guesses = difflib.get_close_matches(name, classes, n=1)
         advice = f"Did you mean `{guesses[0]}`?" if guesses else f"Its models are: {', '.join(classes) or 'none'}."

@@ -79,10 +79,13 @@ class Model:
         self.name, self._builder, self._module, self._request = name, builder, module, request
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
         self._inputs = Inputs(())
+        self._given: Inputs | None = None
         self._trains = True
         self._site: Site | None = None
 
-    def check(self) -> None:
+    def check(self, given: Inputs | None = None, is_whole: bool = True) -> None:
+        """A part of a model may get arguments that are no batch, so DataParallel is not for it."""
+        self._given = given
         if (model := self._prepare()) is None:
             return
         devices = list(dict.fromkeys(str(parameter.device) for parameter in model.parameters() if parameter.is_cuda))
@@ -97,7 +100,8 @@ class Model:
             report(self.name, "on several GPUs", "not-run", reason="only one GPU is visible")
             return
         self._report(f"on {_SECOND}", attempt(lambda: self._run(_SECOND)), first)
-        self._check_data_parallel(first)
+        if is_whole:
+            self._check_data_parallel(first)
 
     def _prepare(self) -> nn.Module | None:
         if self._request.init is not None:
@@ -149,7 +153,7 @@ class Model:
     def _find_inputs(self, model: nn.Module, run: Callable[[], _Outputs]) -> Attempt | None:
         """The first run that its inputs do not spoil."""
         _seed()
-        given = attempt(lambda: inputs.given(self._request, self._module))
+        given = attempt(lambda: self._given or inputs.given(self._request, self._module))
         if given.crash:
             report(self.name, "", "not-run", reason=f"making its inputs raised {given.crash['summary']}")
             return None
@@ -173,6 +177,8 @@ class Model:
 
     def _run(self, device: str, *, move: bool = True, split_on: int | None = None) -> _Outputs:
         model = self._build().to(device) if move else self._build()
+        if self._given and move:
+            _follow_device(model, device)
         runner = model if split_on is None else nn.DataParallel(model, dim=split_on)
 
         def forward(seed: int) -> list[torch.Tensor]:
@@ -236,6 +242,17 @@ class Model:
         remarks = [self._inputs.inferred and f"inferred `{self._inputs.inferred}`"]
         remarks.append("" if self._trains else "in eval mode only, without backward: training needs other inputs")
         return "; ".join(filter(None, remarks))
+
+
+def _follow_device(model: nn.Module, device: str) -> None:
+    """A program that used this GPU would have handed it to the constructors."""
+    for layer in model.modules() if device != _FIRST else ():
+        takes_device = any("device" in name for name in inspect.signature(type(layer).__init__).parameters)
+        for name, value in list(vars(layer).items()):
+            if isinstance(value, str | torch.device) and str(value).startswith("cuda"):
+                setattr(layer, name, type(value)(device))
+            elif takes_device and isinstance(value, torch.Tensor) and value.is_cuda:
+                setattr(layer, name, value.to(device))
 
 
 def _comparison_remark(outputs: _Outputs, reference: _Outputs | None) -> str:

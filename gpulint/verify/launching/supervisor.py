@@ -19,6 +19,7 @@ from gpulint.verify.launching.processes import Process
 from gpulint.verify.launching.template import Template, is_plain_script
 from gpulint.verify.launching.watchdog import Watchdog
 from gpulint.verify.record import Record
+from gpulint.verify.runtime.process import undoing
 from gpulint.verify.runtime.settings import EVENTS_FILE, MASK, Settings
 
 _POLL_SECONDS = 0.02
@@ -52,6 +53,7 @@ def supervise(command: Sequence[str], launch: Launch) -> Record:
             _follow(process, log, record, time.monotonic() + launch.timeout)
         finally:
             processes.end_all(process, folder, record.pids)
+            undoing.undo(folder)
         output.seek(max(0, os.fstat(output.fileno()).st_size - _OUTPUT_KEPT))
         record.output = output.read().decode(errors="replace")
     return record

@@ -49,7 +49,10 @@ def _result(result: Result) -> dict[str, Any]:
         "findings": [
             {**_failure(failure), "check": check.name} for check in result.checks for failure in check.failures
         ],
-        "gpus": [{"gpu": card, **structs.asdict(gpu)} for card, gpu in result.gpus.items()],
+        "gpus": [
+            {"gpu": card, "operations": gpu.operations, "peak_bytes": gpu.peak_bytes}
+            for card, gpu in result.gpus.items()
+        ],
         "steps": result.steps,
         "notes": result.notes,
         "established": result.established,

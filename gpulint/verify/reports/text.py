@@ -10,6 +10,7 @@ from gpulint.fixing import AppliedFix
 from gpulint.paths import display_path
 from gpulint.report.style import Style
 from gpulint.report.text import count, place, printable
+from gpulint.sizes import in_units
 from gpulint.verify.events import Failure, Site
 from gpulint.verify.results import Backend, Check, Result, distinct
 from gpulint.verify.runtime.settings import CPU, ONE_GPU
@@ -97,7 +98,7 @@ class TextReport:
         width = max(3, *map(len, result.gpus))
         yield self._style.bold(f"{'GPU':<{width}}  operations  share  peak tensor memory")
         for card, gpu in result.gpus.items():
-            share, memory = gpu.operations / total, _bytes(gpu.peak_bytes)
+            share, memory = gpu.operations / total, in_units(gpu.peak_bytes)
             yield f"{printable(card):<{width}}  {gpu.operations:>10,}  {share:>5.0%}  {memory:>18}"
 
     def _flagged(self, flagged: Sequence[tuple[Finding, bool]]) -> Iterator[str]:
@@ -147,11 +148,6 @@ def _detail(check: Check, codes: str) -> str:
 
 def _where(site: Site | None) -> str:
     return printable(f"{display_path(site[0])}:{site[1]}") if site else "(in library code)"
-
-
-def _bytes(size: int) -> str:
-    exponent = min(max(size.bit_length() - 1, 0) // 10, 3)
-    return f"{size / 1024**exponent:.{min(exponent, 1)}f} {('B', 'KiB', 'MiB', 'GiB')[exponent]}"
 
 
 def _join(sections: Sequence[Iterator[str] | list[str]]) -> str:

@@ -50,6 +50,7 @@ def _observe() -> None:
         batches,
         copies,
         gathers,
+        memory,
         models,
         optimizers,
         replication,
@@ -65,8 +66,14 @@ def _observe() -> None:
         observer.install()
     for observer in (models, traffic, optimizers, replication, batches, updates, steps):
         observer.install()
-    for observer in (samplers, schedules, copies, gathers, shard_misuse):
+    for observer in (samplers, schedules, copies, gathers, shard_misuse, memory):
         observer.install()
+    if settings().on_capture:
+        from gpulint.verify.runtime.training import capture
+
+        capture.install()
+    if settings().seed is not None:  # timing decides which kernels cuDNN's benchmark picks
+        passes.before_model.append(lambda *_: setattr(torch.backends.cudnn, "benchmark", False))
     if settings().tape:
         from gpulint.verify.runtime.comparing import gradients, neutral, sources
 

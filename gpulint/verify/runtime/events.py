@@ -9,6 +9,9 @@ from typing import Any, NoReturn, TypedDict
 from gpulint.verify.runtime.settings import EVENTS_FILE, run_folder
 from gpulint.verify.runtime.sites import Site
 
+ACCOUNT = "_gpulint_finding"
+"""The attribute of an exception of our own that holds its finding."""
+
 
 class Finding(TypedDict):
     code: str | None

@@ -81,7 +81,7 @@ MODE = DeviceMode()
 def install() -> None:
     """Modes are per thread, and DataParallel runs its replicas in threads."""
     torch._C._push_on_torch_function_stack(MODE)
-    atexit.register(_leave_modes)
+    atexit.register(leave_modes)
     for name in ("export", "export_for_training"):
         if IS_LOGICAL and hasattr(torch.export, name):
             around(torch.export, name)(_export)
@@ -92,7 +92,7 @@ def install() -> None:
         try:
             original(thread)
         finally:
-            _leave_modes()
+            leave_modes()
 
 
 def _export(original: Function, /, *args: Any, **options: Any) -> Any:
@@ -107,11 +107,11 @@ def _export(original: Function, /, *args: Any, **options: Any) -> Any:
 
 
 def _enter_modes(modes: list[Any]) -> None:
-    _leave_modes()
+    leave_modes()
     for mode in modes:
         torch._C._push_on_torch_function_stack(mode)
 
 
-def _leave_modes() -> None:
+def leave_modes() -> None:
     while torch._C._len_torch_function_stack():
         torch._C._pop_torch_function_stack()

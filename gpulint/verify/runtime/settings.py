@@ -44,6 +44,14 @@ class Settings:
     user_files: list[str] = field(default_factory=list)
     """Files that are the user's even though they lie in an installed package."""
     watched_lines: dict[str, list[int]] = field(default_factory=dict)
+    undo_under: str = ""
+    """If set, the run's changes to files are undone: those in this folder, and any outside caches and temporary ones."""
+    gpu_memory: int | None = None
+    on_capture: str = ""
+    """The `module:function` that takes over at the program's first step, with `capture_request` as its JSON."""
+    capture_request: str = ""
+    captures_layers: bool = False
+    """Whether that step must really run, to show the inputs of the model's parts."""
     overlay: dict[str, str] = field(default_factory=dict)
     """For a source file's real path, the path of the file to run in its place."""
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from types import FrameType
 
 from gpulint.verify.runtime.settings import settings
@@ -12,7 +13,7 @@ from gpulint.verify.runtime.settings import settings
 Site = tuple[str, int]
 
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
-_OURS = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+_OURS = str(Path(__file__).resolve().parents[2]) + os.sep
 _INSTALLED = {"site-packages", "dist-packages"}
 _MODEL_ENTRIES = {"forward", "training_step", "validation_step", "test_step", "predict_step"}
 _SCRIPTS = os.path.realpath(os.path.dirname(sys.executable))
@@ -35,7 +36,7 @@ def is_our_file(filename: str) -> bool:
 
 
 def is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("gpulint.verify.")
+    return str(frame.f_globals.get("__name__")).startswith("gpulint.")
 
 
 def stack() -> Iterator[FrameType]:

@@ -5,13 +5,24 @@ from collections.abc import Callable
 from gpulint.verify.runtime.devices import visibility
 from gpulint.verify.runtime.events import emit
 from gpulint.verify.runtime.patching import around_import
-from gpulint.verify.runtime.process import alone, exits, folders, kernels, lines, nodes, overlay, seeds, tracebacks
+from gpulint.verify.runtime.process import (
+    alone,
+    exits,
+    folders,
+    kernels,
+    lines,
+    nodes,
+    overlay,
+    seeds,
+    tracebacks,
+    undoing,
+)
 
 
 def start() -> None:
     overlay.install()
     emit("process")
-    for part in (alone, nodes, tracebacks, exits, visibility, folders, seeds, kernels):
+    for part in (alone, nodes, tracebacks, exits, visibility, folders, seeds, kernels, undoing):
         part.install()
     around_import("torch", _import_torch)
     lines.watch()

@@ -192,6 +192,13 @@ class Reshaped(Event):
 
 
 @dataclass(eq=False)
+class Squeezed(Event):
+    """Without an axis, so that a batch of one loses its own."""
+
+    marks: Marks
+
+
+@dataclass(eq=False)
 class Divided(Event):
     dividend: Marks
     divisor: Marks
@@ -208,7 +215,8 @@ class Tallied(Event):
 class Drew(Event):
     """Random numbers."""
 
-    is_split: bool
+    may_build: bool
+    """Whether they may go into a data set, rather than into a batch, a network or a picture."""
 
 
 @dataclass(eq=False)

@@ -132,7 +132,7 @@ class Tally(Mark):
 class Scale(Mark):
     """How a value grows with the batch: in proportion to its size to the power `degree`."""
 
-    degree: int
+    degree: float
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Rows(Scale):
     """One value for each sample."""
 
     axis: int | None = 0
-    degree: int = 0
+    degree: float = 0
     reduced_by: str = ""
     """`sum` or `mean`, if one went over an axis that may have been the batch's."""
 
@@ -149,7 +149,7 @@ class Rows(Scale):
 class Total(Scale):
     """One value for the batch: a mean has degree 0, and a sum 1."""
 
-    degree: int
+    degree: float
     site: Site
     is_count: bool = False
     is_guess: bool = False
@@ -189,4 +189,24 @@ class IsTensor(Mark):
     """It has answered a tensor's method, so it is no tuple of them."""
 
 
+@dataclass(frozen=True)
+class OneSample(Mark):
+    """Taken from a batch by a loop over it."""
+
+
+@dataclass(frozen=True)
+class Compared(Mark):
+    """The outcome of comparing numbers there, or of `min` or `max`."""
+
+    site: Site
+
+
+@dataclass(frozen=True)
+class Stored(Mark):
+    """A tensor that is no part of the batch had some of its rows set from the batch."""
+
+    site: Site
+
+
+ONE_SAMPLE = OneSample()
 ABOUT_SCALE = (Scale, Unsure, Statistic, Pairs, Sliced)

@@ -11,10 +11,12 @@ from gpulint.libraries.words import words
 from gpulint.migrate.tracing.domain.events import Called, Changed, Unfollowed
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
 from gpulint.migrate.tracing.domain.marks import (
+    ONE_SAMPLE,
     Batch,
     BatchSize,
     Cause,
     Clock,
+    Compared,
     Gradient,
     Marks,
     Output,
@@ -119,6 +121,8 @@ def _settings(flow: Flow, name: str, call: Invocation) -> Value | None:
 def _length(flow: Flow, sized: Value, call: Invocation) -> Value:
     for own in sized.objects(Kind.INSTANCE):
         flow.call_method(one(own), "__len__", call.with_arguments())
+    if sized.objects(Kind.SEQUENCE) and ONE_SAMPLE in marks_in(sized):
+        return tensors.length_of(opaque(marks_in(sized) | {Rows()}), 0, call.site)
     if sized.objects(*CONTAINERS, Kind.LOADER, Kind.INSTANCE):
         return opaque(only(sized.marks, Cause))
     return tensors.length_of(sized, 0, call.site).marked(without(only(sized.marks, Cause), Batch, Output))
@@ -151,7 +155,7 @@ def _result(flow: Flow, name: str, call: Invocation) -> Value:
     if name == f"torch.nn.{last}" and (last[0].isupper() or last == "?"):
         return networks.make(flow, name, call)
     if name.startswith("torch.nn.functional.") and (last in LOSS_FUNCTIONS or last.endswith("_loss")):
-        return opaque(scales.of_loss(without(call.marks, Word), scales.reduction_of(call.named), call.site))
+        return opaque(scales.of_loss(without(call.marks, Word), call.named, call.site))
     if name.startswith(_NETWORK_MAKERS) or name in _GRADIENT_SCALERS:
         made = foreign(flow, name, call)
         if training.is_optimizer(name):
@@ -162,7 +166,9 @@ def _result(flow: Flow, name: str, call: Invocation) -> Value:
     if name in ("float", "int", "round", "bool", "str"):
         return opaque(without(call.marks, Gradient) | words_in(*call.values))
     if name in ("min", "max", "sum", "abs", "any", "all"):
-        return containers.in_order(flow, opaque(call.marks))
+        marks = scales.over_samples(call.marks, call.site) if name == "sum" else call.marks
+        is_choice = name in ("min", "max") and len(call.positional) > 1 and has(marks, Batch) and not has(marks, Rows)
+        return containers.in_order(flow, opaque(marks).marked([Compared(call.site)] * is_choice))
     if top == name or top in sys.stdlib_module_names or has(call.marks, Rows):
         return opaque(call.marks | words_in(*call.values))
     return foreign(flow, name, call)
@@ -219,6 +225,8 @@ def method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
 def foreign_method(flow: Flow, owner: Object, held_as: Value, name: str, call: Invocation) -> Value:
     if name == "step":
         return training.step(flow, owner, call)
+    if name == "add_param_group":
+        training.note_optimizer(flow, owner, call.get(0, "param_group"))
     if owner.name in _GRADIENT_SCALERS:
         return call.get(0) if name == "scale" else UNKNOWN
     result = method(flow, held_as, name, call)

@@ -23,6 +23,7 @@ _ACCESSES: dict[str, tuple[Access, tuple[int, str]]] = {
     ),
     "os.mkdir": (Access.FOLDER, (0, "path")),
     "os.makedirs": (Access.FOLDER, (0, "name")),
+    **dict.fromkeys(words("os.path.getsize os.path.getmtime os.stat"), (Access.READ, _FIRST)),
     "os.chdir": (Access.READ, (0, "path")),
     "torch.load": (Access.LOAD, (0, "f")),
     **dict.fromkeys(words("exists isfile isdir", "os.path.") | words("os.listdir os.walk"), (Access.LIST, _FIRST)),
@@ -38,7 +39,7 @@ _COMMANDS = words("os.system subprocess.call subprocess.run subprocess.check_cal
 _LOGGERS = words("SummaryWriter Visdom") | words("mlflow.start_run comet_ml.Experiment aim.Run neptune.init_run")
 _METHODS = {
     **dict.fromkeys(words("write_text write_bytes touch unlink rmdir symlink_to"), Access.WRITE),
-    **dict.fromkeys(words("read_text read_bytes"), Access.READ),
+    **dict.fromkeys(words("read_text read_bytes stat"), Access.READ),
     **dict.fromkeys(python.PATH_TESTS | words("glob rglob iterdir"), Access.LIST),
     "mkdir": Access.FOLDER,
 }

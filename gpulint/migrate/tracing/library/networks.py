@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import layers
 from gpulint.libraries.words import words
-from gpulint.migrate.tracing.domain.events import Called, Changed, Normalised, Run, Used
+from gpulint.migrate.tracing.domain.events import Called, Changed, Drawn, Normalised, Run, Used
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
 from gpulint.migrate.tracing.domain.marks import (
     BatchSize,
@@ -131,7 +131,8 @@ def forward_of(flow: Flow, module: Object, call: Invocation) -> Value:
     marks = without(call.marks, Word, BatchSize)
     if module.kind is Kind.MODULE and layers.is_loss(name):
         named = {key: value for key, value in module.arguments.items() if isinstance(key, str)}
-        return opaque(scales.of_loss(marks, scales.reduction_of(named), call.site))
+        weights = {"weight": module.arguments[0]} if 0 in module.arguments and name in layers.WEIGHTED_LOSSES else {}
+        return opaque(scales.of_loss(marks, named | weights, call.site))
     marks = without(marks, IsTensor) if module.kind is Kind.FOREIGN else marks
     if may_normalise(module):
         flow.emit(Normalised, call.site)
@@ -146,7 +147,11 @@ def forward_of(flow: Flow, module: Object, call: Invocation) -> Value:
 
 
 def escape(flow: Flow, call: Invocation) -> None:
-    """Notes the modules that a library is handed."""
+    """Notes the modules and loaders that a library is handed."""
+    for place, value in call.by_place.items():
+        site = call.site_of(*((place, "") if isinstance(place, int) else (None, place)))
+        for loader in value.objects(Kind.LOADER) if site else ():
+            flow.emit(Drawn, site or call.site, loader)
     for thing in things_in(*call.values):
         if isinstance(thing, Wrapped):
             flow.emit(Used, call.site, thing.module, "", True)

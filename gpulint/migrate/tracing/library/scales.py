@@ -6,8 +6,10 @@ from itertools import product
 from gpulint.libraries.words import words
 from gpulint.migrate.tracing.domain.flow import Invocation
 from gpulint.migrate.tracing.domain.marks import (
+    ONE_SAMPLE,
     Mark,
     Marks,
+    OneSample,
     Pairs,
     Rows,
     Scale,
@@ -18,14 +20,15 @@ from gpulint.migrate.tracing.domain.marks import (
     of_kind,
     without,
 )
-from gpulint.migrate.tracing.domain.values import Constant, Value, things_in
+from gpulint.migrate.tracing.domain.values import NONE, Constant, Value, things_in
 from gpulint.syntax.sites import Site
 
 _MOST_DEGREE = 2
 _SUMS = words("sum nansum dot vdot trace count_nonzero")
 _MEANS = words("mean nanmean average")
 _OTHER_REDUCTIONS = words("norm vector_norm std var max min median amax amin logsumexp prod")
-_CURVED = words("sqrt rsqrt log log2 log10 log1p exp pow square abs clamp clip relu sigmoid tanh softplus")
+_CURVED = words("log log2 log10 log1p exp sigmoid tanh softplus")
+_POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0, "reciprocal": -1.0}
 _PRODUCTS = words("mm matmul")
 _SHUFFLERS = words("permute movedim einsum rearrange stack pad_sequence pad_packed_sequence expand repeat")
 OPERATORS = {"mul": "*", "mul_": "*", "div": "/", "div_": "/", "true_divide": "/"}
@@ -74,8 +77,9 @@ def operate(operator: str, left: Marks, right: Marks, site: Site) -> Marks:
     ones, others = of_kind(left, Scale), of_kind(right, Scale)
     if operator == "@":
         return multiply_matrices(left, right, site)
-    if operator == "**" and _totals(left):
-        return _curved(both, site)
+    if operator == "**" and not has(left, Rows):
+        exponent = getattr(getattr(site.node, "right", None), "value", None)
+        return _raised(both, exponent, site)
     if operator not in ("*", "/", "//") or not others or (operator == "*" and not ones):
         return per_sample(both)
     sign = 1 if operator == "*" else -1
@@ -104,18 +108,41 @@ def _curved(marks: Marks, site: Site) -> Marks:
     return without(marks, Total) | curved | {Statistic(site)}
 
 
-def of_loss(marks: Marks, reduction: str | None, site: Site) -> Marks:
-    """`reduction` is None if an option decides it."""
+def _raised(marks: Marks, exponent: object, site: Site) -> Marks:
+    """The square of a norm is a plain sum again."""
+    if not isinstance(exponent, int | float):
+        return _curved(marks, site) if _totals(marks) else marks
+    raised = {replace(each, degree=each.degree * exponent, site=site) for each in of_kind(marks, Total)}
+    return without(marks, Total) | raised | {Statistic(site) for each in _totals(marks) if not each.degree}
+
+
+def of_one_sample(marks: Marks) -> Marks:
+    """Whatever is summed within a sample, the result is one of the batch's rows."""
+    return without(marks, Total).union([Rows()] if _totals(marks) else [])
+
+
+def over_samples(marks: Marks, site: Site) -> Marks:
+    """Of a sum whose terms come from one sample each."""
+    degree = min((each.degree for each in of_kind(marks, Rows)), default=0)
+    return without(marks, Scale, OneSample) | {Total(degree + 1, site)} if ONE_SAMPLE in marks else marks
+
+
+def of_loss(marks: Marks, arguments: dict[str, Value], site: Site) -> Marks:
+    reduction = _reduction_of(arguments)
     if not has(marks, Rows):
         return _curved(marks, site) if _totals(marks) else marks
     marks = per_sample(marks)
     if reduction == "none":
         return marks
+    weights = (arguments.get(name, NONE) for name in ("weight", "ignore_index"))
+    if reduction != "sum" and any(each.things != NONE.things for each in weights):  # it divides by their sum
+        marks |= {Statistic(site)}
     degrees = (0, 1) if reduction is None else (int(reduction == "sum"),)
     return without(marks, Scale) | {Total(degree, site) for degree in degrees}
 
 
-def reduction_of(arguments: dict[str, Value]) -> str | None:
+def _reduction_of(arguments: dict[str, Value]) -> str | None:
+    """None if an option decides it."""
     for name, when_false in (("reduce", "none"), ("size_average", "sum"), ("reduction", "")):
         if name in arguments:
             constant = arguments[name].constant
@@ -138,6 +165,10 @@ def after(name: str, call: Invocation) -> Marks:
         return multiply_matrices(first, second, site)
     if name in _SUMS | _MEANS | _OTHER_REDUCTIONS:
         return _reduced(name, call)
+    if name in (*_POWERS, "pow") and _totals(first) and not has(first, Rows):
+        return _raised(marks, _POWERS.get(name, getattr(call.get(1).constant, "value", None)), site)
+    if name in ("stack", "cat") and ONE_SAMPLE in marks:
+        return without(marks, OneSample)
     if name in _CURVED and _totals(first) and not has(first, Rows):
         return _curved(marks, site)
     if name in ("cdist", "pdist") and has(first, Rows):
@@ -152,6 +183,11 @@ def after(name: str, call: Invocation) -> Marks:
     return per_sample(marks)
 
 
+def _degree_of_norm(call: Invocation) -> float:
+    order = getattr(call.get(1, "p" if "p" in call.named else "ord").constant, "value", 2)
+    return 1 / order if isinstance(order, int | float) and order else 0.5
+
+
 def _reduced(name: str, call: Invocation) -> Marks:
     marks, site = call.marks, call.site
     if not has(marks, Rows):
@@ -164,9 +200,9 @@ def _reduced(name: str, call: Invocation) -> Marks:
     result: set[Mark] = set()
     for rows in of_kind(marks, Rows):
         if is_whole or (rows.axis is not None and rows.axis in axes):
-            result.add(Total(rows.degree + (kind == "sum"), site))
+            result.add(Total(rows.degree + (_degree_of_norm(call) if "norm" in name else kind == "sum"), site))
             result |= {Unsure(site)} if kind and rows.reduced_by not in ("", kind) else set()
-            result |= set() if kind else {Statistic(site)}
+            result |= set() if kind or "norm" in name else {Statistic(site)}
         else:
             result.add(replace(rows, reduced_by=kind) if rows.axis is None and kind and axes & {0, 1} else rows)
     return without(per_sample(marks), Scale) | result

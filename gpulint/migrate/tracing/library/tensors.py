@@ -2,7 +2,7 @@
 
 from gpulint.libraries.torch import tensors
 from gpulint.libraries.words import words
-from gpulint.migrate.tracing.domain.events import Backward, Drew, Placed, Reshaped, StateWritten
+from gpulint.migrate.tracing.domain.events import Backward, Called, Drew, Placed, Reshaped, Squeezed, StateWritten
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
 from gpulint.migrate.tracing.domain.marks import (
     ABOUT_SCALE,
@@ -49,6 +49,7 @@ _RESHAPERS = words("view reshape expand repeat tile resize_ unflatten narrow spl
 _DRAWS = (
     tensors.RANDOM_FILLS
     | words("rand randn randint randperm rand_like randn_like randint_like normal bernoulli multinomial poisson")
+    | tensors.INITIALISERS
     | words("sample rsample gumbel_softmax")
 )
 _CUTS_GRADIENT = tensors.TO_HOST | tensors.LIKE_FACTORIES | words("detach argmax argmin long int bool eq ne tensor")
@@ -77,6 +78,8 @@ def call(flow: Flow, name: str, invocation: Invocation, is_method: bool = False,
     site, subject = invocation.site, invocation.get(0)
     if name == "backward":
         flow.emit(Backward, site, marks_in(subject))
+        if invocation.get(1, "gradient").things and has(subject.marks, Rows):
+            flow.emit(Called, site, "backward with a gradient")
         return NONE
     if name == "size" and is_method:
         axis = invocation.get(1, "dim")
@@ -94,8 +97,10 @@ def call(flow: Flow, name: str, invocation: Invocation, is_method: bool = False,
     note_device(flow, invocation, None, "device")
     marks = _shaped(flow, name, invocation, is_method)
     if draws or name in _DRAWS:
-        flow.emit(Drew, site, False)
+        flow.emit(Drew, site, flow.has_gradients and not flow.networks and not has(marks, Rows))
         marks |= {Chance(site, bool(invocation.get(None, "generator").objects(Kind.GENERATOR)))}
+    if name == "squeeze" and len(invocation.values) == 2 and Rows() in marks:
+        flow.emit(Squeezed, site, marks)
     if name in _CUTS_GRADIENT or not flow.has_gradients:
         marks = without(marks, Gradient)
     if is_method and name in tensors.SPLITTERS:
@@ -103,7 +108,7 @@ def call(flow: Flow, name: str, invocation: Invocation, is_method: bool = False,
     elif is_method and (name in tensors.TENSOR_METHODS or name in _KEEPS_IDENTITY):
         marks |= {IsTensor()}
     weights = [each for each in subject.things if _is_weight(each)]
-    if weights and name.endswith("_") and name != "requires_grad_":
+    if weights and (name.endswith("_") or name == "reset_parameters") and name != "requires_grad_":
         flow.emit(StateWritten, site, marks)
     keeps = is_method and (name in _KEEPS_IDENTITY or name.endswith("_"))
     return Value(tuple(weights), marks) if keeps and weights else opaque(marks)

@@ -59,6 +59,11 @@ def make_optimizer(flow: Flow, optimizer: Object, call: Invocation) -> None:
     flow.emit(OptimizerMade, optimizer.site, optimizer, call.get(0, "params"))
 
 
+def note_optimizer(flow: Flow, optimizer: Object, weights: Value) -> None:
+    """As of the moment when it was made."""
+    flow.trace.events[OptimizerMade].append(OptimizerMade(optimizer.site, optimizer.made, optimizer, weights))
+
+
 def step(flow: Flow, stepped: Object, call: Invocation) -> Value:
     """Of an optimizer, a scheduler or a gradient scaler."""
     given = call.get(0, "metrics")
@@ -69,8 +74,7 @@ def step(flow: Flow, stepped: Object, call: Invocation) -> Value:
     made = [each.optimizer for each in flow.trace.of(OptimizerMade)]
     held = [each for each in stepped.arguments.values() if has(marks_in(each), Weights) or _holds_network(each)]
     if stepped not in made and held and "lr_scheduler" not in stepped.name:
-        # That another library's object is an optimizer shows only now.
-        flow.trace.events[OptimizerMade].append(OptimizerMade(stepped.site, stepped.made, stepped, held[0]))
+        note_optimizer(flow, stepped, held[0])  # that another library's object is one shows only now
     if stepped in made or held:
         flow.emit(Stepped, call.site)
     elif given.things and (site := call.site_of(0, "metrics")):

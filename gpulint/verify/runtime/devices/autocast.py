@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 from gpulint.verify.runtime.patching import Function
 
 # CUDA's autocast runs these in float32. The CPU's leaves them in half precision.
-_FLOAT32 = {
+FLOAT32 = {
     *("softmax", "log_softmax", "softmin", "softplus", "layer_norm", "group_norm", "normalize", "cosine_similarity"),
     *("sum", "cumsum", "cumprod", "norm", "logsumexp", "exp", "expm1", "log", "log2", "log10", "log1p"),
     *("pow", "__pow__", "__rpow__", "rsqrt", "reciprocal", "tan", "sinh", "cosh", "acos", "asin", "erfinv"),
@@ -21,7 +21,7 @@ def _widened(arguments: Any) -> Any:
 
 
 def run_as_cuda(name: str, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if name in _FLOAT32 and "out" not in kwargs:
+    if name in FLOAT32 and "out" not in kwargs:
         return func(*_widened(args), **_widened(kwargs))
     enabled, dtype = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
     torch.set_autocast_enabled("cpu", True)

@@ -4,8 +4,9 @@ The label sits on the tensor's storage, so views, `.data`, `nn.Parameter(t)` and
 """
 
 import ctypes
+import math
 from collections import UserDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -66,12 +67,21 @@ usage: defaultdict[int, Usage] = defaultdict(Usage)
 UNSEEN_HOST = Placement(HOST, How.UNSEEN)
 
 
-class _Label:
+class Capacity:
+    size: float = math.inf
+    on_overflow: Callable[[int, int], None]
+    """Gets the GPU and the bytes that do not fit, and raises."""
+
+
+class Label:
     __slots__ = ("placement", "size", "usage")
 
     def __init__(self, placement: Placement, size: int) -> None:
-        self.placement, self.size = placement, size
+        self.placement, self.size = placement, 0
         self.usage = counters = usage[placement.gpu]
+        if counters.live_bytes + size > Capacity.size and placement.gpu != HOST:
+            Capacity.on_overflow(placement.gpu, size)
+        self.size = size
         counters.live_bytes += size
         if counters.live_bytes > counters.resettable_peak_bytes:
             counters.resettable_peak_bytes = counters.live_bytes
@@ -172,7 +182,7 @@ def place_storage(storage: torch.UntypedStorage, placement: Placement) -> None:
     elif HAS_CARD and placement.gpu != HOST:
         placement = UNSEEN_HOST
     vars(storage).pop(_LABEL, None)  # first, or the storage would count twice towards the peak
-    setattr(storage, _LABEL, _Label(placement, storage.nbytes()))
+    setattr(storage, _LABEL, Label(placement, storage.nbytes()))
     if _COLLECTS_LIVE_STORAGES:
         ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
 

@@ -6,7 +6,7 @@ import sys
 import traceback
 from typing import TypedDict
 
-from gpulint.verify.runtime.events import Finding
+from gpulint.verify.runtime.events import ACCOUNT, Finding
 from gpulint.verify.runtime.scene import Scene, history
 from gpulint.verify.runtime.sites import Site, is_ours
 
@@ -57,7 +57,7 @@ def describe(error: BaseException) -> Crash:
     if "gpulint.verify.runtime.mode" in sys.modules and not crash["cause"]:
         from gpulint.verify.runtime.failures import diagnosis
 
-        crash["finding"] = diagnosis.explain(scene)
+        crash["finding"] = getattr(error, ACCOUNT, None) or diagnosis.explain(scene)
         crash["suspect"] = None if crash["finding"] else diagnosis.suspect_replication(scene)
     if error.__cause__ not in (None, error) and error.__cause__ and not crash["finding"]:
         crash["finding"] = describe(error.__cause__)["finding"]

@@ -14,9 +14,10 @@ from gpulint.verify.runtime.devices.machine import HAS_CARD
 from gpulint.verify.runtime.devices.placement import usage
 from gpulint.verify.runtime.logical import batch_norm, streams
 from gpulint.verify.runtime.patching import Function, around, do_nothing, replace
+from gpulint.verify.runtime.settings import settings
 
 _CUDA = torch.device("cuda")
-_MEMORY = 80 * 2**30
+_MEMORY = settings().gpu_memory or 80 * 2**30
 _IMAGINARY_CARD = SimpleNamespace(
     name="gpulint logical GPU",
     major=8,

@@ -23,6 +23,11 @@ def is_in_model() -> bool:
     return _depth > 0
 
 
+def stop_watching() -> None:
+    global _depth
+    _depth += 1
+
+
 def _call_module(original: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     global _depth
     if _depth or threading.current_thread() is not threading.main_thread() or in_backward():

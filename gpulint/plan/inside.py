@@ -160,7 +160,7 @@ def _like_the_programs(capture: Capture, model: nn.Module) -> tuple[Optimizers, 
     def make(copy: nn.Module) -> list[torch.optim.Optimizer]:
         held = dict(copy.named_parameters())
         added = [each for name, each in held.items() if name not in names.values()]  # by a layer's stand-in
-        found = []
+        found: list[torch.optim.Optimizer] = []
         for kind, group, own in chosen:
             weights = [*(held[name] for name in own if name in held), *(added if not found else ())]
             options = {key: value for key, value in group.items() if key != "params"}

@@ -26,7 +26,7 @@ _REASONS = {
     "single": "It fits on one GPU. For speed, `gpulint migrate` converts a program to DDP.",
     "ddp": "The model fits on each GPU, but the activations of the whole batch do not. DDP divides the batch.",
     "dataparallel": "Dividing the batch is enough, though DDP's second copy of the gradients would not fit.",
-    "fsdp": "A whole copy of the weights, gradients and optimizer state on each GPU leaves too little. FSDP divides them.",
+    "fsdp": "No GPU has room for all of the weights, gradients and optimizer state. FSDP divides them.",
     "split": "Dividing the batch and the weights does not help enough, so each GPU gets some of the layers. "
     "They take turns, which gains memory and no speed.",
 }

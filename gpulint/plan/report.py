@@ -74,7 +74,8 @@ def _advice(plan: dict[str, Any], style: Style) -> Iterator[str]:
         yield from (f"  - {style.code_spans(printable(each))}" for each in plan["would_fit"])
         return
     verdict = f"Recommended: {_TITLES[plan['recommended']]}."
-    yield f"{style.bold(style.green(verdict))} {style.code_spans(style.wrap(printable(plan['reason']), len(verdict) + 1, 0))}"
+    reason = style.wrap(printable(plan["reason"]), len(verdict) + 1, 0)
+    yield f"{style.bold(style.green(verdict))} {style.code_spans(reason)}"
     if plan["code"]:
         yield from ("", "```python", *map(printable, plan["code"].splitlines()), "```")
 

@@ -8,10 +8,10 @@ from gpulint.verify.results import Gpu
 _UNEVEN, _SMALLEST_GAP = 1.25, 2**20
 _TRANSIENT = "activations and temporaries"
 _REASONS = {
-    "optimizer state": "The optimizer keeps its state where the weights live, which under DataParallel is the first GPU.",
+    "optimizer state": "That state is where the weights live, which under DataParallel is the first GPU.",
     "weights": "It has more of the layers, or under DataParallel the only lasting copy of them.",
     "gradients": "Gradients end up where the weights live, which under DataParallel is the first GPU.",
-    _TRANSIENT: "It has the layers with the larger outputs, or gathers all outputs for the loss, as under DataParallel.",
+    _TRANSIENT: "Its layers have the larger outputs, or it gathers all outputs for the loss, as in DataParallel.",
 }
 
 

@@ -22,6 +22,7 @@ def test_one_gpu(row):
     assert sum(peak.values()) + Card(141 * GIB).workspace == pytest.approx(row["peak_bytes"], rel=0.1)
 
 
+COUNTING = ("--gpu-memory", "8GB", "--")
 SMALL = {"weights": ("MLP(512, 6)", ["8x512"]), "activations": ("UNet(8, 3)", ["8x3x64x64"])}
 
 
@@ -37,8 +38,8 @@ def test_several_gpus(project):
             project.write({f"{name}.py": f"{imports}from training import *\n{plan[strategy]['code']}\n{ending}"})
             expected[name] = plan[strategy]["peak_bytes"]
     with_ranks = [name for name in expected if name.startswith(("ddp", "fsdp"))]
-    assert_passes(verify(project, "--", *forked("--ranks", "2", *(f"{name}.py" for name in with_ranks))))
-    assert_passes(verify(project, "--", *forked(*(f"{name}.py" for name in expected if name not in with_ranks))))
+    assert_passes(verify(project, *COUNTING, *forked("--ranks", "2", *(f"{name}.py" for name in with_ranks))))
+    assert_passes(verify(project, *COUNTING, *forked(*(f"{name}.py" for name in expected if name not in with_ranks))))
     ratios = {
         name: [
             round(one / other, 2) for one, other in zip(peaks, json.loads(project.read(f"{name}.json")), strict=False)

@@ -38,8 +38,8 @@ def test_if_nothing_fits_it_says_what_would():
 
 LIMIT = 16
 SPLITS = {
-    "encoder_decoder": ("EncoderDecoder(192, 300)", ["1x6:long", "1x6:long"], '"decoder"'),
-    "unet": ("UNet(8, 3)", ["1x3x160x160"], "to meet others"),
+    "encoder_decoder": ("EncoderDecoder(208, 300)", ["1x6:long", "1x6:long"], '"decoder"'),
+    "unet": ("UNet(8, 3)", ["1x3x184x184"], "to meet others"),
     "stacked": ("StackedLSTM(176, 4)", ["1x6:long"], "StackedRNN("),
     "oversized": ("nn.LSTM(64, 480, batch_first=True)", ["1x5x64"], "SlicedLSTM("),
     "linear": ("nn.Sequential(nn.Embedding(9, 1000), nn.Linear(1000, 1000))", ["1x5:long"], "SlicedLinear("),

@@ -17,6 +17,9 @@ from gpulint.plan.estimating.timeline import (
     peak_of,
 )
 
+_COALESCED = 10 * 2**20
+"""DataParallel sums gradients in flat buffers of this size."""
+
 
 def _spans(timeline: Timeline, batch: int) -> Iterator[Span]:
     return (Span(each.size(batch), each.born, each.died, each.kind) for each in timeline.blocks)
@@ -41,13 +44,18 @@ def data_parallel(timeline: Timeline, batch: int, gpus: int) -> list[Peak]:
     part = math.ceil(batch / gpus)
     outputs = {index for call in timeline.calls if not call.module for index in call.outputs}
     inputs = {index for call in timeline.calls if not call.module for index in call.inputs}
-    first = [Span(_total(timeline, GRADIENTS) * (batch > part), timeline.step - 1, timeline.step, GRADIENTS)]
+    gradients = _total(timeline, GRADIENTS) * (batch > part)
+    first = [Span(gradients + 2 * min(gradients, _COALESCED), timeline.step - 1, timeline.step, GRADIENTS)]
+    # A replica's weights last only as long as its graph needs them. Small ones share a buffer, and go together.
     others = []
+    spent = {each.owner: each.born + 1 for each in timeline.blocks if each.kind == GRADIENTS}
     for index, block in enumerate(timeline.blocks):
         is_whole = block.owner is None or index in outputs
         first.append(Span(block.size(batch if is_whole else part), block.born, block.died, block.kind))
         if block.kind != OPTIMIZER and (block.owner is not None or index in inputs):
-            others.append(Span(block.size(part), block.born, block.died, block.kind))
+            freed = min(spent.get(block.owner, timeline.step), timeline.step - 1)
+            died = freed if block.kind == WEIGHTS and block.size(1) >= _COALESCED else block.died
+            others.append(Span(block.size(part), block.born, died, block.kind))
     busy = math.ceil(batch / part)
     return [peak_of(first, timeline.end), *[peak_of(others, timeline.end)] * (busy - 1)]
 

@@ -14,8 +14,8 @@ class Layers:
         self.order = {call.module: index for index, call in reversed(list(enumerate(timeline.calls)))}
         """Of the modules that are called, by their first call."""
         self.children: defaultdict[str, list[str]] = defaultdict(list)
-        for path in filter(None, timeline.classes):
-            self.children[parent_of(path)].append(path)
+        for child in filter(None, timeline.classes):
+            self.children[parent_of(child)].append(child)
         self.costs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """With those of its parts: the state that lasts, and the activations that wait for the backward pass."""
         for block in timeline.blocks:

@@ -143,7 +143,9 @@ class Splitter:
 
     def _trial(self, cuts: list[int], batch: int) -> tuple[float, Split | None, int]:
         split = self.place(cuts)
-        totals = [sum(each.values()) for each in split.peaks(self._layers, batch)] if split else [float("inf")]
+        if split is None:
+            return float("inf"), None, 0
+        totals = [sum(each.values()) for each in split.peaks(self._layers, batch)]
         return max(totals), split, totals.index(max(totals))
 
 

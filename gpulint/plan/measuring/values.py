@@ -55,7 +55,7 @@ class Values:
         if func is aten.index.Tensor:
             args = args[0], [part for each in args[1] for part in self._positions(each)]
         elif func is aten.masked_select.default:
-            return args[0].new_empty(int(self._real(torch.broadcast_tensors(*args)[1]).sum()))
+            return args[0].new_empty(int(self._real(args[1].expand(max(args, key=torch.numel).shape)).sum()))
         elif any(tag in func.tags for tag in _READS) and func is not aten._ctc_loss.default:
             real = func(*tree_map_only(torch.Tensor, self._real, args), **kwargs)
             return tree_map_only(torch.Tensor, to_meta, real)

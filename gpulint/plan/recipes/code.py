@@ -203,7 +203,7 @@ def split(chosen: Split, layers: Layers, replacements: Sequence[Replacement]) ->
         _wrapped(f"OUTPUTS = {{{outputs}}}\n\n", " " * 4),
         f"{classes}{_MOVING}\n",
         "def distribute(model):",
-        '    """Call it on the CPU model, after loading weights and before making the optimizer. Batches go to GPU 0."""',
+        '    """Call it on the CPU model, with its weights, before making the optimizer. Batches go to GPU 0."""',
         *(f"    {each.code}" for each in replacements),
         _PLACING,
         *[_PLACING_THE_REST] * has_rest,

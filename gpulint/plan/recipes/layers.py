@@ -78,7 +78,7 @@ class SlicedEmbedding(nn.Module):
 class LSTMSlice(nn.Module):
     """One time step for some of the hidden units, which need all of the last hidden state."""
 
-    def __init__(self, whole: nn.LSTM, count: int, number: int) -> None:
+    def __init__(self, whole: Any, count: int, number: int) -> None:
         super().__init__()
         self.weights = nn.ParameterDict({"bias_ih": None, "bias_hh": None})
         for name, weight in whole.named_parameters():

@@ -32,7 +32,7 @@ def check(trace: Trace) -> Results:
             f"{wrap.site.quote} splits batches of {size}, so {idle} idle; each GPU in use holds a whole copy of the "
             "model, and memory is never pooled",
             "Use at least one sample for each GPU. To fit a model or sample that is too large for one, split the "
-            "model or use FSDP",
+            "model or use FSDP: `gpulint plan` shows which fits",
             [(known[0][1], f"batch size {known[0][0]}")],
         )
 

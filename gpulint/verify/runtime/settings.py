@@ -45,7 +45,7 @@ class Settings:
     """Files that are the user's even though they lie in an installed package."""
     watched_lines: dict[str, list[int]] = field(default_factory=dict)
     undo_under: str = ""
-    """If set, the run's changes to files are undone: those in this folder, and any outside caches and temporary ones."""
+    """If set, the run's changes to files are undone: in this folder, and outside caches and temporary folders."""
     gpu_memory: int | None = None
     on_capture: str = ""
     """The `module:function` that takes over at the program's first step, with `capture_request` as its JSON."""

@@ -19,6 +19,7 @@ from gpulint.verify.runtime.patching import Function, around
 from gpulint.verify.runtime.sites import Site
 
 _LABEL = "_gpulint_label"
+_CHARGE = "_gpulint_charge"
 PINNED = "_gpulint_pinned"
 """Set on a storage that only pretends to be page-locked."""
 MADE_UP = "_gpulint_made_up"
@@ -182,9 +183,17 @@ def place_storage(storage: torch.UntypedStorage, placement: Placement) -> None:
     elif HAS_CARD and placement.gpu != HOST:
         placement = UNSEEN_HOST
     vars(storage).pop(_LABEL, None)  # first, or the storage would count twice towards the peak
+    vars(storage).pop(_CHARGE, None)
     setattr(storage, _LABEL, Label(placement, storage.nbytes()))
     if _COLLECTS_LIVE_STORAGES:
         ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
+
+
+def charge(tensor: torch.Tensor, placement: Placement) -> None:
+    """Counts a tensor's memory, and leaves its device undecided."""
+    storage = storage_of(tensor)
+    if storage is not None and not hasattr(storage, _LABEL) and not hasattr(storage, _CHARGE):
+        setattr(storage, _CHARGE, Label(placement, storage.nbytes()))
 
 
 def place(tensor: torch.Tensor, placement: Placement) -> None:

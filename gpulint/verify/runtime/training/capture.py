@@ -39,7 +39,7 @@ _capture = Capture()
 _is_over = False
 
 
-def _finish(*_: object) -> None:
+def _finish(*ignored: object) -> None:
     global _is_over
     if not _is_over and any(each.has_gradients for each in _capture.calls):
         _is_over = True

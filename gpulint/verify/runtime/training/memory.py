@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from gpulint.sizes import in_units
 from gpulint.verify.runtime.devices import placement, visibility
 from gpulint.verify.runtime.devices.machine import HOST
+from gpulint.verify.runtime.devices.mixing import Operand
+from gpulint.verify.runtime.devices.operations import followers
 from gpulint.verify.runtime.devices.placement import label_of, storage_of, tensors_in, unobserved
 from gpulint.verify.runtime.events import ACCOUNT, emit, finding
 from gpulint.verify.runtime.patching import Function, around
@@ -72,8 +75,26 @@ def _count_buckets(original: Function, wrapper: Any, /, *args: Any, **kwargs: An
             vars(wrapper)[_BUCKETS] = placement.Label(home, sum(each.nbytes for each in weights))
 
 
+def _follow_backward(name: str, operands: list[Operand], result: object) -> None:
+    """The backward pass makes its tensors out of the mode's sight, and so does dropout its mask."""
+    for tensor in tensors_in([result])[:1]:
+        home = placement.placement_of(tensor)
+        if tensor.grad_fn is not None and home is not None and home.gpu != HOST:
+            is_masked = name == "dropout" and tensor is not operands[0][0]
+            masks = [placement.Label(home, tensor.numel())] if is_masked else []
+            tensor.grad_fn.register_hook(partial(_charge_gradients, home, masks))
+
+
+def _charge_gradients(home: placement.Placement, masks: list[placement.Label], made: Any, given: Any) -> None:
+    with unobserved():
+        for gradient in tensors_in([given, made]):
+            placement.charge(gradient, home)
+    masks.clear()
+
+
 def install() -> None:
     around(DistributedDataParallel, "__init__")(_count_buckets)
     if limit := settings().gpu_memory:
         placement.Capacity.size, placement.Capacity.on_overflow = limit, _run_out
+        followers["memory"] = _follow_backward
     steps.after_step.append(_report_lasting)

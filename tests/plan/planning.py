@@ -1,6 +1,8 @@
 """Plans in this process, which spares each test the start of another Python."""
 
+import json
 import runpy
+import shutil
 
 import torch
 
@@ -9,6 +11,7 @@ from gpulint.plan.measuring.workload import Workload, optimizer_of, without_memo
 from gpulint.plan.planner import plan
 from gpulint.plan.request import Request
 from tests.cli.harness import CHECKOUT
+from tests.verify.running import assert_passes, forked, verify
 
 FIXTURES = CHECKOUT / "fixtures" / "plan"
 MODELS = runpy.run_path(str(FIXTURES / "models.py"))
@@ -30,3 +33,36 @@ def workload(build, shapes, precision="fp32"):
 def planned(build, shapes, memory, gpus=2, **options):
     answer = plan(workload(build, shapes), Request(gpus, memory, **options))
     return answer | {each["name"]: each for each in answer["strategies"]}
+
+
+def against_verify(project, models):
+    """For each strategy and model: each GPU's estimate over its peak on logical GPUs."""
+    for name in ("models.py", "training.py"):
+        shutil.copy(FIXTURES / name, ".")
+    expected = {}
+    for kind, (build, shapes) in models.items():
+        plan = planned(build, shapes, 64 * MIB)
+        for strategy in ("dataparallel", "split", "ddp", "fsdp"):
+            name, imports = f"{strategy}_{kind}", "import sys\nsys.path.append('.')\nfrom models import *\n"
+            ending = f"torch.manual_seed(0)\nrecord_peaks('{name}', distribute({build}), {shapes})\n"
+            project.write({f"{name}.py": f"{imports}from training import *\n{plan[strategy]['code']}\n{ending}"})
+            expected[name] = plan[strategy]["peak_bytes"]
+    with_ranks = [name for name in expected if name.startswith(("ddp", "fsdp"))]
+    assert_passes(
+        verify(project, "--gpu-memory", "8GB", "--", *forked("--ranks", "2", *(f"{name}.py" for name in with_ranks)))
+    )
+    assert_passes(
+        verify(
+            project,
+            "--gpu-memory",
+            "8GB",
+            "--",
+            *forked(*(f"{name}.py" for name in expected if name not in with_ranks)),
+        )
+    )
+    return {
+        name: [
+            round(one / other, 2) for one, other in zip(peaks, json.loads(project.read(f"{name}.json")), strict=False)
+        ]
+        for name, peaks in expected.items()
+    }

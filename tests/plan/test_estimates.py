@@ -1,7 +1,6 @@
 """The estimates, against a real GPU's recorded peaks and against verify's on logical GPUs."""
 
 import json
-import shutil
 
 import pytest
 import torch
@@ -9,8 +8,7 @@ from torch import nn
 
 from gpulint.plan.estimating import copies
 from gpulint.plan.estimating.strategies import Card
-from tests.plan.planning import FIXTURES, GIB, MIB, planned, workload
-from tests.verify.running import assert_passes, forked, verify
+from tests.plan.planning import FIXTURES, GIB, MIB, against_verify, planned, workload
 
 MEASURED = json.loads((FIXTURES / "measured.json").read_text())["peaks"]
 
@@ -22,30 +20,8 @@ def test_one_gpu(row):
     assert sum(peak.values()) + Card(141 * GIB).workspace == pytest.approx(row["peak_bytes"], rel=0.1)
 
 
-COUNTING = ("--gpu-memory", "8GB", "--")
-SMALL = {"weights": ("MLP(512, 6)", ["8x512"]), "activations": ("UNet(8, 3)", ["8x3x64x64"])}
-
-
 def test_several_gpus(project):
-    for name in ("models.py", "training.py"):
-        shutil.copy(FIXTURES / name, ".")
-    expected = {}
-    for kind, (build, shapes) in SMALL.items():
-        plan = planned(build, shapes, 64 * MIB)
-        for strategy in ("dataparallel", "split", "ddp", "fsdp"):
-            name, imports = f"{strategy}_{kind}", "import sys\nsys.path.append('.')\nfrom models import *\n"
-            ending = f"torch.manual_seed(0)\nrecord_peaks('{name}', distribute({build}), {shapes})\n"
-            project.write({f"{name}.py": f"{imports}from training import *\n{plan[strategy]['code']}\n{ending}"})
-            expected[name] = plan[strategy]["peak_bytes"]
-    with_ranks = [name for name in expected if name.startswith(("ddp", "fsdp"))]
-    assert_passes(verify(project, *COUNTING, *forked("--ranks", "2", *(f"{name}.py" for name in with_ranks))))
-    assert_passes(verify(project, *COUNTING, *forked(*(f"{name}.py" for name in expected if name not in with_ranks))))
-    ratios = {
-        name: [
-            round(one / other, 2) for one, other in zip(peaks, json.loads(project.read(f"{name}.json")), strict=False)
-        ]
-        for name, peaks in expected.items()
-    }
+    ratios = against_verify(project, {"mlp": ("MLP(512, 6)", ["8x512"]), "unet": ("UNet(8, 3)", ["8x3x64x64"])})
     assert all(0.85 <= each <= 1.15 for found in ratios.values() for each in found), ratios
 
 

@@ -27,14 +27,19 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        query, key, value = ctx.saved_tensors[:3]
+        query, key, value, mask = ctx.saved_tensors[:4]
         _accumulator = _bytes(4 * query.numel())
-        return *(each.new_empty(each.transpose(1, 2).shape).transpose(1, 2) for each in (query, key, value)), None
+        grads = [each.new_empty(each.transpose(1, 2).shape).transpose(1, 2) for each in (query, key, value)]
+        if not ctx.needs_input_grad[3]:
+            return *grads, None
+        return *grads, query.new_empty(*query.shape[:-1], key.size(-2)).sum_to_size(mask.shape)  # a learned bias
 
 
 def attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
     is_grouped_float32 = query.size(-3) != key.size(-3) and query.itemsize > 2 if query.dim() == 4 else False
     if query.dim() != 4 or query.dtype == torch.float64 or is_grouped_float32:
+        return functional.scaled_dot_product_attention(query, key, value, attn_mask, *args, **kwargs)
+    if attn_mask is not None and attn_mask.stride(-1) != 1:  # no fused kernel takes that
         return functional.scaled_dot_product_attention(query, key, value, attn_mask, *args, **kwargs)
     mask = attn_mask.to(query.dtype) if attn_mask is not None else None
     return _Attention.apply(query, key, value, mask)  # type: ignore[no-untyped-call]

@@ -16,6 +16,7 @@ from gpulint.rules.support.reporting import ERROR, Pointer, Report, Results
 
 SPECIFICITY = 2
 _HELP = "Hand the tensor over with `.to(...)` before it is used on the other device"
+_TO_SPLIT = f"{_HELP}. `gpulint plan` prints a split of a model, with every hand-off"
 _LEAVE_IT = "Remove the moves to fixed GPUs: the framework places the model and the batch"
 
 
@@ -35,7 +36,7 @@ def check(trace: Trace) -> Results:
                 ERROR,
                 meeting.site,
                 f"{meeting.site.quote} combines tensors on {a} and {b}, which crashes",
-                _LEAVE_IT if is_managed else _HELP,
+                _LEAVE_IT if is_managed else _TO_SPLIT if _are_two_gpus(a, b) else _HELP,
                 [*_placed(a), *_placed(b)],
                 hand_offs(trace, meeting, b) if _are_two_gpus(a, b) and not is_managed else None,
                 forbids_fix=is_managed,

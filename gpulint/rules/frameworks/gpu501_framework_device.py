@@ -16,7 +16,10 @@ from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_TO_SPLIT = 'Lightning owns the placement. To spread a model that is too large for one GPU, use `strategy="fsdp"`'
+_TO_SPLIT = (
+    'Lightning owns the placement. To spread a model that is too large for one GPU, use `strategy="fsdp"`: '
+    "`gpulint plan` prints the arguments"
+)
 _FOLLOW = "Lightning has already moved the batch and the model; make new tensors on `self.device`"
 
 

@@ -56,7 +56,7 @@ class _DataParallelWatch(Watch):
             )
             help = (
                 "DataParallel splits the batch, not the model: each GPU holds a whole copy. "
-                f"Use a batch of at least {len(self.gpus)}, or split the model."
+                f"Use a batch of at least {len(self.gpus)}, or split the model as `gpulint plan` shows."
             )
             if self.trained:
                 report_failure(finding("GPU207", message, help, self.trained_at, wrapped))

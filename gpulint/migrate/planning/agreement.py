@@ -50,8 +50,8 @@ class Agreement:
 
     def _differs(self, marks: Marks) -> bool:
         """By itself, rather than through an earlier test."""
-        is_reduced = any(each.update in self._equal for each in of_kind(marks, Tally))
-        if is_reduced and not self._training.is_also_whole(marks):
+        tallies = {each.update for each in of_kind(marks, Tally)}
+        if tallies and tallies <= self._equal and not self._training.is_also_whole(marks):
             return False
         is_drawn = any(each.site in self._own_draws for each in of_kind(marks, Chance))
         is_racing = any(each.site in self._racing for each in of_kind(marks, Disk))

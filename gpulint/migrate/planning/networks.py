@@ -63,9 +63,8 @@ def plan(draft: Draft, training: Training, retrace: Retrace) -> None:
     for site in list(by_site(averaged))[:1]:
         message = "DDP's wrapper cannot follow how these weights are used, so their gradients are averaged directly"
         draft.note(site, message, "That trains the same, but waits for the other ranks after each backward pass.")
-    for site in by_site(
-        each for each in averaged if not _owners(each.weights) and not has(marks_in(each.weights), Weights)
-    ):
+    traced = {each.site for each in held if _owners(each.weights) or has(marks_in(each.weights), Weights)}
+    for site in by_site(each for each in averaged if each.site not in traced):
         message = "gpulint cannot tell which network this optimizer trains, so any BatchNorm in it is not synchronised"
         draft.note(site, message, "If it has any, convert it with `nn.SyncBatchNorm.convert_sync_batchnorm`.")
     if averaged:

@@ -3,7 +3,7 @@
 from gpulint.migrate.planning.draft import Draft, in_order, parts_of
 from gpulint.migrate.planning.training import Training
 from gpulint.migrate.tracing.domain.events import Assigned, Divided, Drawn, Loop, RateSet, Tallied
-from gpulint.migrate.tracing.domain.marks import Tally, Total, of_kind
+from gpulint.migrate.tracing.domain.marks import Output, Tally, Total, has, of_kind
 from gpulint.migrate.tracing.domain.values import Kind
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -48,7 +48,9 @@ def _count_globally(draft: Draft, training: Training, equal: set[Site]) -> set[S
         for each in trace.of(Tallied)
         if training.is_sharded(each.marks) and all(total.is_count for total in of_kind(each.marks, Total))
     }
-    in_rates = {tally.update for each in trace.of(RateSet) for tally in of_kind(each.marks, Tally)}
+    # A count that divides a sum, as in a running mean, is right as it is.
+    rates = (each for each in trace.of(RateSet) if not has(each.marks, Output))
+    in_rates = {tally.update for each in rates for tally in of_kind(each.marks, Tally)}
     in_losses = {tally.update for each in training.backwards for tally in of_kind(each.marks, Tally)}
     found = set[Site]()
     for site in in_order(counts.keys() & (in_rates | in_losses) - equal):

@@ -58,6 +58,14 @@ CASES = {
         {"setup": "seen = 0", "step": 'seen += len(x)\noptimizer.param_groups[0]["lr"] = min(1, seen / 64)'},
         ["seen += ddp.total(len(x))", '"] = min(1, seen / 64)'],
     ),
+    "a running mean for a scheduler": (
+        {
+            "setup": "plateau, n, s = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer), 0, 0",
+            "step": "n += len(x)\ns += model(x).sum().item()",
+            "epoch": "plateau.step(s / n)",
+        },
+        ["n += len(x)", "plateau.step(ddp.mean(s / n))"],
+    ),
     "the best training loss": (
         {"setup": "best = 9", "epoch": 'wins = loss < best\nbest = min(best, loss)\nif wins:\n    torch.save(1, "a")'},
         ["wins = ddp.mean(loss) <", ", ddp.mean(loss))"],

@@ -48,18 +48,9 @@ def against_verify(project, models):
             project.write({f"{name}.py": f"{imports}from training import *\n{plan[strategy]['code']}\n{ending}"})
             expected[name] = plan[strategy]["peak_bytes"]
     with_ranks = [name for name in expected if name.startswith(("ddp", "fsdp"))]
-    assert_passes(
-        verify(project, "--gpu-memory", "8GB", "--", *forked("--ranks", "2", *(f"{name}.py" for name in with_ranks)))
-    )
-    assert_passes(
-        verify(
-            project,
-            "--gpu-memory",
-            "8GB",
-            "--",
-            *forked(*(f"{name}.py" for name in expected if name not in with_ranks)),
-        )
-    )
+    alone = [name for name in expected if name not in with_ranks]
+    for launch, names in ((["--ranks", "2"], with_ranks), ([], alone)):
+        assert_passes(verify(project, "--gpu-memory", "8GB", "--", *forked(*launch, *(f"{name}.py" for name in names))))
     return {
         name: [
             round(one / other, 2) for one, other in zip(peaks, json.loads(project.read(f"{name}.json")), strict=False)

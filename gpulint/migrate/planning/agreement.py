@@ -22,6 +22,7 @@ from gpulint.migrate.tracing.domain.marks import (
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_CHOOSE_CHECKPOINTS = words("state_dict load_state_dict torch.save shutil.copy shutil.copyfile shutil.copy2")
 _ANY, _ALL = words("isnan isinf any"), words("isfinite all")
 
 
@@ -40,7 +41,7 @@ class Agreement:
             if self._differs(marks) or self._earlier_tests(marks):
                 draft.exchange("mean", site)
         # These change the weights, the learning rate or the choice of checkpoint, though they wait for no other rank.
-        changes = [*trace.of(RateSet), *trace.of(Stepped), *trace.calls("state_dict", "load_state_dict", "torch.save")]
+        changes = [*trace.of(RateSet), *trace.of(Stepped), *trace.calls(*_CHOOSE_CHECKPOINTS)]
         for change in changes:
             self._demand(change.moment)
         for site in in_order(each for each in self._racing if isinstance(each.statement, nodes.Loop)):

@@ -63,7 +63,7 @@ def _convert(entry: str) -> Conversion:
     conversion = Conversion([f"./{script}" if script.startswith("-") else script])
     try:
         _plan(sources, conversion)
-    except TooLarge:
+    except (TooLarge, RecursionError):
         help = "If a string chooses among many models or data sets, import only the one that you train."
         conversion.obstacles = _placed(sources, [Remark(None, "The program is too large to follow", help)])
     return conversion

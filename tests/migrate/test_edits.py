@@ -27,6 +27,10 @@ CASES = {
     "every layer used": (OWN, [WRAPPED]),
     "an unused head": (OWN | {"loss": "model(x, deep=False).mean()"}, ["wrap(model, find_unused_parameters=True)"]),
     "a method": (OWN | {"loss": "model.features(x).mean()"}, [AVERAGED, "ddp.sync_batch_norm(model)"]),
+    "layers taken from a model": (
+        OWN | {"setup": "model.body.append(*model.body.children())"},
+        ["wrap(model, find_unused_parameters=True)"],
+    ),
     "two calls for one loss": ({"loss": "F.mse_loss(model(x), model(y))"}, [AVERAGED]),
     "a penalty on the weights": ({"loss": "model(x).mean() + model.weight.norm()"}, [AVERAGED]),
     "unfreezing": (OWN | {"epoch": "model.body.requires_grad_(True)"}, [AVERAGED]),

@@ -4,9 +4,9 @@ from functools import lru_cache
 
 from gpulint.libraries.names import canonical
 from gpulint.migrate.tracing import members
-from gpulint.migrate.tracing.domain.events import Called, Changed, Stepped, Used
+from gpulint.migrate.tracing.domain.events import Called, Changed, Normalised, Stepped, Used
 from gpulint.migrate.tracing.domain.flow import Flow, Invocation
-from gpulint.migrate.tracing.domain.marks import Cause, Decided, Rows, SomeLayers, has, only
+from gpulint.migrate.tracing.domain.marks import Cause, Decided, Rows, SomeLayers, Weights, has, only
 from gpulint.migrate.tracing.domain.values import (
     CONTAINERS,
     NONE,
@@ -30,6 +30,8 @@ from gpulint.migrate.tracing.domain.values import (
     Wrapped,
     either,
     one,
+    opaque,
+    tree_of,
     union,
 )
 from gpulint.migrate.tracing.library import containers, dispatch, networks, training
@@ -66,7 +68,7 @@ def _call(flow: Flow, thing: Thing, callee: Value, invocation: Invocation) -> Va
     if isinstance(thing, Wrapped):
         return _run_module(flow, thing.module, invocation, is_wrapped=True)
     if isinstance(thing, Part):
-        return networks.forward_of(flow, thing.owner, invocation)
+        return _run_part(flow, thing.owner, invocation)
     if isinstance(thing, Object) and thing.cls and members.class_member(thing.cls, "__call__", thing).things:
         return flow.call(members.class_member(thing.cls, "__call__", thing), invocation)
     if isinstance(thing, Object) and thing.kind is Kind.FOREIGN and has(invocation.marks, Rows):
@@ -87,6 +89,19 @@ def _run_module(flow: Flow, module: Object, invocation: Invocation, is_wrapped: 
     if sum(each is module for each in flow.networks) > _MOST_RECURSIONS:
         return UNKNOWN.marked(invocation.marks)
     return networks.run(flow, module, invocation, is_wrapped, forward)
+
+
+def _run_part(flow: Flow, owner: Object, invocation: Invocation) -> Value:
+    """Any of a module's layers. The code of each runs once, for the sake of what it may need changed."""
+    tree = tree_of(owner)
+    for layer in (each for each in tree if each.cls is not None and each is not owner and each not in flow.networks):
+        forwards = members.own_member(flow, layer, "forward", invocation.site).all_of(Function)
+        if any(each.node not in flow.trace.functions for each in forwards):
+            _run_module(flow, layer, invocation, is_wrapped=False)
+    if any(map(networks.may_normalise, tree)):
+        flow.emit(Normalised, invocation.site)
+    weights = [Weights(each) for each in tree if networks.has_weights(each) and flow.has_gradients]
+    return opaque([*invocation.marks, *weights, SomeLayers()])
 
 
 @lru_cache(4096)

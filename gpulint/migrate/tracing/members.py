@@ -185,6 +185,7 @@ def set_attribute(flow: Flow, owner: Value, name: object, value: Value, site: Si
         elif isinstance(thing, Object):
             if thing.kind in (Kind.MODULE, Kind.FOREIGN) and networks.holds_layers(value):
                 flow.emit(Changed, site, thing)
+            flow.side_effects += thing.kind not in CONTAINERS
             buffers = thing.fields.get(name, NOTHING).objects(Kind.WEIGHT)
             if buffers and not value.objects(Kind.WEIGHT):
                 flow.emit(StateWritten, site, marks_in(value))

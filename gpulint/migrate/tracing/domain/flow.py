@@ -9,8 +9,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpulint.migrate.sources import Sources
-from gpulint.migrate.tracing.domain.events import Condition, Event, Loop, Moment, Probe, Step, Trace
-from gpulint.migrate.tracing.domain.marks import NO_MARKS, Cause, Decided, Disk, Marks, has, only
+from gpulint.migrate.tracing.domain.events import (
+    Backward,
+    Condition,
+    Event,
+    FileUsed,
+    Loop,
+    Moment,
+    Probe,
+    Seeded,
+    Step,
+    Stepped,
+    Trace,
+)
+from gpulint.migrate.tracing.domain.marks import NO_MARKS, Cause, Chance, Decided, Disk, Marks, has, only
 from gpulint.migrate.tracing.domain.values import (
     NOTHING,
     REST,
@@ -102,6 +114,10 @@ class Flow(ABC):
         self.is_running_network = False
         self.options: Cells = {}
         """What the program has assigned to its options."""
+        self.results: dict[object, tuple[Value, bool]] = {}
+        """Of networks' calls, and whether BatchNorm may have run."""
+        self.side_effects = 0
+        """Counts what a remembered call would not do again."""
         self.time = 0
         self._journal: list[tuple[Cells, object, Value | None]] = []
 
@@ -144,11 +160,13 @@ class Flow(ABC):
     def emit(self, kind: Callable[..., Event], site: Site, *fields: object) -> Event:
         event = kind(site, self.now(), *fields)
         self.trace.events[type(event)].append(event)
+        self.side_effects += isinstance(event, Backward | FileUsed | Seeded | Stepped)
         return event
 
     def condition(self, site: Site, marks: Marks, is_length: bool = False) -> Condition:
         condition = Condition(site, only(marks, Cause), self.now(), is_length)
         self.trace.conditions[site.node].append(condition)
+        self.side_effects += has(marks, Chance)
         return condition
 
     def container(self, kind: Kind, site: Site, fields: Cells, marks: Marks = NO_MARKS) -> Value:

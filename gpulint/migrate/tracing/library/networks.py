@@ -30,6 +30,7 @@ from gpulint.migrate.tracing.domain.values import (
     Part,
     Value,
     Wrapped,
+    marks_in,
     one,
     opaque,
     things_in,
@@ -99,12 +100,29 @@ def run(flow: Flow, module: Object, call: Invocation, is_wrapped: bool, forward:
     is_outermost = not flow.is_running_network
     event = flow.emit(Run, call.site, module, flow.has_gradients, is_wrapped) if is_outermost else None
     outer, flow.networks, flow.is_running_network = flow.networks, (*flow.networks, module), True
-    result = forward()
+    result = _run_once(flow, module, call, forward) if is_outermost else forward()
     flow.networks, flow.is_running_network = outer, not is_outermost
     if not is_outermost:
         return result
     tree = tree_of(module)
     return _of_network(flow, result, event, frozenset(tree), 4) if any(map(has_weights, tree)) else result
+
+
+def _run_once(flow: Flow, module: Object, call: Invocation, forward: Callable[[], Value]) -> Value:
+    """Each round of each loop calls the network again. A call that leaves nothing behind need not be repeated."""
+    trace = flow.trace
+    literals = tuple(each for each in things_in(*call.values) if not isinstance(each, Object) or each.is_module)
+    key = module, flow.has_gradients, tuple(call.named), tuple(map(marks_in, call.values)), literals
+    if key not in flow.results:
+        before = flow.side_effects, len(trace.of(Normalised))
+        result = forward()
+        if flow.side_effects == before[0]:
+            flow.results[key] = result, len(trace.of(Normalised)) > before[1]
+        return result
+    result, normalises = flow.results[key]
+    if normalises:
+        flow.emit(Normalised, call.site)
+    return result
 
 
 def _of_network(flow: Flow, result: Value, event: object, tree: frozenset[Object], depth: int) -> Value:

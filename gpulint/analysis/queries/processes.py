@@ -11,8 +11,10 @@ from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Happened, Items, text_of
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.names import last_part
 from gpulint.libraries.others import DEVICE_SELECTORS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
+from gpulint.libraries.transformers import ARGUMENT_CLASSES
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.semantic.scopes import scope_of, uses_in
 
@@ -41,7 +43,7 @@ def has_own_mask(event: Event) -> bool:
 def may_select_device(trace: Trace) -> bool:
     """Whether code that the trace has looked into can make a process's own GPU the current one."""
     by_library = any(not DEVICE_SELECTORS.isdisjoint(uses_in(module).packages) for module in trace.modules)
-    by_name = trace.mentions("set_device", "deepspeed", "TrainingArguments", "Seq2SeqTrainingArguments")
+    by_name = trace.mentions("set_device", "deepspeed", *map(last_part, ARGUMENT_CLASSES))
     return by_library or by_name or trace.may(Effect.SELECTS_DEVICE)
 
 

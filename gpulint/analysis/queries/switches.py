@@ -4,9 +4,10 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value, text_of
+from gpulint.libraries.torch.tensors import SIZE_ATTRIBUTES, SIZE_METHODS
 from gpulint.syntax import nodes
 
-_MEASURES = ("shape", "size", "dim", "ndim")
+_MEASURES = SIZE_ATTRIBUTES | SIZE_METHODS
 
 
 def is_dormant(route: Route) -> bool:

@@ -79,6 +79,9 @@ LOSS_FUNCTIONS = words(
 LIKE_FACTORIES = words("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
 NEW_METHODS = words("new new_zeros new_ones new_full new_empty new_tensor")
 SIZE_METHODS = words("size dim numel nelement ndimension stride")
+SIZE_ATTRIBUTES = words("shape ndim")
+METADATA = SIZE_ATTRIBUTES | words("dtype requires_grad layout")
+"""Attributes that are the same on any device."""
 TO_HOST = words("item tolist numpy")
 
 TENSOR_METHODS = (

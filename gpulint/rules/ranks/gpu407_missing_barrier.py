@@ -16,8 +16,11 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
-from gpulint.semantic.scopes import uses_of
+from gpulint.rules.support.scopes import scope_around
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at, names_bound_by, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed, Iteration)
 """Where ranks meet, or may. A pass over the data takes long enough to stand for one."""
@@ -92,13 +95,35 @@ def _before_ranks_meet(trace: Trace, change: PathUsed, later: list[PathUsed]) ->
 def _depends_on(use: PathUsed, change: PathUsed) -> bool:
     is_same, is_inside = paths.is_same_path(change, use), paths.lies_in(use, change)
     if change.access in _WRITING:
-        reads = use.access is Access.READ and (is_same or is_inside or paths.lies_in(change, use))
+        reads = use.access is Access.READ and (is_same or is_inside or _reads_from_folder(use, change))
         return reads or (use.access in _REMOVING and is_same)
     if change.access in _MAKING:
         # Making a folder takes no time, so it is done long before a loop has results to write.
         is_soon = use.context.loops <= change.context.loops
         return is_soon and use.access is Access.WRITE and is_inside
     return use.access not in _REMOVING and (is_same or is_inside)
+
+
+def _reads_from_folder(use: PathUsed, write: PathUsed) -> bool:
+    """A listing that is filtered may leave the file out."""
+    if not paths.lies_in(write, use):
+        return False
+    wanted = _filters_of(use.site) if name_at(use.site) == "listdir" else []
+    return not wanted or any(each in template_of(write.path).rpartition("/")[2] for each in wanted)
+
+
+def _filters_of(listing: Site) -> list[str]:
+    """The texts that names are tested for, in its statement or in one that goes through its variable."""
+    found, statement = occurrences_in(scope_around(listing)), listing.statement
+    uses = (each for name in names_bound_by(statement) for each in found.names(name) if each.start > statement.start)
+    parts = (each for user in {statement, *(listing.at(each).statement for each in uses)} for each in nodes.walk(user))
+    tested: list[nodes.Node] = []
+    for each in parts:
+        if isinstance(each, nodes.Call) and nodes.last_name(each) in ("startswith", "endswith"):
+            tested += (part for argument in each.arguments[:1] for part in nodes.walk(argument))
+        elif isinstance(each, nodes.Compare) and each.operators == ["in"]:
+            tested.append(each.operands[0])
+    return [each.value for each in tested if isinstance(each, nodes.Constant) and isinstance(each.value, str)]
 
 
 def _races(trace: Trace, change: PathUsed, use: PathUsed) -> bool:

@@ -1,17 +1,23 @@
 """An NCCL process uses its current GPU without having chosen its own."""
 
-from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, placements_of
-from gpulint.analysis.domain.events.wrappers import Wrapped
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.calls import NotFollowed
+from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, LayerCall, Moved, Placement, placements_of
+from gpulint.analysis.domain.events.ranks import GroupCall
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import place_of
 from gpulint.analysis.domain.values import Const, Happened
 from gpulint.analysis.queries.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import between
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_WORK: tuple[type[Event], ...] = (GroupCall, Placement, Moved, LayerCall, Wrapped, WrapperCall, Backward, NotFollowed)
 
 
 def check(trace: Trace) -> Results:
@@ -24,6 +30,8 @@ def check(trace: Trace) -> Results:
     for use in trace.events(CurrentDeviceUsed):
         group = use.process.get(Milestone.NCCL) or _with_default_backend(use)
         if not isinstance(group, Happened) or has_own_mask(use) or use.context.fallback:
+            continue
+        if _is_last_barrier(trace, use):
             continue
         if use.group is not None or (not use.context.is_optional and use.site in trace.once(_moves_of_ddp_models)):
             uses.setdefault(group, []).append(use)
@@ -49,6 +57,14 @@ def check(trace: Trace) -> Results:
             else (),
             explains=[each.site for each in found],
         )
+
+
+def _is_last_barrier(trace: Trace, use: CurrentDeviceUsed) -> bool:
+    """NCCL picks a barrier's GPU by the rank, and memory on GPU 0 no longer matters once the work is done."""
+    if name_at(use.site) != "barrier" or use.context.loops or any(each.is_entry for each in use.frame.stack()):
+        return False
+    later = (each for kind in _WORK for each in between(trace.events(kind), use.serial) if each.process is use.process)
+    return all(name_at(each.site) in ("barrier", "destroy_process_group", "get_rank") for each in later)
 
 
 def _moves_of_ddp_models(trace: Trace) -> set[Site]:

@@ -63,12 +63,12 @@ from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import FABRIC, STRATEGY, TRAINER
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.torch.gradients import SYNC_FIELD
+from gpulint.libraries.torch.tensors import METADATA
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_METADATA = frozenset({"shape", "ndim", "dtype", "requires_grad", "layout"})
 _TENSOR_VIEWS = frozenset({"data", "grad", "T", "mT", "real", "imag"})
 
 
@@ -120,7 +120,7 @@ def named_by(flow: Flow, owner: Value, name: Value | None, node: nodes.Node) -> 
 def _data_attribute(flow: Flow, owner: Tensor | Thing, name: str, node: nodes.Node) -> Value:
     if isinstance(owner, Thing) and owner.slots and name in owner.slots:
         return _setting(flow, owner.slots[name], name, node)
-    if name in _METADATA:
+    if name in METADATA:
         if name == "shape" and isinstance(owner, Thing) and owner.handed is not None:
             owner.handed.shaped = True
         return Items([Number()], exact=False) if name == "shape" else Thing()

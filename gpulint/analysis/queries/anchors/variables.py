@@ -10,7 +10,7 @@ from gpulint.analysis.domain.values import Input, Kind, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Spot
 from gpulint.libraries.names import last_part
-from gpulint.libraries.torch.tensors import SIZE_METHODS
+from gpulint.libraries.torch.tensors import METADATA, SIZE_METHODS
 from gpulint.semantic.hints import Hint, hint_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import qualified_name
@@ -135,7 +135,7 @@ def is_used_on_other_branches_only(name: str, spot: Spot) -> bool:
 def _reads_shape(use: nodes.Name, found: Occurrences) -> bool:
     call = found.call_taking(use)
     is_measured = call is not None and nodes.dotted(call.function) == "len"
-    return is_measured or found.member_of(use) in (*SIZE_METHODS, "shape", "ndim", "dtype")
+    return is_measured or found.member_of(use) in SIZE_METHODS | METADATA
 
 
 def _always_reaches(node: nodes.Node, uses: list[nodes.Name], line: nodes.Node) -> bool:

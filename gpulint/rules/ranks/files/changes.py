@@ -1,5 +1,6 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
+from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
@@ -8,10 +9,11 @@ from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.python import PATH_CREATORS, PATH_REMOVERS
+from gpulint.libraries.python import PATH_CREATORS, PATH_REMOVERS, PATH_TESTS
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to
 from gpulint.semantic.scopes import name_at, qualified_name, uses_of
+from gpulint.syntax import nodes
 
 _FAILURES = {Access.CREATE: FileExistsError, Access.REMOVE: FileNotFoundError}
 _MAKING = (Access.MAKE, Access.CREATE, Access.FILL)
@@ -31,7 +33,7 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         crowd = users.crowd_at(trace, use)
         if crowd is None or users.may_be_kept_from_some_ranks(use) or users.ranks_take_turns(trace, use):
             continue
-        is_tested = bool(users.path_tests_before(use))
+        is_tested = bool(users.path_tests_before(use)) or _follows_search(use)
         if any(paths.is_same_path(each, use) for each in reported) or (is_tested and _may_be_settled(trace, use)):
             continue
         reported.append(use)
@@ -50,6 +52,15 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
         )
+
+
+def _follows_search(use: PathUsed) -> bool:
+    """An earlier loop returns if it finds a path, and the analysis forgets a loop's tests when it ends."""
+    function, site = use.site.function, use.site
+    earlier = (each for each in (function.body if function else ()) if each.end <= site.node.start)
+    inside = nodes.statements_in_scope([each for each in earlier if isinstance(each, nodes.Loop)])
+    exits = (each for each in inside if isinstance(each, nodes.If) and nodes.Return in map(type, each.body))
+    return any(not uses_of(site.at(each.test)).called.isdisjoint(PATH_TESTS) for each in exits)
 
 
 def _may_be_done_already(use: PathUsed) -> bool:
@@ -74,10 +85,16 @@ def _is_shared(trace: Trace, use: PathUsed) -> bool:
 
 def _may_be_settled(trace: Trace, use: PathUsed) -> bool:
     """Earlier code, such as a main process's or a parent's, has made the folder, so that no rank passes the test."""
-    earlier = [each for each in trace.events(PathUsed) if each.serial < use.serial and each.site != use.site]
+    earlier = [each for each in trace.events(PathUsed) if each.serial < use.serial and _is_another(each, use)]
     if use.access is Access.REMOVE:
         return any(each.access in (Access.REMOVE, Access.DISCARD) and _may_be_alike(each, use) for each in earlier)
     return any(each.access in _MAKING and (_may_be_alike(each, use) or paths.lies_in(each, use)) for each in earlier)
+
+
+def _is_another(first: PathUsed, later: PathUsed) -> bool:
+    """One helper may be run by a parent or by the main process first, and by every rank afterwards."""
+    is_parents = Milestone.SPAWNED in later.process and Milestone.SPAWNED not in first.process
+    return first.site != later.site or is_parents or first.context.guard is not None
 
 
 def _may_be_alike(first: PathUsed, later: PathUsed) -> bool:

@@ -17,6 +17,11 @@ DEVICE_SELECTORS = words("deepspeed ray horovod submitit")
 """They choose each process's GPU."""
 LOOP_OWNERS = words("lightning pytorch_lightning accelerate ignite mmcv mmengine catalyst composer deepspeed")
 """They run the training loop, and tell samplers the epoch."""
+BYSTANDERS = words(
+    "torch torchvision torchaudio numpy scipy pandas sklearn PIL cv2 matplotlib einops yaml omegaconf tqdm wandb "
+    "tensorboard tensorboardX safetensors fire click absl typing_extensions"
+)
+"""They select no GPU, move or freeze no model and make no rank wait, except by calls that the analysis knows."""
 MASK_READERS = words("subprocess multiprocessing vllm ray tensorflow")
 """A mask that is too late for PyTorch still reaches these, or the processes that they start."""
 RECORDS = words("munch.Munch easydict.EasyDict types.SimpleNamespace argparse.Namespace addict.Dict")

@@ -12,18 +12,16 @@ from types import ModuleType
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.calls import NotFollowed
-from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.starting import describe_fault
-from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Diagnostic, Related, Span
 from gpulint.edits import surgery
 from gpulint.libraries.names import last_part
+from gpulint.rules.hedging import supported_severity
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import constants, facts, grounds, helpers, legacy_types, wholes
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, unproved
-from gpulint.semantic.mentions import is_left_over
+from gpulint.rules.support.reporting import Fact, Report, unproved
 from gpulint.semantic.project import Project
 from gpulint.syntax import nodes
 
@@ -62,9 +60,8 @@ def _run_rules(trace: Trace) -> Outcome:
                     _note(outcome, result)
                 else:
                     specificity = getattr(rule, "SPECIFICITY", _DEFAULT_SPECIFICITY)
-                    claims.update(
-                        {_claim(code, specificity, each): None for each in _if_replicated(_hedged(trace, result))}
-                    )
+                    hedged = replace(result, severity=supported_severity(trace, result, getattr(rule, "PREMISE", None)))
+                    claims.update({_claim(code, specificity, each): None for each in _if_replicated(hedged)})
         except Exception as error:  # one rule's fault must not silence the others
             outcome.faults.append(describe_fault(f"rule {code}", error))
     outcome.claims = list(claims)
@@ -81,32 +78,12 @@ def _cuts(trace: Trace) -> list[Related]:
     return [Related(each.site.span, f"{each.site.quote} was not followed: {each.explanation}") for each in shown]
 
 
-def _hedged(trace: Trace, report: Report) -> Report:
-    """Lowers a report's severity to what its evidence supports."""
-    if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
-        return replace(report, severity=NOTE)  # a test picks its own set-up, mocks it, or fails on purpose
-    if _may_never_run(trace, report):
-        return replace(report, severity=NOTE)
-    is_unproved = _is_guessed(report) or any(each.is_optional for each in report.reached_by)
-    return replace(report, severity=WARNING) if is_unproved and report.severity is ERROR else report
-
-
-def _is_guessed(report: Report) -> bool:
-    return any(each is not None and each.is_guessed for each in report.rests_on)
-
-
 def _proposals(report: Report) -> tuple[Proposal, ...]:
     offered = [each for each in (report.fix if isinstance(report.fix, Sequence) else [report.fix]) if each is not None]
-    doubts = unproved("the value is what its name suggests") if _is_guessed(report) else []
+    doubts = unproved("the value is what its name suggests") if report.is_guessed else []
     if offered and surgery.is_echoed(report.site.module, report.site.node.start):
         doubts += unproved("the f-string may print the new code")
     return tuple(replace(each, needs=(*each.needs, *doubts)) for each in offered)
-
-
-def _may_never_run(trace: Trace, report: Report) -> bool:
-    if not report.reached_by or trace.project.is_snippet:
-        return False
-    return any(map(is_dormant, report.reached_by)) or is_left_over(trace.project, report.site)
 
 
 def _if_replicated(report: Report) -> list[Report]:

@@ -109,5 +109,5 @@ def test_an_unchanged_project_loads_neither_the_parser_nor_the_analysis(real_pro
 def test_a_cached_result_notices_a_mention_in_a_file_that_it_never_read(real_project):
     layers = NET.replace(".cuda()", "") + "\n\nclass Other:\n    pass\n"
     real_project.write({"net.py": layers, "first.py": "from net import Other\n", "second.py": ""})
-    for text, severity in [("", "note"), ("from net import Net\n", "error"), ("", "note")]:
+    for text, severity in [("", "note"), ("from net import Net\n", "warning"), ("", "note")]:
         assert [each.severity.value for each in real_project.write({"second.py": text}).check().findings] == [severity]

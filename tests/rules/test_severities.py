@@ -117,9 +117,10 @@ class Ramp(nn.Module):
     ("user", "severity"),
     [
         ("from train import Plain  # not Ramp", "note"),
-        ("from train import Plain, Ramp", "error"),
-        ("from train import Plain\nCHOICES = ['train.Ramp']", "error"),
-        ("import train\nnet = getattr(train, input())()", "error"),
+        ("from train import Plain, Ramp", "warning"),
+        ("from train import Plain\nCHOICES = ['train.Ramp']", "warning"),
+        ("import torch, train\ntrain.Ramp().cuda()(torch.ones(4).cuda())", "error"),
+        ("import train\nnet = getattr(train, input())()", "warning"),
     ],
 )
 def test_a_fault_in_a_class_that_nothing_names_is_a_note(user, severity, tmp_path):
@@ -135,7 +136,7 @@ BY_RANK = "import torch\ntorch.distributed.init_process_group()\ntorch.cuda.set_
         ("run.sh", "torchrun --nnodes=1 --nproc_per_node=2 train.py", "note"),
         ("run.sh", "torchrun --nnodes=2 train.py", "warning"),
         ("job.slurm", "#SBATCH --nodes=4\nsrun python train.py", "warning"),
-        ("README.md", "    torchrun --nnodes $N train.py", "warning"),
+        ("README.md", "```sh\ntorchrun --nnodes $N train.py\n```", "warning"),
         ("options.py", "import torch.distributed as dist\nprint(dist, args.node_rank)", "warning"),
     ],
 )

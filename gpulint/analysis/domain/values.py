@@ -80,6 +80,8 @@ class Route(Struct, eq=False):
     """The built-in exceptions that a handler around it swallows."""
     fallback: bool = False
     """Not reached in a multi-GPU run."""
+    is_assumed: bool = False
+    """It starts in a function that the analysis has called itself, for want of a caller."""
 
     def conditions(self) -> Iterator[Condition]:
         condition = self.condition

@@ -3,7 +3,6 @@
 import os
 import traceback
 from collections.abc import Callable
-from functools import partial
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.frames import Frame, Function
@@ -44,7 +43,7 @@ class Starter:
         self.is_program = _is_program(self._namespace.scope)
 
     def run(self) -> None:
-        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS)
+        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS, is_assumed=False)
         called = self._namespace.scope.everything.called
         done: set[nodes.Node] = set()
         while pending := [pair for pair in self._flow.program.definitions.items() if pair[0] not in done]:
@@ -57,11 +56,18 @@ class Starter:
                 elif isinstance(value, Function) and self._has_not_run(value) and not self._only_passes_on(value):
                     self._start_function(value, drives_run(value.uses))
 
-    def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
+    def _start(
+        self,
+        name: str,
+        action: Callable[[], object],
+        follows_all: bool,
+        steps: int = _ENTRY_STEPS,
+        is_assumed: bool = True,
+    ) -> None:
         flow = self._flow
         steps = steps if self._steps > 0 else _FEW_STEPS
         saved = flow.events, flow.memory
-        flow.frame, flow.context, flow.control = self._top, Context(), Control()
+        flow.frame, flow.context, flow.control = self._top, Context(is_assumed=is_assumed), Control()
         flow.journal.entries, flow.journal.grown = None, {}
         flow.process, flow.budget = Slots.made_at(), Budget(steps, follows_all)
         flow.process.update(self._inherited)
@@ -107,9 +113,14 @@ class Starter:
             flow.process.born = flow.journal.serial  # what the process did outlives the undoing of this run
             call_function(flow, function, Invocation(function.site, open=True), is_entry=True)
 
-        self._start(
-            f"`{function.node.name}`", run if keep_changes else partial(run_arm, flow, run, Context()), follows_all
-        )
+        action = run if keep_changes else lambda: run_arm(flow, run, flow.context)
+        self._start(f"`{function.node.name}`", action, follows_all, is_assumed=not self._is_main(function))
+
+    def _is_main(self, function: Function) -> bool:
+        """A program hands it to a library that calls it, as in `fire.Fire(main)`."""
+        name, top = function.node.name, self._namespace.scope.top_level
+        is_handed = function.owner is None and name in top.words and name not in top.called
+        return is_handed and "__main__" in top.strings and function.node not in self._flow.memory.runs
 
     def _run_class(self, cls: Class) -> None:
         if any(isinstance(each, nodes.FunctionDef) for each in cls.members.values()):

@@ -37,6 +37,7 @@ def check(trace: Trace) -> Results:
                 None if is_split else moves.stop_naming_gpu(trace, placement, by_use_only=device.number != 0),
                 stands_alone=True,
                 replicated_by=wrap,
+                reached_by=[placement.context],
             )
         elif is_split:
             yield Fact(f"split model:{site.key}")

@@ -19,11 +19,12 @@ from gpulint.libraries.torch import tensors
 from gpulint.rules.devices.late_parts import left_on_cpu
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts, grounds
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 
+PREMISE = Premise.GPU
 SPECIFICITY = 3
 
 

@@ -31,7 +31,7 @@ def check(trace: Trace) -> Results:
                 f"the parameters in {written.site.quote} are not registered, so they are not moved, trained or saved"
             )
             kind = "ParameterDict" if isinstance(written.value, Entries) else "ParameterList"
-            yield Report(ERROR, written.site, message, f"Keep them in an `nn.{kind}`")
+            yield Report(ERROR, written.site, message, f"Keep them in an `nn.{kind}`", reached_by=[written.context])
         used = next((calls[part] for each in held for part in (each, *each.children) if part in calls), None)
         if not loose or used is None or any(each.parent is not None for each in held):
             continue

@@ -128,4 +128,6 @@ def _left_on_cpu(trace: Trace, call: LayerCall) -> Results:
             f"Put the layer on {given.device} where the others are placed",
             [(layer.site, "never moved"), *((each.site, f"put on {each.device}") for each in placed[:4])],
             unless=(facts.DEFAULT_DEVICE_CHANGED,),
+            reached_by=[call.context],
+            rests_on_absence=True,
         )

@@ -90,6 +90,7 @@ def _bad_method(trace: Trace, move: InvalidMove, subject: Value, node: nodes.Cal
         f"Move it with `.{method}(...)`",
         fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), needs=needs),
         unless=(_OWN_GPU_METHOD,) if method == "cuda" else (),
+        always_fails=True,
     )
 
 
@@ -117,4 +118,5 @@ def _bad_string(trace: Trace, move: InvalidMove, spelling: Site) -> Report:
         if spelling.span.start < move.site.span.start or spelling.module is not move.site.module
         else [],
         repair,
+        always_fails=True,
     )

@@ -42,6 +42,7 @@ def check(trace: Trace) -> Results:
                 message,
                 "Drop the move, or use `accelerator.device` or `fabric.device`",
                 rests_on=[placement.subject],
+                reached_by=[placement.context],
             )
 
 
@@ -53,6 +54,7 @@ def _read_too_early(placement: Placement) -> Report:
         "Use `register_buffer` for a tensor to keep, and the input's device for one made in a step",
         [(placement.device.site, "read before the model has moved")],
         explains=_stores(placement),
+        reached_by=[placement.context],
     )
 
 
@@ -79,6 +81,7 @@ def _moved_in_step(placement: Placement, is_split: bool, trainer: Site | None) -
         _TO_SPLIT if is_layer or is_split else _FOLLOW,
         [(chosen_at, "the GPU is chosen here"), (trainer, "the trainer places the model")],
         None if is_layer or is_split else _use_own_device(placement),
+        reached_by=[placement.context],
     )
 
 

@@ -17,7 +17,7 @@ from gpulint.libraries.accelerate import STEPS_ONCE
 from gpulint.libraries.schedules import ENDLESS, Length
 from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.mentions import modules_mentioning
@@ -26,6 +26,7 @@ from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _MOST_ASSIGNMENTS = 3
 """Between a length and the count of ranks that it may be scaled by."""
 

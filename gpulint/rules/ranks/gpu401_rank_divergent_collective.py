@@ -14,10 +14,11 @@ from gpulint.analysis.queries.variation import exchanges_between
 from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Premise, Report, Results
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 
+PREMISE = Premise.SEVERAL_RANKS
 _HELP = "Move the collective out of the branch so that every rank calls it, and guard only what is done with the result"
 _EVEN_OUT = "Give every rank as many items, or, if only DDP communicates here, put the loop under `with model.join():`"
 _AGREE = "Let the ranks agree first, with `all_reduce` or `broadcast`, so that all take the same branch"

@@ -26,11 +26,12 @@ from gpulint.rules.ranks.files import users
 from gpulint.rules.ranks.files.changes import clashing_changes
 from gpulint.rules.ranks.files.guarding import guard_write
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Pointer, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Pointer, Premise, Report, Results, calls_to
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _WEIGHT_WRITERS = ("torch.save", "safetensors.torch.save_file", "safetensors.torch.save_model")
 _MOST_CALLERS = 9
 
@@ -78,6 +79,7 @@ def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: 
         f"Write on the main process only, under `if {test}:`, or put the rank in the path",
         [crowd, *callers],
         guard_write(trace, saved),
+        reached_by=[saved.context],
     )
 
 
@@ -99,7 +101,7 @@ def _is_a_job(trace: Trace, saved: Saved, crowd: users.Crowd) -> bool:
 def _severity(trace: Trace, saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if _saves_model(saved):
-        return WARNING if saved.context.is_optional or saved.group is None or saved.frame.is_entry else ERROR
+        return WARNING if saved.group is None or saved.frame.is_entry or not _shows_weights(saved) else ERROR
     if last_part(saved.api) in PICTURE_WRITERS:
         return NOTE  # a sample or a plot, for people to look at
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
@@ -116,10 +118,17 @@ def _saves_model(saved: Saved) -> bool:
     node, content = saved.site.node, saved.content
     if saved.api not in _WEIGHT_WRITERS or content is None or not isinstance(node, nodes.Call):
         return False
-    if any(isinstance(each, Weights) or is_module(each) for each in (content, *contents_of(content))):
-        return True
-    written = uses_of(saved.site.at(node.argument(0, "obj") or node))
-    return "state_dict" in written.called or files.is_checkpoint(written.words)
+    return _shows_weights(saved) or files.is_checkpoint(uses_of(saved.site.at(node.argument(0, "obj") or node)).words)
+
+
+def _shows_weights(saved: Saved) -> bool:
+    """By more than a name."""
+    written = saved.subject or saved.content
+    parts = (written, *contents_of(written)) if written is not None else ()
+    return (
+        any(isinstance(each, Weights) or is_module(each) for each in parts)
+        or "state_dict" in uses_of(saved.site).called
+    )
 
 
 def _saves_on_one_rank(trace: Trace, saved: Saved) -> bool:

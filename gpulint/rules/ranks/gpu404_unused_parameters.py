@@ -11,7 +11,7 @@ from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
 from gpulint.rules.support import pins
 from gpulint.rules.support.freezing import may_freeze
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
 from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.hierarchy import Class
@@ -20,6 +20,7 @@ from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _ALL_LAYERS = ("children", "named_children", "modules", "named_modules", "_modules")
 _SEARCH = "find_unused_parameters"
 _HELP = "Remove the layer or freeze it; `find_unused_parameters=True` also works, but slows every step"
@@ -29,16 +30,16 @@ def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
         yield from _late_switch(wrapped.wrap)
         if _needs_every_gradient(trace, wrapped.wrap):
-            yield from _unused_layers(trace, wrapped.site, wrapped.modules)
+            yield from _unused_layers(trace, wrapped)
     for fitted in trace.events(Fitted):
         if not pins.excludes(trace, pins.LIGHTNING, "2.0"):  # before, DDP looked for unused ones
-            yield from _unused_layers(trace, fitted.site, fitted.modules)
+            yield from _unused_layers(trace, fitted)
 
 
-def _unused_layers(trace: Trace, wrapped_at: Site, modules: list[Instance]) -> Results:
+def _unused_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Results:
     if any(map(may_freeze, trace.modules)):
         return
-    for module in modules:
+    for module in wrapping.modules:
         if module.cls is None or module.generic or not _is_plain(module.cls):
             continue
         for name, site in module.assigned.items():
@@ -50,7 +51,9 @@ def _unused_layers(trace: Trace, wrapped_at: Site, modules: list[Instance]) -> R
                     site,
                     f"training never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
                     _HELP,
-                    [(wrapped_at, "wrapped here")],
+                    [(wrapping.site, "wrapped here")],
+                    reached_by=[wrapping.context],
+                    rests_on_absence=True,
                 )
             elif (dropped := _dropped_at(trace, module, name)) is not None:
                 yield Report(
@@ -59,7 +62,9 @@ def _unused_layers(trace: Trace, wrapped_at: Site, modules: list[Instance]) -> R
                     f"the output of {site.quote} never reaches the loss, so the layer gets no gradient and DDP "
                     "crashes on the second step",
                     _HELP,
-                    [(dropped, "dropped here"), (wrapped_at, "wrapped here")],
+                    [(dropped, "dropped here"), (wrapping.site, "wrapped here")],
+                    reached_by=[wrapping.context],
+                    rests_on_absence=True,
                 )
 
 

@@ -14,10 +14,11 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.ranks.lightning import prepared_data
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
+PREMISE = Premise.SEVERAL_RANKS
 _PLAIN_CALLS = ("len", "int", "bool", "get", "exists", "isfile", "isdir")
 
 
@@ -138,6 +139,7 @@ def _on_main_alone(trace: Trace, event: Stepped | StateLoaded, verb: str, help: 
         [(guard.site, "holds on the main process alone"), (training.site, "all ranks train here")],
         rests_on=[guard],
         reached_by=[event.context],
+        rests_on_absence=True,
     )
 
 

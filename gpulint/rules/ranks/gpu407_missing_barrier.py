@@ -15,13 +15,14 @@ from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
 from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed, Iteration)
 """Where ranks meet, or may. A pass over the data takes long enough to stand for one."""
 _WAIT = "Let all ranks wait at `dist.barrier()` or `accelerator.wait_for_everyone()` in between"
@@ -194,4 +195,5 @@ def _report(change: PathUsed, use: PathUsed, guard: RankTest, crowd: users.Crowd
         [(change.site, "only the main process does this"), *calls_to(use.frame, use.site, crowd.site)],
         rests_on=[guard],
         reached_by=[change.context, use.context],
+        rests_on_absence=True,
     )

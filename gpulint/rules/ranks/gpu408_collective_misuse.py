@@ -11,13 +11,14 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, may_part_ranks
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.torch.distributed import COLLECTIVES, SAME_SIZE_INPUT
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
 from gpulint.semantic.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _END = "destroy_process_group"
 
 
@@ -71,6 +72,7 @@ def _too_early(trace: Trace, started: GroupStarted, calls: list[GroupCall]) -> R
                     *((each, "reached through this call") for each in use.frame.calls[:3]),
                 ],
                 reached_by=[use.context],
+                rests_on_absence=True,
             )
             return
 
@@ -148,6 +150,7 @@ def _result_used(call: GroupCall) -> Results:
             call.site,
             f"{call.site.quote} works in place and returns None, but its result is used as a value",
             "Call it as a statement, and go on with the tensor that it was given",
+            always_fails=True,
         )
 
 
@@ -214,4 +217,5 @@ def _all_send_first(send: GroupCall, calls: list[GroupCall]) -> Results:
             f"{send.site.quote} waits for its receiver, but every rank sends before it receives, so the job hangs",
             "Start both together with `batch_isend_irecv`, or let even ranks send first and odd ranks receive first",
             [(own[0].site, "no rank gets here")],
+            reached_by=[send.context],
         )

@@ -3,7 +3,9 @@
 from gpulint.analysis.domain.events.ranks import CopiesGathered, GatherApplied
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.ranks.gathers import copies, custom
-from gpulint.rules.support.reporting import Results
+from gpulint.rules.support.reporting import Premise, Results
+
+PREMISE = Premise.SEVERAL_RANKS
 
 
 def check(trace: Trace) -> Results:

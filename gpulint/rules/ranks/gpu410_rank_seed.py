@@ -19,12 +19,14 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, seed_before, shares_in
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
 from gpulint.semantic.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+PREMISE = Premise.SEVERAL_RANKS
 
 
 def check(trace: Trace) -> Results:

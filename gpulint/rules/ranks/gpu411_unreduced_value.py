@@ -15,11 +15,12 @@ from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, shares_in
 from gpulint.rules.ranks.lightning import logged_scores
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _HELP = "Sum or average it over the ranks with `all_reduce` first"
 
 
@@ -107,7 +108,15 @@ def _steers(use: Event, loop: Iteration) -> Report:
     message = f"{use.site.quote} gets each rank's own value, so the ranks' learning rates and weights drift apart"
     is_known = isinstance(use, Stepped) and isinstance(use.receiver, Instance)
     related = [(loop.site, "over this rank's share of the data")]
-    return Report(ERROR if is_known else WARNING, use.site, message, _HELP, related, reached_by=[use.context])
+    return Report(
+        ERROR if is_known else WARNING,
+        use.site,
+        message,
+        _HELP,
+        related,
+        reached_by=[use.context],
+        rests_on_absence=True,
+    )
 
 
 def _picks(use: Event, loop: Iteration) -> Report:

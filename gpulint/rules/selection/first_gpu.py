@@ -43,7 +43,14 @@ def away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wrap
         )
         related = [(calls[0].site, "called here")]
         yield Report(
-            ERROR, wrap.site, message, f"Move the model to GPU {home}", related, unless=(facts.DEFAULT_DEVICE_CHANGED,)
+            ERROR,
+            wrap.site,
+            message,
+            f"Move the model to GPU {home}",
+            related,
+            unless=(facts.DEFAULT_DEVICE_CHANGED,),
+            reached_by=[calls[0].context],
+            rests_on_absence=True,
         )
     if device is None or device.kind is not Kind.CUDA or device.marks or not device.placements:
         return
@@ -63,6 +70,7 @@ def away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wrap
             [(move.site, f"moved to GPU {where}")],
             _move_home(move, home) if move.site.module is site.module and is_fixed else None,
             explains=[move.site],
+            reached_by=[wrap.context, move.context],
         )
 
 

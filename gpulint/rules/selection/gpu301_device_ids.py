@@ -82,13 +82,20 @@ def _no_list(wrapped: Wrapped, ids: Value, site: Site) -> Report | None:
     problem = f"`device_ids` must be a list of GPU indices, but {site.quote} is"
     if isinstance(ids, Count):
         help = "Write `list(range(...))`, or leave `device_ids` out to use every GPU"
-        return Report(ERROR, site, f"{problem} their number", help, rests_on=[ids])
+        return Report(ERROR, site, f"{problem} their number", help, rests_on=[ids], always_fails=True)
     if not isinstance(ids, Const) or not (ids.sure or ids.marked(Trait.OPTION_TEXT)):
         return None
     message = f"{problem} {'a string' if text_of(ids) is not None else 'a number'}"
     if wrapped.wrap.strategy.syncs_gradients:
-        return Report(ERROR, site, message, _OWN_GPU)
-    return Report(ERROR, site, message, "Write a list, such as `device_ids=[0, 1]`", fix=_as_list(wrapped, ids, site))
+        return Report(ERROR, site, message, _OWN_GPU, always_fails=True)
+    return Report(
+        ERROR,
+        site,
+        message,
+        "Write a list, such as `device_ids=[0, 1]`",
+        fix=_as_list(wrapped, ids, site),
+        always_fails=True,
+    )
 
 
 def _as_list(wrapped: Wrapped, ids: Const, site: Site) -> Proposal | None:
@@ -108,10 +115,21 @@ def _holds_text(ids: Items, site: Site) -> Report | None:
             if "device" not in str(mark.about):
                 message = f"{site.quote} holds the option `{mark.about}` as a string, which is no GPU index"
                 return Report(
-                    ERROR, site, message, "Declare the option with `type=int`", [(mark.site, "has no `type`")]
+                    ERROR,
+                    site,
+                    message,
+                    "Declare the option with `type=int`",
+                    [(mark.site, "has no `type`")],
+                    always_fails=True,
                 )
     if any(isinstance(item, Const) and item.sure and (text_of(item) or "").strip().isdecimal() for item in ids.items):
-        return Report(ERROR, site, f"{site.quote} holds strings, which are no GPU indices", "Convert each with `int`")
+        return Report(
+            ERROR,
+            site,
+            f"{site.quote} holds strings, which are no GPU indices",
+            "Convert each with `int`",
+            always_fails=True,
+        )
     return None
 
 
@@ -123,14 +141,14 @@ def _wrong_gpus(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> Repor
     if is_ddp and (len(ids.items) > 1 or is_every_gpu):
         message = f"{site.quote} gives DistributedDataParallel several GPUs, which it rejects"
         help = "Start one process for each GPU and pass `device_ids=[local_rank]`"
-        return Report(ERROR, site, message, help, written)
+        return Report(ERROR, site, message, help, written, always_fails=True)
     if not ids.items and not is_ddp and isinstance(site.node, nodes.Display):
         message = "`device_ids=[]` leaves DataParallel no GPU, so it crashes"
-        return Report(ERROR, site, message, "Leave `device_ids` out to use every GPU")
+        return Report(ERROR, site, message, "Leave `device_ids` out to use every GPU", always_fails=True)
     numbers = [number for item in ids.items if (number := gpu_number_of(item)) is not None]
     if any(number < 0 for number in numbers) and all(item.sure for item in ids.items):
         message = f"{site.quote} holds a negative index, which is no GPU"
-        return Report(ERROR, site, message, "List GPU indices from 0", written)
+        return Report(ERROR, site, message, "List GPU indices from 0", written, always_fails=True)
     if len(set(numbers)) < len(numbers):
         message = f"{site.quote} lists a GPU twice, so it hosts two copies of the model while another may sit idle"
         return Report(WARNING, site, message, "List each GPU once", written)
@@ -144,10 +162,18 @@ def _one_gpu_for_all(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> 
     device = ids.items[0]
     if _is_always_first_gpu(trace, wrapped, device):
         message = f"{site.quote} names no GPU and no process selects its own, so every rank uses GPU 0"
-        return Report(ERROR, site, message, _OWN_GPU, [(getattr(device, "site", None), "has no index")])
+        return Report(
+            ERROR,
+            site,
+            message,
+            _OWN_GPU,
+            [(getattr(device, "site", None), "has no index")],
+            reached_by=[wrapped.context],
+            rests_on_absence=True,
+        )
     if (number := gpu_number_of(device)) is not None and _shares_gpus(trace, wrapped, device):
         message = f"{site.quote} puts every rank on GPU {number}, which NCCL refuses"
-        return Report(ERROR, site, message, _OWN_GPU, [(ids.site, "listed here")])
+        return Report(ERROR, site, message, _OWN_GPU, [(ids.site, "listed here")], reached_by=[wrapped.context])
     return None
 
 

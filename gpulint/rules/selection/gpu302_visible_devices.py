@@ -56,11 +56,12 @@ def check(trace: Trace) -> Results:
                     f"{quote} is not a string, so setting the mask raises TypeError",
                     _FORMAT if isinstance(value, Items) else "Convert it with `str(...)`",
                     fix=_repair(trace, mask, text),
+                    always_fails=True,
                 )
         elif _is_malformed(text, isinstance(value, Thing)):
             shown = f'"{text}"' if "{}" not in text else f'of the form "{text.replace("{}", "...")}"'
             message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
-            yield Report(ERROR, site, message, _FORMAT, fix=_repair(trace, mask, text))
+            yield Report(ERROR, site, message, _FORMAT, fix=_repair(trace, mask, text), always_fails=True)
         elif mask.cuda_started is not None and not _is_for_others(mask, text):
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
@@ -72,6 +73,7 @@ def check(trace: Trace) -> Results:
                 _REDUNDANT if is_redundant else _SET_FIRST,
                 [(started, "CUDA starts here")],
                 None if is_redundant else _move_up(mask, started),
+                reached_by=[mask.context],
             )
 
 

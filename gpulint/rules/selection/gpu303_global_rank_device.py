@@ -13,6 +13,8 @@ from gpulint.edits import expressions, imports, surgery
 from gpulint.libraries.torch.distributed import THIS_MACHINE, RankScope
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.semantic.effects import Effect
+from gpulint.semantic.project import Launched
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -61,8 +63,11 @@ def check(trace: Trace) -> Results:
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
             _use_local_rank([first, *others]) if local is None and not masks else None,
         )
-        is_offered = trace.project.is_snippet or trace.project.offers_several_machines
-        if not trace.project.launched(trace.module.path).on_one_machine:
+        project, launched = trace.project, trace.project.launched(trace.module.path)
+        # The machines are offered for training. A tool that only evaluates needs a launch of its own.
+        is_job = launched != Launched() or not trace.is_program or trace.may(Effect.RUNS_BACKWARD)
+        is_offered = project.is_snippet or (project.offers_several_machines and is_job)
+        if not launched.on_one_machine:
             yield replace(report, requires=() if is_offered else (_SEVERAL_MACHINES,), unless=(_ONE_MACHINE,))
         yield replace(report, severity=NOTE)
 

@@ -12,11 +12,12 @@ from gpulint.analysis.queries.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _WORK: tuple[type[Event], ...] = (GroupCall, Placement, Moved, LayerCall, Wrapped, WrapperCall, Backward, NotFollowed)
 
 
@@ -56,6 +57,8 @@ def check(trace: Trace) -> Results:
             if group.site.module is not trace.module or use.frame.function is not None
             else (),
             explains=[each.site for each in found],
+            reached_by=[use.context],
+            rests_on_absence=True,
         )
 
 

@@ -14,11 +14,12 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 SPECIFICITY = 7
 _Training = TrainerBuilt | Prepared | Wrapped
 _SIGNS_OF_RANKS = {*accelerate.MAIN_TESTS, *accelerate.RANKS, *accelerate.ACCELERATOR_COLLECTIVES} - {

@@ -45,6 +45,7 @@ def away_from_own_gpu(trace: Trace, wrapped: Wrapped, ids: Value | None, calls: 
             _MOVE_IT,
             unless=(facts.DEFAULT_DEVICE_CHANGED,),
             reached_by=[wrapped.context],
+            rests_on_absence=True,
         )
 
 

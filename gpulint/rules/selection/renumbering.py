@@ -36,7 +36,13 @@ def beyond_mask(trace: Trace, event: Wrapped | GpuChosen, mask: Mask, site: Site
     left = "GPU 0" if len(mask.gpus) == 1 else f"GPUs 0 to {len(mask.gpus) - 1}"
     message = f"{site.quote} asks for GPU {max(numbers)}, but `CUDA_VISIBLE_DEVICES={mask.value}` leaves only {left}"
     return Report(
-        ERROR if mask.sure else WARNING, site, message, _RENUMBERED, [(mask.place, "the mask is set here")], repair
+        ERROR if mask.sure else WARNING,
+        site,
+        message,
+        _RENUMBERED,
+        [(mask.place, "the mask is set here")],
+        repair,
+        reached_by=[event.context],
     )
 
 

@@ -11,10 +11,12 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.libraries import fsdp
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
+
+PREMISE = Premise.SEVERAL_RANKS
 
 
 def check(trace: Trace) -> Results:

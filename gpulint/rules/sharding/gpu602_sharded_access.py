@@ -32,10 +32,11 @@ from gpulint.libraries import deepspeed, fsdp
 from gpulint.libraries.torch import layers
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
+PREMISE = Premise.SEVERAL_RANKS
 SPECIFICITY = 6
 
 _GATHER_TENSOR = words("full_tensor redistribute gather all_gather all_gather_into_tensor gather_object")

@@ -68,6 +68,7 @@ def _report(emptied: Emptied, what: str, pronoun: str, help: str, missed: list[_
         f"{help} after `to_empty`",
         [(each.site, "its values are dropped") for each in missed[:3]],
         reached_by=[emptied.context],
+        rests_on_absence=True,
     )
 
 

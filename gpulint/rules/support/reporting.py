@@ -1,6 +1,7 @@
 """What a rule's `check` yields."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
 
 from msgspec import Struct
 
@@ -14,6 +15,13 @@ from gpulint.syntax.sites import Site
 
 ERROR, WARNING, NOTE = Severity.ERROR, Severity.WARNING, Severity.NOTE
 Pointer = tuple[Site | Span | None, str]
+
+
+class Premise(Enum):
+    """What all of a rule's findings take for granted, as its `PREMISE`. Where that is not shown, none is an error."""
+
+    GPU = auto()
+    SEVERAL_RANKS = auto()
 
 
 class Report(Struct):
@@ -34,9 +42,17 @@ class Report(Struct):
     rests_on: Sequence[Value | None] = ()
     """If one of these is a guess, the report is at most a warning and its fix unsafe."""
     reached_by: Sequence[Route] = ()
-    """Behind a test of unknown outcome the report is at most a warning, and behind an unused switch a note."""
+    """An error needs these to lead there from a program's start in every run. Behind an unused switch it is a note."""
+    always_fails: bool = False
+    """The line is wrong whoever runs it and however, so an error needs no `reached_by`."""
+    rests_on_absence: bool = False
+    """It holds because no code does something, which is proved only if the trace has seen all the code."""
     replicated_by: Wrap | None = None
     """The report holds only if this wrapper's `forward` ever runs."""
+
+    @property
+    def is_guessed(self) -> bool:
+        return any(each is not None and each.is_guessed for each in self.rests_on)
 
 
 class Fact(Struct):

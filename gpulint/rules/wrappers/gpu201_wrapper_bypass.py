@@ -9,12 +9,13 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.processes import is_stepped_on, replicates
+from gpulint.analysis.queries.proof import runs_on_several_ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.advice import wrap_the_networks
-from gpulint.rules.support.reporting import ERROR, Fact, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.rules.wrappers import calling
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes
@@ -47,7 +48,7 @@ def check(trace: Trace) -> Results:
             else "gradients are not averaged and the ranks drift apart"
         )
         yield Report(
-            ERROR,
+            WARNING if _may_run_alone(trace, wrap) else ERROR,
             site,
             f"{site.quote} skips {wrap.strategy.name}, so {outcome}",
             _advice(bypass),
@@ -61,6 +62,10 @@ def check(trace: Trace) -> Results:
             forbids_fix=not splits_batch and bypass.context.guard is not None,
             reached_by=[bypass.context],
         )
+
+
+def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:
+    return not (wrap.strategy.splits_batch or trace.project.is_snippet or trace.once(runs_on_several_ranks))
 
 
 def _advice(bypass: Bypass) -> str:

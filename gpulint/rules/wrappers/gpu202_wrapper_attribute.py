@@ -65,6 +65,7 @@ def check(trace: Trace) -> Results:
                 rewrites,
                 forbids_fix=bool(wrapper.only_if) and not rewrites,
                 rests_on=[wrapper],
+                reached_by=[read.context],
             )
 
 

@@ -164,6 +164,7 @@ def _lost_stores(trace: Trace) -> Results:
                 "Return the value from `forward`; DataParallel gathers what is returned",
                 [(read.site, "read from the original"), (wrap.site, "replicated here")],
                 replicated_by=wrap,
+                reached_by=[written.context, read.context],
             )
 
 
@@ -228,4 +229,5 @@ def _captured_functions(trace: Trace) -> Results:
                 "Make it a method, or choose between methods inside `forward`",
                 [(call.site, "uses the original's layer"), (wrap.site, "replicated here")],
                 replicated_by=wrap,
+                reached_by=[call.context],
             )

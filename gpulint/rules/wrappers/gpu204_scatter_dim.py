@@ -33,11 +33,12 @@ def check(trace: Trace) -> Results:
                 "Pass `dim=1` to DataParallel, or use `batch_first=True`",
                 related,
                 replicated_by=wrap,
+                reached_by=[call.context],
             )
         elif state is not None and _is_scattered(state) and call.layer.layer in layers.RECURRENT:
             message = f"{call.site.quote} gets a state that DataParallel has split by layer instead of by sample"
             help = "Pass the state as (batch, layers, width) and transpose it inside `forward`"
-            yield Report(ERROR, call.site, message, help, related, replicated_by=wrap)
+            yield Report(ERROR, call.site, message, help, related, replicated_by=wrap, reached_by=[call.context])
     for gathered in trace.events(Gathered):
         if replicates(gathered.wrap):
             for mark in _marks_in(gathered.result, Trait.RNN_STATE) if splits_first_dimension(gathered.wrap) else ():
@@ -49,6 +50,7 @@ def check(trace: Trace) -> Results:
                     "Transpose the state to (batch, layers, width) before `forward` returns it",
                     [(gathered.wrap.site, "gathers dimension 0")],
                     replicated_by=gathered.wrap,
+                    reached_by=[gathered.context],
                 )
             for mark in _marks_in(gathered.result, Trait.PADDED):
                 yield Report(
@@ -60,6 +62,7 @@ def check(trace: Trace) -> Results:
                     [(gathered.wrap.site, "replicated here")],
                     _add_total_length(mark),
                     replicated_by=gathered.wrap,
+                    reached_by=[gathered.context],
                 )
 
 

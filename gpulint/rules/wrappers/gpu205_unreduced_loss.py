@@ -35,4 +35,5 @@ def check(trace: Trace) -> Results:
             )
             if is_method and loss
             else None,
+            reached_by=[use.context],
         )

@@ -62,7 +62,15 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             severity = _severity(loaded.target, state.owner)
             if severity is ERROR and state.site.module is site.module:
                 repair = repair or _through_module(state.site)
-            yield Report(severity, site, message, _HELP, [(state.site, "the keys come from here")], repair)
+            yield Report(
+                severity,
+                site,
+                message,
+                _HELP,
+                [(state.site, "the keys come from here")],
+                repair,
+                reached_by=[loaded.context],
+            )
         elif isinstance(state, Checkpoint) and not state.renamed:
             for name in names_of(state.path, state.keys, loaded.target)[:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
@@ -72,7 +80,12 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                     report = partial(Report, site=site, message=message, help=_HELP, fix=repair)
                     # `prepare` wraps the model only in a run with several processes.
                     needed, prepared = saved_otherwise + ending, f"saved prepared:{name}"
-                    yield report(_severity(loaded.target), requires=(needed,), unless=(saved_alike, prepared))
+                    yield report(
+                        _severity(loaded.target),
+                        requires=(needed,),
+                        unless=(saved_alike, prepared),
+                        reached_by=[loaded.context],
+                    )
                     yield report(WARNING, requires=(needed, prepared), unless=(saved_alike,))
 
 
@@ -98,7 +111,14 @@ def _resumed_before_wrapping(trace: Trace) -> Results:
                 and is_same_object(bare(wrapper), target)
             ):
                 related = [(weights.site, "saved with `module.` keys"), (wrapper.wrap.site, "wrapped only here")]
-                yield Report(_severity(wrapper), site, _GETS_PREFIX.format(site.quote), _HELP, related)
+                yield Report(
+                    _severity(wrapper),
+                    site,
+                    _GETS_PREFIX.format(site.quote),
+                    _HELP,
+                    related,
+                    reached_by=[loaded.context],
+                )
 
 
 def _is_same_file(trace: Trace, saved: Saved, state: Checkpoint) -> bool:

@@ -17,7 +17,7 @@ from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
 from gpulint.libraries.transformers import CHECKPOINTING
 from gpulint.rules.support.freezing import may_freeze
-from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -25,6 +25,7 @@ from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _REPEATERS = (nodes.Loop, nodes.Comprehension)
 _Cause = tuple[str, Pointer]
 
@@ -52,6 +53,7 @@ def check(trace: Trace) -> Results:
                     "Pass `use_reentrant=False`",
                     [cause[1], (wrap.site, "wrapped here")],
                     fix("pass `use_reentrant=False`", edit, needs=unproved("the segment runs alike both times")),
+                    reached_by=[wrapped.context],
                 )
 
 

@@ -1,13 +1,16 @@
 """Calls into code that the analysis cannot, or need not, see."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.devices import GpuChosen
 from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Waited
 from gpulint.analysis.domain.events.wrappers import Escaped
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import PER_RANK, as_text, history, remarked, without
-from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import (
+    ELSEWHERE,
     Checkpoint,
     Const,
     Device,
@@ -39,6 +42,8 @@ def opaque_call(
         escape(value)
         if isinstance(value, Wrapper):
             flow.emit(Escaped, call.site, value.wrap)
+        elif isinstance(value, (Items, Entries)):
+            _forget_places(flow, value)
         elif isinstance(value, Function) and Effect.COMMUNICATES in own_effects(value.uses):
             flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)  # it may be called back
     for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
@@ -70,6 +75,21 @@ def escape(value: Value) -> None:
         if isinstance(each, Instance):
             each.escaped = True
     edited(value)
+
+
+def _forget_places(flow: Flow, container: Items | Entries) -> None:
+    """Unseen code may put a GPU copy in the place of each CPU tensor."""
+    if isinstance(container, Items):
+        container.items[:] = map(_anywhere, container.items)
+        return
+    for key, held in list(container.slots.items()):
+        if (moved := _anywhere(held)) is not held:
+            flow.journal.store(container.slots, key, moved)
+
+
+def _anywhere(value: Value) -> Value:
+    is_on_cpu = isinstance(value, Tensor) and value.device is not None and value.device.kind is Kind.CPU
+    return replace(value, device=ELSEWHERE) if is_on_cpu else value
 
 
 def edited(state: Value) -> None:

@@ -45,7 +45,7 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         )
         is_proved = not is_tested and use.group is not None and not use.frame.is_entry
         yield Report(
-            NOTE if _may_be_done_already(use) else ERROR if is_proved else WARNING,
+            NOTE if _may_be_done_already(trace, use, is_tested) else ERROR if is_proved else WARNING,
             use.site,
             f"{use.site.quote} runs on every rank, so {consequence}",
             _remedy(use),
@@ -57,18 +57,22 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
 def _follows_search(use: PathUsed) -> bool:
     """An earlier loop returns if it finds a path, and the analysis forgets a loop's tests when it ends."""
     function, site = use.site.function, use.site
-    earlier = (each for each in (function.body if function else ()) if each.end <= site.node.start)
+    earlier = (
+        each for each in nodes.statements_in_scope(function.body if function else []) if each.end <= site.node.start
+    )
     inside = nodes.statements_in_scope([each for each in earlier if isinstance(each, nodes.Loop)])
     exits = (each for each in inside if isinstance(each, nodes.If) and nodes.Return in map(type, each.body))
     return any(not uses_of(site.at(each.test)).called.isdisjoint(PATH_TESTS) for each in exits)
 
 
-def _may_be_done_already(use: PathUsed) -> bool:
-    """Data tends to be prepared by one rank first, or to be there from an earlier run."""
+def _may_be_done_already(trace: Trace, use: PathUsed, is_tested: bool) -> bool:
+    """By one rank that goes first, as with data, by an earlier run, or by a caller that is not in sight."""
     path_tests = users.path_tests_before(use)
     others = (each for each in use.context.conditions() if not each.left_behind and each not in path_tests)
     is_by_state = any(is_unknown(each.value) and not each.value.marked(Trait.OPTION) for each in others)
-    return (bool(path_tests) or is_by_state) and any(map(is_data_pipeline, use.frame.stack()))
+    if is_tested and not trace.project.is_snippet and (is_by_state or use.context.is_assumed):
+        return True
+    return (is_tested or is_by_state) and any(map(is_data_pipeline, use.frame.stack()))
 
 
 def _is_shared(trace: Trace, use: PathUsed) -> bool:

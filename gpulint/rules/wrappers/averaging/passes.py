@@ -69,6 +69,7 @@ def _always_without_sync(trace: Trace, wrap: Wrap, calls: list[WrapperCall], las
             "apart",
             "Run the last forward and backward pass before each step outside `no_sync`",
             [(last.site, "trained on here"), (wrap.site, "wrapped here")],
+            reached_by=[last.context],
         )
 
 

@@ -80,6 +80,7 @@ def _unwrapped_model(trace: Trace, made: OptimizerMade, model: Instance) -> Resu
             "Wrap it in `DistributedDataParallel`, and call the wrapper",
             [(model.site, "made here"), (made.site, "optimized here"), (group, "one of several processes")],
             reached_by=[call.context, made.context],
+            rests_on_absence=True,
         )
         return
 

@@ -1,0 +1,101 @@
+"""In a project, an error is a warning unless every step to it is shown."""
+
+import pytest
+
+from tests.rules.test_severities import severities_of
+
+LAUNCH = {"other.py": "", "run.sh": "torchrun --nproc-per-node 2 train.py"}
+HANG = """\
+import sys
+
+import torch.distributed as dist
+
+
+def main():
+    {start}
+    {before}
+    if {test}:
+        dist.barrier()
+
+
+{call}
+"""
+PROVED = {
+    "start": "dist.init_process_group('gloo')",
+    "before": "pass",
+    "test": "dist.get_rank() == 0",
+    "call": "main()",
+}
+OFFERED = "if sys.argv[1:]: dist.init_process_group('gloo')"
+
+
+@pytest.mark.parametrize(
+    ("change", "others", "severity"),
+    [
+        ({}, None, "error"),
+        ({"call": ""}, None, "warning"),
+        ({"call": ""}, {}, "error"),
+        ({"call": "if __name__ == '__main__':\n    fire.Fire(main)"}, None, "error"),
+        ({"before": "if sys.argv[1:]: return"}, None, "warning"),
+        ({"before": "if sys.argv[1:]: raise ValueError"}, None, "error"),
+        ({"test": "dist.get_rank() == 0 and sys.argv[1:]"}, None, "warning"),
+        ({"start": OFFERED}, None, "warning"),
+        ({"start": OFFERED}, LAUNCH, "error"),
+    ],
+)
+def test_the_line_must_be_reached_on_several_ranks(change, others, severity, tmp_path):
+    assert severities_of("GPU401", HANG.format(**PROVED | change), tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("imported", "severity"), [("numpy", "error"), ("json", "error"), ("other", "error"), ("toolbox", "warning")]
+)
+def test_an_unknown_library_may_do_what_the_program_leaves_out(imported, severity, tmp_path):
+    source = f"import torch, {imported}\ntorch.distributed.init_process_group('nccl')\ntorch.ones(1).cuda()\n"
+    assert severities_of("GPU304", source, tmp_path) == [severity]
+
+
+MODEL = """\
+import torch
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.ones(4)
+
+    def {method}(self, x):
+        return x.relu() + self.shift
+
+
+{use}
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "use", "severity"),
+    [
+        ("forward", "Net().cuda()(torch.ones(4).cuda()).sum().backward()", "error"),
+        ("forward", "", "warning"),
+        ("forward", "Net()(torch.ones(4)).sum().backward()", "note"),
+        ("encode", "", "note"),
+    ],
+)
+def test_the_model_must_run_on_a_gpu(method, use, severity, tmp_path):
+    assert severities_of("GPU104", MODEL.format(method=method, use=use), tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("more", "severity"), [("", "note"), ("loss.backward()", "warning")])
+def test_several_machines_for_one_program_say_nothing_of_a_tool(more, severity, tmp_path):
+    source = f"import os, torch\ntorch.cuda.set_device(int(os.environ['RANK']))\n{more}\n"
+    others = {"other.py": "", "run.sh": "torchrun --nnodes=4 other.py\n"}
+    assert severities_of("GPU303", source, tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(("call", "severity"), [("start()", "warning"), ("", "note")])
+def test_a_tested_folder_may_have_been_made_by_an_unseen_caller(call, severity, tmp_path):
+    source = (
+        "import os\nimport torch.distributed as dist\ndef start():\n    dist.init_process_group('gloo')\n"
+        f"    if not os.path.exists('out'):\n        os.mkdir('out')\n{call}\n"
+    )
+    assert severities_of("GPU403", source, tmp_path) == [severity]

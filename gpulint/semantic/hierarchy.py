@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 
 from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.libraries.names import last_part
@@ -12,6 +11,7 @@ from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.strategy import Strategy
 from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.parallel import DDP
+from gpulint.semantic.lazy import lazy
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.resolution import Names
 from gpulint.semantic.scopes import qualified_name, uses_of
@@ -65,7 +65,7 @@ class Class:
         self._hierarchy = hierarchy
         self._linearizing = False
 
-    @cached_property
+    @lazy
     def members(self) -> dict[str, Member]:
         members: dict[str, Member] = {}
         for statement in nodes.statements_in_scope(self.node.body):
@@ -76,11 +76,11 @@ class Class:
                 members.update({each.id: statement for each in statement.targets if isinstance(each, nodes.Name)})
         return members
 
-    @cached_property
+    @lazy
     def _bases(self) -> list[Class | str]:
         return [self._hierarchy.base_named(self.site, base) for base in self.node.bases]
 
-    @cached_property
+    @lazy
     def ancestry(self) -> list[Class]:
         """The class and those of its bases that are in the project, in lookup order."""
         order = [self]
@@ -93,19 +93,19 @@ class Class:
         self._linearizing = False
         return order
 
-    @cached_property
+    @lazy
     def library_bases(self) -> frozenset[str]:
         """Its bases outside the project, and `UNKNOWN_BASE` for any that is computed."""
         return frozenset(base for cls in self.ancestry for base in cls._bases if isinstance(base, str)) - _PLAIN_BASES
 
-    @cached_property
+    @lazy
     def is_lightning(self) -> bool:
         if LIGHTNING_MODULE in self.library_bases:
             return True
         hooks = ("training_step", "configure_optimizers")
         return UNKNOWN_BASE in self.library_bases and all(map(self.defines, hooks))
 
-    @cached_property
+    @lazy
     def is_module(self) -> bool:
         if self.is_lightning or any(base.startswith("torch.nn.") for base in self.library_bases):
             return True
@@ -113,24 +113,24 @@ class Class:
             self.defines("forward") and bool(self.library_bases - {"torch.autograd.Function"}) and not self.is_foreign
         )
 
-    @cached_property
+    @lazy
     def is_foreign(self) -> bool:
         """Built on another framework that looks like PyTorch."""
         return any(base.partition(".")[0] in OTHER_FRAMEWORKS for base in self.library_bases)
 
-    @cached_property
+    @lazy
     def is_container(self) -> bool:
         return any(base.removeprefix("torch.nn.") in layers.CONTAINERS for base in self.library_bases)
 
-    @cached_property
+    @lazy
     def has_layers(self) -> bool:
         return self.calls(layers.MAKES_WEIGHTS)
 
-    @cached_property
+    @lazy
     def moves_tensors(self) -> bool:
         return self.calls(("cuda", "to"))
 
-    @cached_property
+    @lazy
     def strategy(self) -> Strategy | None:
         """Set if it is a wrapper."""
         found = next((WRAPPERS[base] for base in sorted(self.library_bases) if base in WRAPPERS), None)
@@ -138,7 +138,7 @@ class Class:
             return DDP
         return found
 
-    @cached_property
+    @lazy
     def uses(self) -> list[Uses]:
         """Its own, and those of each base."""
         return [uses_of(cls.site) for cls in self.ancestry]
@@ -183,7 +183,7 @@ class Class:
             pending += fresh
         return found
 
-    @cached_property
+    @lazy
     def method_names(self) -> list[str]:
         """Inherited ones included."""
         members = (pair for cls in self.ancestry for pair in cls.members.items())

@@ -22,12 +22,12 @@ class Hint(Enum):
 
 def hint_of(annotation: Site) -> Hint:
     node = annotation.node
-    if isinstance(node, nodes.Constant):
+    if type(node) is nodes.Constant:
         return Hint.TENSOR if str(node.value).removeprefix("torch.") in _TENSORS else Hint.OTHER
-    if isinstance(node, nodes.Binary):
-        is_optional = isinstance(node.right, nodes.Constant) and node.right.value is None
+    if type(node) is nodes.Binary:
+        is_optional = type(node.right) is nodes.Constant and node.right.value is None
         return Hint.NUMBER if is_optional and nodes.dotted(node.left) in _NUMBERS else Hint.OTHER
-    if isinstance(node, nodes.Subscript):
+    if type(node) is nodes.Subscript:
         return _generic(annotation, node)
     if nodes.dotted(node) in _NUMBERS:
         return Hint.NUMBER

@@ -18,10 +18,10 @@ class Occurrences:
         pending = list(roots)
         while pending:
             node = pending.pop()
-            if isinstance(node, nodes.Name):
+            if type(node) is nodes.Name:
                 self._names.setdefault(node.id, []).append(node)
                 continue
-            if isinstance(node, nodes.Attribute):
+            if type(node) is nodes.Attribute:
                 self._attributes.setdefault(node.name, []).append(node)
             for child in nodes.children(node):
                 self.parents[child] = node

@@ -1,10 +1,11 @@
 """What one module binds and uses, whatever the rest of the project holds."""
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import cast
 
 from gpulint.libraries.names import last_part
+from gpulint.semantic.lazy import lazy
 from gpulint.semantic.uses import Uses, definitions_in, mentions_in, mentions_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -36,24 +37,24 @@ class ModuleScope:
             if head in self.aliases:
                 self.aliases.setdefault(target.id, self.aliases[head] + dot + rest)
 
-    @cached_property
+    @lazy
     def top_level(self) -> Uses:
         """What the code outside functions and classes uses."""
         return Uses([self.module.mentions], self.aliases)
 
-    @cached_property
+    @lazy
     def definitions(self) -> list[nodes.FunctionDef | nodes.ClassDef]:
         return definitions_in(self.module.body)
 
-    @cached_property
+    @lazy
     def everything(self) -> Uses:
         parts = [part for each in self.definitions for part in mentions_in(each)]
         return Uses([self.module.mentions, *parts], self.aliases)
 
     def uses(self, node: nodes.Node) -> Uses:
         if (found := self._uses.get(node)) is None:
-            is_definition = isinstance(node, nodes.ClassDef) or (
-                isinstance(node, nodes.FunctionDef) and node.name != "<lambda>"
+            is_definition = type(node) is nodes.ClassDef or (
+                type(node) is nodes.FunctionDef and node.name != "<lambda>"
             )
             parts = mentions_in(cast("nodes.FunctionDef", node)) if is_definition else [mentions_of(node)]
             found = self._uses[node] = Uses(parts, self.aliases)
@@ -110,14 +111,14 @@ def names_bound_by(statement: nodes.Stmt) -> list[str]:
     """Also those whose value it changes in place."""
     if isinstance(statement, (nodes.FunctionDef, nodes.ClassDef)):
         return [statement.name]
-    if isinstance(statement, nodes.Import):
+    if type(statement) is nodes.Import:
         return [alias.bound for alias in statement.aliases]
-    if isinstance(statement, nodes.Assign):
+    if type(statement) is nodes.Assign:
         return [name for target in statement.targets for name in _roots(target)]
-    if isinstance(statement, nodes.Update):
+    if type(statement) is nodes.Update:
         return _roots(statement.target)
-    if isinstance(statement, nodes.Evaluate) and nodes.last_name(statement.value) == "add_argument":
-        return _roots(statement.value.function) if isinstance(statement.value, nodes.Call) else []
+    if type(statement) is nodes.Evaluate and nodes.last_name(statement.value) == "add_argument":
+        return _roots(statement.value.function) if type(statement.value) is nodes.Call else []
     return []
 
 

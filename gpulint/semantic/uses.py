@@ -1,9 +1,10 @@
 """What a piece of code uses, with import aliases undone. Comments, docstrings and layout play no part in it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from itertools import chain
 
 from gpulint.libraries.names import IMPLIED_IMPORTS, canonical
+from gpulint.semantic.lazy import lazy
 from gpulint.syntax import nodes
 
 
@@ -20,51 +21,51 @@ class Uses:
         target = self._aliases.get(head) or IMPLIED_IMPORTS.get(head)
         return dotted if target is None else canonical(target + dot + rest)
 
-    @cached_property
+    @lazy
     def spelled_calls(self) -> list[str]:
-        return list(dict.fromkeys(call for part in self._parts for call in part.calls))
+        return list(dict.fromkeys(chain.from_iterable([part.calls for part in self._parts])))
 
-    @cached_property
+    @lazy
     def calls(self) -> frozenset[str]:
         return frozenset(map(self.expanded, self.spelled_calls))
 
-    @cached_property
+    @lazy
     def called(self) -> frozenset[str]:
         """The last part of each callee."""
         return frozenset([call.rpartition(".")[2] for call in self.calls])
 
-    @cached_property
+    @lazy
     def own_calls(self) -> frozenset[str]:
         """The `f` of each `self.f(...)`."""
         return frozenset(call[5:] for call in self.spelled_calls if call.startswith("self.") and "." not in call[5:])
 
-    @cached_property
+    @lazy
     def words(self) -> frozenset[str]:
         spelled: set[str] = set().union(*[part.words for part in self._parts])
         imported = spelled & self._aliases.keys()
         # An alias may also be spelled as an attribute, so it stays.
         return frozenset(spelled).union(*[self._aliases[name].split(".") for name in imported])
 
-    @cached_property
+    @lazy
     def strings(self) -> frozenset[str]:
         return frozenset[str]().union(*[part.strings for part in self._parts])
 
-    @cached_property
+    @lazy
     def packages(self) -> frozenset[str]:
         """The top-level packages that it imports."""
         return frozenset(each.loads.partition(".")[0] for part in self._parts for each in part.imports)
 
-    @cached_property
+    @lazy
     def rebinds(self) -> frozenset[str]:
         return frozenset[str]().union(*[part.rebinds for part in self._parts])
 
-    @cached_property
+    @lazy
     def names_cuda(self) -> bool:
         return not self.words.isdisjoint(("cuda", "is_cuda")) or any(each.startswith("cuda") for each in self.strings)
 
 
 def mentions_in(definition: nodes.FunctionDef | nodes.ClassDef) -> list[nodes.Mentions]:
-    if isinstance(definition, nodes.FunctionDef):
+    if type(definition) is nodes.FunctionDef:
         return [definition.mentions]
     return [definition.mentions, *(part for each in definitions_in(definition.body) for part in mentions_in(each))]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import final
 
 from msgspec import Struct
 
@@ -77,7 +78,7 @@ class Frame(Struct, eq=False):
         """`self`, also inside a method's nested functions."""
         function = self.function
         while function is not None:
-            if isinstance(function.receiver, Instance):
+            if type(function.receiver) is Instance:
                 return function.receiver
             function = function.closure.function if function.closure else None
         return None
@@ -125,6 +126,7 @@ class Frame(Struct, eq=False):
             frame = frame.caller
 
 
+@final
 class Function(Value):
     node: nodes.FunctionDef
     namespace: Namespace

@@ -58,26 +58,26 @@ def join(a: Value, b: Value) -> Value:
 
 def position_of(value: Value) -> tuple[object, ...]:
     """Sorts by kind and then by place in the code, so that the order of two branches decides nothing."""
-    site = value.wrap.site if isinstance(value, Wrapper) else getattr(value, "site", None)
-    site = value.cls.site if isinstance(value, ClassValue) else site
+    site = value.wrap.site if type(value) is Wrapper else getattr(value, "site", None)
+    site = value.cls.site if type(value) is ClassValue else site
     return _POSITIONS.get(type(value), len(_ORDER)), site.order if site else (), getattr(value, "name", "")
 
 
 def _family(value: Value) -> object:
-    if isinstance(value, Const):
+    if type(value) is Const:
         return Const, type(value.value), value.value
-    if isinstance(value, Likely):
+    if type(value) is Likely:
         return Likely, value.holds
-    if isinstance(value, Library):
+    if type(value) is Library:
         return Library, value.name, value.others
-    if isinstance(value, Device):
+    if type(value) is Device:
         return Device, value.kind, value.index if value.number is None else value.number
     return type(value) if isinstance(value, (Tensor, Rank, RankTest, Number, Count, Wrapper)) else value
 
 
 def _join_alike(a: Value, b: Value) -> Value:
     marks, certainty = join_marks(a.marks, b.marks), min(a.certainty, b.certainty)
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
+    if type(a) is Tensor and type(b) is Tensor:
         return Tensor(
             a.scalar if a.scalar == b.scalar else None,
             a.registered and b.registered,
@@ -89,7 +89,7 @@ def _join_alike(a: Value, b: Value) -> Value:
             device=join_locations(a.device or ELSEWHERE, b.device or ELSEWHERE),
             certainty=certainty,
         )
-    if isinstance(a, Wrapper) and isinstance(b, Wrapper):
+    if type(a) is Wrapper and type(b) is Wrapper:
         wrap = min(
             a.wrap,
             b.wrap,
@@ -99,14 +99,14 @@ def _join_alike(a: Value, b: Value) -> Value:
             a.alternatives or b.alternatives or (a.wrap.site, a.wrap.strategy) != (b.wrap.site, b.wrap.strategy)
         )
         return Wrapper(wrap, sorted_sites(*a.only_if, *b.only_if), alternatives, marks=marks, certainty=certainty)
-    if isinstance(a, Device) and isinstance(b, Device):
+    if type(a) is Device and type(b) is Device:
         return _join_same_device(a, b)
     kept = min(a, b, key=position_of)
     if isinstance(a, (Rank, RankTest)) and isinstance(b, (Rank, RankTest)) and a.scope is not b.scope:
         kept = replace(kept, scope=RankScope.UNKNOWN)
-    if isinstance(a, Count) and isinstance(b, Count):
+    if type(a) is Count and type(b) is Count:
         kept = Count(a.of_gpus and b.of_gpus)
-    if isinstance(a, RankTest) and isinstance(b, RankTest):
+    if type(a) is RankTest and type(b) is RankTest:
         cause = min(
             filter(None, (a.cause, b.cause)), key=lambda mark: (mark.site.order, mark.trait.value), default=None
         )

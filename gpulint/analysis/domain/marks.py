@@ -67,14 +67,14 @@ def history(values: Iterable[Value], depth: int = 0) -> Marks:
             marks |= value.marks
         if type(value) in _WITHOUT_PARTS:
             continue
-        if isinstance(value, Device) and value.index is not None:
+        if type(value) is Device and value.index is not None:
             value = value.index
             marks |= value.marks
         if isinstance(value, (Rank, RankTest)):
             marks |= {Mark(Trait.RANKED, value.site)}
         elif depth < _DEEPEST and (inner := contents_of(value) or options_of(value)) != (value,):
             marks |= history(inner, depth + 1)
-    return without(marks, SHAPE)
+    return without(marks, SHAPE) if marks else marks
 
 
 def derived(values: Iterable[Value]) -> Thing:
@@ -83,17 +83,17 @@ def derived(values: Iterable[Value]) -> Thing:
 
 def remarked(value: Value, add: Marks = NO_MARKS, drop: Collection[Trait] = (), depth: int = 0) -> Value:
     """A copy of a value with other marks. A container's contents are marked instead of itself."""
-    if isinstance(value, Instance) or depth > _DEEPEST:
+    if type(value) is Instance or depth > _DEEPEST:
         return value
-    if isinstance(value, Items):
+    if type(value) is Items:
         items = [remarked(item, add, drop, depth + 1) for item in value.items]
         return replace(value, items=items) if items != value.items else value
-    if isinstance(value, Entries):
+    if type(value) is Entries:
         slots = Slots[str].made_at(value.slots.born)
         slots.update({key: remarked(item, add, drop, depth + 1) for key, item in value.slots.items()})
         others = [remarked(item, add, drop, depth + 1) for item in value.others]
         return replace(value, slots=slots, others=others) if (slots, others) != (value.slots, value.others) else value
-    if isinstance(value, Either):
+    if type(value) is Either:
         value = replace(value, options=tuple(remarked(each, add, drop, depth + 1) for each in value.options))
     marks = without(value.marks, drop) | add
     return value if marks == value.marks else replace(value, marks=marks)

@@ -17,7 +17,7 @@ def parts_of(module: Instance) -> Iterator[Instance]:
 
 def adopt(parent: Instance, value: Value) -> None:
     for child in options_of(bare(value)):
-        if isinstance(child, Instance) and child.is_module and child.parent is None and child is not parent:
+        if type(child) is Instance and child.is_module and child.parent is None and child is not parent:
             child.parent = parent
 
 
@@ -27,7 +27,7 @@ def _inherited(module: Value | None, which: Status) -> Value | None:
             break
         if (found := module.status(which)) is not None:
             return found
-        module = module.parent if isinstance(module, Instance) else None
+        module = module.parent if type(module) is Instance else None
     return None
 
 

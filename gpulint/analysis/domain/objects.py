@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 from msgspec import Struct, field
 
@@ -69,6 +69,7 @@ class Stored(NamedTuple):
     site: Site
 
 
+@final
 class Tensor(Value):
     """It is not `sure` if on some path it is no tensor."""
 
@@ -83,6 +84,7 @@ class Tensor(Value):
     """Set if it stands for each of a module's `parameters()`."""
 
 
+@final
 class Instance(Thing):
     """An object of a known class: the project's (`cls`) or a library's (`library`)."""
 
@@ -141,6 +143,7 @@ class Wrap(Struct, eq=False):
         return self.strategy.forwards_attributes or (cls is not None and any(map(cls.defines, hooks)))
 
 
+@final
 class Wrapper(Value):
     wrap: Wrap
     only_if: tuple[Site, ...] = ()
@@ -149,6 +152,7 @@ class Wrapper(Value):
     """Another branch wraps it another way."""
 
 
+@final
 class Unwrapped(Value):
     """The model inside a wrapper."""
 
@@ -163,15 +167,18 @@ class Weights(Value):
     site: Site
 
 
+@final
 class ClassValue(Value):
     cls: Class
 
 
+@final
 class Super(Value):
     receiver: Value
     after: Class
 
 
+@final
 class Partial(Value):
     function: Value
     call: Invocation
@@ -179,6 +186,6 @@ class Partial(Value):
 
 def bare(value: Value) -> Value:
     """The model itself, from any view of it."""
-    while isinstance(value, (Wrapper, Unwrapped)):
+    while type(value) is Wrapper or type(value) is Unwrapped:
         value = value.wrap.inner
     return value

@@ -60,15 +60,17 @@ def one_of(a: Value, b: Value, test: Site | None = None, depth: int = 0) -> Valu
     """What a variable holds after two paths meet. `test` is what chose between them."""
     if a is b:
         return a
-    if type(a) is Thing and a.device is None and (type(b) is Number or (type(b) is Thing and b.device is None)):
-        return _unknown((a, b))  # by far the commonest case, and what the general way comes to
+    if type(a) in _PLAIN and type(b) in _PLAIN and a.device is None and b.device is None:
+        kinds = type(a), type(b)
+        if Thing in kinds and Count not in kinds:
+            return _unknown((a, b))  # by far the commonest case, and what the general way comes to
     joined = join(a, b)
-    if not isinstance(joined, Either):
+    if type(joined) is not Either:
         return joined
     narrowed = _narrowed(joined.options, test, depth)
-    if isinstance(narrowed, Either):
+    if type(narrowed) is Either:
         for first, second in ((a, b), (b, a)):
-            if isinstance(first, Either) and set(options_of(second)) <= set(first.options):
+            if type(first) is Either and set(options_of(second)) <= set(first.options):
                 return first
     return narrowed
 
@@ -99,9 +101,10 @@ def prefer(likely: Value, fallback: Value, test: Site | None) -> Value:
 
 def _narrowed(options: Sequence[Value], test: Site | None, depth: int) -> Value:
     kinds = set(map(type, options))
-    if kind := next((each for each in _OVERRIDING if each in kinds), None):
+    if not kinds.isdisjoint(_OVERRIDING):
+        kind = next(each for each in _OVERRIDING if each in kinds)
         return next(each for each in options if type(each) is kind)
-    if isinstance(options[0], Wrapper):
+    if type(options[0]) is Wrapper:
         return _sometimes_wrapped(options[0], options[1:], test)
     chosen = _tensor(options) if Tensor in kinds or Thing in kinds else None
     if chosen is None and (Thing not in kinds and not kinds.isdisjoint((Const, Device, Library))):
@@ -116,8 +119,10 @@ def _narrowed(options: Sequence[Value], test: Site | None, depth: int) -> Value:
         return _unknown(options)
     if depth > _DEEPEST:
         return derived(options)
-    lists = [each for each in options if isinstance(each, Items)]
-    dicts = [each for each in options if isinstance(each, Entries)]
+    if Items not in kinds and Entries not in kinds:
+        return derived(options) if len(options) > _MOST_OPTIONS else Either(tuple(options))
+    lists = [each for each in options if type(each) is Items]
+    dicts = [each for each in options if type(each) is Entries]
     kept = [each for each in options if not isinstance(each, (Items, Entries))]
     kept += [_merged_items(lists, test, depth + 1)] if len(lists) > 1 else lists
     kept += [_merged_entries(dicts, test, depth + 1)] if len(dicts) > 1 else dicts

@@ -49,13 +49,13 @@ _SAMPLE_COUNTS = (2, 4, 8)
 
 def truth(value: Value, site: Site) -> Value:
     """A sure `Const`, a `Likely`, a `RankTest`, or else an unknown."""
-    if isinstance(value, (Likely, RankTest)) or (isinstance(value, Const) and value.sure):
+    if isinstance(value, (Likely, RankTest)) or (type(value) is Const and value.sure):
         return value
-    if isinstance(value, Rank):
+    if type(value) is Rank:
         return RankTest(site, value.scope, main=False, certainty=value.certainty)
-    if isinstance(value, Count):
+    if type(value) is Count:
         return Likely(True, certainty=value.certainty)
-    if isinstance(value, Either) and value.present_if is not None:
+    if type(value) is Either and value.present_if is not None:
         return value.present_if
     if value.marks and not value.marked(Trait.PLACEHOLDER) and (cause := cause_in(value.marks)) is not None:
         return RankTest(site, RankScope.GLOBAL, None, cause=cause)
@@ -99,27 +99,27 @@ def either(a: Value, b: Value) -> Value:
 
 def compare(symbol: str, left: Value, right: Value, site: Site) -> Value | None:
     """The result of a comparison that says something about ranks, GPUs or constants."""
-    if isinstance(right, (Rank, Count)) and not isinstance(left, Rank) and "in" not in symbol:
+    if isinstance(right, (Rank, Count)) and type(left) is not Rank and "in" not in symbol:
         symbol, left, right = _MIRRORED.get(symbol, symbol), right, left
     if is_none(right) and symbol in ("is", "is not", "==", "!="):
         absent = _is_absent(left)
         return absent if symbol in ("is", "==") else negated(absent)
-    if isinstance(right, Library) and right.name == "os.environ":
+    if type(right) is Library and right.name == "os.environ":
         name = text_of(left)
         return Likely(symbol == "in") if name in RANK_VARIABLES or name in SIZE_VARIABLES else Thing()
-    if isinstance(left, Device) and left.kind is Kind.CUDA and text_of(right) == "cpu":
+    if type(left) is Device and left.kind is Kind.CUDA and text_of(right) == "cpu":
         return Likely(symbol == "!=")
     known = _plain(right)
-    if isinstance(left, Rank):
+    if type(left) is Rank:
         return replace(_compare_rank(symbol, left, right, known, site), certainty=left.certainty)
-    if isinstance(right, Const) and symbol in ("==", "!=") and left.marked(Trait.PLACEHOLDER):
+    if type(right) is Const and symbol in ("==", "!=") and left.marked(Trait.PLACEHOLDER):
         return Thing()  # it asks which path was taken, not what the data hold
     if known is None:
         return None
-    if isinstance(left, Count):
+    if type(left) is Count:
         answers = _answers(symbol, _SAMPLE_COUNTS, known)
         return Likely(answers[0], certainty=left.certainty) if answers and len(set(answers)) == 1 else Thing()
-    if isinstance(left, Const) and left.sure and (answers := _answers(symbol, (left.value,), known)):
+    if type(left) is Const and left.sure and (answers := _answers(symbol, (left.value,), known)):
         return Const(answers[0], left.site)
     return None
 

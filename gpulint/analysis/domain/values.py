@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from enum import Enum, IntEnum, auto
 from itertools import count
-from typing import TypeVar
+from typing import TypeVar, final
 
 from msgspec import Struct, field
 
@@ -130,17 +130,20 @@ class Value(Struct, eq=False, kw_only=True):
         return sorted(found, key=lambda mark: mark.site.span) if len(found) > 1 else found
 
 
+@final
 class Const(Value):
     value: bool | int | float | str | None
     site: Site | None = None
 
 
+@final
 class Likely(Value):
     """A test with a known answer in a multi-GPU run. The other answer is a fallback."""
 
     holds: bool
 
 
+@final
 class Count(Value):
     """The number of GPUs or processes."""
 
@@ -148,15 +151,18 @@ class Count(Value):
     """It is `device_count()` itself."""
 
 
+@final
 class Number(Value):
     """A plain number or a size."""
 
 
+@final
 class Rank(Value):
     scope: RankScope
     site: Site
 
 
+@final
 class RankTest(Value):
     """A test on which ranks disagree."""
 
@@ -216,6 +222,7 @@ class Input(Struct, eq=False):
     serial: int = field(default_factory=_INPUT_SERIALS.__next__)
 
 
+@final
 class Device(Value):
     kind: Kind
     index: Value | None = None
@@ -237,7 +244,7 @@ class Device(Value):
 
     @property
     def number(self) -> int | None:
-        value = self.index.value if isinstance(self.index, Const) else None
+        value = self.index.value if type(self.index) is Const else None
         return value if self.kind is Kind.CUDA and type(value) is int else None
 
     def __str__(self) -> str:
@@ -271,6 +278,7 @@ class Thing(Value):
         return self.slots if self.slots is not None else {}
 
 
+@final
 class Checkpoint(Value):
     """What `torch.load` returned, or a part of it."""
 
@@ -280,6 +288,7 @@ class Checkpoint(Value):
     """Code may have changed its keys."""
 
 
+@final
 class Items(Value):
     """A list, tuple or set."""
 
@@ -291,6 +300,7 @@ class Items(Value):
     """It is `range(device_count())`."""
 
 
+@final
 class Entries(Value):
     """A dict."""
 
@@ -307,18 +317,21 @@ class Imported(Value):
     importer: str
 
 
+@final
 class Package(Value):
     """A module or package of the project."""
 
     target: Importable
 
 
+@final
 class Members(Value):
     """A module's `__dict__`, or `globals()`."""
 
     owner: Value
 
 
+@final
 class Registry(Value):
     """A global that decorators fill."""
 
@@ -326,6 +339,7 @@ class Registry(Value):
     entries: list[Decorated]
 
 
+@final
 class Library(Value):
     """Something outside the project, by its dotted name."""
 
@@ -334,10 +348,12 @@ class Library(Value):
     """What it is on other paths, with "?" for anything unknown."""
 
 
+@final
 class Exited(Value):
     """What a call returns if it ends the process."""
 
 
+@final
 class Either(Value):
     options: tuple[Value, ...]
     present_if: RankTest | None = None
@@ -355,19 +371,19 @@ class Happened(Value):
 
 
 def options_of(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Either) else (value,)
+    return value.options if type(value) is Either else (value,)
 
 
 def contents_of(value: Value) -> list[Value]:
-    if isinstance(value, Items):
+    if type(value) is Items:
         return value.items
-    if isinstance(value, Entries):
+    if type(value) is Entries:
         return [*value.slots.values(), *value.others]
     return []
 
 
 def is_none(value: Value | None) -> bool:
-    return value is None or (isinstance(value, Const) and value.value is None)
+    return value is None or (type(value) is Const and value.value is None)
 
 
 def is_same_object(a: Value, b: Value) -> bool:
@@ -379,11 +395,11 @@ def is_unknown(value: Value) -> bool:
 
 
 def text_of(value: Value | None) -> str | None:
-    return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
+    return value.value if type(value) is Const and isinstance(value.value, str) else None
 
 
 def integer_of(value: Value | None) -> int | None:
-    return value.value if isinstance(value, Const) and type(value.value) is int else None
+    return value.value if type(value) is Const and type(value.value) is int else None
 
 
 def gpu_number_of(value: Value) -> int | None:

@@ -22,8 +22,13 @@ def drives_run(uses: Uses) -> bool:
         or not _RUN_WORDS.isdisjoint(uses.words)
         or not _RUN_CALLS.isdisjoint(uses.called)
         or any(map(_is_run_call, uses.calls))
-        or any(word.startswith(("is_main", "is_master")) for word in uses.words)
+        or any(map(_tests_for_main, uses.words))
     )
+
+
+@cache
+def _tests_for_main(word: str) -> bool:
+    return word.startswith(("is_main", "is_master"))
 
 
 @cache
@@ -39,6 +44,7 @@ def may_wrap(uses: Uses) -> bool:
     )
 
 
+@lru_cache(8192)
 def may_start_run(uses: Uses) -> bool:
     return not STARTS_RUN.isdisjoint(own_effects(uses)) or may_wrap(uses)
 
@@ -53,6 +59,7 @@ def may_choose_device(uses: Uses) -> bool:
     )
 
 
+@lru_cache(8192)
 def may_name_gpu(uses: Uses) -> bool:
     """Itself, or through a tensor type that is kept in a variable."""
     return uses.names_cuda or any(each == "type" or each.endswith(("Tensor", "dtype")) for each in uses.called)

@@ -76,10 +76,10 @@ def guess_in_place_of(value: Value, name: str, module: nodes.Module, node: nodes
     """A guess never replaces what is proved, nor what the trace saw being made in a way that it does not model."""
     if type(value) is Thing:
         return guess(name, module, node) if value.from_outside else None
-    if isinstance(value, Const) and (value.value is None or not value.sure):
+    if type(value) is Const and (value.value is None or not value.sure):
         guessed = guess(name, module, node)
-        is_unset = value.value in _UNSET and not (isinstance(guessed, Rank) and value.value == 1)
-        return guessed if is_unset or isinstance(guessed, Count) else None
+        is_unset = value.value in _UNSET and not (type(guessed) is Rank and value.value == 1)
+        return guessed if is_unset or type(guessed) is Count else None
     return None
 
 

@@ -18,6 +18,7 @@ from gpulint.analysis.domain.values import (
     Count,
     Either,
     Entries,
+    Imported,
     Items,
     Library,
     Likely,
@@ -60,7 +61,10 @@ def _constant(flow: Flow, node: nodes.Constant) -> Value:
 
 
 def _name(flow: Flow, node: nodes.Name) -> Value:
-    value = look_up(flow, node)
+    frame = flow.frame
+    value = frame.slots.get(node.id) if frame.function is not None else None
+    if value is None or type(value) is Imported:  # most names are plain locals
+        value = look_up(flow, node)
     return read_from_slot(flow, value, node) if type(value) is Either else value
 
 
@@ -71,7 +75,7 @@ def _attribute(flow: Flow, node: nodes.Attribute) -> Value:
     value = flow.attribute(owner, node.name, node)
     if type(value) is Either:
         value = read_from_slot(flow, value, node)
-    return _configured_test(flow, node) or value
+    return (_configured_test(flow, node) or value) if flow.program.main_process_tests else value
 
 
 def _call(flow: Flow, node: nodes.Call) -> Value:
@@ -91,13 +95,12 @@ def _call(flow: Flow, node: nodes.Call) -> Value:
     else:
         callee = flow.evaluate(function)
         value = flow.call(callee, invocation(flow, node))
-    return _configured_test(flow, node) or value
+    return (_configured_test(flow, node) or value) if flow.program.main_process_tests else value
 
 
 def _configured_test(flow: Flow, node: nodes.Node) -> RankTest | None:
     """The project's own main-process test, which outranks whatever its code seems to do."""
-    wanted = flow.program.main_process_tests
-    if not wanted or name_at(flow.site(node)) not in wanted:
+    if name_at(flow.site(node)) not in flow.program.main_process_tests:
         return None
     return RankTest(flow.site(node), RankScope.GLOBAL, main=True)
 
@@ -157,14 +160,14 @@ def arithmetic(flow: Flow, symbol: str, left: Value, right: Value, site: Site) -
         return strings.percent_format(text, right, site)
     if symbol in "+/" and (strings.is_text(left) or strings.is_text(right)):
         return strings.concatenate([left, right] if symbol == "+" else [left, Const("/"), right], site)
-    if isinstance(left, Items) or isinstance(right, Items):
-        lists = [side for side in (left, right) if isinstance(side, Items)]
+    if type(left) is Items or type(right) is Items:
+        lists = [side for side in (left, right) if type(side) is Items]
         exact = symbol == "+" and len(lists) == 2 and all(side.exact for side in lists)
-        if not any(isinstance(side, Tensor) for side in (left, right)):
+        if not any(type(side) is Tensor for side in (left, right)):
             rest = [containers.element_of(side) for side in (left, right) if symbol == "+" and side not in lists]
             items = [*(item for side in lists for item in side.items), *rest]
             return Items(items[:16], exact and len(items) <= 16, site)
-    if isinstance(left, Rank) or isinstance(right, Rank):
+    if type(left) is Rank or type(right) is Rank:
         return _rank_arithmetic(symbol, left, right, site)
     a, b = integer_of(left), integer_of(right)
     if a is not None and b is not None and symbol in "+-*" and abs(a) + abs(b) < 10**6:
@@ -207,7 +210,7 @@ def _unary(flow: Flow, node: nodes.Unary) -> Value:
 
 def test_of(flow: Flow, node: nodes.Expr) -> Value:
     value = flow.evaluate(node)
-    if isinstance(value, Function) and not value.node.decorators and is_main_test(value.node.name):
+    if type(value) is Function and not value.node.decorators and is_main_test(value.node.name):
         return Const(True, flow.site(node))  # the call has been forgotten
     return truth.truth(value, flow.site(node))
 
@@ -242,7 +245,7 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
         return Thing()
     symbol, (left, right), site = node.operators[0], values, flow.site(node)
     subject = node.operands[0]
-    if isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "type" and len(subject.arguments) == 1:
+    if type(subject) is nodes.Call and nodes.dotted(subject.function) == "type" and len(subject.arguments) == 1:
         test = flow.call(Library("isinstance"), Invocation(site, [flow.evaluate(subject.arguments[0]), right]))
         return truth.negated(test) if symbol in ("is not", "!=", "not in") else test
     known = truth.compare(symbol, left, right, site)
@@ -255,7 +258,7 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
         result = replace(result, marks=without(result.marks, GRAPH) | {Mark(Trait.OWN_MASK, site)})
         if symbol[0] in "<>":
             flow.emit(Compared, site, result.marks)
-    return Thing(marks=result.marks) if isinstance(result, Number) else result
+    return Thing(marks=result.marks) if type(result) is Number else result
 
 
 def _conditional(flow: Flow, node: nodes.Conditional) -> Value:

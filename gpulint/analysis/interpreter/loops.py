@@ -45,7 +45,7 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
         return None if exit in ("break", "continue") else exit
 
     for _ in range(2):
-        wrappers = {name for name, value in flow.frame.slots.items() if isinstance(value, Wrapper)}
+        wrappers = {name for name, value in flow.frame.slots.items() if type(value) is Wrapper}
         arm = run_arm(flow, one_pass, replace(outer, loops=outer.loops + 1))
         arm.end = arm.start
         merge(flow, [run_arm(flow, lambda: None, outer), arm])
@@ -91,9 +91,9 @@ def _tests_one_sided_update(flow: Flow, node: nodes.Loop, arm: Arm) -> bool:
 def _forget_counters(flow: Flow, node: nodes.Loop) -> None:
     """The body runs once here, but `if step > 0` must not be judged by the first pass alone."""
     for statement in nodes.statements_in_scope(node.body):
-        name = nodes.dotted(statement.target) or "" if isinstance(statement, nodes.Update) else ""
+        name = nodes.dotted(statement.target) or "" if type(statement) is nodes.Update else ""
         value = flow.frame.slots.get(name)
-        if isinstance(value, Const) and type(value.value) is int:
+        if type(value) is Const and type(value.value) is int:
             flow.journal.store(flow.frame.slots, name, Number())
 
 

@@ -20,6 +20,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.memory import Budget
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import ModuleScope, defines_method, uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -29,6 +30,7 @@ _ENTRY_STEPS = 2_500
 _SHARED_STEPS = 20_000
 """What all of a module's functions may run between them, before each gets only `_FEW_STEPS`."""
 _FEW_STEPS = 300
+_FEWEST_SETTINGS = 4
 
 
 class Starter:
@@ -82,11 +84,27 @@ class Starter:
         flow = self._flow
         flow.program.top_level_running = True
         for statement in self._namespace.module.body:  # what follows an `exit()` is checked too
-            flow.execute([statement])
+            if self.is_program or not self._is_table_of_settings(statement):
+                flow.execute([statement])
         flow.program.top_level_running = False
         mask = flow.happened(Milestone.MASK)
         if mask is not None and _runs_on_import(mask.site):
             self._inherited[Milestone.MASK] = mask
+
+    def _is_table_of_settings(self, statement: nodes.Stmt) -> bool:
+        """As a model zoo has for its variants. Like an imported module's global, it is computed if something asks."""
+        if type(statement) is not nodes.Assign or [*map(type, statement.targets)] != [nodes.Name]:
+            return False
+        table = statement.value
+        table = table.arguments[0] if type(table) is nodes.Call and len(table.arguments) == 1 else table
+        if type(table) is not nodes.DictDisplay or len(table.values) < _FEWEST_SETTINGS:
+            return False
+        makers = {nodes.dotted(each.function) if type(each) is nodes.Call else None for each in table.values}
+        scope = self._namespace.scope
+        plain = (
+            each.name for each in scope.definitions if each.name in makers and _only_fills_dict(scope.uses(each), each)
+        )
+        return makers <= {"dict", *plain} and not _is_read_by_top_level(scope, statement)
 
     def _has_not_run(self, function: Function) -> bool:
         return function.node not in self._flow.memory.runs or function.node in self._flow.memory.partly_run
@@ -155,6 +173,16 @@ def _stand_in(flow: Flow, cls: Class) -> tuple[Instance, MethodPlan]:
     instance = instantiate(flow, cls, Invocation(cls.site, open=True), generic=True)
     instance.unbuilt = None
     return instance, plan_for(flow, cls, instance)
+
+
+def _only_fills_dict(uses: Uses, definition: nodes.Node) -> bool:
+    return type(definition) is nodes.FunctionDef and uses.calls <= {"dict"} and not uses.names_cuda
+
+
+def _is_read_by_top_level(scope: ModuleScope, table: nodes.Assign) -> bool:
+    name = nodes.last_name(table.targets[0])
+    later = (each for each in scope.module.body if each.start > table.start and type(each) is not nodes.FunctionDef)
+    return len(scope.binders[name]) > 1 or any(name in scope.uses(each).words for each in later)
 
 
 def _is_program(scope: ModuleScope) -> bool:

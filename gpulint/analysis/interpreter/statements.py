@@ -48,24 +48,24 @@ from gpulint.syntax import nodes
 def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
     if flow.context.no_grad and value.marks:
         value = outside_graph(flow, value)
-    if isinstance(target, nodes.Name):
+    if type(target) is nodes.Name:
         if is_unknown(value) and (guessed := guess_in_place_of(value, target.id, flow.module, target)) is not None:
-            value = guessed if not flow.frame.in_model or isinstance(guessed, Rank) else value
+            value = guessed if not flow.frame.in_model or type(guessed) is Rank else value
         bind(flow, target.id, with_identity(value, target.id) if flow.frame.needs_anchors else value, target.start)
-    elif isinstance(target, nodes.Attribute):
+    elif type(target) is nodes.Attribute:
         if target.name == "data":
             note_overwrite(flow, target, [value], flow.site(target))
         attributes.write(flow, flow.evaluate(target.value), target.name, value, flow.site(target))
-    elif isinstance(target, nodes.Subscript):
+    elif type(target) is nodes.Subscript:
         subscripts.write(flow, target, value)
-    elif isinstance(target, nodes.Display):
-        starred = any(isinstance(item, nodes.Starred) for item in target.items)
+    elif type(target) is nodes.Display:
+        starred = any(type(item) is nodes.Starred for item in target.items)
         named = len(target.items) - 1
-        if starred and isinstance(target.items[-1], nodes.Starred) and isinstance(value, Items) and value.exact:
+        if starred and type(target.items[-1]) is nodes.Starred and type(value) is Items and value.exact:
             value, starred = Items([*value.items[:named], derived(value.items[named:])]), False  # `engine, *_ = ...`
         for item, part in zip(target.items, containers.unpack(value, len(target.items), starred), strict=True):
             assign(flow, item, part)
-    elif isinstance(target, nodes.Starred):
+    elif type(target) is nodes.Starred:
         assign(flow, target.value, Items([value], exact=False))
 
 
@@ -82,8 +82,8 @@ def _declared_scope(flow: Flow, name: str) -> Slots[str]:
 
 
 def _evaluate(flow: Flow, node: nodes.Evaluate) -> Exit | None:
-    flow.control.discarding = node.value.items if isinstance(node.value, nodes.Display) else (node.value,)
-    return "raise" if isinstance(flow.evaluate(node.value), Exited) else None
+    flow.control.discarding = node.value.items if type(node.value) is nodes.Display else (node.value,)
+    return "raise" if type(flow.evaluate(node.value)) is Exited else None
 
 
 def _assign(flow: Flow, node: nodes.Assign) -> None:

@@ -21,6 +21,8 @@ def check(trace: Trace) -> Results:
     }
     for written in trace.events(FieldWritten):
         owner = written.owner
+        if not contents_of(written.value):
+            continue
         if not isinstance(owner, Instance) or owner.cls is None or written.in_place or written.frame.in_model:
             continue
         # A model that was passed in and put in a list is hidden from its holder on purpose.

@@ -47,8 +47,9 @@ def _leaves_models_on_gpu(trace: Trace) -> bool:
 
 def _is_of_tensor(move: Moved) -> bool:
     site = move.site
-    beside = (nodes.last_name(site.receiver), occurrences_in(site.module).member_of(site.node))
-    return is_tensor(move.subject) or not _ONLY_TENSORS_HAVE.isdisjoint(beside)
+    if is_tensor(move.subject) or nodes.last_name(site.receiver) in _ONLY_TENSORS_HAVE:
+        return True
+    return occurrences_in(site.statement).member_of(site.node) in _ONLY_TENSORS_HAVE
 
 
 def _is_current_gpu(device: Device) -> bool:

@@ -75,35 +75,35 @@ _TENSOR_VIEWS = frozenset({"data", "grad", "T", "mT", "real", "imag"})
 def read(flow: Flow, owner: Value, name: str, node: nodes.Node) -> Value:
     if name == "__dict__" and isinstance(owner, (Library, Package)):
         return Members(owner)
-    if isinstance(owner, Library):
+    if type(owner) is Library:
         return library_member(flow, owner, name)
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return _instance_attribute(flow, owner, name, node)
     if isinstance(owner, (Tensor, Thing)):
         return _data_attribute(flow, owner, name, node)
-    if isinstance(owner, Package):
+    if type(owner) is Package:
         return package_member(flow, owner, name)
-    if isinstance(owner, Wrapper):
+    if type(owner) is Wrapper:
         return wrappers.attribute(flow, owner, name, flow.site(node))
-    if isinstance(owner, Unwrapped):
+    if type(owner) is Unwrapped:
         return read(flow, owner.wrap.inner, name, node)
-    if isinstance(owner, Either):
+    if type(owner) is Either:
         return any_of([read(flow, option, name, node) for option in owner.options if not is_none(option)])
-    if isinstance(owner, ClassValue):
+    if type(owner) is ClassValue:
         member = member_of(flow, owner.cls, name)
-        if isinstance(member, Function):
+        if type(member) is Function:
             return replace(member, receiver=owner) if member.has_decorator("classmethod") else member
         applier = applier_of(owner, flow.site(node)) if name == "apply" else None
         return applier or _setting(flow, member, name, node)
-    if isinstance(owner, Super):
+    if type(owner) is Super:
         cls = owner.receiver.cls if isinstance(owner.receiver, (Instance, ClassValue)) else None
         member = member_of(flow, cls or owner.after, name, after=owner.after)
         return _bound(flow, member, owner.receiver, node) if member else Thing()
-    if isinstance(owner, Device):
+    if type(owner) is Device:
         if name == "type" and owner.kind is Kind.CUDA and not owner.borrowed:
             return Const("cuda", certainty=Certainty.DEFAULT)
         return owner if name == "index" and (owner.borrowed or owner.index) else Thing()
-    if isinstance(owner, Entries) and name in owner.slots:
+    if type(owner) is Entries and name in owner.slots:
         return owner.slots[name]
     return guess(name, flow.module, node) or Thing(marks=history([owner]))
 
@@ -160,11 +160,11 @@ def _unknown_attribute(flow: Flow, owner: Thing, name: str, node: nodes.Node, is
 
 def _setting(flow: Flow, value: Value | None, name: str, node: nodes.Node) -> Value:
     """A stored value. Code that the trace does not see may have changed a constant."""
-    if value is None or (isinstance(value, Const) and value.value is None):
+    if value is None or (type(value) is Const and value.value is None):
         value = Thing(from_outside=True, marks=value.marks if value else NO_MARKS)
     if value.device is None and (guessed := guess_in_place_of(value, name, flow.module, node)) is not None:
         return guessed
-    return weakened(value) if isinstance(value, Const) else value
+    return weakened(value) if type(value) is Const else value
 
 
 def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node) -> Value:
@@ -175,14 +175,14 @@ def _instance_attribute(flow: Flow, owner: Instance, name: str, node: nodes.Node
     if owner.library in transformers.OBJECTS and (part := trainer_attribute(flow, owner, name, flow.site(node))):
         return part
     value = owner.slots.get(name)
-    if isinstance(value, Tensor) and value.stored is not None and owner is flow.frame.receiver:
+    if type(value) is Tensor and value.stored is not None and owner is flow.frame.receiver:
         return read_constant(flow, value, flow.site(node))
     if value is not None:
         return _setting(flow, value, name, node)
     member = member_of(flow, owner.cls, name)
-    if isinstance(member, Function):
+    if type(member) is Function:
         return _bound(flow, member, owner, node)
-    if isinstance(member, Const) and isinstance(member.value, bool) and owner.cls and _is_overridden(owner.cls, name):
+    if type(member) is Const and isinstance(member.value, bool) and owner.cls and _is_overridden(owner.cls, name):
         return member
     if member is not None:  # a class attribute is a default, as in a dataclass
         default = Thing(from_outside=True, marks=member.marks) if is_unknown(member) else weakened(member)
@@ -238,19 +238,19 @@ def _bound(flow: Flow, member: Value, receiver: Value, node: nodes.Node) -> Valu
 
 
 def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None:
-    if isinstance(owner, Wrapper):
+    if type(owner) is Wrapper:
         owner.wrap.fields[name] = value
         if name == SYNC_FIELD:
             note_sync_switch(flow, owner, value, site)
-    elif isinstance(owner, Unwrapped):
+    elif type(owner) is Unwrapped:
         write(flow, owner.wrap.inner, name, value, site)
-    elif isinstance(owner, Either):
+    elif type(owner) is Either:
         for option in owner.options:
             write(flow, option, name, value, site)
-    elif isinstance(owner, Package) and (namespace := flow.program.namespace_at(owner.target.path)):
+    elif type(owner) is Package and (namespace := flow.program.namespace_at(owner.target.path)):
         namespace.asked.add(name)
         flow.journal.store(namespace.slots, name, value)
-    elif isinstance(owner, Instance) and owner.is_module:
+    elif type(owner) is Instance and owner.is_module:
         build(flow, owner)
         flow.emit(FieldWritten, site, owner, name, value)
         replacements.note_field(flow, owner, name, value, site)
@@ -259,10 +259,10 @@ def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None
         if isinstance(value, (Tensor, Device)) or value.device is not None:
             flow.emit(FieldWritten, site, owner, name, value)
         flow.journal.store_on(owner, name, _as_plain_field(flow, owner, name, value, site))
-    elif isinstance(owner, Tensor) and name == "data":
+    elif type(owner) is Tensor and name == "data":
         flow.emit(FieldWritten, site, owner, name, value)
         replacements.note_data(flow, owner, value, site)
-    elif isinstance(owner, Tensor) and name == "requires_grad":
+    elif type(owner) is Tensor and name == "requires_grad":
         set_trainable(flow, owner, value, site)
 
 
@@ -288,26 +288,26 @@ def _as_module_field(flow: Flow, owner: Instance, name: str, value: Value, site:
 
 def _stored(value: Value, stored: Stored) -> Value:
     value = made_by_default(value)
-    if isinstance(value, Tensor) and not value.registered and value.device is not None:
+    if type(value) is Tensor and not value.registered and value.device is not None:
         kind = Kind.ELSEWHERE if value.device.kind in (Kind.INPUT, Kind.MODEL) else value.device.kind
         if value.device.kind is Kind.MODEL:
             uses = uses_of(stored.site.at(stored.site.statement))
             if "Parameter" in uses.called and "device" not in uses.words:
                 kind = Kind.CPU  # computed from a parameter once, before the model moves
         return replace(value, stored=value.stored or stored, device=replace(value.device, kind=kind, source=None))
-    if isinstance(value, Instance) and not value.is_module and value.holder is None:
+    if type(value) is Instance and not value.is_module and value.holder is None:
         value.holder = stored
-    if isinstance(value, Function):
+    if type(value) is Function:
         return replace(value, stored=stored)
-    if isinstance(value, Partial):
+    if type(value) is Partial:
         return replace(value, function=_stored(value.function, stored))
     if type(value) is Thing and value.device is not None:
         return replace(value, device=None, handed=None)
-    if isinstance(value, Entries):
+    if type(value) is Entries:
         kept = {key: made_by_default(item) for key, item in value.slots.items()}
         value.slots.update(
             {key: _stored(each, stored) for key, each in kept.items() if type(each) in (Tensor, Function)}
         )
-    elif isinstance(value, Items):
+    elif type(value) is Items:
         value.items = [_stored(item, stored) if isinstance(item, (Tensor, Function)) else item for item in value.items]
     return value

@@ -28,22 +28,22 @@ _MOST_UNROLLED = 4
 
 
 def key_of(value: Value) -> str | None:
-    return str(value.value) if isinstance(value, Const) and value.sure else None
+    return str(value.value) if type(value) is Const and value.sure else None
 
 
 def element_of(value: Value) -> Value:
     """What a loop over the value gets."""
-    if isinstance(value, Items):
+    if type(value) is Items:
         return sample(value.items)
-    if isinstance(value, Entries):
+    if type(value) is Entries:
         return Thing()
-    if isinstance(value, Tensor):
+    if type(value) is Tensor:
         return like(value, None)
-    if isinstance(value, Either):
+    if type(value) is Either:
         elements = [element_of(option) for option in value.options]
         batches = frozenset(mark for element in elements for mark in element.marked(Trait.BATCH))
         return remarked(any_of(elements), add=batches)
-    if isinstance(value, Instance):
+    if type(value) is Instance:
         if value.library == LOADER and value.site is not None:
             return Thing(marks=value.marks | {Mark(Trait.BATCH, value.site, value)})
         return sample(value.children)
@@ -52,10 +52,10 @@ def element_of(value: Value) -> Value:
 
 def sample(values: list[Value]) -> Value:
     """Any one of the values."""
-    if len(values) > 1 and all(isinstance(value, Const) and type(value.value) in (int, float) for value in values):
+    if len(values) > 1 and all(type(value) is Const and type(value.value) in (int, float) for value in values):
         return Number(marks=history(values))
-    kinds = {(value.cls, value.library) if isinstance(value, Instance) else value: value for value in values}
-    if len(kinds) < len(values) and any(isinstance(v, Instance) and v.status(Status.PLACE) for v in values):
+    kinds = {(value.cls, value.library) if type(value) is Instance else value: value for value in values}
+    if len(kinds) < len(values) and any(type(v) is Instance and v.status(Status.PLACE) for v in values):
         return Thing()  # alike layers on different GPUs: none can stand for the rest
     return any_of(list(kinds.values()))
 
@@ -87,7 +87,7 @@ def get_item(container: Items | Entries, index: Value) -> Value:
 
 
 def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value) -> None:
-    if isinstance(container, Items):
+    if type(container) is Items:
         _add(flow, container, [value], exact=False)
     elif (key := key_of(index)) is not None:
         flow.journal.store(container.slots, key, value)

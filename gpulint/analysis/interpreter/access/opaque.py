@@ -18,6 +18,7 @@ from gpulint.analysis.domain.values import (
     Items,
     Kind,
     Library,
+    Number,
     Rank,
     Thing,
     Value,
@@ -39,16 +40,18 @@ def opaque_call(
         flow.emit(Waited, call.site)
     given = call.values
     for value in given:
+        if type(value) is Const or type(value) is Number:
+            continue
         escape(value)
-        if isinstance(value, Wrapper):
+        if type(value) is Wrapper:
             flow.emit(Escaped, call.site, value.wrap)
         elif isinstance(value, (Items, Entries)):
             _forget_places(flow, value)
-        elif isinstance(value, Function) and Effect.COMMUNICATES in own_effects(value.uses):
+        elif type(value) is Function and Effect.COMMUNICATES in own_effects(value.uses):
             flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)  # it may be called back
     for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
         for index in contents_of(call.keywords[keyword]) or [call.keywords[keyword]]:
-            if isinstance(index, Rank):
+            if type(index) is Rank:
                 flow.emit(GpuChosen, call.site, Device(Kind.CUDA, index, call.site_of(None, keyword)), None)
     marks = history([*given, receiver] if receiver is not None else given)
     if name == "from_pretrained":
@@ -72,7 +75,7 @@ def escape(value: Value) -> None:
     needed_on_host(value)
     may_be_transferred(value)
     for each in (bare(value), *contents_of(value)):
-        if isinstance(each, Instance):
+        if type(each) is Instance:
             each.escaped = True
     edited(value)
 
@@ -94,7 +97,7 @@ def _anywhere(value: Value) -> Value:
 
 def edited(state: Value) -> None:
     """A state dict that code changes may no longer have the keys that it had."""
-    if isinstance(state, Checkpoint):
+    if type(state) is Checkpoint:
         state.renamed = True
     elif isinstance(state, Weights):
         state.owner = Thing()

@@ -35,26 +35,26 @@ STRIDE_BY_RANK = Library("slice")
 
 
 def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Value:
-    is_slice = isinstance(node.index, nodes.Slice)
+    is_slice = type(node.index) is nodes.Slice
     if index is STRIDE_BY_RANK:
         return share_of(flow, read(flow, subject, Thing(), node), flow.site(node))
-    if isinstance(subject, Items) and is_slice:
+    if type(subject) is Items and is_slice:
         return Items(list(subject.items), exact=False, site=subject.site)
     if isinstance(subject, (Items, Entries)):
         return containers.get_item(subject, index)
-    if isinstance(subject, Either):
+    if type(subject) is Either:
         return any_of([read(flow, option, index, node) for option in subject.options if not is_none(option)])
-    if isinstance(subject, Registry):
+    if type(subject) is Registry:
         return entry_of(flow, subject, index)
-    if isinstance(subject, Members):
+    if type(subject) is Members:
         return attributes.named_by(flow, subject.owner, index, node)
     if isinstance(subject, (Library, ClassValue)):
-        is_environment = isinstance(subject, Library) and subject.name == "os.environ"
+        is_environment = type(subject) is Library and subject.name == "os.environ"
         return environment.read_variable(flow, index, flow.site(node)) if is_environment else subject
     key = text_of(index)
-    if isinstance(subject, Checkpoint):
+    if type(subject) is Checkpoint:
         return replace(subject, keys=(*subject.keys, key)) if key else derived([subject])
-    if isinstance(subject, Instance) and subject.is_module:
+    if type(subject) is Instance and subject.is_module:
         named = subject.slots.get(key) if key and subject.slots else None
         return named or (
             Thing() if is_slice else containers.get_item(Items(subject.children, not subject.escaped), index)
@@ -64,8 +64,8 @@ def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Val
     if key is not None and isinstance(subject, Thing) and not flow.frame.in_model:
         return flow.attribute(subject, key, node)
     if isinstance(subject, (Tensor, Thing)):
-        parts = node.index.items if isinstance(node.index, nodes.Display) else [node.index]
-        keeps = any(isinstance(p, nodes.Slice) or (isinstance(p, nodes.Constant) and p.value is None) for p in parts)
+        parts = node.index.items if type(node.index) is nodes.Display else [node.index]
+        keeps = any(type(p) is nodes.Slice or (type(p) is nodes.Constant and p.value is None) for p in parts)
         return index_into(flow, flow.site(node), subject, index, keeps)
     return derived([subject, index])
 

@@ -51,6 +51,7 @@ from gpulint.analysis.interpreter.calls.parameters import Probe
 from gpulint.analysis.interpreter.lookup.instances import build, instantiate
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.lookup.registered import registry_method
+from gpulint.analysis.interpreter.lookup.symbols import library_member
 from gpulint.analysis.interpreter.pytorch import devices, modules, operations, wrappers
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.names import last_part
@@ -60,18 +61,19 @@ from gpulint.libraries.torch.parallel import DDP
 from gpulint.syntax import nodes
 
 _NAMES_PARTS = frozenset({"named_parameters", "named_buffers", "named_modules"})
+_ACTS_ON_ANY_RECEIVER = _NAMES_PARTS | {"load_state_dict", "step", "zero_grad", "__dict__"}
 
 
 def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
-    if isinstance(callee, Library):
+    if type(callee) is Library:
         if last_part(callee.name) in flow.program.hierarchy.wrapper_classes:
             return wrappers.wrap(flow, DDP, replace(call, arguments=call.arguments[:1]))
         if callee.name.endswith("Tensor"):
             flow.emit(TypeUsed, call.site, callee)
         return call_library(flow, callee.name, call)
-    if isinstance(callee, Function):
+    if type(callee) is Function:
         return call_function(flow, callee, call)
-    if isinstance(callee, ClassValue):
+    if type(callee) is ClassValue:
         if callee.cls.strategy is None:
             return instantiate(flow, callee.cls, call)
         own_signature = callee.cls.defines("__init__")
@@ -79,15 +81,15 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
         return wrappers.wrap(flow, callee.cls.strategy, call, callee.cls)
     for placement in (each for value in call.arguments for each in watchers_of(value.device)):
         placement.given_to.append(callee)
-    if isinstance(callee, Wrapper):
+    if type(callee) is Wrapper:
         return wrappers.call_wrapper(flow, callee, call)
-    if isinstance(callee, Either):
+    if type(callee) is Either:
         return any_of([call_value(flow, option, call) for option in callee.options if not is_none(option)])
-    if isinstance(callee, Partial):
+    if type(callee) is Partial:
         earlier = callee.call
         arguments, keywords = [*earlier.arguments, *call.arguments], {**earlier.keywords, **call.keywords}
         return call_value(flow, callee.function, Invocation(call.site, arguments, keywords, call.open or earlier.open))
-    if isinstance(callee, Probe):
+    if type(callee) is Probe:
         callee.called_in.append(flow.context)
     around = wrappers.wrap_around(flow, callee)
     compute = partial(_call_object, flow, bare(callee), call)
@@ -95,9 +97,9 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
 
 
 def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:
-    if isinstance(callee, Either):
+    if type(callee) is Either:
         return any_of([_call_object(flow, bare(option), call) for option in callee.options])
-    if isinstance(callee, Instance):
+    if type(callee) is Instance:
         if (method := method_of(flow, callee, "__call__")) is not None:
             build(flow, callee)
             return call_function(flow, method, call)
@@ -116,7 +118,9 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
     node = getattr(call.site.node, "function", call.site.node)
     if name in SHARDED_METHODS and (known := SHARDED_METHODS[name](flow, receiver, name, call)) is not None:
         return known
-    if isinstance(receiver, Tensor):
+    if type(receiver) is Library and name not in _ACTS_ON_ANY_RECEIVER:  # `nn.Linear(...)`: every second call
+        return call_value(flow, library_member(flow, receiver, name), call)
+    if type(receiver) is Tensor:
         source = source_of(receiver)
         if source is not None and flow.frame.slots.get(source.name) is receiver and name in tensors.TENSOR_ONLY_METHODS:
             source.tensor_in.append(flow.context)  # so it is one for every caller
@@ -124,31 +128,31 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
         return _tensor_method(flow, receiver, name, call) or opaque_call(flow, "", receiver, call)
     if isinstance(receiver, (Items, Entries)):
         return containers.container_method(flow, receiver, name, call)
-    if isinstance(receiver, Const):
+    if type(receiver) is Const:
         if name in PATH_METHODS:
             return call_library_method(flow, receiver, name, call) or Thing()
         return strings.string_method(receiver, name, call) if text_of(receiver) is not None else Thing()
-    if isinstance(receiver, Either):
+    if type(receiver) is Either:
         return any_of([call_method(flow, each, name, call) for each in receiver.options if not is_none(each)])
     if name == "load_state_dict" and (state := call.get(0, "state_dict")) is not None:
         flow.emit(StateLoaded, call.site, receiver, replace(state), call)
-        if not (isinstance(receiver, Instance) and receiver.cls and receiver.cls.defines(name)):
+        if not (type(receiver) is Instance and receiver.cls and receiver.cls.defines(name)):
             return Thing()
     if name in _NAMES_PARTS and not flow.frame.builds_module:
         flow.emit(PartsNamed, call.site, receiver)
     if name in ("step", "zero_grad") and not _is_scheduler(receiver, call):
         flow.emit(GradientsSpent, call.site, name == "step" and not _optimizes_inputs(receiver))
-    if isinstance(receiver, Wrapper):
+    if type(receiver) is Wrapper:
         return wrappers.call_method(flow, receiver, name, call)
     if isinstance(receiver, (Checkpoint, Weights)):
-        if name in ("get", "pop") and isinstance(receiver, Checkpoint) and (key := text_of(call.get(0))):
+        if name in ("get", "pop") and type(receiver) is Checkpoint and (key := text_of(call.get(0))):
             return replace(receiver, keys=(*receiver.keys, key))
         if name in ("pop", "update", "setdefault"):
             edited(receiver)
         return Thing(marks=receiver.marks)
-    if isinstance(receiver, Registry):
+    if type(receiver) is Registry:
         return registry_method(flow, receiver, name, call)
-    if isinstance(receiver, Super):
+    if type(receiver) is Super:
         return _super_method(flow, receiver, name, call, node)
     if isinstance(receiver, (Thing, Unwrapped)):
         return _object_method(flow, receiver, name, call, node)
@@ -214,9 +218,9 @@ def _object_method(flow: Flow, receiver: Thing | Unwrapped, name: str, call: Inv
 
 
 def _bare_method(flow: Flow, owner: Value, name: str, call: Invocation, node: nodes.Node) -> Value:
-    if isinstance(owner, Either):
+    if type(owner) is Either:
         return call_method(flow, owner, name, call)
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return _instance_method(flow, owner, name, call, node)
     return _unknown_method(flow, owner, name, call, node)
 

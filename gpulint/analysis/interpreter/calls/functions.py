@@ -59,14 +59,14 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
     outer, memory = flow.context, flow.memory
     if function.stored is not None and outer.replica is not None and not _takes_module(call):
         flow.context = replace(outer, captured=function.stored)
-    if outer.guard is None and isinstance(function.receiver, Instance) and function.receiver.guard is not None:
+    if outer.guard is None and type(function.receiver) is Instance and function.receiver.guard is not None:
         flow.context = replace(flow.context, guard=function.receiver.guard)
     in_model = flow.frame.in_model or is_model_entry(function)
     arguments = parameters.match(flow, function, call)
     no_tensors = memory.no_tensors.setdefault(function.node, set())
-    no_tensors.update(name for name, value in arguments.items() if isinstance(value, _NO_TENSORS))
-    if not flow.frame.in_model:
-        no_tensors.update(name for name, value in arguments.items() if _is_unknown_data(value))
+    for name, value in arguments.items():
+        if type(value) in _NO_TENSORS or (not flow.frame.in_model and _is_unknown_data(value)):
+            no_tensors.add(name)
     key = (function.node, function.closure, in_model, _context_key(flow), *parameters.signature(arguments, in_model))
     summary = memory.summaries.get(key)
     if summary is not None:
@@ -89,7 +89,7 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
     if not is_entry and function.uses.names_cuda and flow.frame.function and not flow.frame.builds_module:
         result = receive_from(flow, function, call, result)
     result = _after_collectives(flow, call, summary.collectives, result, () if is_entry else (call.site,))
-    if isinstance(result, Unwrapped) and not is_entry and any(isinstance(each, Wrapper) for each in call.values):
+    if type(result) is Unwrapped and not is_entry and any(type(each) is Wrapper for each in call.values):
         return replace(result, site=call.site)  # the helper is not at fault, but its caller may be
     guessed = None if result.device else guess_in_place_of(result, function.node.name, *call.site)
     return guessed or result
@@ -97,7 +97,7 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
 
 def _is_unknown_data(value: Value) -> bool:
     """The script shows where it comes from, so its name must not make it a tensor."""
-    return isinstance(value, Thing) and is_unknown(value) and not (value.from_outside or value.device or value.marks)
+    return type(value) is Thing and not (value.from_outside or value.device or value.marks)
 
 
 def _after_collectives(

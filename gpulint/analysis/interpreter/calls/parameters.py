@@ -1,5 +1,7 @@
 """Passes arguments into a function and results out of it."""
 
+from typing import final
+
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.evidence import met_gpu
@@ -35,6 +37,7 @@ from gpulint.semantic.hints import Hint, hint_of
 from gpulint.syntax import nodes
 
 
+@final
 class Probe(Value):
     """A callable that notes where it is called."""
 
@@ -65,7 +68,7 @@ def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_
     default = parameter.default
     if default is None:
         return Thing(from_outside=True)
-    if isinstance(default, nodes.Constant):
+    if type(default) is nodes.Constant:
         if may_be_given and not isinstance(default.value, str):
             if default.value is None or isinstance(default.value, bool):
                 return Thing(from_outside=True)
@@ -75,7 +78,7 @@ def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_
     home = function.closure or flow.top_frame(function.namespace)
     with flow.out_of_order(home, Context()):
         value = flow.evaluate(default)
-    if may_be_given and isinstance(value, Items):
+    if may_be_given and type(value) is Items:
         return Items([weakened(item) for item in value.items], exact=False)
     return weakened(value) if may_be_given else value
 
@@ -86,20 +89,22 @@ def signature(arguments: dict[str, Value], in_model: bool) -> list[object]:
 
 
 def _signature(value: Value, in_model: bool, depth: int = 0) -> object:
-    if isinstance(value, Const):
+    if type(value) is Const:
         return None if in_model and not isinstance(value.value, str) else (value.value, value.sure)
-    if isinstance(value, Tensor) or type(value) is Thing:
+    if type(value) is Tensor or type(value) is Thing:
         device = value.device
         where = (device.kind, device.number, device.placements) if device is not None and device.placements else None
         identity = id(value.slots) if isinstance(value, Thing) and value.slots and not in_model else None
         return (where, value.marks, identity) if where or value.marks or identity else None
-    if isinstance(value, Device):
+    if type(value) is Instance:
+        return value
+    if type(value) is Device:
         return (value.kind, value.borrowed, value.index and _signature(value.index, False))
-    if isinstance(value, Items) and depth < 2 and len(value.items) <= 4 and (in_model or value.items):
+    if type(value) is Items and depth < 2 and len(value.items) <= 4 and (in_model or value.items):
         return tuple(_signature(item, in_model, depth + 1) for item in value.items)
-    if isinstance(value, Entries) and not value.slots:
+    if type(value) is Entries and not value.slots:
         return None if in_model or value.others else value
-    if isinstance(value, Function):
+    if type(value) is Function:
         return (value.node, value.receiver)
     if isinstance(value, (Rank, RankTest, Likely, Library, Number)):
         return (
@@ -124,7 +129,7 @@ def receive(flow: Flow, arguments: dict[str, Value], is_entry: bool) -> None:
 
 def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: bool, is_entry: bool) -> Value:
     frame, name = flow.frame, parameter.name
-    if frame.in_model and isinstance(value, Const) and text_of(value) is None:
+    if frame.in_model and type(value) is Const and text_of(value) is None:
         # Model code is judged for every caller, so one caller's flags must not hide a branch.
         value = Thing() if is_none(value) else Number()
     hint = hint_of(flow.site(parameter.annotation)) if parameter.annotation else None
@@ -132,7 +137,7 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
         known = guess_in_place_of(value, name, flow.module, parameter) or _hinted(flow, parameter, hint, value)
         if known is not None:
             return known
-    elif not isinstance(value, Tensor):
+    elif type(value) is not Tensor:
         return value
     given = value.device
     handed = frame.inputs[name] = Input(name, given.source if given else None, primary)
@@ -144,8 +149,8 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
         if given and is_placed
         else Device(Kind.INPUT, source=handed)
     )
-    handed.given_tensor = isinstance(value, Tensor) and value.sure
-    if isinstance(value, Tensor) and is_placed:
+    handed.given_tensor = type(value) is Tensor and value.sure
+    if type(value) is Tensor and is_placed:
         return replace(value, device=device)
     if hint is Hint.TENSOR and parameter.default is None:
         handed.tensor_in.append(flow.context)
@@ -190,11 +195,11 @@ def returned(result: Value, inputs: dict[str, Input], arguments: dict[str, Value
 
 
 def _translated(value: Value, sources: dict[Input, Value], depth: int) -> Value:
-    if isinstance(value, Items) and depth < 2:
+    if type(value) is Items and depth < 2:
         items = [_translated(item, sources, depth + 1) for item in value.items]
         return replace(value, items=items) if items != value.items else value
-    device = value if isinstance(value, Device) else value.device
-    if isinstance(value, Instance) or device is None or device.source not in sources:
+    device = value if type(value) is Device else value.device
+    if type(value) is Instance or device is None or device.source not in sources:
         return value
     argument = sources[device.source]
     if isinstance(value, Thing) and value.handed is device.source and device.kind is Kind.INPUT:
@@ -204,4 +209,4 @@ def _translated(value: Value, sources: dict[Input, Value], depth: int) -> Value:
         moved = replace(given, borrowed=device.borrowed)
     else:
         moved = replace(device, source=given.source, part=given.part, is_source=device.is_source and given.is_handed)
-    return moved if isinstance(value, Device) else replace(value, device=moved)
+    return moved if type(value) is Device else replace(value, device=moved)

@@ -16,9 +16,9 @@ _DEEPEST_BUILD = 12
 
 def is_telling(value: Value) -> bool:
     """Whether code that receives this value may do something that the rules care about with it."""
-    if isinstance(value, Const):
+    if type(value) is Const:
         return (text_of(value) or "").startswith("cuda")
-    if isinstance(value, Device):
+    if type(value) is Device:
         return not value.borrowed
     if isinstance(value, (Rank, Wrapper, Unwrapped)):
         return True

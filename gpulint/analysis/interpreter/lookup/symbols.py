@@ -29,7 +29,7 @@ def look_up(flow: Flow, node: nodes.Name) -> Value:
         value = namespace.slots[name] = value or Thing(from_outside=True)
     # A global that starts as None is there to be set, perhaps by another module.
     if (
-        isinstance(value, Const)
+        type(value) is Const
         and flow.frame.function
         and (value.value is None or name in namespace.scope.everything.rebinds)
     ):

@@ -59,13 +59,13 @@ def combine(flow: Flow, site: Site, operands: Sequence[Value], elementwise: bool
         device = ELSEWHERE  # it crashes here, and nothing after it is a second bug
     elif device.kind is Kind.CUDA and len(placed) > 1:
         device = replace(device, placements=merged_placements(*(each for _, each in placed if each.kind is Kind.CUDA)))
-    if not any(isinstance(operand, Tensor) for operand, _ in placed):
+    if not any(type(operand) is Tensor for operand, _ in placed):
         return Thing(marks=marks, device=device)
     shapes = [_scalar(operand) for operand in operands]
     scalar = False if False in shapes else None if None in shapes else True
     if device.kind is Kind.CPU and scalar is None:
         device = ELSEWHERE  # a 0-dim CPU tensor follows its partner
-    stored = leader.stored if isinstance(leader, Tensor) else None
+    stored = leader.stored if type(leader) is Tensor else None
     return Tensor(scalar, stored=stored, marks=marks, device=device)
 
 

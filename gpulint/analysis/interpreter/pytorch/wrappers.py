@@ -248,7 +248,7 @@ def _train_engine(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> 
 
 def wrap_around(flow: Flow, model: Value) -> Wrap | None:
     """The wrapper that a use of this model from here goes around."""
-    if isinstance(model, Unwrapped):
+    if type(model) is Unwrapped:
         made = model.wrap
     elif isinstance(model, Thing) and isinstance(wrapper := model.status(Status.WRAPPER), Wrapper):
         made = wrapper.wrap

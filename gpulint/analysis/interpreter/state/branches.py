@@ -53,17 +53,19 @@ def run_arm(flow: Flow, action: Action, context: Context) -> Arm:
     flow.context = context
     exit, writes = flow.journal.tentatively(action)
     end, flow.context = flow.context, outer
-    jump = next((each for each in control.jumps[first_jump:] if each.region in control.regions), None)
-    control.jumps[first_jump:] = [jump] if jump else []
+    jump = None
+    if len(control.jumps) > first_jump:
+        jump = next((each for each in control.jumps[first_jump:] if each.region in control.regions), None)
+        control.jumps[first_jump:] = [jump] if jump else []
     return Arm(exit, writes, context, end, control.collectives[first:], jump)
 
 
 def narrowed(flow: Flow, site: Site, test: Value, holds: bool) -> Context:
     context = flow.context
     context = replace(context, condition=Condition(site, test, holds, context.condition, flow.frame))
-    if isinstance(test, Likely) and test.holds is not holds:
+    if type(test) is Likely and test.holds is not holds:
         context.fallback = True
-    elif isinstance(test, RankTest) and test.cause is None:
+    elif type(test) is RankTest and test.cause is None:
         guard = test if holds else negated(test)
         assert isinstance(guard, RankTest)
         if context.guard is None or context.guard.main is not True or guard.main is True:
@@ -73,7 +75,7 @@ def narrowed(flow: Flow, site: Site, test: Value, holds: bool) -> Context:
 
 def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -> Exit | None:
     """Runs `first` where `test`, a result of `truth`, holds, and `second` elsewhere."""
-    if isinstance(test, Const) and (not flow.frame.in_model or test.site is None):
+    if type(test) is Const and (not flow.frame.in_model or test.site is None):
         if flow.frame.function is not None:
             flow.memory.partly_run.add(flow.frame.function.node)
         return first() if test.value else second()
@@ -81,8 +83,9 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
     outer, flow.journal.grown = flow.journal.grown, {}
     arms = [run_arm(flow, first, narrowed(flow, site, test, True))]
     # The second arm must not find in a list what the first has put there.
-    hidden = [(items, items.items[length:]) for items, length in flow.journal.grown.items()]
+    hidden = []
     for items, length in flow.journal.grown.items():
+        hidden.append((items, items.items[length:]))
         del items.items[length:]
     arms.append(run_arm(flow, second, narrowed(flow, site, test, False)))
     for items, added in hidden:
@@ -90,7 +93,7 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
     for items, length in flow.journal.grown.items():
         outer.setdefault(items, length)
     flow.journal.grown = outer
-    if isinstance(test, RankTest) and not flow.context.fallback:
+    if type(test) is RankTest and not flow.context.fallback:
         _part_ranks(flow, site, test, *arms)
     return merge(flow, arms, site, test)
 
@@ -126,7 +129,7 @@ def merge(flow: Flow, arms: Sequence[Arm], site: Site | None = None, test: Value
         merged = values[0]
         for value in values[1:]:
             merged = merge_values(flow, slots, merged, value, site, test)
-        if isinstance(test, RankTest) and merged is not None and len(values) == 2:
+        if type(test) is RankTest and merged is not None and len(values) == 2:
             merged = after_rank_test(flow, test, slots, name, values, merged)
         if merged is not None:
             flow.journal.store(slots, name, merged)
@@ -154,20 +157,20 @@ def merge_values(
         value = a or b
         if value is None or slots is flow.process or flow.frame.function is None:
             return value
-        if slots is flow.frame.slots or not isinstance(value, Const):
+        if slots is flow.frame.slots or type(value) is not Const:
             return weakened(value)
-        return prefer(value, Thing(), site) if isinstance(test, Likely) and test.holds is (a is value) else Thing()
-    if isinstance(test, Likely):
+        return prefer(value, Thing(), site) if type(test) is Likely and test.holds is (a is value) else Thing()
+    if type(test) is Likely:
         return prefer(a, b, site) if test.holds else prefer(b, a, site)
-    if isinstance(test, RankTest) and a is not b:
-        if isinstance(a, Const) and isinstance(b, Const) and bool(a.value) != bool(b.value):
+    if type(test) is RankTest and a is not b:
+        if type(a) is Const and type(b) is Const and bool(a.value) != bool(b.value):
             return test if a.value else negated(test)
         if is_none(a) != is_none(b) and test.cause is None:
             present = negated(test) if is_none(a) else test
             assert isinstance(present, RankTest)
             return Either(options_of(b if is_none(a) else a), present)
     merged = one_of(a, b, site)
-    if site is not None and isinstance(merged, Wrapper) and a is not b and _is_wrapper_test(test):
+    if site is not None and type(merged) is Wrapper and a is not b and _is_wrapper_test(test):
         return replace(merged, alternatives=True)  # the other path had a wrapper already
     return merged
 

@@ -47,6 +47,8 @@ class Journal:
         self.entries, self._branch_serial = entries, self.serial
         result = action()
         self.entries, self._branch_serial = saved
+        if not entries:
+            return result, {}
         writes = {(id(slots), key): (slots, key, slots.get(key)) for slots, key, _ in entries}
         for slots, key, old in reversed(entries):
             if old is None:

@@ -42,6 +42,8 @@ COLLECTIVE_FUNCTIONS = {
     "accelerate.reduce": "all_reduce",
     "accelerate.wait_for_everyone": "barrier",
 }
+STATE_METHODS = words("save_state load_state unwrap_model wait_for_everyone")
+"""The accelerator's own, which neither a model nor its wrapper has."""
 TENSOR_GATHERERS = words("gather gather_for_metrics reduce")
 RANKS = {"process_index": RankScope.GLOBAL, "local_process_index": RankScope.LOCAL}
 MAIN_TESTS = {"is_main_process": RankScope.GLOBAL, "is_local_main_process": RankScope.LOCAL}

@@ -11,7 +11,7 @@ from gpulint.libraries.names import last_part
 def test_the_accelerators_members_and_plugins():
     real = pytest.importorskip("accelerate")
     members = {*accelerate.PREPARERS, *accelerate.ACCELERATOR_COLLECTIVES, *accelerate.RANKS, *accelerate.MAIN_TESTS}
-    assert members <= set(dir(real.Accelerator))
+    assert members | accelerate.STATE_METHODS <= set(dir(real.Accelerator))
     assert set(signature(real.Accelerator).parameters) >= accelerate.SHARDING_PLUGINS
 
 

@@ -99,3 +99,24 @@ def test_a_tested_folder_may_have_been_made_by_an_unseen_caller(call, severity, 
         f"    if not os.path.exists('out'):\n        os.mkdir('out')\n{call}\n"
     )
     assert severities_of("GPU403", source, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("labels", "severity"), [("torch.ones(2)", "note"), ("moved", "note"), ("other", "warning"), ("None", "error")]
+)
+def test_a_branch_for_a_missing_argument_needs_a_caller_that_leaves_it_out(labels, severity, tmp_path):
+    source = (
+        "import torch\ndef width(net, labels):\n    if labels is None:\n        return net.out_features\n"
+        "for moved, other in batches():\n    moved = moved.to(device)\n"
+        f"    width(torch.nn.DataParallel(torch.nn.Linear(2, 2).cuda()), {labels})\n"
+    )
+    assert severities_of("GPU202", source, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("saved", "severity"), [("tokenizer", "note"), ("model", "warning")])
+def test_a_tokenizer_that_every_rank_saves_is_alike_on_all(saved, severity, tmp_path):
+    source = (
+        "import torch\ntorch.distributed.init_process_group('gloo')\nloss.backward()\n"
+        f"{saved}.save_pretrained(output_name + '/last')\n"
+    )
+    assert severities_of("GPU403", source, tmp_path, {**LAUNCH, "requirements.txt": "transformers==4.40"}) == [severity]

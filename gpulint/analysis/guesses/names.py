@@ -48,6 +48,11 @@ def holds_options(name: str) -> bool:
     return name in _OPTION_HOLDERS
 
 
+def is_distributed_flag(name: str) -> bool:
+    """It says whether there is a process group, and not how large that is."""
+    return name.lower().endswith(("distributed", "ddp", "initialized"))
+
+
 def is_model(name: str) -> bool:
     return _MODEL.search(name) is not None and may_be_model(name)
 

@@ -1,5 +1,7 @@
 """Whether a line lies behind a switch that nothing shows to be thrown."""
 
+from itertools import pairwise
+
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
@@ -34,6 +36,8 @@ def _needs_switch(frame: Frame, test: nodes.Node, holds: bool) -> bool:
         value = _setting(frame, test)
         return value is not None and not value.marked(Trait.OPTION) and bool(_stated(value)) is not holds
     subject, wanted = test.operands[0], test.operands[-1]
+    if test.operators in (["is"], ["is not"]) and type(wanted) is nodes.Constant and wanted.value is None:
+        return (test.operators == ["is"]) is holds and _is_given(frame, subject)
     if test.operators not in (["=="], ["!="]) or not isinstance(wanted, nodes.Constant):
         return False
     is_equal = (test.operators == ["=="]) is holds
@@ -41,6 +45,29 @@ def _needs_switch(frame: Frame, test: nodes.Node, holds: bool) -> bool:
         return is_equal and frame.in_model
     value = _setting(frame, subject) or _mode(frame, subject)
     return value is not None and not value.marked(Trait.OPTION) and (_stated(value) == wanted.value) is not is_equal
+
+
+def _is_given(frame: Frame, node: nodes.Node) -> bool:
+    """This caller fills the parameter with what it treats as a tensor. Model code is judged for every caller."""
+    if type(node) is not nodes.Name or frame.in_model or (handed := frame.inputs.get(node.id)) is None:
+        return False
+    if any(each.offset < node.start for each in frame.bindings.get(node.id, ())):
+        return False
+    return handed.given_tensor or _is_moved_by_caller(frame, node.id)
+
+
+def _is_moved_by_caller(frame: Frame, parameter: str) -> bool:
+    """`labels = labels.to(device)` on the way to the call would have failed on None."""
+    site, function = frame.call_site, frame.function
+    if site is None or function is None or type(site.node) is not nodes.Call:
+        return False
+    position = [each.name for each in function.node.parameters].index(parameter) - (function.receiver is not None)
+    given = site.node.argument(position, parameter)
+    around = nodes.enclosing_statements(site.module, site.node.start)
+    blocks = (block for outer, inner in pairwise(around) for block in nodes.blocks_of(outer) if inner in block)
+    earlier = (each for block in blocks for each in block if type(each) is nodes.Assign and each.end <= site.node.start)
+    moves = {nodes.callee_name(each.value.function) for each in earlier if type(each.value) is nodes.Call}
+    return type(given) is nodes.Name and not moves.isdisjoint((f"{given.id}.to", f"{given.id}.cuda"))
 
 
 def _stated(value: Value) -> object:

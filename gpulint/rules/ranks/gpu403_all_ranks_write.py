@@ -102,8 +102,8 @@ def _severity(trace: Trace, saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if _saves_model(saved):
         return WARNING if saved.group is None or saved.frame.is_entry or not _shows_weights(saved) else ERROR
-    if last_part(saved.api) in PICTURE_WRITERS:
-        return NOTE  # a sample or a plot, for people to look at
+    if last_part(saved.api) in PICTURE_WRITERS or saved.api == transformers.SAVER:
+        return NOTE  # a sample or a plot, for people to look at, or a tokenizer's or a processor's settings
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
     is_result = (
         saved.content is None and files.holds_results(_names_around(saved)) and Milestone.TRAINED in saved.process

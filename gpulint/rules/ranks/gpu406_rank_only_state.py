@@ -5,10 +5,13 @@ from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.events.ranks import AbsentUsed, Split
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade, Stepped
 from gpulint.analysis.domain.events.wrappers import Wrapped
+from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
+from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.guesses.wrapper_tests import are_among
+from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
@@ -57,8 +60,22 @@ def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
         return False
     # A method without a caller in sight may be meant for the main process, unless it is what trains.
     entry = next((each for each in use.frame.stack() if each.is_entry), None)
+    if entry is not None and entry.function is not None and _is_called_on_one_rank(trace, entry.function):
+        return False
     tested_here = any(each.function and each.function.site.holds(test.site) for each in use.frame.stack())
     return entry is None or tested_here or Milestone.TRAINED in use.process or Milestone.TESTED_RANK in use.process
+
+
+def _is_called_on_one_rank(trace: Trace, function: Function) -> bool:
+    """Each call of it in the project stands under what may be a test of the rank."""
+    calls = calls_of(trace, function)
+    return bool(calls) and all(
+        any(
+            type(each) is nodes.If and may_single_out_a_rank(uses_of(call.at(each.test)))
+            for each in nodes.enclosing_statements(call.module, call.node.start)
+        )
+        for call in calls or ()
+    )
 
 
 def _ignores_option(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:

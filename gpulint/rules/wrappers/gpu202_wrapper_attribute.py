@@ -4,17 +4,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import contradict, is_told_apart
 from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.variation import between
+from gpulint.libraries.accelerate import STATE_METHODS
 from gpulint.rules.support import grounds
 from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.unwrapping import read_from_model
 from gpulint.semantic.effects import Callee, Effect, Effects
+from gpulint.semantic.mentions import methods_named
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
@@ -45,7 +49,12 @@ def check(trace: Trace) -> Results:
             continue  # a test picks its own set-up
         related = [(wrap.site, "wrapped here"), *calls_to(read.frame, site, wrap.site)]
         if read.name == "module":
-            if wrapper.only_if and not wrapper.alternatives and not _has_own_module(read):
+            if (
+                wrapper.only_if
+                and not wrapper.alternatives
+                and not _has_own_module(read)
+                and not _needs_group_anyway(trace, read)
+            ):
                 yield Report(
                     NOTE if all(map(_only_asks_for_cuda, wrapper.only_if)) else WARNING,
                     site,
@@ -53,7 +62,7 @@ def check(trace: Trace) -> Results:
                     'Use `getattr(model, "module", model)`, or keep a reference to the model from before it is wrapped',
                     [(wrapper.only_if[0], "wrapped only sometimes"), *related],
                 )
-        elif not wrap.forwards_attributes and read.name not in wrap.fields:
+        elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_missing_anyway(trace, read):
             when, effects = " on several GPUs" if wrapper.only_if else "", _effects_of_method(trace, read)
             rewrites = read_from_model(trace, read) if effects is None or Effect.RUNS_BACKWARD not in effects else []
             yield Report(
@@ -88,6 +97,19 @@ def _is_assigned_alike(a: Site, b: Site) -> bool:
     if not isinstance(first, nodes.Assign) or not isinstance(second, nodes.Assign):
         return False
     return a.module is b.module and shape_of(first.targets) == shape_of(second.targets)
+
+
+def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:
+    """The model is wrapped whenever there is a group, and a run without one fails at an earlier collective."""
+    if not all(names.is_distributed_flag(nodes.last_name(each.node)) for each in read.wrapper.only_if):
+        return False
+    calls = (each for each in between(trace.events(GroupCall), -1, read.serial) if each.process is read.process)
+    return any(not each.context.caught and all(test.by_raising for test in each.context.conditions()) for each in calls)
+
+
+def _is_missing_anyway(trace: Trace, read: WrapperAttribute) -> bool:
+    """In code that was ported from Accelerate, the model has no such method either."""
+    return read.name in STATE_METHODS and next(methods_named(trace.project, read.name), None) is None
 
 
 def _only_asks_for_cuda(test: Site) -> bool:

@@ -78,7 +78,7 @@ class Net(torch.nn.Module):
         ("forward", "Net().cuda()(torch.ones(4).cuda()).sum().backward()", "error"),
         ("forward", "", "warning"),
         ("forward", "Net()(torch.ones(4)).sum().backward()", "note"),
-        ("encode", "", "note"),
+        ("encode", "", "warning"),
     ],
 )
 def test_the_model_must_run_on_a_gpu(method, use, severity, tmp_path):

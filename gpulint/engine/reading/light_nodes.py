@@ -4,10 +4,11 @@ libcst's parser looks each node's class up by name. While it runs, the names sta
 """
 
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
-from types import FunctionType
+from functools import cache, partial
+from types import FunctionType, ModuleType
 from typing import Any
 
 import libcst
@@ -86,7 +87,18 @@ def _stand_ins() -> dict[str, object]:
     }
     # For each node the parser imports libcst again, through the `__import__` of the function that called it.
     scope = {"__builtins__": {"__import__": _do_nothing}, "libcst": libcst}
-    return {**classes, "parse_module": FunctionType(_parse_natively.__code__, scope)}
+    parse = FunctionType(_parse_natively.__code__, scope)
+    # It then asks the module for the class, by a new string each time, which a dict answers sooner than a module does.
+    module = type("libcst", (ModuleType,), {"__getattribute__": vars(libcst).__getitem__})("libcst")
+    return {**classes, "parse_module": partial(_parse_with, module, parse)}
+
+
+def _parse_with(module: ModuleType, parse: Callable[[str], object], text: str) -> object:
+    sys.modules["libcst"] = module
+    try:
+        return parse(text)
+    finally:
+        sys.modules["libcst"] = libcst
 
 
 def _parse_natively(text: str) -> object:

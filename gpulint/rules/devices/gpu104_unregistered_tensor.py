@@ -14,7 +14,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import constants, constructors, facts
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -100,10 +100,8 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
     else:
         return
     meant_for_cpu = [] if meeting.frame.in_model else [_given_cpu_tensor(meeting.frame.name)]
-    # Only of a forward pass is it a convention that the arguments are where the model is.
-    is_input_guessed = not meeting.frame.in_model and meeting.context.is_assumed and not trace.project.is_snippet
     yield Report(
-        NOTE if is_input_guessed else ERROR,
+        ERROR,
         stored.site,
         f"`self.{stored.name}` {kept}, so {consequence} and {meeting.site.quote} crashes",
         _advice(stored),

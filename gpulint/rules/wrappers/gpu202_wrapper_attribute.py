@@ -104,7 +104,8 @@ def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:
     if not all(names.is_distributed_flag(nodes.last_name(each.node)) for each in read.wrapper.only_if):
         return False
     calls = (each for each in between(trace.events(GroupCall), -1, read.serial) if each.process is read.process)
-    return any(not each.context.caught and all(test.by_raising for test in each.context.conditions()) for each in calls)
+    unhandled = (each.context for each in calls if not each.context.catches(ValueError))
+    return any(all(test.by_raising for test in each.conditions()) for each in unhandled)
 
 
 def _is_missing_anyway(trace: Trace, read: WrapperAttribute) -> bool:

@@ -60,7 +60,8 @@ def _statement_lines(code: bytes) -> list[bytes]:
     depth = 0
     for line in code.split(b"\n"):
         pending.append(line)
-        depth += sum(map(_STEP.__getitem__, line.translate(None, _NOT_BRACKETS)))
+        if brackets := line.translate(_AS_PARENTHESES, _NOT_BRACKETS):
+            depth += 2 * brackets.count(b"(") - len(brackets)
         if depth <= 0 and not line.endswith(b"\\"):
             lines.append(b" ".join(pending))
             pending, depth = [], 0
@@ -83,11 +84,17 @@ def _may_chain_far(code: bytes) -> bool:
     return False
 
 
+def _most_links(line: bytes) -> int:
+    """A cheap bound, which spares most long tables the exact count."""
+    words = sum(map(line.count, (b"or", b"and", b"not", b"if", b"lambda", b"await")))
+    return words + len(line.translate(None, _NOT_LINKS + b",;)]}"))
+
+
 def _longest_chain(code: bytes) -> int:
     """The most links between two commas, with those of the enclosing expressions."""
     longest = 0
     for line in _statement_lines(code):
-        if len(line) <= MOST_LINKS:
+        if len(line) <= MOST_LINKS or _most_links(line) <= MOST_LINKS:
             continue
         links, enclosing = 0, [0]
         for byte in re.sub(_LINK_WORDS + rb"|\*\*|//|<<|>>", b"\0", line).translate(None, _NOT_LINKS):

@@ -34,7 +34,7 @@ def visitors_of(reader: type) -> dict[str, Callable[..., Any]]:
 
 
 class ExpressionReader(Cursor):
-    _visitors: ClassVar[dict[str, Callable[..., Expr]]]
+    _visitors: ClassVar[dict[type, Callable[..., Expr]]]
 
     opened = 0
     """Where the expression read last starts, its parentheses included."""
@@ -45,11 +45,11 @@ class ExpressionReader(Cursor):
 
     def expression(self, node: cst.BaseExpression) -> Expr:
         if not node.lpar:
-            result = self._visitors[type(node).__name__](self, node)
+            result = self._visitors[type(node)](self, node)
             self.opened = result.start
             return result
         starts = [self.take("(") for _ in node.lpar]
-        result = self._visitors[type(node).__name__](self, node)
+        result = self._visitors[type(node)](self, node)
         ends = [self.take(")") + 1 for _ in node.rpar]
         if isinstance(node, (cst.Tuple, cst.GeneratorExp)):
             result.start, result.end = starts[-1], ends[0]
@@ -61,11 +61,14 @@ class ExpressionReader(Cursor):
 
     def visit_Name(self, node: cst.Name) -> Expr:
         name = node.value
-        start = self.take(name)
+        start = self.text.index(name, self.position)  # `take`, spelled out for half of all nodes
+        if start > self._next_hash:
+            start = self._find_outside_comments(name, start)
+        self.position = end = start + len(name)
         if name in _NAMED_CONSTANTS:
-            return nodes.Constant(start, self.position, _NAMED_CONSTANTS[name])
+            return nodes.Constant(start, end, _NAMED_CONSTANTS[name])
         self.mentions.words.append(name)
-        return nodes.Name(start, self.position, name)
+        return nodes.Name(start, end, name)
 
     def visit_Attribute(self, node: cst.Attribute) -> Expr:
         value = self.expression(node.value)
@@ -87,10 +90,11 @@ class ExpressionReader(Cursor):
         keywords: list[nodes.Keyword] = []
         for argument in given:
             if argument.keyword is not None:
-                start = self.take(argument.keyword.value)
-                self.mentions.words.append(argument.keyword.value)
+                name = argument.keyword.value
+                start = self.take(name)
+                self.mentions.words.append(name)
                 value = self.expression(argument.value)
-                keywords.append(nodes.Keyword(start, self.position, argument.keyword.value, value))
+                keywords.append(nodes.Keyword(start, self.position, name, value))
             elif not argument.star:
                 arguments.append(self.expression(argument.value))
             elif argument.star == "*":
@@ -350,12 +354,15 @@ class ExpressionReader(Cursor):
         return nodes.Opaque(start, self.position, [])
 
 
-class _Visitors(dict[str, Callable[..., Expr]]):
-    def __missing__(self, kind: str) -> Callable[..., Expr]:
-        return ExpressionReader.unknown_expression
+class _Visitors(dict[type, Callable[..., Expr]]):
+    """By the node's class, which may be a stand-in of the same name."""
+
+    def __missing__(self, kind: type) -> Callable[..., Expr]:
+        self[kind] = visitors_of(ExpressionReader).get(kind.__name__, ExpressionReader.unknown_expression)
+        return self[kind]
 
 
-ExpressionReader._visitors = _Visitors(visitors_of(ExpressionReader))
+ExpressionReader._visitors = _Visitors()
 
 
 def _evaluate_string(literal: str) -> object:

@@ -7,6 +7,7 @@
 
 import argparse
 import csv
+import os
 import subprocess
 import sys
 import tempfile
@@ -41,7 +42,7 @@ def export(clone, commit, root):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--clones", type=Path, required=True)
-    parser.add_argument("--sample", default=max(each.name for each in SAMPLES.iterdir()), help="default: the latest")
+    parser.add_argument("--sample", default=max(os.listdir(SAMPLES), key=int), help="default: the latest")
     parser.add_argument("--build", default=str(CHECKOUT), help="a git revision or a checkout (default: this one)")
     arguments = parser.parse_args()
     sample = SAMPLES / arguments.sample

@@ -3,7 +3,6 @@
 import os
 import traceback
 from collections.abc import Callable
-from functools import partial
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.frames import Frame, Function
@@ -21,6 +20,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.memory import Budget
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import ModuleScope, defines_method, uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -30,6 +30,7 @@ _ENTRY_STEPS = 2_500
 _SHARED_STEPS = 20_000
 """What all of a module's functions may run between them, before each gets only `_FEW_STEPS`."""
 _FEW_STEPS = 300
+_FEWEST_SETTINGS = 4
 
 
 class Starter:
@@ -44,7 +45,7 @@ class Starter:
         self.is_program = _is_program(self._namespace.scope)
 
     def run(self) -> None:
-        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS)
+        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS, is_assumed=False)
         called = self._namespace.scope.everything.called
         done: set[nodes.Node] = set()
         while pending := [pair for pair in self._flow.program.definitions.items() if pair[0] not in done]:
@@ -57,11 +58,18 @@ class Starter:
                 elif isinstance(value, Function) and self._has_not_run(value) and not self._only_passes_on(value):
                     self._start_function(value, drives_run(value.uses))
 
-    def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
+    def _start(
+        self,
+        name: str,
+        action: Callable[[], object],
+        follows_all: bool,
+        steps: int = _ENTRY_STEPS,
+        is_assumed: bool = True,
+    ) -> None:
         flow = self._flow
         steps = steps if self._steps > 0 else _FEW_STEPS
         saved = flow.events, flow.memory
-        flow.frame, flow.context, flow.control = self._top, Context(), Control()
+        flow.frame, flow.context, flow.control = self._top, Context(is_assumed=is_assumed), Control()
         flow.journal.entries, flow.journal.grown = None, {}
         flow.process, flow.budget = Slots.made_at(), Budget(steps, follows_all)
         flow.process.update(self._inherited)
@@ -76,11 +84,27 @@ class Starter:
         flow = self._flow
         flow.program.top_level_running = True
         for statement in self._namespace.module.body:  # what follows an `exit()` is checked too
-            flow.execute([statement])
+            if self.is_program or not self._is_table_of_settings(statement):
+                flow.execute([statement])
         flow.program.top_level_running = False
         mask = flow.happened(Milestone.MASK)
         if mask is not None and _runs_on_import(mask.site):
             self._inherited[Milestone.MASK] = mask
+
+    def _is_table_of_settings(self, statement: nodes.Stmt) -> bool:
+        """As a model zoo has for its variants. Like an imported module's global, it is computed if something asks."""
+        if type(statement) is not nodes.Assign or [*map(type, statement.targets)] != [nodes.Name]:
+            return False
+        table = statement.value
+        table = table.arguments[0] if type(table) is nodes.Call and len(table.arguments) == 1 else table
+        if type(table) is not nodes.DictDisplay or len(table.values) < _FEWEST_SETTINGS:
+            return False
+        makers = {nodes.dotted(each.function) if type(each) is nodes.Call else None for each in table.values}
+        scope = self._namespace.scope
+        plain = (
+            each.name for each in scope.definitions if each.name in makers and _only_fills_dict(scope.uses(each), each)
+        )
+        return makers <= {"dict", *plain} and not _is_read_by_top_level(scope, statement)
 
     def _has_not_run(self, function: Function) -> bool:
         return function.node not in self._flow.memory.runs or function.node in self._flow.memory.partly_run
@@ -107,9 +131,14 @@ class Starter:
             flow.process.born = flow.journal.serial  # what the process did outlives the undoing of this run
             call_function(flow, function, Invocation(function.site, open=True), is_entry=True)
 
-        self._start(
-            f"`{function.node.name}`", run if keep_changes else partial(run_arm, flow, run, Context()), follows_all
-        )
+        action = run if keep_changes else lambda: run_arm(flow, run, flow.context)
+        self._start(f"`{function.node.name}`", action, follows_all, is_assumed=not self._is_main(function))
+
+    def _is_main(self, function: Function) -> bool:
+        """A program hands it to a library that calls it, as in `fire.Fire(main)`."""
+        name, top = function.node.name, self._namespace.scope.top_level
+        is_handed = function.owner is None and name in top.words and name not in top.called
+        return is_handed and "__main__" in top.strings and function.node not in self._flow.memory.runs
 
     def _run_class(self, cls: Class) -> None:
         if any(isinstance(each, nodes.FunctionDef) for each in cls.members.values()):
@@ -144,6 +173,16 @@ def _stand_in(flow: Flow, cls: Class) -> tuple[Instance, MethodPlan]:
     instance = instantiate(flow, cls, Invocation(cls.site, open=True), generic=True)
     instance.unbuilt = None
     return instance, plan_for(flow, cls, instance)
+
+
+def _only_fills_dict(uses: Uses, definition: nodes.Node) -> bool:
+    return type(definition) is nodes.FunctionDef and uses.calls <= {"dict"} and not uses.names_cuda
+
+
+def _is_read_by_top_level(scope: ModuleScope, table: nodes.Assign) -> bool:
+    name = nodes.last_name(table.targets[0])
+    later = (each for each in scope.module.body if each.start > table.start and type(each) is not nodes.FunctionDef)
+    return len(scope.binders[name]) > 1 or any(name in scope.uses(each).words for each in later)
 
 
 def _is_program(scope: ModuleScope) -> bool:

@@ -14,7 +14,7 @@ from gpulint.engine.reading.trees import Trees
 from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers.tasks import Check, Checked, Read
 from gpulint.engine.world import World
-from gpulint.rules.running import check_module
+from gpulint.rules.running import check_module, discover
 from gpulint.semantic.registries import decorated_definitions
 from gpulint.semantic.relevance import matters, shows_sign
 from gpulint.source import kinds, launches, requirements
@@ -25,6 +25,7 @@ from gpulint.source.suppression import has_directives
 from gpulint.source.unreadable import Unreadable
 
 _TASKS: msgspec.msgpack.Decoder[Read | Check] = msgspec.msgpack.Decoder(Read | Check)
+discover()  # now, so that forked workers inherit the rules and need not each import them
 
 
 class Jobs:

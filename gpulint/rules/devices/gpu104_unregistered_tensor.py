@@ -14,11 +14,13 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import constants, constructors, facts
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+PREMISE = Premise.GPU
 
 
 def check(trace: Trace) -> Results:

@@ -21,6 +21,8 @@ def check(trace: Trace) -> Results:
     }
     for written in trace.events(FieldWritten):
         owner = written.owner
+        if not contents_of(written.value):
+            continue
         if not isinstance(owner, Instance) or owner.cls is None or written.in_place or written.frame.in_model:
             continue
         # A model that was passed in and put in a list is hidden from its holder on purpose.
@@ -31,7 +33,7 @@ def check(trace: Trace) -> Results:
                 f"the parameters in {written.site.quote} are not registered, so they are not moved, trained or saved"
             )
             kind = "ParameterDict" if isinstance(written.value, Entries) else "ParameterList"
-            yield Report(ERROR, written.site, message, f"Keep them in an `nn.{kind}`")
+            yield Report(ERROR, written.site, message, f"Keep them in an `nn.{kind}`", reached_by=[written.context])
         used = next((calls[part] for each in held for part in (each, *each.children) if part in calls), None)
         if not loose or used is None or any(each.parent is not None for each in held):
             continue

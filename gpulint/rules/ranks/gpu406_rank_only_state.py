@@ -5,19 +5,23 @@ from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.events.ranks import AbsentUsed, Split
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade, Stepped
 from gpulint.analysis.domain.events.wrappers import Wrapped
+from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
+from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.guesses.wrapper_tests import are_among
+from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.ranks.lightning import prepared_data
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
+PREMISE = Premise.SEVERAL_RANKS
 _PLAIN_CALLS = ("len", "int", "bool", "get", "exists", "isfile", "isdir")
 
 
@@ -56,8 +60,22 @@ def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
         return False
     # A method without a caller in sight may be meant for the main process, unless it is what trains.
     entry = next((each for each in use.frame.stack() if each.is_entry), None)
+    if entry is not None and entry.function is not None and _is_called_on_one_rank(trace, entry.function):
+        return False
     tested_here = any(each.function and each.function.site.holds(test.site) for each in use.frame.stack())
     return entry is None or tested_here or Milestone.TRAINED in use.process or Milestone.TESTED_RANK in use.process
+
+
+def _is_called_on_one_rank(trace: Trace, function: Function) -> bool:
+    """Each call of it in the project stands under what may be a test of the rank."""
+    calls = calls_of(trace, function)
+    return bool(calls) and all(
+        any(
+            type(each) is nodes.If and may_single_out_a_rank(uses_of(call.at(each.test)))
+            for each in nodes.enclosing_statements(call.module, call.node.start)
+        )
+        for call in calls or ()
+    )
 
 
 def _ignores_option(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
@@ -138,6 +156,7 @@ def _on_main_alone(trace: Trace, event: Stepped | StateLoaded, verb: str, help: 
         [(guard.site, "holds on the main process alone"), (training.site, "all ranks train here")],
         rests_on=[guard],
         reached_by=[event.context],
+        rests_on_absence=True,
     )
 
 

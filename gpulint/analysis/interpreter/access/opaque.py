@@ -1,13 +1,16 @@
 """Calls into code that the analysis cannot, or need not, see."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.devices import GpuChosen
 from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Waited
 from gpulint.analysis.domain.events.wrappers import Escaped
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import PER_RANK, as_text, history, remarked, without
-from gpulint.analysis.domain.objects import Instance, Invocation, Weights, Wrapper, bare
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import (
+    ELSEWHERE,
     Checkpoint,
     Const,
     Device,
@@ -15,6 +18,7 @@ from gpulint.analysis.domain.values import (
     Items,
     Kind,
     Library,
+    Number,
     Rank,
     Thing,
     Value,
@@ -36,14 +40,18 @@ def opaque_call(
         flow.emit(Waited, call.site)
     given = call.values
     for value in given:
+        if type(value) is Const or type(value) is Number:
+            continue
         escape(value)
-        if isinstance(value, Wrapper):
+        if type(value) is Wrapper:
             flow.emit(Escaped, call.site, value.wrap)
-        elif isinstance(value, Function) and Effect.COMMUNICATES in own_effects(value.uses):
+        elif isinstance(value, (Items, Entries)):
+            _forget_places(flow, value)
+        elif type(value) is Function and Effect.COMMUNICATES in own_effects(value.uses):
             flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)  # it may be called back
     for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
         for index in contents_of(call.keywords[keyword]) or [call.keywords[keyword]]:
-            if isinstance(index, Rank):
+            if type(index) is Rank:
                 flow.emit(GpuChosen, call.site, Device(Kind.CUDA, index, call.site_of(None, keyword)), None)
     marks = history([*given, receiver] if receiver is not None else given)
     if name == "from_pretrained":
@@ -67,14 +75,29 @@ def escape(value: Value) -> None:
     needed_on_host(value)
     may_be_transferred(value)
     for each in (bare(value), *contents_of(value)):
-        if isinstance(each, Instance):
+        if type(each) is Instance:
             each.escaped = True
     edited(value)
 
 
+def _forget_places(flow: Flow, container: Items | Entries) -> None:
+    """Unseen code may put a GPU copy in the place of each CPU tensor."""
+    if isinstance(container, Items):
+        container.items[:] = map(_anywhere, container.items)
+        return
+    for key, held in list(container.slots.items()):
+        if (moved := _anywhere(held)) is not held:
+            flow.journal.store(container.slots, key, moved)
+
+
+def _anywhere(value: Value) -> Value:
+    is_on_cpu = isinstance(value, Tensor) and value.device is not None and value.device.kind is Kind.CPU
+    return replace(value, device=ELSEWHERE) if is_on_cpu else value
+
+
 def edited(state: Value) -> None:
     """A state dict that code changes may no longer have the keys that it had."""
-    if isinstance(state, Checkpoint):
+    if type(state) is Checkpoint:
         state.renamed = True
     elif isinstance(state, Weights):
         state.owner = Thing()

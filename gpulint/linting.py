@@ -42,9 +42,11 @@ class Linter:
         options: engine.Options | None = None,
         *,
         use_baseline: bool = True,
+        workspace: engine.Workspace | None = None,
     ) -> None:
         """`options` gives what no configuration file can set, such as the number of jobs."""
         self.configuration = configuration or Configuration()
+        self.workspace = workspace or engine.Workspace()
         self._options = options or engine.Options()
         self._baselines = Baselines(self.configuration) if use_baseline else None
 
@@ -56,7 +58,7 @@ class Linter:
             pending.setdefault(self.configuration.of_named(os.path.abspath(path)), []).append(path)
         while pending:
             settings = min(pending, key=lambda candidate: candidate.root or "")  # outer ones add work for inner ones
-            result = engine.check(pending.pop(settings), self.options_for(settings), overlay)
+            result = self.workspace.check(pending.pop(settings), self.options_for(settings), overlay)
             report.results.append(result)
             report.warnings += [warning for warning in result.warnings if warning not in report.warnings]
             found = dict(by_file(result.findings))

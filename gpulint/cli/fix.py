@@ -1,12 +1,8 @@
 """`gpulint fix`."""
 
 import argparse
-import os
-import shutil
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from tempfile import mkdtemp
 
 from gpulint.cli import console, options, printing, verify
 from gpulint.cli.diffs import print_diff
@@ -19,8 +15,6 @@ from gpulint.linting import Report
 from gpulint.report import summary
 from gpulint.report.style import Style
 from gpulint.report.text import count
-
-_MOST_REMOVALS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,23 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
     verify.refuse_stray_flags(args)
-    with ExitStack() as cleanup:
-        if args.no_cache:  # every round would start cold, so the run gets a cache that ends with it
-            with suppress(OSError):
-                args.cache_dir = mkdtemp(prefix="gpulint-")
-                cleanup.callback(_remove, args.cache_dir)
-                args.no_cache = False
-        return _fix(args)
-
-
-def _remove(folder: str) -> None:
-    """After a signal, the analysis may still be running in its thread, and add a file just as the folder is emptied."""
-    for _ in range(_MOST_REMOVALS):
-        if os.path.exists(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def _fix(args: argparse.Namespace) -> int:
     linter = options.linter_for(args, use_baseline=not args.no_baseline)
     paths, overlay = options.read_input(args)
     obstacle = None if args.diff or overlay else Obstacles(paths, linter.configuration)

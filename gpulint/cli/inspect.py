@@ -6,7 +6,6 @@ import re
 import sys
 
 from gpulint.cli import console, options
-from gpulint.engine.inspecting import inspect
 from gpulint.errors import UserError
 from gpulint.report import beliefs
 from gpulint.report.style import Style
@@ -28,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     linter = options.linter_for(args, use_baseline=False)
     settings = linter.configuration.of_file(os.path.abspath(place["path"]))
     cell = int(place["cell"]) if place["cell"] else None
-    found = inspect(place["path"], cell, int(place["line"]), linter.options_for(settings))
+    found = linter.workspace.inspect(place["path"], cell, int(place["line"]), linter.options_for(settings))
     console.out(
         beliefs.render_json(found) if args.output_format == "json" else beliefs.render(found, Style.of(sys.stdout))
     )

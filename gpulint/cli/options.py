@@ -5,6 +5,8 @@ import os
 import re
 import sys
 
+from msgspec.structs import replace
+
 from gpulint import engine
 from gpulint.cli import console
 from gpulint.config.layer import EXPECTED, read_layer
@@ -66,14 +68,22 @@ def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def linter_for(args: argparse.Namespace, *, use_baseline: bool) -> Linter:
+    options = engine_options_for(args)
+    if console.progress.is_wanted:
+        options = replace(options, progress=console.progress.show)
+    return Linter(configuration_for(args), options, use_baseline=use_baseline)
+
+
+def configuration_for(args: argparse.Namespace) -> Configuration:
     given = {key: getattr(args, key.replace("-", "_"), None) for key in EXPECTED}
     table = {key: value for key, value in given.items() if value is not None}
     if given["per-file-ignores"] is not None:
         table["per-file-ignores"] = _by_pattern(args.per_file_ignores)
-    configuration = Configuration(read_layer(table, None), file=args.config, isolated=args.isolated)
-    progress = console.progress.show if console.progress.is_wanted else None
-    options = engine.Options(cache=not args.no_cache, jobs=args.jobs, progress=progress)
-    return Linter(configuration, options, use_baseline=use_baseline)
+    return Configuration(read_layer(table, None), file=args.config, isolated=args.isolated)
+
+
+def engine_options_for(args: argparse.Namespace) -> engine.Options:
+    return engine.Options(cache=not args.no_cache, jobs=args.jobs)
 
 
 def scoping_flags(args: argparse.Namespace) -> list[str]:

@@ -2,10 +2,10 @@
 
 import builtins
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain, count
 from keyword import iskeyword
 
+from gpulint.semantic.remembering import remembered
 from gpulint.syntax import nodes
 
 
@@ -24,12 +24,12 @@ def only_means(module: nodes.Module, name: str, target: str) -> bool:
     return _meanings(module).get(name, set()) <= {target}
 
 
-@lru_cache(8)
+@remembered(8)
 def _variables(module: nodes.Module) -> frozenset[str]:
     return frozenset(_meanings(module)).union(node.id for node in _nodes(module) if isinstance(node, nodes.Name))
 
 
-@lru_cache(8)
+@remembered(8)
 def _meanings(module: nodes.Module) -> dict[str, set[str | None]]:
     """What each name is imported as, with None for any other binding."""
     meanings: dict[str, set[str | None]] = {}

@@ -1,8 +1,7 @@
 """Edits that add, move or unwrap whole statements."""
 
-from functools import lru_cache
-
 from gpulint.diagnostics import Edit
+from gpulint.semantic.remembering import remembered
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -80,7 +79,7 @@ def keep_other_branch(module: nodes.Module, statement: nodes.If) -> Edit | None:
     return Edit(module.path, statement.start, kept.start, "") if is_plain and len(statement.otherwise) == 1 else None
 
 
-@lru_cache(8)
+@remembered(8)
 def imports_of(module: nodes.Module) -> list[nodes.Import]:
     return [statement for statement in nodes.unconditional(module.body) if isinstance(statement, nodes.Import)]
 

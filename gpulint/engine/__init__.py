@@ -1,7 +1,8 @@
 """From paths to findings. Importing this package loads neither libcst nor the analysis."""
 
-from gpulint.engine.checking import Result, check
 from gpulint.engine.options import Options, Progress
-from gpulint.engine.reparsing import still_parses
+from gpulint.engine.reparsing import why_unreadable
+from gpulint.engine.results import Result
+from gpulint.engine.workspace import Overlay, Workspace
 
-__all__ = ["Options", "Progress", "Result", "check", "still_parses"]
+__all__ = ["Options", "Overlay", "Progress", "Result", "Workspace", "why_unreadable"]

@@ -3,25 +3,26 @@
 import os
 import posixpath
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, suppress
 
 import msgspec
-from msgspec import Struct
 
 from gpulint.engine.cache.folders import drop_unused_trees
 from gpulint.engine.cache.store import Store
 from gpulint.engine.configs import Configs
 from gpulint.engine.launches import launches_by_module, offered_by, with_deepspeed_files
+from gpulint.engine.ledger import Ledger
 from gpulint.engine.options import Options
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.summaries import Problem, Summary
 from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers import tasks
-from gpulint.engine.workers.pool import Pool, usable_cores
+from gpulint.engine.workers.crew import Crew
+from gpulint.engine.workers.pool import usable_cores
 from gpulint.engine.workers.processes import WorkerDied
-from gpulint.engine.world import UNSETTLED, Exchange, ModuleSource, Topic, World, tree_name
-from gpulint.semantic.project import Decorated
+from gpulint.engine.world import ModuleSource, Question, Topic, World, tree_name
+from gpulint.semantic.project import Decorated, Project
 from gpulint.source.kinds import is_config
 from gpulint.source.roots import root_package
 from gpulint.source.walk import Role
@@ -29,19 +30,8 @@ from gpulint.source.walk import Role
 _BYTES_PER_WORKER = 100_000
 """Less code than this is done before another process has paid for itself."""
 _MOST_WORKERS = 16  # each holds its own decoded modules
-_LEDGER = "ledger"
-
-
-class _Record(Struct, array_like=True):
-    outcome: bytes
-    exchanges: list[int]
-    """Indexes into the ledger's: most questions are asked by many modules."""
-
-
-class _Ledger(Struct, array_like=True):
-    summaries: dict[str, Summary] = {}
-    exchanges: list[Exchange] = []
-    records: dict[str, _Record] = {}
+_PATIENCE_WHEN_WARM = 10
+"""Times that much code. This process has the trees at hand, which a new one must decode."""
 
 
 class Analysis:
@@ -52,8 +42,15 @@ class Analysis:
         digests: Mapping[str, str],
         options: Options,
         cache: Store | None,
-        pool: Pool,
+        crew: Crew,
+        ledger: Ledger,
     ) -> None:
+        self.contents = contents
+        self.digests = digests
+        self.options = options
+        self.ledger = ledger
+        self.is_behind = False
+        """Whether a hurry left stale records."""
         self.summaries: dict[str, Summary] = {}
         self.problems: dict[str, Problem] = {}
         """By file."""
@@ -67,55 +64,50 @@ class Analysis:
         )
         self.world.configs = {path: digest for path, digest in digests.items() if is_config(path)}
         self._configs = Configs(self.world.configs, contents)
-        self._contents = contents
         self._roles = roles
-        self._digests = digests
-        self._options = options
         self._cache = cache
-        self._pool = pool
-        self._records: dict[str, _Record] = {}
-        self._exchanges: dict[Exchange, int] = {}
+        self._crew = crew
         self._workers = 0
 
     @property
     def is_repeatable(self) -> bool:
         """False if a file changed under the run or a worker failed, so that the next run may do better."""
-        return not any(problem.is_ours for problem in self.problems.values()) and not any(
-            exchange[-1] == UNSETTLED for exchange in self._exchanges
-        )
+        records = self.ledger.records.values()
+        return not any(each.is_ours for each in self.problems.values()) and not any(each.is_stale for each in records)
 
-    def run(self) -> dict[str, bytes]:
-        """The encoded outcome of each module that matters."""
-        known = (self._cache and self._cache.load(_LEDGER, _Ledger)) or _Ledger()
+    def run(self, asked: Set[str]) -> None:
+        """Afterwards the ledger has a record of each module that matters."""
         with ExitStack() as cleanup:
-            self._read(known.summaries, cleanup)
+            self._read(self.ledger.summaries, cleanup)
             self._describe_world()
-            self._check(known)
-        if self._cache:
-            self._save(self._cache)
-        return {path: self._records[path].outcome for path in sorted(self._records)}
+            self._revise_ledger()
+            self._check(self._due(asked))
 
-    def readers_of(self, path: str) -> list[str]:
-        """The modules whose traces looked into one, once `run` is done."""
-        asked = {number for said, number in self._exchanges.items() if said[:2] == (Topic.MODULE, path)}
-        return sorted(reader for reader, record in self._records.items() if not asked.isdisjoint(record.exchanges))
+    def save(self, cache: Store) -> None:
+        self.ledger.save(cache)
+        drop_unused_trees(cache, {tree_name(path, source.digest) for path, source in self.world.modules.items()})
+
+    def project(self) -> Project:
+        """For a trace in this process."""
+        self._crew.local.prepare(msgspec.msgpack.encode(self.world))
+        return self._crew.local.project()
 
     def _read(self, known: Mapping[str, Summary], cleanup: ExitStack) -> None:
-        wanted = [path for path in self._digests if self._roles[path] in (Role.CODE, Role.SUPPORT)]
-        found = {path: known[path] for path in wanted if path in known and known[path].digest == self._digests[path]}
+        wanted = [path for path in self.digests if self._roles[path] in (Role.CODE, Role.SUPPORT)]
+        found = {path: known[path] for path in wanted if path in known and known[path].digest == self.digests[path]}
         # The largest go first, so that no worker is left alone with one at the end.
-        unread = sorted((path for path in wanted if path not in found), key=self._contents.size, reverse=True)
+        unread = sorted((path for path in wanted if path not in found), key=self.contents.size, reverse=True)
         self._enlist_workers(unread)
         if self._workers and not self._cache:
             with suppress(OSError):  # without a folder to share, workers parse for themselves
                 folder = tempfile.TemporaryDirectory(prefix="gpulint-", ignore_cleanup_errors=True)
                 self.world.trees_folder = os.fsencode(cleanup.enter_context(folder))
-        reads = [tasks.Read(path, self._digests[path], self._roles[path] is Role.CODE) for path in unread]
+        reads = [tasks.Read(path, self.digests[path], self._roles[path] is Role.CODE) for path in unread]
         for path, reply in self._map("Reading", reads):
             found[path] = (
                 msgspec.msgpack.decode(reply, type=Summary)
                 if isinstance(reply, bytes)
-                else Summary(self._digests[path], reply)
+                else Summary(self.digests[path], reply)
             )
         self.summaries = {path: found[path] for path in wanted}
         for path, summary in self.summaries.items():
@@ -124,7 +116,7 @@ class Analysis:
 
     def _describe_world(self) -> None:
         world = self.world
-        for file, digest in self._digests.items():
+        for file, digest in self.digests.items():
             if self._roles[file] is Role.CONFIG:
                 continue
             if self._roles[file] is Role.IMPORTABLE:
@@ -148,16 +140,58 @@ class Analysis:
         places = {source.place: path for path, source in world.modules.items()}
         world.launches = launches_by_module(self.summaries, places, world.setups)
 
-    def _check(self, known: _Ledger) -> None:
-        changed = self._outdated(known)
-        stale = []
-        for file, summary in self.summaries.items():
-            for path in (file + module.suffix for module in summary.modules if module.matters):
-                record = known.records.get(path)
-                if record and changed.isdisjoint(record.exchanges):
-                    self._keep(path, record.outcome, [known.exchanges[index] for index in record.exchanges])
-                else:
-                    stale.append(path)
+    def _revise_ledger(self) -> None:
+        ledger, layout, spellings = self.ledger, self.world.layout, Spellings(self.world, self.contents)
+        edited = [
+            file + module.suffix
+            for file, summary in self.summaries.items()
+            if summary is not ledger.summaries.get(file)
+            for module in summary.modules
+        ]
+        imports_hold = layout == ledger.layout
+
+        def answer(question: Question, last: str) -> str:
+            topic, subject, importer = question
+            if topic is Topic.IMPORT and imports_hold:
+                return last
+            if topic is Topic.SPELLED:
+                return spellings.revised(subject, last, edited)
+            if topic is Topic.CONFIGURED:
+                return self._configs.answer(subject)
+            return self.world.answer(topic, subject, importer)
+
+        ledger.revise(answer)
+        ledger.layout = layout
+        ledger.summaries = {
+            path: summary
+            for path, summary in self.summaries.items()
+            if not (summary.problem and summary.problem.is_ours)
+        }
+        self.world.spelled = ledger.answers_on(Topic.SPELLED)
+
+    def _due(self, asked: Set[str]) -> list[str]:
+        """The modules to check now."""
+        records = self.ledger.records
+        modules = [
+            file + each.suffix for file, summary in self.summaries.items() for each in summary.modules if each.matters
+        ]
+        self.ledger.keep_only(set(modules))
+        stale = [path for path in modules if path not in records or records[path].is_stale]
+        if not self.options.hurry:
+            return stale
+        shown = {path for path, source in self.world.modules.items() if source.file in asked}
+        # An old claim on a file that is shown may point to text that has moved.
+        due = [
+            path
+            for path in stale
+            if path in shown
+            or path not in records
+            or any(claim.diagnostic.span.path in shown for claim in records[path].outcome.claims)
+        ]
+        self.is_behind = len(due) < len(stale)
+        return due
+
+    def _check(self, stale: Sequence[str]) -> None:
         self._enlist_workers([self.world.modules[path].file for path in stale])
         # Neighbours import the same modules, so in this order the decoded ones are used again.
         for path, reply in self._map("Checking", [tasks.Check(path) for path in stale]):
@@ -168,53 +202,25 @@ class Analysis:
             )
             if checked.problem:
                 self.problems[self.world.modules[path].file] = checked.problem
+                self.ledger.records.pop(path, None)
             else:
-                self._keep(path, checked.outcome, checked.exchanges)
-
-    def _outdated(self, known: _Ledger) -> set[int]:
-        """The exchanges whose questions now get other answers."""
-        spellings = Spellings(self.world, self._contents)
-        edited = [
-            file + module.suffix
-            for file, summary in self.summaries.items()
-            if summary is not known.summaries.get(file)
-            for module in summary.modules
-        ]
-
-        def holds(topic: Topic, subject: str, importer: str, answer: str) -> bool:
-            if topic is Topic.SPELLED:
-                return spellings.still_holds(subject, answer, edited)
-            if topic is Topic.CONFIGURED:
-                return self._configs.answer(subject) == answer
-            return self.world.answer(topic, subject, importer) == answer
-
-        return {index for index, said in enumerate(known.exchanges) if not holds(*said)}
-
-    def _keep(self, path: str, outcome: bytes, exchanges: Sequence[Exchange]) -> None:
-        numbers = self._exchanges
-        self._records[path] = _Record(outcome, [numbers.setdefault(exchange, len(numbers)) for exchange in exchanges])
+                self.ledger.keep(path, checked.outcome, checked.exchanges)
 
     def _enlist_workers(self, files: Sequence[str]) -> None:
-        worthwhile = sum(map(self._contents.size, files)) // _BYTES_PER_WORKER
-        allowed = self._options.jobs or min(usable_cores(), _MOST_WORKERS)
+        worthwhile = sum(map(self.contents.size, files)) // _BYTES_PER_WORKER
+        if self._crew.is_warm and worthwhile < _PATIENCE_WHEN_WARM:
+            return
+        allowed = self.options.jobs or min(usable_cores(), _MOST_WORKERS)
         self._workers = max(self._workers, min(worthwhile, allowed))
 
     def _map(self, stage: str, jobs: Sequence[tasks.Read | tasks.Check]) -> Iterator[tuple[str, bytes | Problem]]:
+        if not jobs:
+            return
         messages = [msgspec.msgpack.encode(job) for job in jobs]
-        replies = self._pool.map(msgspec.msgpack.encode(self.world), messages, self._workers)
+        replies = self._crew.pool.map(msgspec.msgpack.encode(self.world), messages, self._workers)
         for done, (index, reply) in enumerate(replies, 1):
             yield jobs[index].path, _lost(reply) if isinstance(reply, WorkerDied) else reply
-            if self._options.progress:
-                self._options.progress(stage, done, len(jobs))
-
-    def _save(self, cache: Store) -> None:
-        summaries = {
-            path: summary
-            for path, summary in self.summaries.items()
-            if not (summary.problem and summary.problem.is_ours)
-        }
-        cache.write(_LEDGER, msgspec.msgpack.encode(_Ledger(summaries, list(self._exchanges), self._records)))
-        drop_unused_trees(cache, {tree_name(path, source.digest) for path, source in self.world.modules.items()})
+            self.options.progress(stage, done, len(jobs))
 
 
 def _lost(death: WorkerDied) -> Problem:

@@ -1,6 +1,6 @@
 """Turns a project's outcomes into findings, placed by line and column."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence, Set
 
 import msgspec
 
@@ -8,15 +8,16 @@ from gpulint.diagnostics import Diagnostic
 from gpulint.engine.analysing import Analysis
 from gpulint.engine.cache.verdict import Entry, Verdict
 from gpulint.engine.placing import Placer, unreadable_file
-from gpulint.engine.reading.contents import Changed, Contents
+from gpulint.engine.reading.contents import Changed
 from gpulint.engine.reading.summaries import REPORT_IT, Problem, describe_fault
 from gpulint.errors import UserError
 from gpulint.rules.outcome import Outcome, conclude
 
 
-def verdict_of(analysis: Analysis, contents: Contents, digests: Mapping[str, str], key: str) -> Verdict:
-    outcomes = {path: msgspec.msgpack.decode(blob, type=Outcome) for path, blob in analysis.run().items()}
-    placer = Placer(analysis, contents, digests)
+def verdict_of(analysis: Analysis, key: str, only_for: Set[str] | None) -> Verdict:
+    outcomes = {path: record.outcome for path, record in sorted(analysis.ledger.records.items())}
+    placer = Placer(analysis)
+    placed = analysis.summaries.keys() if only_for is None else only_for & analysis.summaries.keys()
     problems = dict(analysis.problems)
     for path, outcome in outcomes.items():
         if outcome.faults:
@@ -28,8 +29,9 @@ def verdict_of(analysis: Analysis, contents: Contents, digests: Mapping[str, str
     for diagnostic in _concluded(list(outcomes.values())):
         by_file.setdefault(placer.file_of(diagnostic.span.path), []).append(diagnostic)
 
-    verdict = Verdict(key=key if analysis.is_repeatable else "")
-    for file in sorted(by_file.keys() & analysis.summaries.keys()):
+    verdict = Verdict(key=key if analysis.is_repeatable else "", is_provisional=analysis.is_behind)
+    verdict.only_for = None if only_for is None else frozenset(only_for)
+    for file in sorted(by_file.keys() & placed):
         try:
             entries = list(placer.entries(file, by_file[file], problems.get(file)))
         except Changed as error:
@@ -38,7 +40,7 @@ def verdict_of(analysis: Analysis, contents: Contents, digests: Mapping[str, str
         verdict.entries[file] = msgspec.msgpack.encode(entries)
     verdict.faults = {file: problem.message for file, problem in problems.items() if problem.is_ours}
     for path, outcome in outcomes.items():
-        if outcome.cuts:
+        if outcome.cuts and placer.file_of(path) in placed:
             verdict.cuts.setdefault(placer.file_of(path), []).extend(placer.related(outcome.cuts))
     if not any(each.may_use_several_gpus for each in outcomes.values()):
         verdict.one_gpu_programs = [path for path, each in outcomes.items() if each.trains_on_a_gpu]

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from msgspec import Struct
 
 Progress = Callable[[str, int, int], None]
-"""Called with the stage (such as `Reading`), the files done and their total. Not called on a cached run."""
+"""Called with the stage (such as `Reading`), the files done and their total. Not called on a cached run.
+
+An exception from it ends the check, and the workspace keeps the work that was done.
+"""
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -26,4 +29,6 @@ class Options(Struct, frozen=True, kw_only=True):
     """Defaults to `.gpulint_cache` in each project's root."""
     jobs: int | None = None
     """The most worker processes to use. Defaults to the number of usable cores."""
-    progress: Progress | None = None
+    hurry: bool = False
+    """Where a change outdates other modules than those asked for, their last outcomes stand in until a later check."""
+    progress: Progress = lambda stage, done, total: None

@@ -1,6 +1,6 @@
 """Turns offsets into lines and columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from gpulint.catalog import UNREADABLE_FILE
@@ -8,7 +8,7 @@ from gpulint.diagnostics import Diagnostic, Related, Severity, Span
 from gpulint.engine.analysing import Analysis
 from gpulint.engine.cache.verdict import Entry
 from gpulint.engine.hiding import Hiding
-from gpulint.engine.reading.contents import Changed, Contents
+from gpulint.engine.reading.contents import Changed
 from gpulint.engine.reading.summaries import Problem
 from gpulint.findings import Finding, LocatedEdit, LocatedFix, Location, RelatedLocation
 from gpulint.source.decoding import decode_leniently
@@ -26,11 +26,12 @@ def unreadable_file(path: str, problem: Problem) -> Finding:
 
 
 class Placer:
-    def __init__(self, analysis: Analysis, contents: Contents, digests: Mapping[str, str]) -> None:
+    def __init__(self, analysis: Analysis) -> None:
         self.saw_change = False
         self._modules = analysis.world.modules
-        self._contents = contents
-        self._digests = digests
+        self._is_behind = analysis.is_behind
+        self._contents = analysis.contents
+        self._digests = analysis.digests
         self._document = lru_cache(_OPEN_DOCUMENTS)(self._open)
 
     def file_of(self, module: str) -> str:
@@ -77,9 +78,11 @@ class Placer:
     def related(self, places: Sequence[Related]) -> list[RelatedLocation]:
         related = []
         for other in places:
+            if self.file_of(other.span.path) not in self._digests:  # gone since a stale outcome named it
+                continue
             try:
                 related.append(RelatedLocation(self.location(other.span), other.message))
-            except Changed:
+            except Unreadable:
                 continue
         return related
 
@@ -93,8 +96,11 @@ class Placer:
     def _fix(self, diagnostic: Diagnostic) -> LocatedFix | None:
         fix = diagnostic.fix
         try:
-            if not fix or not all(
-                self._unit(each.path).can_replace(each.start, each.end, each.text) for each in fix.edits
+            # A stale outcome cannot vouch for a fix.
+            if (
+                not fix
+                or self._is_behind
+                or not all(self._unit(each.path).can_replace(each.start, each.end, each.text) for each in fix.edits)
             ):
                 return None
             edits = [LocatedEdit(self.location(Span(each.path, each.start, each.end)), each.text) for each in fix.edits]

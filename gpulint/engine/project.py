@@ -6,7 +6,7 @@ from gpulint.engine.configs import Configs
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.trees import Trees
 from gpulint.engine.spellings import SEPARATOR, Spellings
-from gpulint.engine.world import UNSETTLED, Exchange, Topic, World
+from gpulint.engine.world import UNSETTLED, Exchange, Question, Topic, World
 from gpulint.semantic.project import Decorated, Launched, Offered
 from gpulint.source.unreadable import Unreadable
 from gpulint.syntax.nodes import Module
@@ -21,7 +21,7 @@ class RecordingProject:
         self._world = world
         self._trees = trees
         self._contents = contents
-        self._answers: dict[tuple[Topic, str, str], str] = {}
+        self._answers: dict[Question, str] = {}
         self._modules: dict[str, Module | None] = {}
 
     @property
@@ -82,7 +82,7 @@ class RecordingProject:
         return self._world.specifiers(package)
 
     def exchanges(self) -> list[Exchange]:
-        return [(*question, answer) for question, answer in self._answers.items()]
+        return list(self._answers.items())
 
     def _ask(self, topic: Topic, subject: str, importer: str = "") -> str:
         question = topic, subject, importer

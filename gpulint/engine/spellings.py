@@ -12,22 +12,20 @@ SEPARATOR = "\0"
 class Spellings:
     def __init__(self, world: World, contents: Contents) -> None:
         self._modules = world.modules
+        self._checked = {path for path, source in world.modules.items() if source.is_checked}
         self._contents = contents
         self._texts: dict[str, str] = {}
-        self._answers: dict[str, str] = {}
+        self._answers = dict(world.spelled)
 
     def answer(self, word: str) -> str:
         if word not in self._answers:
-            checked = (path for path, source in self._modules.items() if source.is_checked)
-            self._answers[word] = SEPARATOR.join(path for path in checked if word in self._text(path))
+            self._answers[word] = SEPARATOR.join(sorted(path for path in self._checked if word in self._text(path)))
         return self._answers[word]
 
-    def still_holds(self, word: str, answer: str, changed: Collection[str]) -> bool:
+    def revised(self, word: str, answer: str, changed: Collection[str]) -> str:
         """Looks only at the modules that changed since the answer was given."""
-        listed = set(answer.split(SEPARATOR)) - {""}
-        return listed <= self._modules.keys() and all(
-            (word in self._text(path)) is (path in listed) for path in changed
-        )
+        kept = self._checked.intersection(answer.split(SEPARATOR)).difference(changed)
+        return SEPARATOR.join(sorted(kept.union(path for path in changed if word in self._text(path))))
 
     def _text(self, path: str) -> str:
         if path not in self._texts:

@@ -5,7 +5,7 @@ import posixpath
 from enum import IntEnum
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from gpulint.engine.cache.folders import TREE_SUFFIX
 from gpulint.engine.imports import Resolver
@@ -30,8 +30,10 @@ class Topic(IntEnum):
     ZERO_STAGE = 9
 
 
-Exchange = tuple[Topic, str, str, str]
-"""A question (its topic and two arguments) and the answer it got."""
+Question = tuple[Topic, str, str]
+"""Its topic and two arguments."""
+Exchange = tuple[Question, str]
+"""A question and the answer it got."""
 UNSETTLED = "?"
 """The answer about a module that changed during the run. It is never given again."""
 
@@ -61,6 +63,8 @@ class World(Struct, dict=True):
     requirements: dict[str, list[str]] = {}
     configs: dict[str, str] = {}
     """The digest of each YAML and JSON file."""
+    spelled: dict[str, str] = {}
+    """The answers of `Spellings` that are known already."""
     setups: dict[str, Setup] = {}
     offered: Offered = Offered()
     is_snippet: bool = False
@@ -70,6 +74,12 @@ class World(Struct, dict=True):
     def resolver(self) -> Resolver:
         places = {path: source.place for path, source in self.modules.items()}
         return Resolver(places, self.root_package, self.requirements)
+
+    @property
+    def layout(self) -> str:
+        """A digest of all that the resolver is given."""
+        places = [(path, source.place) for path, source in self.modules.items()]
+        return hashlib.sha256(msgpack.encode((places, self.root_package, list(self.requirements)))).hexdigest()
 
     def specifiers(self, package: str) -> list[str]:
         return self.requirements.get(canonical(package), [])

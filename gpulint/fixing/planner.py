@@ -136,7 +136,7 @@ class _Search:
             document = self._draft.report.document(path)
             assert document is not None  # `_barrier` has seen it
             data = document.edited(edits)
-            if not engine.still_parses(path, data):
+            if engine.why_unreadable(path, data):
                 raise UserError(f"{display_path(path)} would no longer parse")
             self._steps[edits] = Step(document.data, data, Shifts(document, edits))
         return self._steps[edits]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from gpulint.engine.reading.parsing import parses
+from gpulint.engine.reading.parsing import refusal_of
 from gpulint.engine.workers.deep import on_deep_stack
 from gpulint.findings import LocatedEdit, Location
 from gpulint.migrate import helper
@@ -112,7 +112,7 @@ def _changes(sources: Sources, draft: Draft, home: helper.Home) -> list[Change]:
         after = document.edited(
             LocatedEdit(sources.location(each.path, each.start, each.end), each.text) for each in edits
         )
-        assert parses(Document(document.path, after)), f"the conversion of {module.path} does not parse"
+        assert not refusal_of(Document(document.path, after)), f"the conversion of {module.path} does not parse"
         changes.append(Change(document.path, document.data, after))
     text = helper.text_with(draft.script.used)
     line_end = "\r\n" if b"\r\n" in sources.documents[sources.entry.path].data else "\n"

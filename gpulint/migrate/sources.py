@@ -2,9 +2,9 @@
 
 import os
 
-from gpulint.engine.checking import roles_in
 from gpulint.engine.imports import Resolver
 from gpulint.engine.reading.parsing import parsed, units_within_limits
+from gpulint.engine.workspace import roles_in
 from gpulint.errors import UserError
 from gpulint.findings import Location
 from gpulint.paths import display_path, path_within

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
 from gpulint.libraries import accelerate, deepspeed, fsdp, transformers
@@ -13,6 +12,7 @@ from gpulint.libraries.torch.cuda import DEVICE_SETTERS, MASK_VARIABLE, MESH_MAK
 from gpulint.libraries.torch.distributed import COLLECTIVES, DIFFERENTIABLE_COLLECTIVES
 from gpulint.libraries.torch.tensors import FACTORIES, LEGACY_DTYPES
 from gpulint.semantic.hierarchy import Class, Hierarchy
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_of
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
@@ -64,7 +64,7 @@ _BY_FULL_NAME = {
 }
 
 
-@lru_cache(8192)
+@remembered(8192)
 def own_effects(uses: Uses) -> Effects:
     """Those of the library calls that the code makes itself."""
     found = {_BY_LAST_NAME[name] for name in uses.called & _BY_LAST_NAME.keys()}

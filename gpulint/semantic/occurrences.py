@@ -1,10 +1,10 @@
 """Where each name and attribute stands in a function, class or module, and what is done with it there."""
 
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 
 from msgspec.structs import astuple
 
+from gpulint.semantic.remembering import remembered
 from gpulint.syntax import nodes
 
 
@@ -63,7 +63,7 @@ class Occurrences:
         return parent if isinstance(parent, nodes.Assign) and target in parent.targets else None
 
 
-@lru_cache(64)
+@remembered(64)
 def occurrences_in(root: nodes.Node | nodes.Module) -> Occurrences:
     return Occurrences(root.body if isinstance(root, nodes.Module) else [root])
 

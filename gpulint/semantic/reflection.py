@@ -1,7 +1,6 @@
 """What the project may do to models without naming their parts, which no trace follows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 
 from gpulint.libraries.torch import layers
 from gpulint.libraries.words import words
@@ -9,6 +8,7 @@ from gpulint.semantic.bindings import values_of
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import qualified_name, scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -46,7 +46,7 @@ def _anywhere(project: Project, signs: Iterable[str], holds: Callable[[nodes.Mod
     return any(modules is None or any(map(holds, modules)) for modules in found)
 
 
-@lru_cache(256)
+@remembered(256)
 def _reworks_layers(module: nodes.Module) -> bool:
     used, found = uses_in(module).words, occurrences_in(module)
     if used & _FINDS_BY_NAME and used & _SETS_BY_NAME:
@@ -63,7 +63,7 @@ def _reworks_layers(module: nodes.Module) -> bool:
     return False
 
 
-@lru_cache(256)
+@remembered(256)
 def _builds_unnamed(module: nodes.Module) -> bool:
     found, imported = occurrences_in(module), scope_of(module).aliases
     classes: list[nodes.Node] = [*found.attributes("__class__"), *found.calls("type")]

@@ -1,12 +1,12 @@
 """What a name means across the project's modules."""
 
 import builtins
-from functools import lru_cache
 from typing import NamedTuple
 
 from gpulint.libraries.names import IMPLIED_IMPORTS, KNOWN_LIBRARIES, canonical
 from gpulint.libraries.torch.distributed import COLLECTIVES, GROUP_FUNCTIONS
 from gpulint.semantic.project import Project
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import names_bound_by, scope_of
 from gpulint.semantic.uses import definitions_in, mentions_in
 from gpulint.syntax import nodes
@@ -121,7 +121,7 @@ class Names:
         return self.starred(module, name) or IMPLIED_IMPORTS.get(name)
 
 
-@lru_cache(200)
+@remembered(200)
 def _inner_imports(module: nodes.Module) -> list[nodes.Alias]:
     """Those inside functions."""
     return [alias for each in scope_of(module).definitions for part in mentions_in(each) for alias in part.imports]

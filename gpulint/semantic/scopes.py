@@ -1,11 +1,11 @@
 """What one module binds and uses, whatever the rest of the project holds."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import cast
 
 from gpulint.libraries.names import last_part
 from gpulint.semantic.lazy import lazy
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.uses import Uses, definitions_in, mentions_in, mentions_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -61,7 +61,7 @@ class ModuleScope:
         return found
 
 
-@lru_cache(200)
+@remembered(200)
 def scope_of(module: nodes.Module) -> ModuleScope:
     """Most traces of a project look into the same few modules."""
     return ModuleScope(module)

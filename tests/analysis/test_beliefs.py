@@ -8,8 +8,7 @@ import re
 
 import pytest
 
-from gpulint.engine import Options
-from gpulint.engine.inspecting import inspect
+from gpulint.engine import Options, Workspace
 from gpulint.report.beliefs import summary_of
 from tests.rules.cases import FIXTURES, copy_case
 
@@ -27,7 +26,7 @@ def claims(topic):
 
 
 def beliefs_at(case, name, line, folder):
-    return inspect(str(copy_case(case, folder) / name), None, line, Options(cache=False)).beliefs
+    return Workspace().inspect(str(copy_case(case, folder) / name), None, line, Options(cache=False)).beliefs
 
 
 @pytest.mark.parametrize(("case", "name", "line", "code", "expected"), list(claims("believes")))

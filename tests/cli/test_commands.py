@@ -76,7 +76,7 @@ def test_misuse_gets_advice_and_status_2(project, arguments, message):
 
 
 def test_a_bug_of_ours_is_not_mistaken_for_findings(project, monkeypatch):
-    monkeypatch.setattr("gpulint.engine.check", lambda *_: 1 / 0)
+    monkeypatch.setattr("gpulint.engine.Workspace.check", lambda *_: 1 / 0)
     run = project.run("check")
     assert run.status == 2
     assert "has a bug" in run.err

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gpulint.engine import Options, check, concluding
+from gpulint.engine import Options, Workspace, concluding, ledger
 from gpulint.engine.workers import jobs, tasks
 from tests.engine import toy
 from tests.source.files import write
@@ -17,9 +17,9 @@ class Project:
         write(self.root, files)
         return self
 
-    def check(self, *paths, overlay=None, **options):
+    def check(self, *paths, overlay=None, workspace=None, **options):
         self.inspected = 0
-        return check(paths or ["."], Options(progress=self._count, **options), overlay)
+        return (workspace or Workspace()).check(paths or ["."], Options(progress=self._count, **options), overlay)
 
     def found(self, *paths, **options):
         return [f"{self.place(each.location)} {each.code}" for each in self.check(*paths, **options).findings]
@@ -48,7 +48,7 @@ def project(real_project, monkeypatch):
     monkeypatch.setattr(jobs, "check_module", toy.check_module)
     monkeypatch.setattr(jobs, "matters", toy.matters)
     monkeypatch.setattr(jobs, "shows_sign", toy.shows_sign)
-    monkeypatch.setattr(concluding, "Outcome", toy.Outcome)
+    monkeypatch.setattr(ledger, "Outcome", toy.Outcome)
     monkeypatch.setattr(concluding, "conclude", toy.conclude)
     return real_project
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from gpulint.engine import Options
+from gpulint.engine import Options, Workspace
 from gpulint.engine.cache import folders as cache
 from gpulint.engine.cache.store import Store
 from gpulint.engine.cache.version import source_digest
@@ -67,7 +67,7 @@ def test_cached_and_uncached_runs_agree_after_any_change(project):
         ".gitignore": ["c.py", ""],
         "c.py": ["("],
     }
-    seen = set()
+    seen, lasting, hurried = set(), Workspace(), Workspace()
     for _ in range(120):
         present = [name for name in [*modules, *others] if os.path.exists(name)]
         action = chance.choice(["write"] * 4 + ["other"] * 2 + ["rename", "delete"])
@@ -83,6 +83,10 @@ def test_cached_and_uncached_runs_agree_after_any_change(project):
         options = {"wrapper_classes": chance.choice([(), (), ("W",)]), "honour_noqa": chance.random() < 0.8}
         findings = project.check(**options).findings
         assert findings == project.check(cache=False, **options).findings
+        assert findings == project.check(cache=False, workspace=lasting, **options).findings
+        project.check("a.py", overlay={"a.py": b"import b\nTAINTED"}, cache=False, workspace=hurried, hurry=True)
+        if chance.random() < 0.3:
+            assert findings == project.check(cache=False, workspace=hurried, **options).findings
         seen |= {finding.code for finding in findings}
     assert seen == {"GPU001", "GPU002", "GPU101", "GPU201", "GPU202", "GPU301", "GPU502"}
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gpulint.engine import still_parses
+from gpulint.engine import why_unreadable
 from gpulint.errors import UserError
 from tests.source.files import notebook
 
@@ -79,7 +79,7 @@ def test_how_a_file_is_saved_changes_neither_finding_nor_fix(project, form):
     assert project.place(finding.location) == "mo dèle.py:3:15"
     fixed = result.document(finding.location.path).edited(finding.fix.edits)
     assert fixed == SAVED_AS[form].replace(b"BAD", b"GOOD")
-    assert still_parses("a.py", fixed)
+    assert not why_unreadable("a.py", fixed)
 
 
 CONFLICT = "<<<<<<< HEAD\nx = 1\n=======\nx = 2\n>>>>>>> theirs\n"
@@ -124,7 +124,7 @@ def test_an_unreadable_file_names_its_cause_and_costs_only_itself(project, name,
     ("name", "data"), [("a.py", b"f(a b)"), ("a.py", b"'\xff'"), ("a.ipynb", notebook("x", "f(a b)").encode())]
 )
 def test_broken_content_does_not_pass_for_parsing(name, data):
-    assert not still_parses(name, data)
+    assert why_unreadable(name, data)
 
 
 def test_hundreds_of_elifs_are_ordinary_code(project):

@@ -97,8 +97,8 @@ def test_device_ids_are_held_against_a_mask_from_outside_the_code(real_project, 
 def test_an_unchanged_project_loads_neither_the_parser_nor_the_analysis(real_project):
     count = len(real_project.write(PACKAGE).check().findings)
     code = (
-        "import json, sys; from gpulint.engine import Options, check; "
-        "print(json.dumps([len(check(['.'], Options()).findings), list(sys.modules)]))"
+        "import json, sys; from gpulint.engine import Options, Workspace; "
+        "print(json.dumps([len(Workspace().check(['.'], Options()).findings), list(sys.modules)]))"
     )
     found, modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     assert found == count > 0

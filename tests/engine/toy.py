@@ -12,12 +12,19 @@ from msgspec import Struct
 
 from gpulint.diagnostics import Diagnostic, Edit, Fix, Related, Safety, Severity, Span
 from gpulint.engine.workers import jobs
+from gpulint.rules.outcome import Claim
 
 
 class Outcome(Struct):
     diagnostics: list[Diagnostic]
     faults: list[str]
     cuts: list[Related] = []
+    trains_on_a_gpu: bool = False
+    may_use_several_gpus: bool = False
+
+    @property
+    def claims(self):
+        return [Claim(diagnostic, 0) for diagnostic in self.diagnostics]
 
 
 def conclude(outcomes):

@@ -35,10 +35,10 @@ def test_the_project_is_analysed_once_however_many_files_and_workers(project):
     count_checks = """
 import multiprocessing, gpulint.engine as engine
 multiprocessing.set_start_method("fork")
-def counted(*arguments, check=engine.check):
+def counted(*arguments, check=engine.Workspace.check):
     open("checks", "a").write("x")
     return check(*arguments)
-engine.check = counted
+engine.Workspace.check = counted
 """
     assert len(codes(flake8(project, "-j2", "--select=GPU", *FILES, before=count_checks))) == 3
     assert codes(flake8(project, "--select=F821", before=count_checks)) == ["F821"]
@@ -88,7 +88,7 @@ def test_noqa_configuration_and_baseline(project):
 
 def test_a_fault_of_ours_is_reported_and_flake8_goes_on(project):
     project.write({"script.py": SCRIPT})
-    crashed = flake8(project, before="import gpulint.engine as engine; engine.check = lambda *_: 1 / 0")
+    crashed = flake8(project, before="import gpulint.engine as engine; engine.Workspace.check = lambda *_: 1 / 0")
     assert sorted(codes(crashed)) == ["F401", "GPU001"]
     assert "ZeroDivisionError" in crashed.out
     project.write({"gpulint.toml": "selct = []"})

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from gpulint.engine import Options, check
+from gpulint.engine import Options, Workspace
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 CASES = sorted((FIXTURES / "rules").glob("GPU*/*"))
@@ -26,7 +26,7 @@ def copy_case(case, folder):
 
 
 def findings_in(folder):
-    return check([folder], Options(cache=False)).findings
+    return Workspace().check([folder], Options(cache=False)).findings
 
 
 def expected_in(folder):

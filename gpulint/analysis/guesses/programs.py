@@ -1,11 +1,12 @@
 """Which code is worth following far. A wrong guess here costs time or a finding, but states nothing."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 
 from gpulint.libraries.torch.distributed import GROUP_FUNCTIONS, RANK_VARIABLES
 from gpulint.libraries.words import words
 from gpulint.semantic.effects import STARTS_RUN, Effect, own_effects
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.uses import Uses
 
 _RUN_WORDS = words("accelerator Accelerator local_rank global_rank get_rank rank")
@@ -15,7 +16,7 @@ _RUN_EFFECTS = STARTS_RUN | {Effect.COMMUNICATES}
 _MOST_CALLS_OF_A_QUERY = 4
 
 
-@lru_cache(8192)
+@remembered(8192)
 def drives_run(uses: Uses) -> bool:
     return (
         not _RUN_EFFECTS.isdisjoint(own_effects(uses))
@@ -36,7 +37,7 @@ def _is_run_call(call: str) -> bool:
     return "dist." in call or "distributed." in call or _RUN_CALL.search(call) is not None
 
 
-@lru_cache(8192)
+@remembered(8192)
 def may_wrap(uses: Uses) -> bool:
     """Also through a subclass of a wrapper, which tends to keep the end of its name."""
     return Effect.WRAPS in own_effects(uses) or any(
@@ -44,12 +45,12 @@ def may_wrap(uses: Uses) -> bool:
     )
 
 
-@lru_cache(8192)
+@remembered(8192)
 def may_start_run(uses: Uses) -> bool:
     return not STARTS_RUN.isdisjoint(own_effects(uses)) or may_wrap(uses)
 
 
-@lru_cache(8192)
+@remembered(8192)
 def may_choose_device(uses: Uses) -> bool:
     """Or need other ranks."""
     return (
@@ -59,7 +60,7 @@ def may_choose_device(uses: Uses) -> bool:
     )
 
 
-@lru_cache(8192)
+@remembered(8192)
 def may_name_gpu(uses: Uses) -> bool:
     """Itself, or through a tensor type that is kept in a variable."""
     return uses.names_cuda or any(each == "type" or each.endswith(("Tensor", "dtype")) for each in uses.called)
@@ -69,7 +70,7 @@ def may_test_rank(uses: Uses) -> bool:
     return any(part in word.lower() for word in uses.words for part in ("rank", "main_process", "is_master"))
 
 
-@lru_cache(8192)
+@remembered(8192)
 def tells_rank(uses: Uses) -> bool:
     """A function that does no more than report the rank, the number of ranks, or whether there is a group."""
     asks = (

@@ -1,7 +1,7 @@
 """Ranks, tests of them, and flags for several GPUs, guessed for values whose origin the trace has not seen."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Certainty, Const, Count, Likely, Rank, RankTest, Slots, Thing, Value
@@ -11,6 +11,7 @@ from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import FABRIC, TRAINER
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.words import words
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
@@ -97,7 +98,7 @@ def _scope_in(name: str) -> RankScope:
     return RankScope.LOCAL if "local" in name else RankScope.GLOBAL
 
 
-@lru_cache(200)
+@remembered(200)
 def _is_about_matrices(module: Uses) -> bool:
     return any_matches(_LOW_RANK, module.words, module.strings)
 

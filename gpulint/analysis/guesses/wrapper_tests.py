@@ -1,7 +1,6 @@
 """Whether the tests on the way to a line tell a wrapped model from a bare one, or from another wrapper."""
 
 from collections.abc import Hashable, Iterable
-from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from gpulint.analysis.guesses import conditions, names
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.words import words
 from gpulint.semantic.occurrences import shape_of
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -128,7 +128,7 @@ def _is_disjunction(test: nodes.Node) -> bool:
     return any(isinstance(each, nodes.Logical) and each.operator == "or" for each in nodes.walk(test))
 
 
-@lru_cache(256)
+@remembered(256)
 def _decided_by(test: Site) -> frozenset[str]:
     """The words of a test, and the variables of its function that are set under the same words or from them."""
     own = frozenset(word for word in uses_of(test).words - _COMMON_WORDS if not names.holds_options(word))

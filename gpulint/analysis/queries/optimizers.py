@@ -1,7 +1,6 @@
 """What an optimizer trains, and whether the program averages gradients by its own means."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.training import Stepped
@@ -11,6 +10,7 @@ from gpulint.analysis.domain.values import Kind, Value, contents_of, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.averaging import AVERAGING_PACKAGES, AVERAGING_WORDS, WEIGHT_WORDS
 from gpulint.libraries.torch.distributed import TENSOR_COLLECTIVES
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_in
 from gpulint.semantic.uses import definitions_in
 from gpulint.syntax import nodes
@@ -70,7 +70,7 @@ def _may_be_weight(value: Value) -> bool:
     return value.device is not None and value.device.kind is Kind.MODEL and not value.marks
 
 
-@lru_cache(200)
+@remembered(200)
 def _may_average(module: nodes.Module) -> bool:
     uses, scope = uses_in(module), scope_of(module)
     if not uses.packages.isdisjoint(AVERAGING_PACKAGES) or not uses.words.isdisjoint(AVERAGING_WORDS):

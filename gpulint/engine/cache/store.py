@@ -53,6 +53,12 @@ class Store:
             with suppress(OSError):
                 os.remove(temporary)
 
+    def remove(self, name: str) -> None:
+        self._memory.pop(name, None)
+        if self.folder is not None:
+            with suppress(OSError):
+                os.remove(os.path.join(self.folder, name))
+
 
 def _checksum(blob: bytes) -> bytes:
     return zlib.crc32(blob).to_bytes(_CHECKSUM_BYTES, "big")

@@ -1,6 +1,6 @@
 """A project's finished findings, in the form that an unchanged project is answered from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 import msgspec
 from msgspec import Struct
@@ -32,6 +32,12 @@ class Verdict(Struct, array_like=True):
     """By the file where the analysis started: the calls at which a budget ended it."""
     one_gpu_programs: list[str] = []
     """The scripts that train, in a project that never uses a second GPU."""
+    only_for: frozenset[str] | None = None
+    """The files whose findings and cuts were placed, if not all."""
+    is_provisional: bool = False
+
+    def answers(self, key: str, asked: Set[str]) -> bool:
+        return self.key == key and (self.only_for is None or asked <= self.only_for)
 
     def cuts_of(self, path: str, absolute: Callable[[str], str]) -> Iterator[RelatedLocation]:
         for cut in self.cuts.get(path, ()):

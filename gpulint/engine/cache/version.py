@@ -11,7 +11,7 @@ import msgspec
 from gpulint import catalog
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_CANNOT_CHANGE_FINDINGS = ("__pycache__", "_pages", "cli", "report", "verify")
+_CANNOT_CHANGE_FINDINGS = ("__pycache__", "_pages", "cli", "migrate", "plan", "report", "server", "verify")
 
 
 @cache

@@ -55,11 +55,11 @@ def parsed(unit: Unit, parse: Callable[[str], T]) -> T:
     raise error
 
 
-def parses(document: Document) -> bool:
+def refusal_of(document: Document) -> Unreadable | None:
     try:
         for unit in units_within_limits(document).values():
             if not python_accepts(unit.text):
                 parsed(unit, libcst.parse_module)
-    except Unreadable:
-        return False
-    return True
+    except Unreadable as error:
+        return error.with_traceback(None)
+    return None

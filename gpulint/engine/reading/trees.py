@@ -9,11 +9,14 @@ from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.light_nodes import read_quickly
 from gpulint.engine.reading.parsing import parsed, units_within_limits
 from gpulint.engine.world import ModuleSource, tree_name
+from gpulint.semantic.remembering import forget_trees
 from gpulint.source.units import Unit
 from gpulint.syntax.nodes import Module
 
 _MOST_DECODED_BYTES = 12_000_000
 """Of encoded trees. Decoded, they take about fifteen times as much."""
+_MOST_REPLACED_BYTES = 400_000
+"""Likewise. Until then, the analysis's caches may hold on to earlier versions of edited modules."""
 _DECODER = msgspec.msgpack.Decoder(Module)
 
 
@@ -22,6 +25,9 @@ class Trees:
         self.store = store
         self._recent: OrderedDict[str, tuple[Module, int]] = OrderedDict()
         self._recent_bytes = 0
+        self._names: dict[str, str] = {}
+        """Of each module's latest tree."""
+        self._replaced_bytes = 0
 
     def parse(self, path: str, digest: str, unit: Unit) -> Module:
         """Raises `Unreadable`."""
@@ -51,7 +57,14 @@ class Trees:
         return module
 
     def _remember(self, name: str, module: Module, size: int) -> None:
+        if (earlier := self._names.get(module.path, name)) != name:
+            self.store.remove(earlier)
+            self._replaced_bytes += size
+        if self._replaced_bytes > _MOST_REPLACED_BYTES:
+            forget_trees()
+            self._replaced_bytes = 0
+        self._names[module.path] = name
+        self._recent_bytes += size - self._recent.pop(earlier, (module, 0))[1]
         self._recent[name] = module, size
-        self._recent_bytes += size
         while self._recent_bytes > _MOST_DECODED_BYTES:
             self._recent_bytes -= self._recent.popitem(last=False)[1][1]

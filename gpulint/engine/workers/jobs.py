@@ -41,6 +41,9 @@ class Jobs:
         if folder != self._trees.store.folder:
             self._trees = Trees(Store(folder))
 
+    def project(self) -> RecordingProject:
+        return RecordingProject(self._world, self._trees, self._contents, self._spellings, self._configs)
+
     def run(self, message: bytes) -> bytes:
         task = _TASKS.decode(message)
         try:
@@ -87,6 +90,6 @@ class Jobs:
 
     def _check(self, path: str) -> Checked:
         self._trees.module(path, self._world.modules[path], self._contents)  # so that a failure here is told
-        project = RecordingProject(self._world, self._trees, self._contents, self._spellings, self._configs)
+        project = self.project()
         project.module(path)
         return Checked(msgspec.msgpack.encode(check_module(path, project)), project.exchanges())

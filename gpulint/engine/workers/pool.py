@@ -23,9 +23,9 @@ def usable_cores() -> int:
 class Pool:
     """Workers start when first needed, and serve until `close`."""
 
-    def __init__(self, handler: str) -> None:
+    def __init__(self, handler: str, local: Handler | None = None) -> None:
         self._handler_name = handler
-        self._local: Handler | None = None
+        self._local = local
         self._workers: list[Worker] = []
         self._threads: list[threading.Thread] = []
         self._closing = threading.Lock()

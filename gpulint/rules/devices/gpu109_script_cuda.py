@@ -1,7 +1,5 @@
 """A script moves things with `.cuda()`, so that it cannot be pointed at another device."""
 
-from functools import lru_cache
-
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.queries.placements import is_hard_coded, is_model_code, split_files
@@ -11,6 +9,7 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import NOTE, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -68,7 +67,7 @@ def _use_one_device(placement: Placement) -> Proposal | None:
     return fix(f"define one `{name}` and use it", added, move, needs=unproved(_MAY_USE_CPU))
 
 
-@lru_cache(8)
+@remembered(8)
 def _one_device(module: nodes.Module) -> str | None:
     """The script's own `device`, or the one that an earlier fix defined."""
     candidates = (name for name in scope_of(module).binders if name.rstrip("_0123456789") in _NAMES)

@@ -1,13 +1,12 @@
 """Whether a program may keep some of its weights out of training."""
 
-from functools import lru_cache
-
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 
 
-@lru_cache(200)
+@remembered(200)
 def may_freeze(module: nodes.Module) -> bool:
     spelled = uses_in(module).words
     if any("freeze" in word or word in ("requires_grad_", "_ddp_params_and_buffers_to_ignore") for word in spelled):

@@ -56,10 +56,9 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
     if not isinstance(target, nodes.Name) or isinstance(scope, nodes.ClassDef):
         return None
     inside = [each for each in found.parents if scope is None or scope.start <= each.start < scope.end]
-    is_global = scope is None or any(isinstance(each, nodes.Declare) and target.id in each.names for each in inside)
-    others = [
-        each for each in occurrences_in(literal.module if is_global else scope).names(target.id) if each is not target
-    ]
+    is_global = any(isinstance(each, nodes.Declare) and target.id in each.names for each in inside)
+    root = literal.module if is_global or scope is None else scope
+    others = [each for each in occurrences_in(root).names(target.id) if each is not target]
     reads = [_item_or_whole(found, each) for each in others if not found.assignment_to(each)]
     device_uses = [each for each in reads if is_device_argument(literal.at(each))]
     lengths = [each for each in reads if nodes.last_name(found.call_taking(each)) == "len"]

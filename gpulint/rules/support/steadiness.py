@@ -4,7 +4,6 @@ A layer shows where its input is only while it refuses a CPU tensor. A wrapper, 
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of
@@ -21,6 +20,7 @@ from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.reflection import is_options
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import name_at, qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -157,7 +157,7 @@ def _mentions(trace: Trace, word: str) -> list[Site] | None:
     return [Site(module, each) for module in modules for each in _uses(module, word)]
 
 
-@lru_cache(1024)
+@remembered(1024)
 def _uses(module: nodes.Module, word: str) -> list[nodes.Node]:
     found = occurrences_in(module)
     return [*found.names(word), *found.attributes(word)]

@@ -1,7 +1,5 @@
 """A model computes without the wrapper that was meant to parallelise it."""
 
-from functools import lru_cache
-
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.objects import Instance, Wrap
@@ -17,6 +15,7 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.rules.wrappers import calling
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -78,7 +77,7 @@ def _advice(bypass: Bypass) -> str:
     )
 
 
-@lru_cache(200)
+@remembered(200)
 def _averages_by_hand(module: nodes.Module) -> bool:
     functions = [each for each in scope_of(module).definitions if "grad" in uses_of(Site(module, each)).words]
     places = [scope_of(module).top_level, *(uses_of(Site(module, each)) for each in functions)]

@@ -1,7 +1,6 @@
 """Which variables are tensors on every path to a line."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from gpulint.analysis.domain.evidence import lineage, source_of
@@ -13,6 +12,7 @@ from gpulint.libraries.names import last_part
 from gpulint.libraries.torch.tensors import METADATA, SIZE_METHODS
 from gpulint.semantic.hints import Hint, hint_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -76,7 +76,7 @@ class _Doubts(NamedTuple):
     is_doubted: bool
 
 
-@lru_cache(256)
+@remembered(256)
 def _doubts(function: Site, name: str) -> _Doubts:
     """Where a function tests a variable's type, and whether it ever treats it as what no tensor is."""
     found, last, is_doubted = occurrences_in(function.node), -1, False

@@ -1,19 +1,19 @@
 """Whose weights a checkpoint holds, and how another file can recognise it."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import Entries, Value
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 
 ANY_FILE = "{}"
 
 
-@lru_cache(8)
+@remembered(8)
 def renames_keys(module: nodes.Module) -> bool:
     """By the prefix itself, or by cutting off as many characters."""
     if "module." in uses_in(module).strings:

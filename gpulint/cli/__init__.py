@@ -17,6 +17,7 @@ COMMANDS = {
     "verify": "Run the code on two or more GPUs, real or logical",
     "migrate": "Convert a program for one GPU to DistributedDataParallel",
     "plan": "Estimate each GPU's memory under each strategy, and recommend one",
+    "server": "Serve an editor with findings, fixes and hovers",
     "baseline": "Accept today's findings, so that only new ones fail",
     "inspect": "Show what the analysis believes at one line",
     "explain": "Say why a rule matters, with examples",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpulint.analysis.domain.values import Certainty
+from gpulint.analysis.queries.beliefs import Arrival
 from gpulint.analysis.queries.describing import Belief
 from gpulint.diagnostics import Related, Span
 from gpulint.engine.inspecting import Inspection
@@ -23,6 +24,10 @@ def summary_of(belief: Belief) -> str:
     return ", ".join(filter(None, parts)) + (
         "" if belief.kind == "unknown" and not belief.wrapper else _how_sure(belief.certainty)
     )
+
+
+def arrival_of(arrival: Arrival) -> str:
+    return arrival.ranks + _how_sure(arrival.certainty)
 
 
 def render_json(inspection: Inspection) -> str:
@@ -67,7 +72,7 @@ def _lines(inspection: Inspection, style: Style) -> Iterator[str]:
         return f"    {style.cyan(place(inspection.location(span)))}  {printable(label)}"
 
     for arrival in inspection.beliefs.arrivals:
-        yield f"{style.bold('Reached by:')} {arrival.ranks}{_how_sure(arrival.certainty)}"
+        yield f"{style.bold('Reached by:')} {arrival_of(arrival)}"
         yield from (pointer(each.span, each.message) for each in arrival.origins)
     for belief in {each[1:]: each for each in _in_order(inspection)}.values():
         yield f"{style.bold(printable(belief.expression))}: {printable(summary_of(belief))}"

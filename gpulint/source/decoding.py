@@ -43,6 +43,17 @@ def decode(data: bytes, *, may_declare: bool = True) -> Decoded:
     raise Unreadable(message, _CORRECT_THE_COMMENT)
 
 
+def encode(text: str) -> bytes:
+    """Text as its file would hold it, since a `coding` comment speaks of bytes. Raises `Unreadable`."""
+    encoding = _source_encoding(b"", text.encode(errors="replace"))
+    try:
+        return text.encode(encoding)
+    except (UnicodeEncodeError, LookupError) as error:
+        line, column = LineIndex(text).position(getattr(error, "start", 0))
+        message = f"The file's encoding, {encoding}, cannot hold this character"
+        raise Unreadable(message, _CORRECT_THE_COMMENT, line, column) from None
+
+
 def decode_leniently(data: bytes) -> str:
     """Some text for any bytes: for display, and for files in which only ASCII matters."""
     try:

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 
 LINE_END = re.compile(r"\r\n?|\n")
 
@@ -10,8 +11,8 @@ def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def shared_ends(old: str, new: str) -> tuple[int, int]:
-    """How many characters two texts share at their start, and then at their end."""
+def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+    """How many characters or lines two texts share at their start, and then at their end."""
     shortest = min(len(old), len(new))
     head = next((index for index in range(shortest) if old[index] != new[index]), shortest)
     tail = next((index for index in range(shortest - head) if old[~index] != new[~index]), shortest - head)

@@ -64,7 +64,7 @@ def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
         if starred and type(target.items[-1]) is nodes.Starred and type(value) is Items and value.exact:
             value, starred = Items([*value.items[:named], derived(value.items[named:])]), False  # `engine, *_ = ...`
         for item, part in zip(target.items, containers.unpack(value, len(target.items), starred), strict=True):
-            assign(flow, item, part)
+            flow.assign(item, part)
     elif type(target) is nodes.Starred:
         assign(flow, target.value, Items([value], exact=False))
 
@@ -89,7 +89,7 @@ def _evaluate(flow: Flow, node: nodes.Evaluate) -> Exit | None:
 def _assign(flow: Flow, node: nodes.Assign) -> None:
     value = as_registry(flow, node) or flow.evaluate(node.value)
     for target in node.targets:
-        assign(flow, target, value)
+        flow.assign(target, value)
 
 
 def _update(flow: Flow, node: nodes.Update) -> None:

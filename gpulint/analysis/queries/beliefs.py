@@ -20,6 +20,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _SHOWN = (nodes.Name, nodes.Attribute, nodes.Call, nodes.Subscript)
+EVERY_RANK = "all ranks"
 _UNSEEN = "its code is outside the project, or what it calls is not known"
 
 
@@ -133,4 +134,4 @@ def _arrival(context: Context) -> Arrival:
         if isinstance(each.value, RankTest) and each.value.cause is not None:
             origin = Related(each.site.span, "depends on each rank's own data or clock")
             return Arrival("some ranks", each.value.certainty, (origin,))
-    return Arrival("all ranks", Certainty.PROVED, ())
+    return Arrival(EVERY_RANK, Certainty.PROVED, ())

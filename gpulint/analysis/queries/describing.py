@@ -54,6 +54,7 @@ _HISTORIES: dict[Trait, str] = {
     Trait.FORWARDED: "computed through the wrapper",
     Trait.GATHERED: "gathered into one value for each GPU",
 }
+_EVERYDAY = ("unknown", "constant", "function", "class", "object", "sequence", "dict", "registry")
 _FOLLOWERS = {Kind.INPUT: "wherever the argument is", Kind.MODEL: "wherever the weights are"}
 
 
@@ -65,6 +66,11 @@ class Belief(NamedTuple):
     wrapper: str | None
     certainty: Certainty
     origins: tuple[Related, ...]
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it says more than a type checker would."""
+        return bool(self.device or self.wrapper) or not self.kind.startswith(_EVERYDAY)
 
 
 def belief_about(site: Site, value: Value, place: Device | None) -> Belief:

@@ -1,0 +1,98 @@
+"""The open files as the engine is to see them, and the way back from its locations to the editor's."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.workspace import PositionCodec
+
+from gpulint import engine
+from gpulint.findings import Location
+from gpulint.server.differences import LineMoves
+from gpulint.server.texts import OpenFile, Text
+from gpulint.source.decoding import decode_leniently
+from gpulint.source.kinds import is_notebook
+from gpulint.source.unreadable import Unreadable
+
+
+class Snapshot:
+    """While a file does not parse, its last version that did stands in for it."""
+
+    def __init__(self, files: Sequence[OpenFile], codec: PositionCodec, earlier: "Snapshot | None") -> None:
+        self.files = {file.path: file for file in files}
+        self.broken: dict[str, Unreadable] = {}
+        self._codec = codec
+        self._readable: dict[str, OpenFile] = {}
+        self._closed: dict[str, Text] = {}
+        self._moves: dict[str, LineMoves] = {}
+        for path, file in self.files.items():
+            is_known = earlier is not None and earlier.files.get(path) == file
+            if problem := earlier.broken.get(path) if earlier and is_known else _problem_in(file):
+                self.broken[path] = problem
+                if last := (earlier and earlier._readable.get(path)) or (not is_known and self._saved(file)):
+                    self._readable[path] = last
+            else:
+                self._readable[path] = file
+
+    @cached_property
+    def overlay(self) -> Mapping[str, bytes]:
+        overlay = {}
+        for path, file in (self.files | self._readable).items():
+            with suppress(Unreadable):
+                overlay[path] = file.data
+        return overlay
+
+    def has_stand_in(self, path: str) -> bool:
+        return path in self.broken and path in self._readable
+
+    def find(self, uri: str) -> tuple[OpenFile, Text] | None:
+        return next(((file, text) for file in self.files.values() for text in file.texts if text.uri == uri), None)
+
+    def text_at(self, at: Location) -> Text | None:
+        """None for a cell that the editor has no name for, and in a file that is not as it was checked."""
+        if at.path in self.files:
+            return None if self.has_stand_in(at.path) else self.files[at.path].text_of(at.cell)
+        return None if is_notebook(at.path) else self._on_disk(at.path)
+
+    def locate(self, at: Location) -> types.Location | None:
+        """None if the place has been deleted since."""
+        if text := self.text_at(at):
+            return types.Location(text.uri, text.range(at.line, at.column, at.end_line, at.end_column))
+        if at.path not in self.files:
+            return types.Location(Path(at.path).as_uri(), types.Range(types.Position(0, 0), types.Position(0, 0)))
+        old = self._readable[at.path].text_of(at.cell)
+        new = next((text for text in self.files[at.path].texts if text.uri == old.uri), None)
+        if new is None:
+            return None
+        if new.uri not in self._moves:
+            self._moves[new.uri] = LineMoves(old, new)
+        line, end_line = map(self._moves[new.uri].follow, (at.line, at.end_line))
+        if line is None:
+            return None
+        end = (end_line, at.end_column) if end_line else (line, len(new.lines[line - 1]) + 1)
+        return types.Location(new.uri, new.range(line, at.column, *max(end, (line, at.column))))
+
+    def _on_disk(self, path: str) -> Text | None:
+        if path not in self._closed:
+            try:
+                source = decode_leniently(Path(path).read_bytes())
+            except OSError:
+                return None
+            self._closed[path] = Text(Path(path).as_uri(), None, source, self._codec)
+        return self._closed[path]
+
+    def _saved(self, file: OpenFile) -> OpenFile | None:
+        """For a buffer that is broken from the start."""
+        if is_notebook(file.path) or (text := self._on_disk(file.path)) is None:
+            return None
+        saved = OpenFile(file.path, [Text(file.texts[0].uri, None, text.source, self._codec)])
+        return None if _problem_in(saved) else saved
+
+
+def _problem_in(file: OpenFile) -> Unreadable | None:
+    try:
+        return engine.why_unreadable(file.path, file.data)
+    except Unreadable as problem:
+        return problem.with_traceback(None)

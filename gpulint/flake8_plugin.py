@@ -3,12 +3,13 @@
 import argparse
 import ast
 import io
+import multiprocessing
 import os
 import sys
 import time
 import tokenize
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from gpulint import __version__
 
@@ -29,7 +30,7 @@ class Plugin:
 
     @classmethod
     def parse_options(cls, options: argparse.Namespace) -> None:
-        cls._run = _Run(options) if _is_enabled(options) else None
+        cls._run = _run_for(_Request.of(options)) if _is_enabled(options) else None
 
     def run(self) -> Iterator[tuple[int, int, str, type]]:
         if self._run is not None:
@@ -37,17 +38,48 @@ class Plugin:
                 yield line, column, text, type(self)
 
 
+class _Request(NamedTuple):
+    """All that a run depends on. flake8's options also hold other plugins' objects, which may not pickle."""
+
+    folder: str
+    paths: tuple[str, ...]
+    stdin_name: str | None
+    note_selectors: tuple[str, ...]
+    honour_noqa: bool
+    jobs: int | None
+
+    @classmethod
+    def of(cls, options: argparse.Namespace) -> "_Request":
+        named = [*(options.select or ()), *(options.extend_select or ())]
+        given = options.filenames or ["."]
+        return cls(
+            os.getcwd(),
+            tuple(path for path in given if path != "-" and os.path.exists(path)),  # flake8 reports the missing ones
+            options.stdin_display_name if "-" in given else None,
+            # A bare `GPU` only turns the plugin on.
+            tuple(code for code in named if code.startswith(_PREFIX) and code != _PREFIX),
+            not options.disable_noqa,
+            None if options.jobs.is_auto else max(1, int(options.jobs.n_jobs)),
+        )
+
+
+def _run_for(request: _Request) -> "_Run":
+    """A worker that is not forked reads the options again, and takes over the run that its parent made for them."""
+    # multiprocessing hands this dict to each child under every start method, with no file and no environment.
+    inherited = vars(multiprocessing.current_process())["_config"]
+    run: _Run | None = inherited.get(__name__)
+    if run is None or run.maker == os.getpid() or run.request != request:
+        run = inherited[__name__] = _Run(request)
+    return run
+
+
 class _Run:
     """Whatever goes wrong in here becomes a GPU001, and flake8's other checks go on."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
-        named = [*(options.select or ()), *(options.extend_select or ())]
-        # A bare `GPU` only turns the plugin on.
-        self._note_selectors = tuple(code for code in named if code.startswith(_PREFIX) and code != _PREFIX)
-        given = options.filenames or ["."]
-        self._stdin_name = options.stdin_display_name if "-" in given else None
-        paths = [path for path in given if path != "-" and os.path.exists(path)]  # flake8 reports the missing ones
+    def __init__(self, request: _Request) -> None:
+        self.request = request
+        self.maker = os.getpid()
+        paths = request.paths
         self._covered = tuple(os.path.join(os.path.abspath(path), "") for path in paths)
         self._started = time.time()
         self._problems: dict[str, list[Problem]] = {}
@@ -60,7 +92,7 @@ class _Run:
     def problems(self, filename: str, lines: Sequence[str]) -> list[Problem]:
         path = os.path.abspath(filename)
         try:
-            if filename == self._stdin_name:
+            if filename == self.request.stdin_name:
                 return self._check([path], {path: _encode(lines)}).get(path, [])
             # Through flake8's Python API, a file can be named or saved after the options were read.
             if not os.path.join(path, "").startswith(self._covered) or os.path.getctime(path) > self._started:
@@ -76,7 +108,7 @@ class _Run:
         from gpulint.report.text import printable
 
         # We read `noqa` too, because the command takes it on any line of the statement and flake8 on one alone.
-        linter = Linter(options=Options(honour_noqa=not self._options.disable_noqa, jobs=self._jobs()))
+        linter = Linter(options=Options(honour_noqa=self.request.honour_noqa, jobs=self.request.jobs))
         report = linter.check(paths, overlay)
         for warning in report.warnings:
             print(f"gpulint: warning: {printable(warning)}", file=sys.stderr)
@@ -86,14 +118,10 @@ class _Run:
             fails = finding.severity is not Severity.NOTE or linter.configuration.of_file(at.path).fails_on(
                 Severity.NOTE
             )
-            if fails or finding.code.startswith(self._note_selectors):
+            if fails or finding.code.startswith(self.request.note_selectors):
                 text = f"{finding.code} {printable(finding.message)}"
                 problems.setdefault(at.path, []).append((at.line, at.column - 1, text))
         return problems
-
-    def _jobs(self) -> int | None:
-        jobs = self._options.jobs
-        return None if jobs.is_auto else max(1, int(jobs.n_jobs))
 
 
 def _is_enabled(options: argparse.Namespace) -> bool:

@@ -1,3 +1,4 @@
+import multiprocessing
 import sys
 
 import pytest
@@ -30,25 +31,32 @@ def test_the_same_errors_and_warnings_as_the_command(project, jobs):
     ]
 
 
-def test_the_project_is_analysed_once_however_many_files_and_workers(project):
-    project.write(FILES)
-    count_checks = """
-import multiprocessing, gpulint.engine as engine
-multiprocessing.set_start_method("fork")
-def counted(*arguments, check=engine.check):
-    open("checks", "a").write("x")
+# Workers that start afresh import this too, so their checks are counted.
+COUNTING = """
+import multiprocessing, sys, flake8.main.cli
+from gpulint.linting import Linter
+def counted(*arguments, check=Linter.check):
+    with open("checks", "a") as log:
+        log.write("x")
     return check(*arguments)
-engine.check = counted
+Linter.check = counted
+if __name__ == "__main__":
+    multiprocessing.set_start_method(sys.argv[1])
+    sys.exit(flake8.main.cli.main(sys.argv[2:]))
 """
-    assert len(codes(flake8(project, "-j2", "--select=GPU", *FILES, before=count_checks))) == 3
-    assert codes(flake8(project, "--select=F821", before=count_checks)) == ["F821"]
-    assert project.read("checks") == "x"
 
 
-def test_workers_that_start_afresh_as_on_macos_and_windows(project):
-    project.write(FILES)
-    spawn = "import multiprocessing; multiprocessing.set_start_method('spawn')"
-    assert codes(flake8(project, "-j2", "--select=GPU", before=spawn)) == ["GPU301", "GPU101", "GPU201"]
+@pytest.mark.parametrize("start_method", multiprocessing.get_all_start_methods())
+def test_the_project_is_analysed_once_however_the_workers_start(project, start_method):
+    project.write({**FILES, "../counting.py": COUNTING, ".gpulint_cache": "a file, so that there is no cache"})
+    run = project.spawn(sys.executable, "../counting.py", start_method, "-j2", "--select=GPU")
+    assert (codes(run), project.read("checks")) == (["GPU301", "GPU101", "GPU201"], "x")
+
+
+def test_it_is_not_analysed_unless_selected(project):
+    project.write({**FILES, "../counting.py": COUNTING, "checks": ""})
+    run = project.spawn(sys.executable, "../counting.py", "spawn", "-j1", "--select=F821")
+    assert (codes(run), project.read("checks")) == (["F821"], "")
 
 
 def test_on_by_default_and_notes_only_when_named(project):

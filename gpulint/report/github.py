@@ -7,21 +7,22 @@ from gpulint.diagnostics import Severity
 from gpulint.findings import Finding
 from gpulint.linting import Report
 from gpulint.paths import path_from
+from gpulint.report.repository import repository_root
 from gpulint.report.text import place, printable
 
 _COMMANDS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.NOTE: "notice"}
 
 
 def render(report: Report) -> str:
-    return "".join(f"{_annotation(finding)}\n" for finding in report.findings)
+    root = os.environ.get("GITHUB_WORKSPACE") or repository_root(report)
+    return "".join(f"{_annotation(finding, root)}\n" for finding in report.findings)
 
 
-def _annotation(finding: Finding) -> str:
+def _annotation(finding: Finding, root: str) -> str:
     at = finding.location
     properties: dict[str, object] = {
         "title": f"{finding.code} ({catalog.rules()[finding.code].name})" if finding.code else "gpulint verify",
-        # From the repository's root, even when the step has a working directory of its own.
-        "file": printable(path_from(at.path, os.environ.get("GITHUB_WORKSPACE") or os.getcwd())),
+        "file": printable(path_from(at.path, root)),
     }
     if at.cell is None:  # a cell's lines are not the lines of the notebook's file
         properties |= {"line": at.line, "endLine": at.end_line}

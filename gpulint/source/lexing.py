@@ -11,6 +11,7 @@ STRING = "|".join(
 COMMENT = r"#[^\n]*"
 STRING_OR_COMMENT = re.compile(f"{COMMENT}|{STRING}")
 _LINE_STRUCTURE = re.compile(rf"{COMMENT}|{STRING}|\\\n|[\n()\[\]{{}}]")
+_ASSIGNMENT_STRUCTURE = re.compile(rf"{_LINE_STRUCTURE.pattern}|[-+*/%@&|^<>=!:]?=")
 
 
 def comments(text: str) -> Iterator[re.Match[str]]:
@@ -26,3 +27,14 @@ def logical_line_end(text: str, start: int) -> int:
             return match.start()
         depth += (token in "([{") - (token in ")]}")
     return len(text)
+
+
+def assignment_end(text: str, start: int) -> int | None:
+    """The offset after the first `=` outside brackets in the statement line. What follows need not be Python."""
+    depth = 0
+    for match in _ASSIGNMENT_STRUCTURE.finditer(text, start):
+        token = match[0]
+        if token in ("=", "\n") and depth <= 0:
+            return match.end() if token == "=" else None
+        depth += (token in "([{") - (token in ")]}")
+    return None

@@ -130,3 +130,8 @@ def test_the_suggested_fix_touches_only_what_was_shown(project):
     run = project.run("check", "--select", "GPU1,GPU2", "--exclude", "old one.py", "--no-baseline", "--", "-new")
     [command] = [line.partition("  applies")[0] for line in run.out.splitlines() if "applies 1 safe fix" in line]
     assert "Fixed 1 finding in 1 file:\n  - -new/model.py" in project.run(*shlex.split(command)[1:]).out
+
+
+def test_a_notebook_may_assign_a_command_to_any_target(project):
+    project.write({"n.ipynb": notebook('d = {}\nd["a"] = !ls\nx: list = !ls\nd["b"], y = %sx ls', MODEL)})
+    assert project.found() == ["n.ipynb GPU101"]

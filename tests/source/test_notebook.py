@@ -19,6 +19,11 @@ def units(*cells, **options):
         ("if a:\n    !ls\nb", "if a:\n    0\nb"),
         ("!echo it's ( \\\n  fine\nx = 1", "0\nx = 1"),
         ("files = !ls\na, b = %sx ls", "files = _\na, b = _"),
+        ('d["a=("] = !ls\nx: list = !echo it\'s (', 'd["a=("] = _\nx: list = _'),
+        ("f(a=1).b, *c[i == 1:] =%sx ls\nx = % _own", "f(a=1).b, *c[i == 1:] = _\nx = _"),
+        ("(a,  # b = !c\n b) = \\\n  !ls \\\n -l\nc", "(a, b) = _\nc"),
+        ("if a <= 1: b = !ls\nc; d = !ls\n%time e[0] = !ls", "if a <= 1: b = _\nc; d = _\n0; e[0] = _"),
+        ("%env A=!b\nenv A=%b\nx = torch.zeros?", "0\n0\n0"),
         ("model?\n??model.forward\ntorch.*norm*?", "0\n0\n0"),
         ("df.head()?\n/print 1\n,print a b", "0\n0\n0"),
         (">>> for a in b:\n...     pass", ""),
@@ -45,6 +50,9 @@ def test_magics_become_python_of_the_same_shape(source, python):
         "'''\n!ls\n%time\n'''",
         "cat = 1\ntime - 1\nenv if a else b",
         "a # why?",
+        "a # b = !c",
+        "a = 'b = !c?'\na %= b",
+        "a = b = !ls\na += !ls\nf(a=!ls)",  # IPython refuses these too
     ],
 )
 def test_python_that_looks_like_a_magic_stays(source):

@@ -18,24 +18,49 @@ class Recording(NamedTuple):
     """The entries of each, by its path."""
     unchecked: list[str]
     """The files that keep their recorded findings because they cannot be read now."""
+    suspects: list[str]
+    """The files that cannot be read now, and that no baseline accepts as such."""
+    hidden: int
+    """How many entries of other files are kept because one of the suspects may be the cause of their findings."""
 
 
 def record(paths: Sequence[str], report: Report, configuration: Configuration) -> Recording:
-    """The entries of files and rules that this check left out are kept."""
+    """The entries of files and rules that this check left out are kept, and those that a broken file may hide."""
     baselines = Baselines(configuration)
     default = _default_path(paths, configuration)
     targets = {file: baselines.path_for(file) or default for file in report.files}
     old = {path: store.load(path) if os.path.exists(path) else [] for path in sorted(set(targets.values()))}
+    unreadable = {file for result in report.results for file in result.unreadable}
     # A file with recorded findings was once readable, so its GPU001 is a slip to mend and not a legacy to accept.
     once_read = {_file_of(entry, path) for path in old for entry in old[path] if entry.code != UNREADABLE_FILE}
-    unchecked = once_read & targets.keys() & {file for result in report.results for file in result.unreadable}
+    unchecked = once_read & targets.keys() & unreadable
     checked = targets.keys() - unchecked
+    found = dict(by_file(report.findings))
+
+    def entries_of(file: str) -> FileEntries:
+        return FileEntries(name_in(targets[file], file), found.get(file, []), report.document(file))
+
+    suspects = {file for file in unreadable if not _is_accepted(file, baselines, configuration)}
+    hidden: dict[str, list[store.Entry]] = {}
+    # Any finding may rest on any file: even one that nothing imports can save a checkpoint that another loads.
+    for file in (checked & once_read) - unreadable if suspects else ():
+        name, reports = name_in(targets[file], file), configuration.of_file(file).reports
+        recorded = [entry for entry in old[targets[file]] if entry.path == name and reports(entry.code, file)]
+        hidden[file] = entries_of(file).vanished([entry for entry in recorded if entry.code != UNREADABLE_FILE])
+    if any(hidden.values()):
+        checked -= suspects  # if their GPU001 were recorded, the next recording would drop what this one keeps
     content = {path: _kept(path, entries, checked, configuration) for path, entries in old.items()}
-    for file, findings in by_file(report.findings):
-        if file in checked:
-            path = targets[file]
-            content[path] += FileEntries(name_in(path, file), findings, report.document(file)).entries
-    return Recording(content, sorted(unchecked))
+    for file in checked & (found.keys() | hidden.keys()):
+        content[targets[file]] += [*entries_of(file).entries, *hidden.get(file, ())]
+    return Recording(content, sorted(unchecked), sorted(suspects), sum(map(len, hidden.values())))
+
+
+def _is_accepted(unreadable: str, baselines: Baselines, configuration: Configuration) -> bool:
+    path = baselines.path_for(unreadable)
+    recorded = baselines.recorded(unreadable) if path and os.path.exists(path) else []
+    return configuration.of_file(unreadable).excludes(unreadable) or any(
+        entry.code == UNREADABLE_FILE for entry in recorded
+    )
 
 
 def _default_path(paths: Sequence[str], configuration: Configuration) -> str:

@@ -24,6 +24,11 @@ def run(args: argparse.Namespace) -> int:
     recording = record(paths, report, linter.configuration)
     for file in recording.unchecked:
         console.warn(f"{display_path(file)} cannot be checked, so its entries are kept. `gpulint check` says why.")
+    for file in recording.suspects if recording.hidden else ():
+        console.warn(
+            f"{display_path(file)} cannot be checked and may hide {count(recording.hidden, 'recorded finding')} in "
+            "other files, whose entries are kept. Mend or exclude it, and record again."
+        )
     for path, entries in recording.baselines.items():
         write(path, store.encode(entries))
         recorded = f"Recorded {count(len(entries), 'finding')} in {printable(display_path(path))}."

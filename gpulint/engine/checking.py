@@ -38,7 +38,7 @@ class Result:
         self.files: list[str] = []
         """The Python files and notebooks asked for and not excluded: absolute, sorted."""
         self.unreadable: set[str] = set()
-        """Those of them that could not be checked in full, even where a comment hides the GPU001."""
+        """The files of their projects that could not be checked in full, even where a comment hides the GPU001."""
         self.warnings: list[str] = []
         """Trouble outside those files that may have cost findings, for standard error."""
         self.cuts: dict[str, list[RelatedLocation]] = {}
@@ -118,7 +118,7 @@ class _Run:
             return
         verdict = self._verdict(contents, roles)
         result._projects.append((contents, verdict))
-        result.unreadable.update(map(contents.absolute, asked.intersection(verdict.unreadable)))
+        result.unreadable.update(map(contents.absolute, verdict.unreadable))
         scripts = (path for path in verdict.one_gpu_programs if path in asked and path.endswith(".py"))
         result.one_gpu_programs += map(contents.absolute, scripts)
         for path in asked & verdict.entries.keys():

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.cli.harness import FIXED_MODEL, MASKED, MODEL, notebook, script
+from tests.cli.harness import BUILD, FIXED_MODEL, MASKED, MODEL, TRAIN, notebook, script
 
 FILE = "gpulint-baseline.json"
 OLD_LINE = "        pad = torch.zeros(3).cuda()\n"
@@ -102,6 +102,46 @@ def test_a_file_that_was_never_readable_is_recorded_until_it_is_ported(recorded)
     recorded.write({"old.py": MODEL})
     recorded.run("baseline")
     assert stored(recorded) == ["model.py GPU101", "old.py GPU101"]
+
+
+@pytest.mark.parametrize("paths", [[], ["train.py"]])
+def test_a_broken_file_keeps_the_entries_that_it_may_cause_elsewhere(project, paths):
+    project.write({"build.py": BUILD, "train.py": TRAIN})
+    project.run("baseline")
+    before = project.read(FILE)
+    project.write({"build.py": f"{BUILD}def (\n"})
+    for _ in range(2):
+        run = project.run("baseline", *paths)
+        assert (run.status, project.read(FILE)) == (0, before)
+        assert "build.py cannot be checked and may hide 1 recorded finding" in run.err
+    assert project.found() == ["build.py GPU001"]
+    project.write({"build.py": BUILD})
+    assert project.found() == []
+
+
+def test_also_those_in_an_f_string(project):
+    project.write({"build.py": BUILD, "train.py": TRAIN.replace("net.module(images)", 'f"{net.module(images[0])}"')})
+    project.run("baseline")
+    project.write({"build.py": "def (\n"})
+    project.run("baseline")
+    assert stored(project) == ["train.py GPU201"]
+
+
+def test_meanwhile_new_findings_are_recorded_and_rewritten_code_is_dropped(recorded):
+    recorded.write({"build.py": BUILD, "train.py": TRAIN})
+    recorded.run("baseline")
+    recorded.write({"build.py": "def (\n", "model.py": FIXED_MODEL, "train.py": TRAIN + MODEL})
+    recorded.run("baseline")
+    assert stored(recorded) == ["train.py GPU101", "train.py GPU201"]
+
+
+def test_a_file_that_is_recorded_as_unreadable_keeps_nothing(project):
+    project.write({"build.py": BUILD, "train.py": TRAIN})
+    project.run("baseline")
+    project.write({"old.py": "print 'torch'\n", "build.py": "def build(): ...\n"})
+    project.run("baseline", "old.py")
+    assert project.run("baseline").err == ""
+    assert stored(project) == ["old.py GPU001"]
 
 
 def test_it_lies_at_the_root_and_holds_from_any_folder(project, monkeypatch):

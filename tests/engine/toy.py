@@ -18,6 +18,8 @@ class Outcome(Struct):
     diagnostics: list[Diagnostic]
     faults: list[str]
     cuts: list[Related] = []
+    trains_on_a_gpu: bool = False
+    may_use_several_gpus: bool = False
 
 
 def conclude(outcomes):

@@ -17,6 +17,7 @@ from gpulint.engine.options import Options
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.summaries import Problem, Summary
 from gpulint.engine.spellings import Spellings
+from gpulint.engine.tying import ties_of
 from gpulint.engine.workers import tasks
 from gpulint.engine.workers.pool import Pool, usable_cores
 from gpulint.engine.workers.processes import WorkerDied
@@ -136,9 +137,7 @@ class Analysis:
                 for word, name, key in module.decorated:
                     world.decorated.setdefault(word, []).append(Decorated(file + module.suffix, name, key))
             for package, specifier in self.summaries[file].requirements:
-                specifiers = world.requirements.setdefault(package, [])
-                if specifier and specifier not in specifiers:
-                    specifiers.append(specifier)
+                world.requirements.setdefault(package, []).append((file, specifier))
         world.is_snippet = len(world.modules) == 1
         world.setups = with_deepspeed_files(self._configs.setups())
         world.offered = offered_by(self.summaries, world.setups)
@@ -147,6 +146,7 @@ class Analysis:
         )
         places = {source.place: path for path, source in world.modules.items()}
         world.launches = launches_by_module(self.summaries, places, world.setups)
+        world.ties = ties_of(self.summaries, places)
 
     def _check(self, known: _Ledger) -> None:
         changed = self._outdated(known)

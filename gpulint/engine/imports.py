@@ -50,6 +50,23 @@ class Resolver:
             return self._modules.get(parts[-kept:]) if parts[:-kept] == self._root_package[kept:] else None
         return next(self._absolute(parts, folder, importer), None) if parts else None
 
+    def possible(self, name: str, importer: str) -> list[str]:
+        """What importing a module or its member may load: where nothing resolves, each module that ends in the name."""
+        bare = name.lstrip(".")
+        dots, parts = name.removesuffix(bare), tuple(bare.split("."))
+        prefixes = [parts[:length] for length in range(len(parts), -1, -1)]
+        for prefix in prefixes:
+            if found := self.resolve(dots + ".".join(prefix), importer):
+                return [found]
+        if dots or parts[0] == "torch" or parts[0] in _LIBRARIES or parts[0] in sys.stdlib_module_names:
+            return []
+        return [
+            self._modules[module]
+            for prefix in prefixes[:-1]
+            for module in self._by_last_part.get(prefix[-1], ())
+            if module[-len(prefix) :] == prefix
+        ]
+
     def _absolute(self, parts: Parts, folder: Parts, importer: str) -> Iterator[str]:
         """Candidates, the likeliest first."""
         top = parts[0]

@@ -31,7 +31,7 @@ def launches_by_module(
         if summary.own_mask:
             launches.setdefault(file, []).append(_Found(file, Launch(file, "", summary.own_mask)))
         for launch in summary.launches:
-            modules = {places[path] for path in _meant(launch.program, launch, file, places)}
+            modules = {places[path] for path in meant_by(launch.program, launch, file, places)}
             found = _Found(
                 file, launch if len(modules) == 1 else replace(launch, mask=None), _setup(launch, file, setups)
             )
@@ -51,10 +51,12 @@ def with_deepspeed_files(setups: Setups) -> dict[str, Setup]:
 
 def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
     launches = [(file, launch) for file, summary in summaries.items() for launch in summary.launches]
-    claimed = {path for file, launch in launches for path in _meant(launch.config_file, launch, file, setups)}
+    claimed = {path for file, launch in launches for path in meant_by(launch.config_file, launch, file, setups)}
     # One that lies beside a launched program, below the root, is that program's.
     folders = {
-        posixpath.dirname(path) for file, launch in launches for path in _meant(launch.program, launch, file, summaries)
+        posixpath.dirname(path)
+        for file, launch in launches
+        for path in meant_by(launch.program, launch, file, summaries)
     }
     claimed.update(path for path in setups if posixpath.dirname(path) in folders - {""})
     return Offered(
@@ -100,5 +102,5 @@ def _together(found: list[_Found]) -> Launched:
     )
 
 
-def _meant(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
+def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
     return candidates(posixpath.join(launch.folder, written), posixpath.dirname(file), known)

@@ -77,9 +77,13 @@ class RecordingProject:
         self._ask(Topic.DECORATED, word)
         return self._world.decorated.get(word, [])
 
-    def requirements(self, package: str) -> Sequence[str]:
-        self._ask(Topic.REQUIREMENTS, package)
-        return self._world.specifiers(package)
+    def requirements(self, package: str, module: str) -> Sequence[str]:
+        self._ask(Topic.REQUIREMENTS, package, module)
+        return self._world.specifiers(package, module)
+
+    def runs_with(self, path: str) -> Sequence[str] | None:
+        self._ask(Topic.PROCESS, path)
+        return self._world.runs_with(path)
 
     def exchanges(self) -> list[Exchange]:
         return [(*question, answer) for question, answer in self._answers.items()]

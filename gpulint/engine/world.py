@@ -5,10 +5,13 @@ import posixpath
 from enum import IntEnum
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gpulint.engine.cache.folders import TREE_SUFFIX
 from gpulint.engine.imports import Resolver
+from gpulint.engine.ties.environments import Environments
+from gpulint.engine.ties.processes import Processes
+from gpulint.engine.ties.record import Ties
 from gpulint.semantic.project import Decorated, Launched, Offered
 from gpulint.source.configs import Setup, setup_named
 from gpulint.source.requirements import canonical
@@ -28,6 +31,7 @@ class Topic(IntEnum):
     """Answered by `Configs`, likewise."""
     OFFERED = 8
     ZERO_STAGE = 9
+    PROCESS = 10
 
 
 Exchange = tuple[Topic, str, str, str]
@@ -58,7 +62,9 @@ class World(Struct, dict=True):
     modules: dict[str, ModuleSource] = {}
     launches: dict[str, Launched] = {}
     decorated: dict[str, list[Decorated]] = {}
-    requirements: dict[str, list[str]] = {}
+    requirements: dict[str, list[tuple[str, str]]] = {}
+    """For each package, the files that ask for it and their specifiers."""
+    ties: Ties = field(default_factory=Ties)
     configs: dict[str, str] = {}
     """The digest of each YAML and JSON file."""
     setups: dict[str, Setup] = {}
@@ -71,8 +77,22 @@ class World(Struct, dict=True):
         places = {path: source.place for path, source in self.modules.items()}
         return Resolver(places, self.root_package, self.requirements)
 
-    def specifiers(self, package: str) -> list[str]:
-        return self.requirements.get(canonical(package), [])
+    @cached_property
+    def processes(self) -> Processes:
+        return Processes(self.ties, {path: source.place for path, source in self.modules.items()}, self.root_package)
+
+    @cached_property
+    def environments(self) -> Environments:
+        return Environments(self.ties, self.processes)
+
+    def specifiers(self, package: str, module: str) -> list[str]:
+        name = canonical(package)
+        asked = self.requirements.get(name, [])
+        return sorted({each for file, each in asked if each and self.environments.governs(file, name, module)})
+
+    def runs_with(self, module: str) -> list[str] | None:
+        found = self.processes.shared_with([module])
+        return None if found is None else sorted(found)
 
     def zero_stage(self, written: str, module: str) -> int | None:
         setup = setup_named(written.replace("{}", UNKNOWN), posixpath.dirname(module), self.setups)
@@ -92,7 +112,9 @@ class World(Struct, dict=True):
         if topic is Topic.DECORATED:
             return hashlib.sha256(repr(self.decorated.get(subject)).encode()).hexdigest()[:16]
         if topic is Topic.REQUIREMENTS:
-            return repr(self.specifiers(subject))
+            return repr(self.specifiers(subject, importer))
+        if topic is Topic.PROCESS:
+            return hashlib.sha256(repr(self.runs_with(subject)).encode()).hexdigest()[:16]
         return repr((self.wrapper_classes, self.main_process_tests, self.is_snippet, self.offers_several_machines))
 
 

@@ -63,6 +63,7 @@ def _run_rules(trace: Trace) -> Outcome:
                 else:
                     specificity = getattr(rule, "SPECIFICITY", _DEFAULT_SPECIFICITY)
                     hedged = replace(result, severity=supported_severity(trace, result, getattr(rule, "PREMISE", None)))
+                    hedged.unless = facts.narrowed(hedged.unless, trace, hedged.site)
                     claims.update({_claim(code, specificity, each): None for each in _if_replicated(hedged)})
         except Exception as error:  # one rule's fault must not silence the others
             outcome.faults.append(describe_fault(f"rule {code}", error))

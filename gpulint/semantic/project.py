@@ -109,5 +109,8 @@ class Project(Protocol):
     def decorated_by(self, word: str) -> Sequence[Decorated]:
         """The definitions under `@word`, `@word(...)`, `@word.method(...)` or `@package.word`."""
 
-    def requirements(self, package: str) -> Sequence[str]:
-        """The version specifiers (`==1.5.0`, `>=1.4,<2`) that the project declares for a package."""
+    def requirements(self, package: str, module: str) -> Sequence[str]:
+        """The version specifiers (`==1.5.0`, `>=1.4,<2`) for a package in the lists that may govern a module."""
+
+    def runs_with(self, path: str) -> Sequence[str] | None:
+        """The modules that may share a process with one, itself included. None if any may."""

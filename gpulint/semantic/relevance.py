@@ -1,5 +1,8 @@
 """Whether a finding can start in a module. One in which none can is still read if another needs its names."""
 
+import re
+
+from gpulint.libraries.loading import LOADERS
 from gpulint.libraries.names import last_part
 from gpulint.libraries.transformers import TRAINERS
 from gpulint.libraries.words import words
@@ -20,11 +23,12 @@ _SIGNS = (
     *("torch", "lightning", "accelerate", "deepspeed", "device_map"),
 )
 _DOTTED_SIGNS = ("nn.", "dist.", ".module", ".gpu")
+_LOADER_SIGN = re.compile(rf"\b(?:{'|'.join(sorted(LOADERS | {'hydra', 'fromfile'}))})\b")
 
 
 def shows_sign(text: str) -> bool:
-    """Each module that matters does, so a file that does not need not be parsed to find out."""
-    if any(sign in text for sign in _SIGNS):
+    """Each module that matters or loads code by name does, so a file that does not need not be parsed to find out."""
+    if any(sign in text for sign in _SIGNS) or _LOADER_SIGN.search(text):
         return True
     squeezed = "".join(text.split())
     return any(sign in squeezed for sign in _DOTTED_SIGNS)

@@ -41,6 +41,13 @@ def declared(path: str, text: str) -> list[tuple[str, str]]:
     return [(canonical(match[1]), "".join((match[2] or "").split())) for match in matches if match]
 
 
+def named_lists(text: str) -> list[str]:
+    """The paths that may be other lists, as in `-r base.txt`, `open("sub/requirements.txt")` or `-e sub`."""
+    paths = [word for word in re.findall(r"[\w./-]+", text) if word.endswith((".txt", ".in", ".yml", ".yaml"))]
+    folders = re.findall(r"(?<!\S)(?:-e|--editable)[ =]([\w./-]+)", text)
+    return sorted({*paths, *(f"{folder}/{name}" for folder in folders for name in ("setup.py", "setup.cfg"))})
+
+
 def _requirement_lines(name: str, text: str) -> Iterator[str]:
     if name in ("pyproject.toml", "Pipfile"):
         yield from _from_toml(tomllib.loads(text), is_listing=False)

@@ -61,7 +61,7 @@ def _diagnostics(module, project):
     for mask in project.launched(path).masks:
         yield report("GPU301", 0, 1, mask.value, (Related(mask.span, ""),))
     for match in re.finditer(r"NEEDS_(\w+)", text):
-        for specifier in project.requirements(match[1]):
+        for specifier in project.requirements(match[1], path):
             yield report("GPU502", *match.span(), specifier)
     if "WRAPPERS" in text:
         yield report("GPU202", 0, 1, " ".join(project.wrapper_classes))

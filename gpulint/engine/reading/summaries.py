@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gpulint.semantic.links import Links
 from gpulint.source.launches import Launch, Mask
 from gpulint.source.unreadable import Unreadable
 
@@ -27,6 +28,7 @@ class ModuleSummary(Struct, frozen=True, array_like=True):
     """What the module's path adds to the file's."""
     written_as: str | None
     matters: bool
+    links: Links
     decorated: tuple[tuple[str, str, str], ...] = ()
     """For registries: a decorator's word, the name of its definition, and the key."""
 
@@ -39,6 +41,8 @@ class Summary(Struct, array_like=True):
     own_mask: Mask | None = None
     launches: list[Launch] = []
     requirements: list[tuple[str, str]] = []
+    installs: list[str] = []
+    """The paths of other lists of requirements that it names, as written."""
     offers_several_machines: bool = False
 
 

@@ -8,13 +8,15 @@ from gpulint.engine.cache.store import Store
 from gpulint.engine.configs import Configs
 from gpulint.engine.project import RecordingProject
 from gpulint.engine.reading.contents import Changed, Contents
-from gpulint.engine.reading.parsing import python_accepts, units_within_limits
+from gpulint.engine.reading.parsing import units_within_limits
+from gpulint.engine.reading.plain_imports import plain_links
 from gpulint.engine.reading.summaries import REPORT_IT, ModuleSummary, Problem, Summary, describe_fault
 from gpulint.engine.reading.trees import Trees
 from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers.tasks import Check, Checked, Read
 from gpulint.engine.world import World
 from gpulint.rules.running import check_module, discover
+from gpulint.semantic.links import links_of, with_magics
 from gpulint.semantic.registries import decorated_definitions
 from gpulint.semantic.relevance import matters, shows_sign
 from gpulint.source import kinds, launches, requirements
@@ -59,6 +61,8 @@ class Jobs:
         summary = Summary(task.digest)
         if kinds.declares_requirements(task.path):
             summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
+        if kinds.declares_requirements(task.path) or not task.is_code:
+            summary.installs = requirements.named_lists(decode_leniently(document.data))
         if not task.is_code:
             summary.offers_several_machines = launches.offers_several_machines(decode_leniently(document.data))
         if kinds.is_launch_script(task.path):
@@ -74,13 +78,14 @@ class Jobs:
 
     def _read_code(self, path: str, document: Document, summary: Summary) -> None:
         for suffix, unit in units_within_limits(document).items():
-            if shows_sign(unit.text) or not python_accepts(unit.text):
+            links = None if shows_sign(unit.text) else plain_links(unit.text)
+            does_matter, decorated = False, []
+            if links is None:
                 module = self._trees.parse(path + suffix, summary.digest, unit)
-                does_matter = matters(module)
-                decorated = tuple(decorated_definitions(module)) if does_matter else ()
-                summary.modules.append(ModuleSummary(suffix, unit.written_as, does_matter, decorated))
-            else:
-                summary.modules.append(ModuleSummary(suffix, unit.written_as, matters=False))
+                links, does_matter = links_of(module), matters(module)
+                decorated = list(decorated_definitions(module)) if does_matter else []
+            links = with_magics(links, unit.commands)
+            summary.modules.append(ModuleSummary(suffix, unit.written_as, does_matter, links, tuple(decorated)))
             summary.has_directives |= has_directives(unit.text)
             if unit.commands:
                 summary.own_mask, summary.launches = launches.notebook_launches(unit.commands)

@@ -23,7 +23,7 @@ def check(trace: Trace) -> Results:
         ):
             continue
         successor = REMOVED_PLUGINS.get(made.instance.library)
-        if successor is not None and not pins.excludes(trace, pins.LIGHTNING, "1.8"):
+        if successor is not None and not pins.excludes(trace, made.site, pins.LIGHTNING, "1.8"):
             message = f"Lightning 2 no longer has the plugin in {made.site.quote}, so its import fails"
             is_silent = successor == "DDPStrategy" and "find_unused_parameters" not in made.call.keywords
             default = ", with `find_unused_parameters=True`, which was the plugin's default" if is_silent else ""
@@ -34,10 +34,12 @@ def check(trace: Trace) -> Results:
 
 def _old_arguments(trace: Trace, call: Invocation) -> Results:
     releases = {name: release for name in call.keywords if (release := removed_in(call, name))}
-    removed = [name for name, release in releases.items() if not pins.excludes(trace, pins.LIGHTNING, release)]
+    removed = [
+        name for name, release in releases.items() if not pins.excludes(trace, call.site, pins.LIGHTNING, release)
+    ]
     if not removed:
         return
-    if pins.excludes(trace, pins.LIGHTNING, "2.0"):
+    if pins.excludes(trace, call.site, pins.LIGHTNING, "2.0"):
         help, repair = _help_for_lightning_1(call, removed), None
     else:
         translation = Translation(call, removed)

@@ -64,12 +64,14 @@ def _needs_sharding(trace: Trace, made: Constructed) -> bool:
     callers = (each for each in trainer.cls.ancestry if each is not function.owner)
     if any(transformers.LOADER_MAKER in uses_of(each.site).called for each in callers):
         return False  # a subclass may prepare what its base returns
-    if transformers.SAMPLER_MAKER in function.uses.called and _needs_old_release(trace):
+    if transformers.SAMPLER_MAKER in function.uses.called and _needs_old_release(trace, made):
         return False
     return modules_mentioning(trace.project, "split_dataset_by_node") == []
 
 
-def _needs_old_release(trace: Trace) -> bool:
+def _needs_old_release(trace: Trace, made: Constructed) -> bool:
     """Where another list of requirements has no upper bound, an installation may as well get the latest."""
-    is_open = any(each.startswith(">") and "<" not in each for each in trace.project.requirements("transformers"))
-    return not is_open and pins.excludes(trace, ["transformers"], transformers.PREPARES_LOADERS_SINCE)
+    is_open = any(
+        each.startswith(">") and "<" not in each for each in pins.specifiers(trace, made.site, "transformers")
+    )
+    return not is_open and pins.excludes(trace, made.site, ["transformers"], transformers.PREPARES_LOADERS_SINCE)

@@ -155,10 +155,14 @@ def _waits(trace: Trace, collective: Collective) -> bool:
     if name_at(collective.site) == "save_checkpoint":
         is_in_old_hook = any(each.name in REMOVED_HOOKS for each in collective.frame.stack())
         return (
-            collective.reportable and not is_in_old_hook and not pins.excludes(trace, pins.LIGHTNING, SAVE_WAITS_SINCE)
+            collective.reportable
+            and not is_in_old_hook
+            and not pins.excludes(trace, collective.site, pins.LIGHTNING, SAVE_WAITS_SINCE)
         )
     if name_at(collective.site) == "save_state" and not collective.only_under:
-        return collective.reportable and not pins.excludes(trace, ["accelerate"], accelerate.SAVE_WAITS_SINCE)
+        return collective.reportable and not pins.excludes(
+            trace, collective.site, ["accelerate"], accelerate.SAVE_WAITS_SINCE
+        )
     return collective.reportable
 
 

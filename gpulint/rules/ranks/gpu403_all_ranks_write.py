@@ -134,7 +134,7 @@ def _shows_weights(saved: Saved) -> bool:
 def _saves_on_one_rank(trace: Trace, saved: Saved) -> bool:
     """transformers' own models do, unless the project holds on to an older release."""
     is_other_library = not trace.uses.packages.isdisjoint(transformers.SAVE_ON_EVERY_RANK)
-    is_old = pins.excludes(trace, ["transformers"], transformers.SAVES_ON_ONE_RANK_SINCE)
+    is_old = pins.excludes(trace, saved.site, ["transformers"], transformers.SAVES_ON_ONE_RANK_SINCE)
     return not is_old and not (is_other_library and "transformers" not in trace.uses.packages)
 
 

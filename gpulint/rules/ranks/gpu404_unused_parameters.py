@@ -32,7 +32,7 @@ def check(trace: Trace) -> Results:
         if _needs_every_gradient(trace, wrapped.wrap):
             yield from _unused_layers(trace, wrapped)
     for fitted in trace.events(Fitted):
-        if not pins.excludes(trace, pins.LIGHTNING, "2.0"):  # before, DDP looked for unused ones
+        if not pins.excludes(trace, fitted.site, pins.LIGHTNING, "2.0"):  # before, DDP looked for unused ones
             yield from _unused_layers(trace, fitted)
 
 

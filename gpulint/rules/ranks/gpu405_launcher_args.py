@@ -30,7 +30,7 @@ def check(trace: Trace) -> Results:
         site = option.site
         if "--local_rank" not in option.flags or _has_other_source(site.module):
             continue
-        if not pins.excludes(trace, ["torch"], "2.0"):
+        if not pins.excludes(trace, site, ["torch"], "2.0"):
             yield Report(
                 NOTE if _is_never_launched(trace, site.module) else WARNING,
                 site,

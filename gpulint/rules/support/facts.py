@@ -19,6 +19,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 DEFAULT_DEVICE_CHANGED = "default device changed"
+"""For any code. A report that depends on it also depends on the same for its own modules: see `narrowed`."""
 DEFINES_CUDA = "has a class with a `cuda` method of its own"
 USES_NCCL = "starts an NCCL group"
 NAMES_CPU_BACKEND = "names a backend that takes CPU tensors"
@@ -60,10 +61,21 @@ def moves_whole(cls: Class) -> str:
     return f"moves as a whole:{cls.site.key}"
 
 
+def narrowed(unless: tuple[str, ...], trace: Trace, site: Site) -> tuple[str, ...]:
+    """Adds the facts that say the same of just the code at the site, and of the module that the trace came from."""
+    paths = sorted({trace.module.path, site.module.path}) if DEFAULT_DEVICE_CHANGED in unless else []
+    return (*unless, *map(_default_changed_in, paths))
+
+
+def _default_changed_in(path: str) -> str:
+    return f"{DEFAULT_DEVICE_CHANGED}:{path}"
+
+
 def _told_by_uses(trace: Trace) -> Iterator[Fact]:
     uses = trace.uses
     if not uses.called.isdisjoint(_DEFAULT_SETTERS) and _makes_gpu_the_default(trace.module):
-        yield Fact(DEFAULT_DEVICE_CHANGED)
+        reached = trace.project.runs_with(trace.module.path)
+        yield from map(Fact, [DEFAULT_DEVICE_CHANGED] if reached is None else map(_default_changed_in, reached))
     if "GLOO" in uses.words or any("gloo" in each or each == "mpi" for each in uses.strings):
         yield Fact(NAMES_CPU_BACKEND)
     if defines_method(trace.module, "cuda"):

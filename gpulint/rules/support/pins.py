@@ -6,14 +6,21 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from gpulint.analysis.queries.trace import Trace
+from gpulint.syntax.sites import Site
 
 LIGHTNING = ("lightning", "pytorch-lightning")
 
 
-def excludes(trace: Trace, packages: Iterable[str], release: str) -> bool:
-    """Whether the project pins one of the packages to something older than `release`."""
+def specifiers(trace: Trace, site: Site, package: str) -> set[str]:
+    """Those that may govern the code at the site, or the module that the trace came there from."""
+    paths = (trace.module.path, site.module.path)
+    return {each for path in paths for each in trace.project.requirements(package, path)}
+
+
+def excludes(trace: Trace, site: Site, packages: Iterable[str], release: str) -> bool:
+    """Whether one of the packages is pinned to something older than `release` for the code at the site."""
     limit = Version(release)
-    for requirement in (each for package in packages for each in trace.project.requirements(package)):
+    for requirement in (each for package in packages for each in specifiers(trace, site, package)):
         try:
             bounds = [(each.operator, Version(each.version.removesuffix(".*"))) for each in SpecifierSet(requirement)]
         except (InvalidSpecifier, InvalidVersion):

@@ -1,0 +1,1 @@
+"""Which code shares a process, and which an environment."""

@@ -1,0 +1,14 @@
+"""What ties a project's files to each other."""
+
+from msgspec import Struct
+
+from gpulint.semantic.links import Links
+
+
+class Ties(Struct, frozen=True):
+    links: dict[str, Links] = {}
+    """By module. A file that cannot be read counts as one that may load anything."""
+    started: dict[str, list[str]] = {}
+    """The modules that each script, notebook or README launches."""
+    installers: dict[str, list[str]] = {}
+    """For a list of requirements, the files that name it."""

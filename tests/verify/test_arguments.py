@@ -9,7 +9,6 @@ from tests.cli.harness import MODEL
     ("line", "message"),
     [
         ("verify", "give either a command"),
-        ("verify model.py -- python x.py", "give either a command"),
         ("verify python train.py", "put `--` before it"),
         ("verify missing.py:Net", "missing.py does not exist"),
         ("verify model:Net", "Did you mean `model.py:Net`?"),

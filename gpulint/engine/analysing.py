@@ -10,14 +10,14 @@ import msgspec
 
 from gpulint.engine.cache.folders import drop_unused_trees
 from gpulint.engine.cache.store import Store
-from gpulint.engine.configs import Configs
-from gpulint.engine.launches import launches_by_module, offered_by, with_deepspeed_files
+from gpulint.engine.evidence.configs import Configs
+from gpulint.engine.evidence.launches import launches_by_module, offered_by, with_deepspeed_files
+from gpulint.engine.evidence.spellings import Spellings
+from gpulint.engine.evidence.tying import ties_of
 from gpulint.engine.ledger import Ledger
 from gpulint.engine.options import Options
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.reading.summaries import Problem, Summary
-from gpulint.engine.spellings import Spellings
-from gpulint.engine.tying import ties_of
 from gpulint.engine.workers import tasks
 from gpulint.engine.workers.crew import Crew
 from gpulint.engine.workers.pool import usable_cores

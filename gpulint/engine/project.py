@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from gpulint.engine.configs import Configs
+from gpulint.engine.evidence.configs import Configs
+from gpulint.engine.evidence.spellings import SEPARATOR, Spellings
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.trees import Trees
-from gpulint.engine.spellings import SEPARATOR, Spellings
 from gpulint.engine.world import UNSETTLED, Exchange, Question, Topic, World
 from gpulint.semantic.project import Decorated, Launched, Offered
 from gpulint.source.unreadable import Unreadable

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpulint.engine.configs import Configs
-from gpulint.engine.launches import launches_by_module, with_deepspeed_files
+from gpulint.engine.evidence.configs import Configs
+from gpulint.engine.evidence.launches import launches_by_module, with_deepspeed_files
 from gpulint.engine.reading.summaries import Summary
 from gpulint.engine.world import World
 from gpulint.semantic.project import Sharding

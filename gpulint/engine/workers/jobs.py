@@ -5,14 +5,14 @@ import os
 import msgspec
 
 from gpulint.engine.cache.store import Store
-from gpulint.engine.configs import Configs
+from gpulint.engine.evidence.configs import Configs
+from gpulint.engine.evidence.spellings import Spellings
 from gpulint.engine.project import RecordingProject
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.parsing import units_within_limits
 from gpulint.engine.reading.plain_imports import plain_links
 from gpulint.engine.reading.summaries import REPORT_IT, ModuleSummary, Problem, Summary, describe_fault
 from gpulint.engine.reading.trees import Trees
-from gpulint.engine.spellings import Spellings
 from gpulint.engine.workers.tasks import Check, Checked, Read
 from gpulint.engine.world import World
 from gpulint.rules.running import check_module, discover

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 
-from gpulint.engine.launches import meant_by
+from gpulint.engine.evidence.launches import meant_by
 from gpulint.engine.reading.summaries import Summary
 from gpulint.engine.ties.record import Ties
 from gpulint.semantic.links import Links

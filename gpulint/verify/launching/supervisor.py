@@ -43,7 +43,6 @@ class Launch:
 def supervise(command: Sequence[str], launch: Launch) -> Record:
     record = Record()
     with (
-        _interruptible(),
         _run_folder(launch) as (folder, watchdog),
         open(Path(folder, EVENTS_FILE), "a+b") as log,
         open(Path(folder, "output"), "w+b") as output,
@@ -66,21 +65,13 @@ def with_template(command: Sequence[str], launch: Launch) -> Iterator[Launch]:
     if not is_plain_script(command) or launch.settings.nodes > 1:
         yield launch
         return
-    with _interruptible(), open_template(command, launch) as quick:
-        yield quick
-
-
-@contextmanager
-def open_template(command: Sequence[str], launch: Launch) -> Iterator[Launch]:
-    """Leaves the signal handlers alone, for a process that runs other people's code in between."""
     with _run_folder(launch) as (folder, watchdog):
         template = Template(command, folder, launch.settings)
-        with template.process:
-            try:
-                watchdog.guard(template.process.pid)
-                yield dataclasses.replace(launch, template=template)
-            finally:
-                processes.end_all(template.process, folder, ())
+        try:
+            watchdog.guard(template.process.pid)
+            yield dataclasses.replace(launch, template=template)
+        finally:
+            processes.end_all(template.process, folder, ())
 
 
 @contextmanager
@@ -88,6 +79,7 @@ def _run_folder(launch: Launch) -> Iterator[tuple[str, Watchdog]]:
     if os.name != "posix":
         raise UserError("verify needs Linux or macOS. On Windows, run it under WSL.")
     with (
+        _interruptible(),
         tempfile.TemporaryDirectory(prefix="gpulint-verify-") as folder,
         closing(Watchdog(folder)) as watchdog,
     ):

@@ -14,8 +14,6 @@ from gpulint.verify.runtime.process import lines, overlay, seeds
 
 def serve() -> None:
     importlib.import_module("torch._dynamo")  # every optimizer imports this, which takes as long as torch itself
-    for name in settings.settings().preloaded:
-        importlib.import_module(name)
     if visibility.has_started():  # the script could no longer choose its GPUs
         return
     gc.freeze()

@@ -67,13 +67,15 @@ class _Page:
         return "\n".join([f"{heading}: {self._plain(summary)}", *self._pointers(origins)])
 
     def _pointers(self, origins: Sequence[Related]) -> Iterator[str]:
+        by_line: dict[str, list[str]] = {}
         for each in self._found.related(origins):
             at, target = each.location, self._snapshot.locate(each.location)
             cell = f"cell {at.cell}:" if at.cell else ""
             name = self._plain(f"{os.path.basename(at.path)}:{cell}{at.line}")
             if self._markdown and target and not cell:
                 name = f"[{name}](<{target.uri}#L{target.range.start.line + 1}>)"
-            yield f"- {name}: {self._plain(each.message)}"
+            by_line.setdefault(name, []).append(self._plain(each.message))
+        return (f"- {name}: {', '.join(messages)}" for name, messages in by_line.items())
 
     def _plain(self, words: str) -> str:
         return _MARKUP.sub(r"\\\g<0>", printable(words)) if self._markdown else printable(words)

@@ -4,6 +4,10 @@ import textwrap
 
 import pytest
 
+from gpulint.migrate.sources import Sources
+from gpulint.migrate.tracing.domain.events import Run
+from gpulint.migrate.tracing.domain.flow import Known
+from gpulint.migrate.tracing.machine import follow
 from tests.migrate.programs import converted, migrate, script
 
 NET = """
@@ -213,3 +217,49 @@ def test_modules_that_a_string_chooses_are_converted(project):
     project.write({"nets/small.py": net})
     converted(project, top=top, model='chosen.Net().to("cuda")')
     assert "x.to(ddp.gpu())" in project.read("nets/small.py")
+
+
+FOLDS = """\
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+class Mask:
+    def __init__(self, size):
+        self.size = size
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        return self.norm(x[:, : Mask(4).size])
+
+class Experiment:
+    def __init__(self):
+        self.model = Net().to("cuda")
+
+    def train(self):
+        optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
+        for x in DataLoader(load(), batch_size=8):
+            self.model(x).mean().backward()
+            optimizer.step()
+
+for fold in range(5):
+    experiment = Experiment()
+    experiment.train()
+"""
+
+
+def test_a_network_that_each_round_of_a_loop_makes_anew_is_wrapped_in_each(project):
+    project.write({"main.py": FOLDS})
+    assert migrate(project)["notes"] == []
+    assert "Experiment()\n    experiment.model = ddp.wrap(experiment.model)\n" in project.read("main.py")
+
+
+def test_a_network_that_only_makes_temporary_objects_is_traced_once(project):
+    project.write({"main.py": FOLDS})
+    trace = follow(Sources("main.py"), Known())
+    (visits,) = (each for each in trace.visits.values() if "self.size = size" in each[0].statement.quote[:20])
+    assert len(visits) == len({run.module for run in trace.of(Run)}) < len(trace.of(Run))

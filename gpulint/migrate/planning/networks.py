@@ -110,12 +110,26 @@ def _spot(draft: Draft, network: Object, start: Moment) -> _Spot | None:
     )
     if last is None or parting is None or not takes_neighbours(step := last.steps[parting]):
         return None
+    network = _last_remake(draft.trace, network, start)
     paths = sorted(_paths_to(network, step.frame.names, ()), key=len, reverse=True)
     outer = step.frame.outer
     while outer is not None and not paths:
         paths, outer = sorted(_paths_to(network, outer.names, ()), key=len), outer.outer
     is_returning = isinstance(step.site.node, nodes.Return)
     return None if is_returning or not paths else _Spot(step, paths)
+
+
+def _last_remake(trace: Trace, network: Object, start: Moment) -> Object:
+    """A loop over folds makes and trains a network in each round, and a frame keeps only the last one's names."""
+    births = {each.module: each.moment for each in reversed(trace.of(Changed)) if each.module.site == network.site}
+    born = births.get(network)
+    if born is None or not born.loops or not set(born.loops) <= set(start.loops):
+        return network
+
+    def origin(module: Object) -> object:
+        return module.cls, module.name, [step.site for step in births[module].steps]
+
+    return next(each for each in births if origin(each) == origin(network))
 
 
 def _paths_to(network: Object, cells: Cells, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

@@ -185,7 +185,8 @@ def set_attribute(flow: Flow, owner: Value, name: object, value: Value, site: Si
         elif isinstance(thing, Object):
             if thing.kind in (Kind.MODULE, Kind.FOREIGN) and networks.holds_layers(value):
                 flow.emit(Changed, site, thing)
-            flow.side_effects += thing.kind not in CONTAINERS
+            is_temporary = thing.kind in CONTAINERS or (thing.made is not None and thing.made.time > flow.run_began)
+            flow.side_effects += not is_temporary
             buffers = thing.fields.get(name, NOTHING).objects(Kind.WEIGHT)
             if buffers and not value.objects(Kind.WEIGHT):
                 flow.emit(StateWritten, site, marks_in(value))

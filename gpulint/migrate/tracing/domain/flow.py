@@ -118,6 +118,8 @@ class Flow(ABC):
         """Of networks' calls, and whether BatchNorm may have run."""
         self.side_effects = 0
         """Counts what a remembered call would not do again."""
+        self.run_began = 0
+        """When the latest call of a network did. What it makes for itself is not left behind."""
         self.time = 0
         self._journal: list[tuple[Cells, object, Value | None]] = []
 

@@ -28,7 +28,7 @@ def only(marks: Marks, *kinds: type[Mark]) -> Marks:
 
 
 def without(marks: Marks, *kinds: type[Mark]) -> Marks:
-    return frozenset(mark for mark in marks if not isinstance(mark, kinds))
+    return marks - only(marks, *kinds)  # hashes only those that go
 
 
 class Cause(Mark):

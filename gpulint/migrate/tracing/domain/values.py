@@ -185,7 +185,7 @@ class Object(Thing):
     fields: Cells = field(default_factory=dict)
     arguments: dict[int | str, Value] = field(default_factory=dict)
     made: Any = None
-    """The moment, for a foreign object."""
+    """The moment, for an instance or a foreign object."""
     is_network: bool = False
     """Whether a foreign object has been used as a module is."""
 
@@ -248,9 +248,12 @@ def contents(value: Value) -> Iterator[Value]:
 
 
 def marks_in(*values: Value) -> Marks:
-    if len(values) == 1 and values[0].things is UNKNOWN.things:
-        return values[0].marks
-    return NO_MARKS.union(*(each.marks for value in values for each in contents(value)))
+    marks = NO_MARKS
+    for value in values:
+        marks = marks | value.marks if marks else value.marks
+        if value.things is not UNKNOWN.things and value.objects(*CONTAINERS):
+            marks = marks.union(*(each.marks for each in contents(value)))
+    return marks
 
 
 def things_in(*values: Value) -> list[Thing]:

@@ -114,7 +114,7 @@ def _run_once(flow: Flow, module: Object, call: Invocation, forward: Callable[[]
     literals = tuple(each for each in things_in(*call.values) if not isinstance(each, Object) or each.is_module)
     key = module, flow.has_gradients, tuple(call.named), tuple(map(marks_in, call.values)), literals
     if key not in flow.results:
-        before = flow.side_effects, len(trace.of(Normalised))
+        before, flow.run_began = (flow.side_effects, len(trace.of(Normalised))), flow.time
         result = forward()
         if flow.side_effects == before[0]:
             flow.results[key] = result, len(trace.of(Normalised)) > before[1]

@@ -11,6 +11,7 @@ from gpulint.plan.request import PRECISIONS, Request
 from gpulint.plan.running import make_plan
 from gpulint.report.style import Style
 from gpulint.report.text import dump_json
+from gpulint.verify.runtime.settings import MOST_GPUS
 
 _VERSION = 1
 _OTHER_NAMES = {"bf16-mixed": "bf16", "16-mixed": "fp16", "fp16-mixed": "fp16", "32": "fp32", "32-true": "fp32"}
@@ -40,8 +41,8 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.gpu_memory is None:
         raise UserError("pass `--gpu-memory` with the size of one GPU, such as 12GB")
-    if args.gpus > verify.MOST_GPUS:
-        raise UserError(f"--gpus can be at most {verify.MOST_GPUS}")
+    if args.gpus > MOST_GPUS:
+        raise UserError(f"--gpus can be at most {MOST_GPUS}")
     verify.refuse_model_conflicts(args, bool(args.command))
     path, name = _model(args.target) if args.target else ("", "")
     model = {"path": path, "name": name, "init": args.init, "inputs": args.input or [], "input_from": args.input_from}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpulint.verify.subjects import Subject
 
 _STATUSES = {"passed": 0, "failed": 1, "not-run": 2}
-DEFAULT_GPUS, MOST_GPUS, DEFAULT_TIMEOUT = 2, 64, 600.0
+DEFAULT_GPUS, DEFAULT_TIMEOUT = 2, 600.0
 _RUN_FLAGS = ("backend", "gpus", "nodes", "steps", "timeout", "gpu_memory")
 _MODEL_FLAGS = ("init", "input", "input_from")
 
@@ -202,7 +202,7 @@ def refuse_model_conflicts(args: argparse.Namespace, has_command: bool) -> None:
 
 def launch_for(args: argparse.Namespace, *, show_output: bool) -> "Launch":
     from gpulint.verify.launching.supervisor import Launch
-    from gpulint.verify.runtime.settings import AUTO, MULTI_GPU, Settings
+    from gpulint.verify.runtime.settings import AUTO, MOST_GPUS, MULTI_GPU, Settings
 
     if name := next((name for name in ("gpus", "nodes") if (getattr(args, name) or 0) > MOST_GPUS), None):
         raise UserError(f"--{name} can be at most {MOST_GPUS}")

@@ -10,6 +10,8 @@ RUN_FOLDER = "GPULINT_VERIFY_RUN"
 MACHINE = "GPULINT_VERIFY_MACHINE"
 EVENTS_FILE = "events.jsonl"
 MASK = "CUDA_VISIBLE_DEVICES"
+CURRENT_TEST = "PYTEST_CURRENT_TEST"
+MOST_GPUS = 64
 
 AUTO, MULTI_GPU, ONE_GPU, CPU = ("auto", "multi-gpu", "one-gpu", "cpu")
 RECORD, JOINED, ALTERNATING, IN_TURN = ("record", "joined", "alternating", "in turn")

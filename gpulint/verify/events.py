@@ -21,6 +21,8 @@ class Failure(Struct):
     help: str
     site: Site | None
     related: list[tuple[Site, str]] = []
+    test: str | None = None
+    """The pytest test that it happened in, where that is known."""
 
 
 def located(*related: tuple[Site | None, str]) -> list[tuple[Site, str]]:
@@ -65,6 +67,7 @@ class Failed(Event, tag="failure"):
 
 class Crashed(Event, tag="crash"):
     crash: Crash
+    test: str | None = None
 
 
 class GivingUp(Event, tag="giving-up"):
@@ -129,6 +132,7 @@ class Collective(Event, tag="collective"):
     """Whether this forms a group that communicates through NCCL."""
     is_by_hand: bool = True
     """False for those that DDP, FSDP and the like issue."""
+    test: str | None = None
 
 
 class LeftJob(Event, tag="left"):

@@ -128,6 +128,8 @@ class Record:
 
     def _add_crash(self, event: events.Crashed | events.GivingUp) -> None:
         self.collectives.excuse(event.pid)
+        if isinstance(event, events.Crashed) and event.crash.finding:
+            event.crash.finding.test = event.test
         if event.crash and event.pid not in self.stopped and not self.collectives.is_doomed:
             (self.crashes if isinstance(event, events.Crashed) else self.handled_crashes).append(event.crash)
             self.rank_crashed |= event.pid in self.collectives.rank_of

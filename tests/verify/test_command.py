@@ -143,6 +143,7 @@ def test_broken():
     project.write({"test_model.py": tests})
     report = verify(project, "--", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", PYTHON, "-m", "pytest", "-q")
     assert found(report) == {("test_model.py", 6, "GPU103")}
+    assert report["findings"][0]["test"] == "test_model.py::test_broken"
 
 
 def test_a_refused_local_rank_flag(project):

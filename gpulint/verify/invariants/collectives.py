@@ -110,7 +110,7 @@ class Collectives:
             message = f"ranks {first.rank} and {second.rank} both use GPU {card}, which NCCL refuses"
             help = "Call `torch.cuda.set_device(local_rank)` in each process before it uses a GPU."
             related = [(second.placed_at, f"rank {second.rank}'s tensor was put on GPU {card} here")]
-            self._doom(Failure("GPU304", message, help, second.site, located(*related)))
+            self._doom(Failure("GPU304", message, help, second.site, located(*related), second.test))
 
     def _look_for_the_abandoned(self) -> None:
         if not self._departed or self.is_doomed:
@@ -120,7 +120,7 @@ class Collectives:
             if gone and (call.job, call.rank) not in self._excused and not self._excused_by_crash([call]):
                 message = f"rank {call.rank} waits in {_describe(call)}, but rank {gone[0]} finished without joining it"
                 related = [(self._departed[call.job, gone[0]], f"rank {gone[0]} finishes here")]
-                self._doom(Failure("GPU401", message, _SAME_ORDER, call.site, located(*related)))
+                self._doom(Failure("GPU401", message, _SAME_ORDER, call.site, located(*related), call.test))
                 return
 
     def _diverge(self, calls: list[Collective], headline: str, code: str = "GPU401", help: str = _SAME_ORDER) -> None:
@@ -131,7 +131,7 @@ class Collectives:
         whereabouts = ", ".join(f"rank {call.rank} is in {_describe(call)}" for call in distinct)
         culprit = max(distinct, key=lambda call: self._guilt(call, calls))
         related = [(call.site, f"rank {call.rank}: {_describe(call)}") for call in distinct]
-        self._doom(Failure(code, f"{headline}: {whereabouts}", help, culprit.site, located(*related)))
+        self._doom(Failure(code, f"{headline}: {whereabouts}", help, culprit.site, located(*related), culprit.test))
 
     def _guilt(self, call: Collective, calls: list[Collective]) -> tuple[bool, bool, int]:
         """The innocent wait in a barrier, or where all ranks have met before, and there are more of them."""

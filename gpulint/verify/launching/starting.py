@@ -10,7 +10,7 @@ from typing import IO
 
 from gpulint.errors import UserError
 from gpulint.verify.launching import slurm
-from gpulint.verify.runtime.settings import RUN_FOLDER, Settings
+from gpulint.verify.runtime.settings import CURRENT_TEST, RUN_FOLDER, Settings
 
 _BOOT = Path(__file__).parents[1] / "boot"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -27,6 +27,7 @@ def start(
 ) -> "subprocess.Popen[bytes]":
     assignments, words = split_assignments(command)
     environment = dict(os.environ) | {name: value for name, _, value in (each.partition("=") for each in assignments)}
+    environment.pop(CURRENT_TEST, None)  # a test that runs verify is no test of the command's
     environment[RUN_FOLDER] = folder
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_BOOT), environment.get("PYTHONPATH"))))
     environment["PATH"] = os.pathsep.join((environment.get("PATH", os.defpath), os.path.dirname(sys.executable)))

@@ -68,6 +68,7 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "message": failure.message,
         "help": failure.help,
         "related": [{**_site(site), "message": text} for site, text in failure.related],
+        "test": failure.test,
     }
 
 

@@ -59,7 +59,7 @@ class TextReport:
     def _failures(self, result: Result) -> list[Iterator[str]]:
         failures = distinct(failure for check in result.checks for failure in check.failures)
         if self._concise:
-            return [(f"{_where(f.site)}: {f.code or 'error'} {printable(f.message)}" for f in failures)]
+            return [(f"{_where(f.site)}: {f.code or 'error'} {printable(f.message)}{_in_test(f)}" for f in failures)]
         return [self._failure(failure) for failure in failures]
 
     def _failure(self, failure: Failure) -> Iterator[str]:
@@ -71,6 +71,8 @@ class TextReport:
             yield from self._snippet(failure.site, name)
         for site, text in failure.related:
             yield from self._snippet(site, f": {printable(text)}")
+        if failure.test:
+            yield f"{style.bold('test')}: {printable(failure.test)}"
         yield f"{style.bold('help')}: {style.code_spans(style.wrap(printable(failure.help), 6, 6))}"
 
     def _snippet(self, site: Site, remark: str) -> Iterator[str]:
@@ -144,6 +146,10 @@ def _describe(backend: Backend) -> str:
 def _detail(check: Check, codes: str) -> str:
     text = "" if check.status == "not-run" else codes or check.reason
     return f" ({printable(text)})" if text else ""
+
+
+def _in_test(failure: Failure) -> str:
+    return f" (in {printable(failure.test)})" if failure.test else ""
 
 
 def _where(site: Site | None) -> str:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
-from gpulint.verify.runtime.settings import settings
+from gpulint.verify.runtime.settings import CURRENT_TEST, settings
 
 Site = tuple[str, int]
 
@@ -66,6 +66,11 @@ class Backward:
     """The autograd engine's own threads have no Python stack."""
 
     called_at: Site | None = None
+
+
+def current_test() -> str | None:
+    """pytest names the running test and its phase in a variable, which the test's own processes inherit."""
+    return os.environ.get(CURRENT_TEST, "").rpartition(" (")[0] or None
 
 
 def in_model() -> bool:

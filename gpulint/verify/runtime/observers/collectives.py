@@ -34,7 +34,7 @@ from gpulint.verify.runtime.observers import files
 from gpulint.verify.runtime.observers import usage as usage_report
 from gpulint.verify.runtime.patching import Function, around, replace
 from gpulint.verify.runtime.scene import HOST_OPERAND, history
-from gpulint.verify.runtime.sites import Backward, site_of, stack, user_site
+from gpulint.verify.runtime.sites import Backward, current_test, site_of, stack, user_site
 
 # The dispatcher's name, the name that users know, and the argument whose size all ranks must agree on.
 _COLLECTIVES = {
@@ -103,6 +103,7 @@ def _log(group_name: str, members: list[int], operation: str, **details: Any) ->
         operation=operation,
         site=user_site() or (Backward.called_at if in_backward() else None),
         unwinding=describe(unwinding) if isinstance(unwinding, Exception) else None,
+        test=current_test(),
         **details,
     )
     usage_report.report_now_and_then()

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpulint.verify.runtime.events import StepsDone, emit, finding, report_failure
 from gpulint.verify.runtime.patching import Function, after_import, around
-from gpulint.verify.runtime.sites import user_site
+from gpulint.verify.runtime.sites import current_test, user_site
 
 before_exit: list[Callable[[], None]] = []
 
@@ -55,7 +55,7 @@ def report_exception(error: BaseException | None, fatal: bool = True) -> None:
         return
     from gpulint.verify.runtime.failures.crashes import describe
 
-    emit("crash" if fatal else "giving-up", crash=describe(error))
+    emit("crash" if fatal else "giving-up", crash=describe(error), test=current_test())
 
 
 def _watch_workers(process: Any) -> None:

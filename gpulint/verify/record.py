@@ -43,6 +43,7 @@ class Record:
         self.status: int | None = None
         """The command's exit status. None if it was cut short."""
         self.timed_out = False
+        self.seconds = 0.0
         self.output = ""
         """The end of what the command printed, unless that was shown."""
         self._ignored_stop = False

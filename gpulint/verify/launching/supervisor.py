@@ -43,14 +43,17 @@ class Launch:
 def supervise(command: Sequence[str], launch: Launch) -> Record:
     record = Record()
     with (
+        _interruptible(),
         _run_folder(launch) as (folder, watchdog),
         open(Path(folder, EVENTS_FILE), "a+b") as log,
         open(Path(folder, "output"), "w+b") as output,
     ):
         process = _start(command, folder, launch, output)
+        started = time.monotonic()
         try:
             watchdog.guard(process.pid)
-            _follow(process, log, record, time.monotonic() + launch.timeout)
+            _follow(process, log, record, started + launch.timeout)
+            record.seconds = time.monotonic() - started
         finally:
             processes.end_all(process, folder, record.pids)
             undoing.undo(folder)
@@ -65,13 +68,21 @@ def with_template(command: Sequence[str], launch: Launch) -> Iterator[Launch]:
     if not is_plain_script(command) or launch.settings.nodes > 1:
         yield launch
         return
+    with _interruptible(), open_template(command, launch) as quick:
+        yield quick
+
+
+@contextmanager
+def open_template(command: Sequence[str], launch: Launch) -> Iterator[Launch]:
+    """Leaves the signal handlers alone, for a process that runs other people's code in between."""
     with _run_folder(launch) as (folder, watchdog):
         template = Template(command, folder, launch.settings)
-        try:
-            watchdog.guard(template.process.pid)
-            yield dataclasses.replace(launch, template=template)
-        finally:
-            processes.end_all(template.process, folder, ())
+        with template.process:
+            try:
+                watchdog.guard(template.process.pid)
+                yield dataclasses.replace(launch, template=template)
+            finally:
+                processes.end_all(template.process, folder, ())
 
 
 @contextmanager
@@ -79,7 +90,6 @@ def _run_folder(launch: Launch) -> Iterator[tuple[str, Watchdog]]:
     if os.name != "posix":
         raise UserError("verify needs Linux or macOS. On Windows, run it under WSL.")
     with (
-        _interruptible(),
         tempfile.TemporaryDirectory(prefix="gpulint-verify-") as folder,
         closing(Watchdog(folder)) as watchdog,
     ):

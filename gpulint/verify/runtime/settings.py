@@ -54,6 +54,8 @@ class Settings:
     capture_request: str = ""
     captures_layers: bool = False
     """Whether that step must really run, to show the inputs of the model's parts."""
+    preloaded: list[str] = field(default_factory=list)
+    """The modules that a template imports besides torch."""
     overlay: dict[str, str] = field(default_factory=dict)
     """For a source file's real path, the path of the file to run in its place."""
 

@@ -13,10 +13,14 @@ from gpulint.verify.runtime.process import lines, overlay, seeds
 
 
 def serve() -> None:
+    gc.disable()  # imports leave little to collect, and looking for it slows them
     importlib.import_module("torch._dynamo")  # every optimizer imports this, which takes as long as torch itself
+    for name in settings.settings().preloaded:
+        importlib.import_module(name)
     if visibility.has_started():  # the script could no longer choose its GPUs
         return
     gc.freeze()
+    gc.enable()
     _reply(0)
     for request in sys.stdin.buffer:
         if not (pid := os.fork()):

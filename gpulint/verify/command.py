@@ -24,7 +24,7 @@ def verify_command(
     hide(result)
     result.notes += filter(None, [imbalance.explain(result.gpus)])
     if check.status == "passed":
-        _take_stock(check, result, record, launch)
+        take_stock(check, result, record, launch)
     if compares and check.status == "passed":
         result.checks.append(comparison.compare(command, launch, record))
         hide(result)
@@ -32,7 +32,7 @@ def verify_command(
     return result
 
 
-def _take_stock(check: Check, result: Result, record: Record, launch: Launch) -> None:
+def take_stock(check: Check, result: Result, record: Record, launch: Launch) -> None:
     """A run that nothing went wrong in has passed only if it showed something."""
     cards = sorted(record.busy_cards)
     reason = record.health.why_unproved() if cards else "nothing ran on a GPU"

@@ -53,6 +53,11 @@ def judge(name: str, record: Record, launch: Launch) -> Check:
     return check
 
 
+def without_flags(reason: str) -> str:
+    """For a reader who has no command line of `verify` to follow the advice on."""
+    return reason.partition(". Pass ")[0]
+
+
 def _explain_crash(crash: Crash) -> str:
     if crash.cause == "limit":
         return f"the code needs something that logical GPUs lack: {crash.summary}"

@@ -35,7 +35,7 @@ def check_capture(capture: Capture) -> NoReturn:
             emit("models", names=[kind.__name__])
             model = Model(f"{request.path}:{kind.__name__}", call.module, sys.modules["__main__"], request)
             with torch.enable_grad():
-                model.check(Inputs(args, kwargs), is_whole=is_outermost)
+                model.check(Inputs(args, kwargs), is_whole=is_outermost, follows_device=True)
     emit("models", names=[])
     usage.report()
     sys.stdout.flush()

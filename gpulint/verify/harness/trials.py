@@ -80,12 +80,13 @@ class Model:
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
         self._inputs = Inputs(())
         self._given: Inputs | None = None
+        self._follows_device = False
         self._trains = True
         self._site: Site | None = None
 
-    def check(self, given: Inputs | None = None, is_whole: bool = True) -> None:
+    def check(self, given: Inputs | None = None, is_whole: bool = True, follows_device: bool = False) -> None:
         """A part of a model may get arguments that are no batch, so DataParallel is not for it."""
-        self._given = given
+        self._given, self._follows_device = given, follows_device
         if (model := self._prepare()) is None:
             return
         devices = list(dict.fromkeys(str(parameter.device) for parameter in model.parameters() if parameter.is_cuda))
@@ -177,7 +178,7 @@ class Model:
 
     def _run(self, device: str, *, move: bool = True, split_on: int | None = None) -> _Outputs:
         model = self._build().to(device) if move else self._build()
-        if self._given and move:
+        if self._follows_device and move:
             _follow_device(model, device)
         runner = model if split_on is None else nn.DataParallel(model, dim=split_on)
 

@@ -61,6 +61,10 @@ class Health:
             *(self._progress.failures(ranks, idle) if is_complete else ()),
         ]
 
+    @property
+    def has_trained_on_gpu(self) -> bool:
+        return self._progress.has_used_gpu
+
     def why_unproved(self) -> str | None:
         """Why a run without a failure still shows too little."""
         progress = self._progress

@@ -30,6 +30,12 @@ class TextReport:
             sections += [self._established(result), self._gpus(result), self._flagged(flagged), self._notes(result)]
         return _join([*sections, [self._conclusion(result)]])
 
+    def of_checks(self, result: Result) -> str:
+        return _join([self._checks(result), *self._failures(result)])
+
+    def of_test(self, result: Result) -> str:
+        return _join([*self._failures(result), self._established(result), self._notes(result)])
+
     def of_fixes(self, result: Result, verdicts: Sequence[tuple[AppliedFix, Verdict]], closing: str) -> str:
         tally = Counter(verdict.judgement.replace("-", " ") for _, verdict in verdicts)
         counts = ", ".join(f"{number} {judgement}" for judgement, number in tally.items())
@@ -127,12 +133,12 @@ class TextReport:
         if len(result.checks) > 1 and not any(check.established for check in result.checks):
             tally = Counter(check.status.replace("-", " ") for check in result.checks)
             word = ", ".join(f"{number} {status}" for status, number in tally.items())
-        where = f" on {_describe(result.backend)}" if result.backend else ""
+        where = f" on {describe_backend(result.backend)}" if result.backend else ""
         hidden = f" Settings or comments hide {count(result.hidden, 'failure')}." if result.hidden else ""
         return self._style.bold(f"{prefix}{word if prefix else word.capitalize()}{where}.") + hidden
 
 
-def _describe(backend: Backend) -> str:
+def describe_backend(backend: Backend) -> str:
     hardware = printable(backend.hardware or "GPU")
     if backend.name == CPU:
         gpus = f"{count(backend.gpus, 'logical GPU')} over the CPU"

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypedDict
 
@@ -41,7 +41,12 @@ def emit(kind: str, **fields: Any) -> None:
         os.close(descriptor)
 
 
+on_giving_up: list[Callable[[str], None]] = []
+
+
 def give_up(reason: str) -> NoReturn:
+    for listener in on_giving_up:
+        listener(reason)
     emit("unavailable", reason=reason)
     os._exit(2)
 

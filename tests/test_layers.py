@@ -24,7 +24,7 @@ ORDERS = {
             "libraries",
         ),
         *("semantic", "analysis", "edits", "rules", "engine", "config", "baseline", "linting", "recording", "report"),
-        *("fixing", "verify", "migrate", "plan", "flake8_plugin", "cli", "__main__"),
+        *("fixing", "verify", "migrate", "plan", "flake8_plugin", "pytest_plugin", "cli", "__main__"),
     ),
     ("gpulint", "analysis"): ("__init__", "domain", "guesses", "interpreter", "queries"),
 }

@@ -1,0 +1,1 @@
+"""What runs in the processes of one test, under verify's runtime."""

@@ -30,6 +30,12 @@ class TextReport:
             sections += [self._established(result), self._gpus(result), self._flagged(flagged), self._notes(result)]
         return _join([*sections, [self._conclusion(result)]])
 
+    def of_checks(self, result: Result) -> str:
+        return _join([self._checks(result), *self._failures(result)])
+
+    def of_test(self, result: Result) -> str:
+        return _join([*self._failures(result), self._established(result), self._notes(result)])
+
     def of_fixes(self, result: Result, verdicts: Sequence[tuple[AppliedFix, Verdict]], closing: str) -> str:
         tally = Counter(verdict.judgement.replace("-", " ") for _, verdict in verdicts)
         counts = ", ".join(f"{number} {judgement}" for judgement, number in tally.items())
@@ -59,7 +65,7 @@ class TextReport:
     def _failures(self, result: Result) -> list[Iterator[str]]:
         failures = distinct(failure for check in result.checks for failure in check.failures)
         if self._concise:
-            return [(f"{_where(f.site)}: {f.code or 'error'} {printable(f.message)}" for f in failures)]
+            return [(f"{_where(f.site)}: {f.code or 'error'} {printable(f.message)}{_in_test(f)}" for f in failures)]
         return [self._failure(failure) for failure in failures]
 
     def _failure(self, failure: Failure) -> Iterator[str]:
@@ -71,6 +77,8 @@ class TextReport:
             yield from self._snippet(failure.site, name)
         for site, text in failure.related:
             yield from self._snippet(site, f": {printable(text)}")
+        if failure.test:
+            yield f"{style.bold('test')}: {printable(failure.test)}"
         yield f"{style.bold('help')}: {style.code_spans(style.wrap(printable(failure.help), 6, 6))}"
 
     def _snippet(self, site: Site, remark: str) -> Iterator[str]:
@@ -125,12 +133,12 @@ class TextReport:
         if len(result.checks) > 1 and not any(check.established for check in result.checks):
             tally = Counter(check.status.replace("-", " ") for check in result.checks)
             word = ", ".join(f"{number} {status}" for status, number in tally.items())
-        where = f" on {_describe(result.backend)}" if result.backend else ""
+        where = f" on {describe_backend(result.backend)}" if result.backend else ""
         hidden = f" Settings or comments hide {count(result.hidden, 'failure')}." if result.hidden else ""
         return self._style.bold(f"{prefix}{word if prefix else word.capitalize()}{where}.") + hidden
 
 
-def _describe(backend: Backend) -> str:
+def describe_backend(backend: Backend) -> str:
     hardware = printable(backend.hardware or "GPU")
     if backend.name == CPU:
         gpus = f"{count(backend.gpus, 'logical GPU')} over the CPU"
@@ -144,6 +152,10 @@ def _describe(backend: Backend) -> str:
 def _detail(check: Check, codes: str) -> str:
     text = "" if check.status == "not-run" else codes or check.reason
     return f" ({printable(text)})" if text else ""
+
+
+def _in_test(failure: Failure) -> str:
+    return f" (in {printable(failure.test)})" if failure.test else ""
 
 
 def _where(site: Site | None) -> str:

@@ -10,6 +10,8 @@ RUN_FOLDER = "GPULINT_VERIFY_RUN"
 MACHINE = "GPULINT_VERIFY_MACHINE"
 EVENTS_FILE = "events.jsonl"
 MASK = "CUDA_VISIBLE_DEVICES"
+CURRENT_TEST = "PYTEST_CURRENT_TEST"
+MOST_GPUS = 64
 
 AUTO, MULTI_GPU, ONE_GPU, CPU = ("auto", "multi-gpu", "one-gpu", "cpu")
 RECORD, JOINED, ALTERNATING, IN_TURN = ("record", "joined", "alternating", "in turn")
@@ -52,6 +54,8 @@ class Settings:
     capture_request: str = ""
     captures_layers: bool = False
     """Whether that step must really run, to show the inputs of the model's parts."""
+    preloaded: list[str] = field(default_factory=list)
+    """The modules that a template imports besides torch."""
     overlay: dict[str, str] = field(default_factory=dict)
     """For a source file's real path, the path of the file to run in its place."""
 

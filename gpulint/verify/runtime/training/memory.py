@@ -77,6 +77,8 @@ def _count_buckets(original: Function, wrapper: Any, /, *args: Any, **kwargs: An
 
 def _follow_backward(name: str, operands: list[Operand], result: object) -> None:
     """The backward pass makes its tensors out of the mode's sight, and so does dropout its mask."""
+    if not torch.is_grad_enabled():  # asking a view that was written to here for its `grad_fn` raises
+        return
     for tensor in tensors_in([result])[:1]:
         home = placement.placement_of(tensor)
         if tensor.grad_fn is not None and home is not None and home.gpu != HOST:

@@ -8,6 +8,7 @@ from functools import cached_property
 from gpulint.plan.estimating.timeline import ACTIVATIONS, Peak
 
 _MIB = 2**20
+_CONTEXT = 600 * _MIB
 _LARGEST_BATCH = 2**24
 
 
@@ -18,7 +19,9 @@ class Card:
     @property
     def usable(self) -> int:
         """Less CUDA's context, and a twentieth for the gaps in PyTorch's cache."""
-        return self.memory - min(600 * _MIB, self.memory // 10) - self.memory // 20
+        # No real card has under 2 GiB. Such sizes are for trials with verify, and must leave some room.
+        context = min(_CONTEXT, max(self.memory // 10, (self.memory - 1024 * _MIB) * 3 // 5))
+        return self.memory - context - self.memory // 20
 
     @property
     def workspace(self) -> int:

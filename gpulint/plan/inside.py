@@ -178,9 +178,17 @@ def plan_capture(capture: Capture) -> NoReturn:
     if len(capture.calls) > 1:
         model, args, kwargs = _Calls(capture), tuple((each.args, each.kwargs) for each in capture.calls), {}
         notes.append("The step calls several networks, or parts of one. The code numbers them as `networks`.")
-    make, optimizer_name = (
-        _named_optimizer(request.optimizer) if request.optimizer else _like_the_programs(capture, model)
-    )
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        notes.append(
+            "The program ran as one rank, whose batch is taken as the global one. If every rank takes that many "
+            "samples, multiply it by their number and compare with `max batch`."
+        )
+    if request.optimizer or not capture.optimizers:
+        make, optimizer_name = _named_optimizer(request.optimizer or "SGD")
+    else:
+        make, optimizer_name = _like_the_programs(capture, model)
+    if not request.optimizer and not capture.optimizers:
+        notes.append("The program had no optimizer at its first backward pass. Pass `--optimizer` if it is not SGD.")
     model = _attempt(lambda: without_memory(model), "copying the model", "Name the model and its `--input` instead.")
     if first.is_training_step:
         _step_as_forward(model)

@@ -64,11 +64,11 @@ def _call_module(original: Function, module: nn.Module, /, *args: Any, **kwargs:
     if _is_over or threading.current_thread() is not threading.main_thread():
         return original(module, *args, **kwargs)
     is_outermost = not passes.is_in_model()
-    if _capture.optimizers and (torch.is_grad_enabled() or type(module) not in _capture.firsts):
+    if torch.is_grad_enabled() or type(module) not in _capture.firsts:
         known = _capture.firsts.get(type(module))
         if known is None or not known[0].has_gradients:
             _capture.firsts[type(module)] = _noted(module, args, kwargs), is_outermost
-    if is_outermost and _capture.optimizers and next(module.parameters(), None) is not None:
+    if is_outermost and next(module.parameters(), None) is not None:
         if not any(each.has_gradients for each in _capture.calls):  # a validation may have come first
             _capture.calls[:] = [each for each in _capture.calls if each.module is not module]
         _capture.calls.append(_noted(module, args, kwargs))
@@ -89,13 +89,23 @@ def _training_step(original: Function, strategy: Any, batch: Any, /, *args: Any,
 def _construct(original: Function, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
     original(optimizer, *args, **kwargs)
     if not _is_over:
+        if not _capture.optimizers:  # the calls so far were trial runs
+            _capture.calls.clear()
+            _capture.firsts.clear()
         _capture.optimizers.append(optimizer)
+
+
+def _after_backward() -> None:
+    """A program that updates its weights by hand has no optimizer's step to wait for."""
+    if not _capture.optimizers:
+        _finish()
 
 
 def install() -> None:
     around(nn.Module, "_call_impl")(_call_module)
     around(Optimizer, "__init__")(_construct)
     steps.before_step.append(_finish)
+    passes.after_backward.append(_after_backward)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(
             f"{package}.strategies.strategy", lambda each: around(each.Strategy, "training_step")(_training_step)

@@ -21,6 +21,7 @@ from gpulint.plan.measuring.values import SMALL, known, to_meta
 from gpulint.plan.request import CannotPlan
 
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_IS_FUSED = "_gpulint_is_fused"
 Optimizers = Callable[[nn.Module], Sequence[torch.optim.Optimizer]]
 
 
@@ -40,11 +41,12 @@ def optimizer_of(kind: Any, groups: Iterable[Any], **options: Any) -> torch.opti
     """On a GPU, torch steps all the weights of a group at once, with temporaries to match."""
     accepted = inspect.signature(kind).parameters
     options = {name: value for name, value in options.items() if name in accepted and value is not None}
-    if options.pop("fused", False):  # it makes no temporaries, and has no meta kernel
+    if is_fused := options.pop("fused", False):  # it has no meta kernel
         options["foreach"] = False
     elif "foreach" in accepted and kind is not torch.optim.Adafactor:
         options.setdefault("foreach", True)
     made: torch.optim.Optimizer = kind(groups, **options | ({"capturable": False} if "capturable" in options else {}))
+    setattr(made, _IS_FUSED, is_fused)
     return made
 
 
@@ -143,4 +145,5 @@ def _step(recorder: Recorder, model: nn.Module, optimizers: Sequence[torch.optim
     recorder.phase, recorder.timeline.step = "step", recorder.time
     with recorder:
         for optimizer in optimizers:
-            optimizer.step()
+            if not getattr(optimizer, _IS_FUSED):  # a fused step makes no temporaries
+                optimizer.step()

@@ -118,6 +118,8 @@ class Planner:
         notes = list(workload.notes)
         if layers.timeline.has_guessed:
             notes.append("The model reads values that only a real run has. The plan took masks to keep everything.")
+        if layers.timeline.has_sparse_gradients:
+            notes.append("Sparse gradients are counted as dense ones, so the real peaks are lower.")
         if chosen and chosen.batch_step > 1 and self._batch % chosen.batch_step:
             whole = self._part * chosen.batch_step
             notes.append(

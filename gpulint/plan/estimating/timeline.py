@@ -56,6 +56,7 @@ class Timeline:
     parameters: dict[str, list[int]] = field(default_factory=dict)
     """The blocks of each module's own parameters and buffers."""
     has_guessed: bool = False
+    has_sparse_gradients: bool = False
 
     def scale_with(self, larger: "Timeline | None") -> None:
         """Sizes are linear in the batch. Without a matching second trace, all activations are taken to grow with it."""

@@ -77,6 +77,7 @@ class Running(TorchFunctionMode):
         self._on_device_read = on_device_read
         self.casts: dict[int, torch.Tensor] = {}
         """Autocast converts each weight once."""
+        self.has_sparse_gradients = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -93,6 +94,8 @@ class Running(TorchFunctionMode):
             args, kwargs = tree_map(lambda each: self._cast(each, dtype), (args, kwargs))
         if name == "scaled_dot_product_attention":
             return kernels.attention(*args, **kwargs)
+        if func in (functional.embedding, functional.embedding_bag) and kwargs.get("sparse"):
+            self.has_sparse_gradients, kwargs = True, kwargs | {"sparse": False}  # the meta device has none
         if func is functional.dropout:
             return kernels.dropout(*args, **kwargs)
         return kernels.recurrent(name, *args) if name in kernels.RECURRENT else func(*args, **kwargs)

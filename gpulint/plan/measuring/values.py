@@ -33,6 +33,13 @@ def _on_cpu(value: object) -> object:
     return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
+def _grouped_product(left: torch.Tensor, right: torch.Tensor, offs: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Of a mixture of experts. The meta kernel takes only bfloat16, and CUDA's any type."""
+    is_alike = left.dim() == right.dim()
+    groups = [len(offs) if left.dim() == 2 else len(left)] if is_alike else []
+    return left.new_empty(*groups, left.size(-2), right.size(-1))
+
+
 class Values:
     def __init__(self) -> None:
         self.has_guessed = False
@@ -52,6 +59,8 @@ class Values:
         if func is aten._local_scalar_dense.default and args[0].dtype == torch.bool and known(args[0]) is None:
             self.has_guessed = True
             return hasattr(args[0].untyped_storage(), _IS_CHECK)
+        if func.__name__ == "_grouped_mm.default":
+            return _grouped_product(*args, **kwargs)
         if func is aten.index.Tensor:
             args = args[0], [part for each in args[1] for part in self._positions(each)]
         elif func is aten.masked_select.default:

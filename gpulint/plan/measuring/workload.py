@@ -39,6 +39,7 @@ def without_memory(model: nn.Module) -> nn.Module:
 
 def optimizer_of(kind: Any, groups: Iterable[Any], **options: Any) -> torch.optim.Optimizer:
     """On a GPU, torch steps all the weights of a group at once, with temporaries to match."""
+    kind = torch.optim.Adam if kind is torch.optim.SparseAdam else kind  # gradients are traced as dense
     accepted = inspect.signature(kind).parameters
     options = {name: value for name, value in options.items() if name in accepted and value is not None}
     if is_fused := options.pop("fused", False):  # it has no meta kernel
@@ -102,6 +103,7 @@ class Workload:
                 recorder.phase, recorder.timeline.backward = "backward", recorder.time
                 _engine_run_backward((loss,), (torch.ones_like(loss),), False, False, (), True, accumulate_grad=True)
         _step(recorder, model, optimizers)
+        recorder.timeline.has_sparse_gradients = mode.has_sparse_gradients
         return recorder.finish()
 
 

@@ -15,10 +15,11 @@ from gpulint.plan.estimating.layers import Layers
 from gpulint.plan.estimating.splitting import Split, best_split
 from gpulint.plan.estimating.strategies import Card, Strategy
 from gpulint.plan.estimating.timeline import KINDS, WEIGHTS
+from gpulint.plan.measuring.rehearsal import rehearse
 from gpulint.plan.measuring.workload import Workload, without_memory
 from gpulint.plan.recipes import code
 from gpulint.plan.recipes.code import Replacement
-from gpulint.plan.request import Request
+from gpulint.plan.request import CannotPlan, Request
 from gpulint.sizes import in_units
 
 _LARGEST_LAYERS, _MOST_GPUS, _MOST_REWORKS = 5, 1024, 3
@@ -107,15 +108,18 @@ class Planner:
         return [*self._copying, self._splitting[0]] if self._request.gpus > 1 else self._copying
 
     def _simplest(self, strategies: list[Strategy]) -> Strategy | None:
-        """With fewer samples than GPUs, only a split keeps the batch as it is. Lightning moves the model as a whole."""
+        """With fewer samples than GPUs, only a split keeps the batch as it is."""
         order = ["single", "ddp", "dataparallel", "fsdp", "split"]
         order = ["single", "split", "fsdp"] if self._batch < self._request.gpus else order
-        offered = [each for each in order if each != "dataparallel" or not self._workload.is_lightning]
+        can_scatter = not self._workload.is_lightning and not self._workload.axis
+        offered = [each for each in order if each != "dataparallel" or can_scatter]
         return next((each for name in offered for each in strategies if each.name == name and each.fits), None)
 
     def answer(self) -> dict[str, Any]:
         workload, layers, chosen = self._workload, self._layers, self._simplest(self._strategies)
         notes = list(workload.notes)
+        if workload.axis:
+            notes.append("The model takes time along the first axis, so the batch is the second.")
         if layers.timeline.has_guessed:
             notes.append("The model reads values that only a real run has. The plan took masks to keep everything.")
         if layers.timeline.has_sparse_gradients:
@@ -180,7 +184,7 @@ class Planner:
             text = code.split(split, layers, replacements) if split else ""
         else:
             writers = {"ddp": code.ddp(gpus, self._part), "fsdp": code.fsdp(units, gpus, self._part)}
-            text = (writers | {"dataparallel": code.data_parallel(gpus)}).get(name, "")
+            text = (writers | {"dataparallel": code.data_parallel(gpus, workload.axis)}).get(name, "")
         return "\n\n".join(filter(None, [text, code.checkpointing(workload.checkpointed)])) or None
 
     def _remedies(self) -> Iterator[str]:
@@ -225,6 +229,11 @@ def _is_sliceable(layer: Any) -> bool:
 
 
 def plan(workload: Workload, request: Request) -> dict[str, Any]:
+    if not workload.batch:
+        raise CannotPlan("the batch has no samples. Check the first size of `--input`")
+    if not any(each.requires_grad for each in workload.model.parameters()):
+        raise CannotPlan("the model has no weights to train. Name one that has")
+    rehearse(workload)
     if request.checkpointing:
         workload.checkpointed = _layers_of(workload, is_exact=False).blocks()
     return Planner(workload, request).answer()

@@ -25,12 +25,17 @@ _IS_FUSED = "_gpulint_is_fused"
 Optimizers = Callable[[nn.Module], Sequence[torch.optim.Optimizer]]
 
 
+def _state_without_memory(tensor: Any) -> Any:
+    if nn.parameter.is_lazy(tensor):
+        return type(tensor)(tensor.requires_grad, "meta", tensor.dtype)
+    return nn.Parameter(to_meta(tensor), tensor.requires_grad) if isinstance(tensor, nn.Parameter) else to_meta(tensor)
+
+
 def without_memory(model: nn.Module) -> nn.Module:
     """A copy on the meta device, in which tied weights stay tied."""
     copies: dict[int, Any] = {}
     for tensor in (*model.parameters(), *model.buffers()):
-        is_parameter = isinstance(tensor, nn.Parameter)
-        copies[id(tensor)] = nn.Parameter(to_meta(tensor), tensor.requires_grad) if is_parameter else to_meta(tensor)
+        copies[id(tensor)] = _state_without_memory(tensor)
     for module in model.modules():
         for tensor in (each for each in vars(module).values() if isinstance(each, torch.Tensor)):
             copies.setdefault(id(tensor), to_meta(tensor))
@@ -63,19 +68,27 @@ class Workload:
     checkpointed: Sequence[str] = ()
     is_lightning: bool = False
     notes: list[str] = field(default_factory=list)
+    axis: int = 0
+    """Of the first input, along which its samples lie."""
+
+    @property
+    def autocast(self) -> torch.dtype | None:
+        return _AUTOCAST.get(self.precision)
 
     @property
     def batch(self) -> int:
         tensors = (each for each in tree_leaves((self.args, self.kwargs)) if isinstance(each, torch.Tensor))
-        return next((each.size(0) for each in tensors if each.dim()), 1)
+        return next((each.size(self.axis) for each in tensors if each.dim()), 1)
 
     def _resized(self, tensor: torch.Tensor, batch: int) -> torch.Tensor:
-        if not tensor.dim() or tensor.size(0) != self.batch:
+        axis = next((each for each in (self.axis, 0) if tensor.shape[each : each + 1] == (self.batch,)), None)
+        if axis is None:
             return to_meta(tensor).requires_grad_(tensor.requires_grad)
         real = known(tensor) if tensor.numel() <= SMALL and not tensor.is_floating_point() else None
-        rows = real[torch.arange(batch) * self.batch // batch] if real is not None else None
+        rows = real.index_select(axis, torch.arange(batch) * self.batch // batch) if real is not None else None
         dtype = torch.bfloat16 if self.precision == "bf16-true" and tensor.is_floating_point() else tensor.dtype
-        made = torch.empty(batch, *tensor.shape[1:], dtype=dtype, device="meta") if rows is None else to_meta(rows)
+        shape = (*tensor.shape[:axis], batch, *tensor.shape[axis + 1 :])
+        made = torch.empty(shape, dtype=dtype, device="meta") if rows is None else to_meta(rows)
         return made.requires_grad_(tensor.requires_grad)
 
     def trace(self, batch: int) -> Timeline:
@@ -96,7 +109,7 @@ class Workload:
             for module in model.modules():
                 stack.enter_context(module.register_forward_pre_hook(recorder.enter, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(recorder.leave, always_call=True))
-            with recorder, autocasting(_AUTOCAST.get(self.precision)), mode:
+            with recorder, autocasting(self.autocast), mode:
                 result = model(*inputs[0], **inputs[1])
                 loss = _loss_of(result)
                 mode.casts.clear()

@@ -126,13 +126,13 @@ def distribute(model):
 '''
 
 
-def data_parallel(gpus: int) -> str:
+def data_parallel(gpus: int, axis: int) -> str:
     return f"""import torch
 from torch import nn
 
 
 def distribute(model):
-    return nn.DataParallel(model.to(torch.device("cuda", 0)), device_ids=list(range({gpus})))
+    return nn.DataParallel(model.to(torch.device("cuda", 0)), device_ids=list(range({gpus})){f", dim={axis}" if axis else ""})
 """
 
 

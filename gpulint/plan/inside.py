@@ -14,7 +14,7 @@ from torch import nn
 from torch.optim import optimizer as optimizers
 
 from gpulint.plan.measuring.as_cuda import Building
-from gpulint.plan.measuring.workload import Optimizers, Workload, optimizer_of, without_memory
+from gpulint.plan.measuring.workload import Optimizers, Workload, lightning_package, optimizer_of, without_memory
 from gpulint.plan.planner import plan
 from gpulint.plan.request import CannotPlan, Request
 from gpulint.verify.harness import files, inputs
@@ -84,10 +84,6 @@ def _step_as_forward(model: Any) -> None:
     model.__class__ = type(own.__name__, (own,), {"forward": forward, **quiet})
 
 
-def _is_lightning(model: nn.Module) -> bool:
-    return any(each.__name__ == "LightningModule" for each in type(model).__mro__)
-
-
 def _build(request: Request) -> tuple[nn.Module, inputs.Inputs]:
     with Building(), patch("torch.load", _load_without_memory(torch.load)):
         module = _attempt(lambda: import_file(request.path), "importing it", "Or plan from the command that trains it.")
@@ -117,12 +113,11 @@ def plan_model(request: Request) -> NoReturn:
     make_optimizers, optimizer_name = _named_optimizer(request.optimizer or "AdamW")
     model, given = _build(request)
     model = _attempt(lambda: without_memory(_unwrapped(model)).train(), "copying the model", "")
-    if _is_lightning(model) and type(model).forward.__qualname__.startswith("LightningModule"):
+    if lightning_package(model) and type(model).forward.__qualname__.startswith("LightningModule"):
         _step_as_forward(model)
     workload = Workload(
         request.name, model, given.args, given.kwargs, make_optimizers, optimizer_name, request.precision or "fp32"
     )
-    workload.is_lightning = _is_lightning(model)
     _answer(workload, request, "Check `--input`: it takes one shape for each argument, and `:long` for indices.")
 
 
@@ -197,7 +192,6 @@ def plan_capture(capture: Capture) -> NoReturn:
     precision = request.precision or halves.get(first.autocast) or ("bf16-true" if is_half else "fp32")  # type: ignore[arg-type]
     name = " and ".join(dict.fromkeys(type(_unwrapped(each.module)).__name__ for each in capture.calls))
     workload = Workload(name, model, args, kwargs, make, optimizer_name, precision, notes=notes)
-    workload.is_lightning = _is_lightning(model)
     _answer(workload, request, "Name the model and its `--input` instead.")
 
 

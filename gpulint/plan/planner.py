@@ -16,9 +16,10 @@ from gpulint.plan.estimating.splitting import Split, best_split
 from gpulint.plan.estimating.strategies import Card, Strategy
 from gpulint.plan.estimating.timeline import KINDS, WEIGHTS
 from gpulint.plan.measuring.rehearsal import rehearse
-from gpulint.plan.measuring.workload import Workload, without_memory
-from gpulint.plan.recipes import code
-from gpulint.plan.recipes.code import Replacement
+from gpulint.plan.measuring.workload import Workload, caching_configs, without_memory
+from gpulint.plan.recipes import splits, wrappers
+from gpulint.plan.recipes.lightning import Trainers
+from gpulint.plan.recipes.splits import Replacement
 from gpulint.plan.request import CannotPlan, Request
 from gpulint.sizes import in_units
 
@@ -111,7 +112,7 @@ class Planner:
         """With fewer samples than GPUs, only a split keeps the batch as it is."""
         order = ["single", "ddp", "dataparallel", "fsdp", "split"]
         order = ["single", "split", "fsdp"] if self._batch < self._request.gpus else order
-        can_scatter = not self._workload.is_lightning and not self._workload.axis
+        can_scatter = not self._workload.lightning and not self._workload.axis
         offered = [each for each in order if each != "dataparallel" or can_scatter]
         return next((each for name in offered for each in strategies if each.name == name and each.fits), None)
 
@@ -175,17 +176,34 @@ class Planner:
         return _REASONS[chosen.name] + "".join(reworked)
 
     def _code(self, name: str) -> str | None:
-        workload, gpus, units = self._workload, self._request.gpus, self._sharding.units
-        if workload.is_lightning and name in ("single", "ddp", "fsdp"):
-            batch = self._batch if name == "single" else self._part
-            text = code.lightning(name, self._layers, units, gpus, workload.precision, batch)
-        elif name == "split":
+        workload = self._workload
+        text = self._trainer_code(name) if workload.lightning else self._plain_code(name)
+        saving = wrappers.checkpointing(workload.checkpointed, bool(caching_configs(workload.model)))
+        return "\n\n".join(filter(None, [text, saving])) or None
+
+    def _plain_code(self, name: str) -> str:
+        gpus, timeline, units = self._request.gpus, self._layers.timeline, self._sharding.units
+        if name == "split":
             _, split, layers, replacements = self._splitting
-            text = code.split(split, layers, replacements) if split else ""
-        else:
-            writers = {"ddp": code.ddp(gpus, self._part), "fsdp": code.fsdp(units, gpus, self._part)}
-            text = (writers | {"dataparallel": code.data_parallel(gpus, workload.axis)}).get(name, "")
-        return "\n\n".join(filter(None, [text, code.checkpointing(workload.checkpointed)])) or None
+            return splits.split(split, layers, replacements) if split else ""
+        if name == "fsdp":
+            rewritten = [each for each in units if each in timeline.rewritten_views]
+            has_scalars = any(not each.dim() for each in self._workload.model.parameters())
+            return wrappers.fsdp(units, gpus, self._part, rewritten, has_scalars)
+        if name == "ddp":
+            return wrappers.ddp(gpus, self._part, timeline.has_unused_weights)
+        return wrappers.data_parallel(gpus, self._workload.axis) if name == "dataparallel" else ""
+
+    def _trainer_code(self, name: str) -> str:
+        gpus, trainers = self._request.gpus, Trainers(self._workload.lightning, self._workload.precision)
+        if name == "split":
+            placing = self._plain_code(name)
+            return placing and f"{placing}\n\n{trainers.split(self._batch)}"
+        if name == "fsdp":
+            return trainers.fsdp(self._sharding.units, gpus, self._part)
+        if name == "ddp":
+            return trainers.ddp(gpus, self._part, self._layers.timeline.has_unused_weights)
+        return trainers.single(self._batch) if name == "single" else ""
 
     def _remedies(self) -> Iterator[str]:
         workload, gpus = self._workload, self._request.gpus

@@ -64,11 +64,13 @@ class Sharding:
     """`fully_shard` on each block, and then on the model, whose other weights stay whole during a step."""
 
     def __init__(self, layers: Layers) -> None:
-        self.units = layers.blocks()
-        self._timeline, self._holders = layers.timeline, layers.holders(self.units)
+        timeline = layers.timeline
+        weighted = {each.owner for each in timeline.blocks if each.kind == WEIGHTS and not each.is_buffer}
+        self.units = [each for each in layers.blocks() if not weighted.isdisjoint(layers.modules_in(each))]
+        self._timeline, self._holders = timeline, layers.holders(self.units)
         self._weights, self._gradients = Counter[str](), Counter[str]()
         for block in self._timeline.blocks:
-            if block.kind in (WEIGHTS, GRADIENTS):
+            if block.kind in (WEIGHTS, GRADIENTS) and not block.is_buffer:
                 sizes = self._weights if block.kind == WEIGHTS else self._gradients
                 sizes[self._holders.get(block.owner, "")] += block.size(1)
 
@@ -79,7 +81,8 @@ class Sharding:
             size = block.size(part)
             if block.kind == GRADIENTS and block.owner not in self._holders:
                 spans.append(Span(size, min(block.born, timeline.step - 1), timeline.step, GRADIENTS))
-            spans.append(Span(size if block.kind == ACTIVATIONS else size // gpus, block.born, block.died, block.kind))
+            is_whole = block.kind == ACTIVATIONS or block.is_buffer
+            spans.append(Span(size if is_whole else size // gpus, block.born, block.died, block.kind))
         return [peak_of(spans, timeline.end)] * gpus
 
     def _gathered(self) -> Iterator[Span]:

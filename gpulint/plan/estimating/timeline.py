@@ -20,6 +20,7 @@ class Block:
     owner: str | None = None
     """The module that made it or holds it. None for the batch and the loss."""
     per_sample: float = 0.0
+    is_buffer: bool = False
 
     def size(self, batch: int) -> int:
         return math.ceil(max(0.0, self.fixed + self.per_sample * batch) / _ROUNDING) * _ROUNDING
@@ -55,6 +56,9 @@ class Timeline:
     """Of each module."""
     parameters: dict[str, list[int]] = field(default_factory=dict)
     """The blocks of each module's own parameters and buffers."""
+    rewritten_views: set[str] = field(default_factory=set)
+    """The modules that return a view which is then changed in place."""
+    has_unused_weights: bool = False
     has_guessed: bool = False
     has_sparse_gradients: bool = False
 

@@ -1,6 +1,7 @@
 """Notes each allocation on the meta device, when it is freed, and which module it belongs to."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,6 +47,8 @@ class Recorder(TorchDispatchMode):
         self._sequence: list[int] = [-1]
         self._owners: list[str | None] = [None]
         """Of the autograd nodes from each number of `_sequence` on."""
+        self._views: defaultdict[int, set[str]] = defaultdict(set)
+        """For a block, the modules that returned a view of it."""
 
     def note(self, tensor: torch.Tensor, kind: str = ACTIVATIONS, owner: str | None = None) -> int:
         storage = tensor.untyped_storage()
@@ -86,6 +89,8 @@ class Recorder(TorchDispatchMode):
         if self.phase == "forward":
             position = self._stack[-1][1]
             calls[position] = calls[position]._replace(outputs=self._indices(tensors_in(result)))
+            for view in (each for each in tensors_in(result) if each._is_view() and each.requires_grad):
+                self._views[self.note(view)].add(self._stack[-1][0])
         self._stack.pop()
         self._changed_owner()
 
@@ -103,6 +108,8 @@ class Recorder(TorchDispatchMode):
             indices = self._indices([*given, *made])
             if self.phase == "forward" and self._stack:
                 self.timeline.operations.append(Operation(self._stack[-1][0], indices, not given))
+                if func._schema.is_mutable:
+                    self.timeline.rewritten_views.update(self._views.get(indices[0], ()))
             self._note_workspace(func, args, made)
         return result
 

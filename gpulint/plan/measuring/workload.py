@@ -42,6 +42,18 @@ def without_memory(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, copies)
 
 
+def lightning_package(model: nn.Module) -> str:
+    """Empty if it is no Lightning module."""
+    bases = (each for each in reversed(type(model).__mro__) if each.__name__ == "LightningModule")
+    return next((each.__module__.partition(".core")[0] for each in bases), "")
+
+
+def caching_configs(model: nn.Module) -> list[Any]:
+    """Of transformers' models. A block that runs twice would add to their cache twice."""
+    configs = (vars(each).get("config") for each in model.modules())
+    return [each for each in configs if getattr(each, "use_cache", False)]
+
+
 def optimizer_of(kind: Any, groups: Iterable[Any], **options: Any) -> torch.optim.Optimizer:
     """On a GPU, torch steps all the weights of a group at once, with temporaries to match."""
     kind = torch.optim.Adam if kind is torch.optim.SparseAdam else kind  # gradients are traced as dense
@@ -66,10 +78,13 @@ class Workload:
     optimizer_name: str
     precision: str
     checkpointed: Sequence[str] = ()
-    is_lightning: bool = False
     notes: list[str] = field(default_factory=list)
     axis: int = 0
     """Of the first input, along which its samples lie."""
+
+    @property
+    def lightning(self) -> str:
+        return lightning_package(self.model)
 
     @property
     def autocast(self) -> torch.dtype | None:
@@ -98,6 +113,8 @@ class Workload:
         for path in self.checkpointed:
             block = model.get_submodule(path)
             block.forward = partial(checkpoint, block.forward, use_reentrant=False, preserve_rng_state=False)
+        for config in caching_configs(model) if self.checkpointed else ():
+            config.use_cache = False
         inputs = tree_map_only(torch.Tensor, lambda each: self._resized(each, batch), (self.args, self.kwargs))
         optimizers, recorder = self.optimizers(model), Recorder(model, batch)
         _warm_up(model, optimizers)
@@ -145,6 +162,8 @@ def _note_state(recorder: Recorder, model: nn.Module, optimizers: Sequence[torch
         tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
         timeline.classes[path] = type(module).__name__
         timeline.parameters[path] = [recorder.note(each, WEIGHTS, path) for each in tensors]
+    for buffer in model.buffers():
+        timeline.blocks[recorder.note(buffer)].is_buffer = True
     for weight, state in (pair for optimizer in optimizers for pair in optimizer.state.items()):
         for tensor in tensors_in(state):
             recorder.note(tensor, OPTIMIZER, timeline.blocks[recorder.note(weight)].owner)
@@ -156,6 +175,7 @@ def _step(recorder: Recorder, model: nn.Module, optimizers: Sequence[torch.optim
         if weight.grad is not None:
             block = blocks[recorder.note(weight.grad)]
             block.kind, block.owner = GRADIENTS, blocks[recorder.note(weight)].owner
+    recorder.timeline.has_unused_weights = any(each.requires_grad and each.grad is None for each in model.parameters())
     recorder.time += 2
     recorder.phase, recorder.timeline.step = "step", recorder.time
     with recorder:

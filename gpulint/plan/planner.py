@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from torch import nn
-
 from gpulint.plan.estimating import copies
 from gpulint.plan.estimating.layers import Layers
 from gpulint.plan.estimating.splitting import Split, best_split
@@ -19,7 +17,7 @@ from gpulint.plan.measuring.rehearsal import rehearse
 from gpulint.plan.measuring.workload import Workload, caching_configs, without_memory
 from gpulint.plan.recipes import splits, wrappers
 from gpulint.plan.recipes.lightning import Trainers
-from gpulint.plan.recipes.splits import Replacement
+from gpulint.plan.recipes.replacing import Replacement, next_replacements
 from gpulint.plan.request import CannotPlan, Request
 from gpulint.sizes import in_units
 
@@ -78,31 +76,21 @@ class Planner:
         layers, workload, made = self._layers, self._workload, list[Replacement]()
         best = (*self._split_of(layers), layers, made)
         for _ in range(_MOST_REWORKS):
-            replacement = None if best[0].fits else self._next_replacement(workload.model, layers)
-            if replacement is None:
+            replacements = [] if best[0].fits else next_replacements(workload.model, layers, self._request.gpus)
+            if not replacements:
                 break
             model = without_memory(workload.model)
-            stand_in: Any = replacement.apply(model.get_submodule(replacement.path))
-            if replacement.path:
-                model.set_submodule(replacement.path, stand_in)
-            workload, made = replace(workload, model=model if replacement.path else stand_in), [*made, replacement]
+            for each in replacements:
+                model = each.apply(model)
+            workload, made = replace(workload, model=model), [*made, *replacements]
             try:
                 layers = _layers_of(workload)
-            except Exception:  # the model uses more of the layer than its stand-in has
+            except Exception as error:
+                name, cause = replacements[0].path or workload.name, f"{type(error).__name__}: {error}".splitlines()[0]
+                workload.notes.append(f"`{name}` was not taken apart, since the model uses more of it ({cause}).")
                 break
             best = min(best, (*self._split_of(layers), layers, made), key=lambda each: each[0].fullest)
         return best
-
-    def _next_replacement(self, model: nn.Module, layers: Layers) -> Replacement | None:
-        gpus = self._request.gpus
-        for path in (each for each in layers.leaves() if layers.cost(each) > layers.cost("") / (2 * gpus)):
-            layer = model.get_submodule(path)
-            if type(layer) in (nn.LSTM, nn.GRU, nn.RNN) and layer.num_layers != 1:
-                return Replacement(path, "StackedRNN")
-            is_part = layers.timeline.classes[path.rpartition(".")[0].rpartition(".")[0]].startswith("Sliced")
-            if not is_part and not layers.shares_weights(path) and _is_sliceable(layer):
-                return Replacement(path, f"Sliced{type(layer).__name__}", gpus)
-        return None
 
     @cached_property
     def _strategies(self) -> list[Strategy]:
@@ -238,12 +226,6 @@ class Planner:
                 if found := trial._simplest(trial._copying):
                     yield f"{found.name} with `{' '.join(flags)}`"
                     return
-
-
-def _is_sliceable(layer: Any) -> bool:
-    if type(layer) is nn.LSTM:
-        return not layer.bidirectional and not layer.proj_size
-    return type(layer) is nn.Linear or (type(layer) is nn.Embedding and layer.max_norm is None)
 
 
 def plan(workload: Workload, request: Request) -> dict[str, Any]:

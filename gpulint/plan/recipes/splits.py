@@ -2,19 +2,20 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from gpulint.plan.estimating.layers import Layers
 from gpulint.plan.estimating.splitting import Split
 from gpulint.plan.estimating.timeline import is_within
 from gpulint.plan.recipes import layers as stand_ins
 from gpulint.plan.recipes.names import listed, wrapped
+from gpulint.plan.recipes.replacing import Replacement
 
 _MOST_HAND_OFFS = 24
 _NEEDS = {
     "StackedRNN": (),
     "SlicedLinear": ("slice_of",),
     "SlicedEmbedding": ("slice_of",),
+    "TiedLinear": (),
     "SlicedLSTM": ("LSTMSlice",),
 }
 _MOVING = '''def to_gpu(value, gpu):
@@ -46,22 +47,6 @@ _SENDING = """    for name, gpu in OUTPUTS.items():
 """
 
 
-class Replacement(NamedTuple):
-    path: str
-    recipe: str
-    parts: int | None = None
-
-    def apply(self, whole: object) -> object:
-        return getattr(stand_ins, self.recipe)(whole, *([self.parts] if self.parts else []))
-
-    @property
-    def code(self) -> str:
-        count = f", {self.parts}" if self.parts else ""
-        if not self.path:
-            return f"model = {self.recipe}(model{count})"
-        return f'model.set_submodule("{self.path}", {self.recipe}(model.get_submodule("{self.path}"){count}))'
-
-
 def _hand_offs(split: Split) -> Iterable[str]:
     for source, target, one, other in split.hand_offs[:_MOST_HAND_OFFS]:
         what = f"the result of {source}" if source else "a tensor from `forward`"
@@ -71,7 +56,7 @@ def _hand_offs(split: Split) -> Iterable[str]:
 
 
 def split(chosen: Split, layers: Layers, replacements: Sequence[Replacement]) -> str:
-    names = dict.fromkeys(name for each in replacements for name in (*_NEEDS[each.recipe], each.recipe))
+    names = dict.fromkeys(name for each in replacements for name in ("StandIn", *_NEEDS[each.recipe], each.recipe))
     classes = "".join(f"{inspect.getsource(getattr(stand_ins, name))}\n\n" for name in names)
     gpus = range(max(chosen.stages.values()) + 1)
     stages = (listed([unit for unit, stage in chosen.stages.items() if stage == gpu]) for gpu in gpus)

@@ -33,6 +33,7 @@ _REASONS = {
 
 
 def _layers_of(workload: Workload, is_exact: bool = True) -> Layers:
+    """`is_exact` costs a second trace, for the sizes at other batches."""
     batch = workload.batch
     timeline, larger = workload.trace(batch), None
     if is_exact:
@@ -43,10 +44,9 @@ def _layers_of(workload: Workload, is_exact: bool = True) -> Layers:
 
 
 class Planner:
-    def __init__(self, workload: Workload, request: Request, is_exact: bool = True) -> None:
-        """`is_exact` costs a second trace, for the sizes at other batches."""
+    def __init__(self, workload: Workload, request: Request) -> None:
         self._request, self._card, self._batch = request, Card(request.gpu_memory), workload.batch
-        self._workload, self._layers = workload, _layers_of(workload, is_exact)
+        self._workload, self._layers = workload, _layers_of(workload)
         self._sharding = copies.Sharding(self._layers)
 
     def _strategy(self, name: str, estimate: Any, batch_step: int = 1) -> Strategy:
@@ -203,7 +203,8 @@ class Planner:
         more = range(gpus + 1, _MOST_GPUS)
         enough = bisect_left(more, True, key=lambda count: self._fsdp(count).fits)
         if enough < len(more):
-            yield f"fsdp on {more[enough]} GPUs"
+            count = more[enough]
+            yield f"fsdp on {count} GPUs" + f", with a batch of {count}, one sample for each" * (count > self._batch)
         leanest = min(self._strategies, key=lambda each: each.fullest)
         sizes = range(leanest.fullest, 2 * leanest.fullest, max(1, leanest.fullest // 100))
         yield f"{leanest.name} on GPUs of {in_units(next(e for e in sizes if Card(e).usable >= leanest.fullest))}"
@@ -211,7 +212,7 @@ class Planner:
             yield "perhaps an optimizer with less state: try `--optimizer SGD` or `--optimizer Adafactor`"
 
     def _cheaper_steps(self) -> Iterator[str]:
-        """Each costs a trace, so they are tried only where activations are what overflows."""
+        """Each costs two traces, so they are tried only where activations are what overflows."""
         workload, cheaper = self._workload, dict[str, dict[str, Any]]()
         if workload.precision == "fp32":
             cheaper["--precision bf16"] = {"precision": "bf16"}
@@ -222,7 +223,7 @@ class Planner:
         for flags in dict.fromkeys([*((each,) for each in cheaper), tuple(cheaper)]):
             changes = {key: value for flag in flags for key, value in cheaper[flag].items()}
             with suppress(Exception):  # not every model takes to them
-                trial = Planner(replace(workload, **changes), self._request, is_exact=False)
+                trial = Planner(replace(workload, **changes), self._request)
                 if found := trial._simplest(trial._copying):
                     yield f"{found.name} with `{' '.join(flags)}`"
                     return

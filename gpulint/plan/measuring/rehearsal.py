@@ -18,7 +18,7 @@ def rehearse(workload: Workload) -> None:
     is_lazy = any(map(nn.parameter.is_lazy, (*workload.model.parameters(), *workload.model.buffers())))
     if not is_lazy and not _time_first_layers(workload.model):
         return
-    model, shapes = without_memory(workload.model), set()
+    model, shapes = without_memory(workload.model), set[torch.Size]()
 
     def note_shape(layer: nn.Module, args: Any) -> None:
         shapes.update(each.shape[:2] for each in args[:1] if torch.is_tensor(each) and each.dim() == 3)

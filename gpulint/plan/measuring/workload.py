@@ -27,7 +27,8 @@ Optimizers = Callable[[nn.Module], Sequence[torch.optim.Optimizer]]
 
 def _state_without_memory(tensor: Any) -> Any:
     if nn.parameter.is_lazy(tensor):
-        return type(tensor)(tensor.requires_grad, "meta", tensor.dtype)
+        kind: Any = type(tensor)
+        return kind(tensor.requires_grad, "meta", tensor.dtype)
     return nn.Parameter(to_meta(tensor), tensor.requires_grad) if isinstance(tensor, nn.Parameter) else to_meta(tensor)
 
 

@@ -17,7 +17,7 @@ class Replacement(NamedTuple):
     """The stand-in whose weights it shares."""
 
     def apply(self, model: nn.Module) -> nn.Module:
-        extra = [model.get_submodule(self.tied_to)] if self.tied_to else [self.parts] * bool(self.parts)  # type: ignore[list-item]
+        extra = [model.get_submodule(self.tied_to)] if self.tied_to else [self.parts] * bool(self.parts)
         stand_in: nn.Module = getattr(stand_ins, self.recipe)(model.get_submodule(self.path), *extra)
         if not self.path:
             return stand_in
@@ -38,7 +38,8 @@ def next_replacements(model: nn.Module, layers: Layers, gpus: int) -> list[Repla
         layer = model.get_submodule(path)
         if type(layer) in (nn.LSTM, nn.GRU, nn.RNN) and layer.num_layers != 1:
             return [Replacement(path, "StackedRNN")]
-        is_part = layers.timeline.classes[parent_of(parent_of(path))].startswith(("Sliced", "Tied"))
+        holder = model.get_submodule(parent_of(parent_of(path)))
+        is_part = isinstance(holder, stand_ins.StandIn) and not isinstance(holder, stand_ins.StackedRNN)
         if is_part or not _is_sliceable(layer):
             continue
         if not layers.shares_weights(path):

@@ -14,6 +14,7 @@ from torch import nn
 from torch.optim import optimizer as optimizers
 
 from gpulint.plan.measuring.as_cuda import Building
+from gpulint.plan.measuring.networks import Networks
 from gpulint.plan.measuring.workload import Optimizers, Workload, lightning_package, optimizer_of, without_memory
 from gpulint.plan.planner import plan
 from gpulint.plan.request import CannotPlan, Request
@@ -127,24 +128,6 @@ def _unwrapped(model: Any) -> Any:
     return model
 
 
-class _Calls(nn.Module):
-    """The networks that a step calls one after another, each with the inputs that it got."""
-
-    def __init__(self, capture: Capture) -> None:
-        super().__init__()
-        modules = list(dict.fromkeys(_unwrapped(each.module) for each in capture.calls))
-        self.networks = nn.ModuleList(modules)
-        self.order = [(modules.index(_unwrapped(each.module)), each.has_gradients) for each in capture.calls]
-
-    def forward(self, *inputs: Any) -> Any:
-        results = []
-        for (position, has_gradients), (args, kwargs) in zip(self.order, inputs, strict=True):
-            with torch.set_grad_enabled(has_gradients):
-                results.append(self.networks[position](*args, **kwargs))
-        outputs = torch.utils._pytree.tree_leaves(results)
-        return sum(each.float().mean() for each in outputs if torch.is_tensor(each) and each.requires_grad)
-
-
 def _like_the_programs(capture: Capture, model: nn.Module) -> tuple[Optimizers, str]:
     names = {id(each): name for name, each in model.named_parameters()}
     groups = [(type(each), group) for each in capture.optimizers for group in each.param_groups]
@@ -171,8 +154,10 @@ def plan_capture(capture: Capture) -> NoReturn:
     torch.set_grad_enabled(True)
     model, args, kwargs = _unwrapped(first.module), first.args, first.kwargs
     if len(capture.calls) > 1:
-        model, args, kwargs = _Calls(capture), tuple((each.args, each.kwargs) for each in capture.calls), {}
-        notes.append("The step calls several networks, or parts of one. The code numbers them as `networks`.")
+        model = Networks([(_unwrapped(each.module), each.has_gradients) for each in capture.calls])
+        args, kwargs = tuple((each.args, each.kwargs) for each in capture.calls), {"zero": torch.zeros(())}
+        names = ", ".join(type(each).__name__ for each in model)
+        notes.append(f"The step makes several calls. The code's `model` is an `nn.ModuleList` of your {names}.")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         notes.append(
             "The program ran as one rank, whose batch is taken as the global one. If every rank takes that many "

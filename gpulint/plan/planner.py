@@ -13,6 +13,7 @@ from gpulint.plan.estimating.layers import Layers
 from gpulint.plan.estimating.splitting import Split, best_split
 from gpulint.plan.estimating.strategies import Card, Strategy
 from gpulint.plan.estimating.timeline import KINDS, WEIGHTS
+from gpulint.plan.measuring.networks import Networks
 from gpulint.plan.measuring.rehearsal import rehearse
 from gpulint.plan.measuring.workload import Workload, caching_configs, without_memory
 from gpulint.plan.recipes import splits, wrappers
@@ -47,7 +48,7 @@ class Planner:
     def __init__(self, workload: Workload, request: Request) -> None:
         self._request, self._card, self._batch = request, Card(request.gpu_memory), workload.batch
         self._workload, self._layers = workload, _layers_of(workload)
-        self._sharding = copies.Sharding(self._layers)
+        self._sharding = copies.Sharding(self._layers, isinstance(workload.model, Networks))
 
     def _strategy(self, name: str, estimate: Any, batch_step: int = 1) -> Strategy:
         return Strategy(name, self._card, self._batch, estimate, batch_step)
@@ -171,16 +172,17 @@ class Planner:
 
     def _plain_code(self, name: str) -> str:
         gpus, timeline, units = self._request.gpus, self._layers.timeline, self._sharding.units
+        is_list = isinstance(self._workload.model, Networks)
         if name == "split":
             _, split, layers, replacements = self._splitting
             return splits.split(split, layers, replacements) if split else ""
         if name == "fsdp":
             rewritten = [each for each in units if each in timeline.rewritten_views]
             has_scalars = any(not each.dim() for each in self._workload.model.parameters())
-            return wrappers.fsdp(units, gpus, self._part, rewritten, has_scalars)
+            return wrappers.fsdp(units, gpus, self._part, rewritten, has_scalars, is_list)
         if name == "ddp":
-            return wrappers.ddp(gpus, self._part, timeline.has_unused_weights)
-        return wrappers.data_parallel(gpus, self._workload.axis) if name == "dataparallel" else ""
+            return wrappers.ddp(gpus, self._part, timeline.has_unused_weights, is_list)
+        return wrappers.data_parallel(gpus, self._workload.axis, is_list) if name == "dataparallel" else ""
 
     def _trainer_code(self, name: str) -> str:
         gpus, trainers = self._request.gpus, Trainers(self._workload.lightning, self._workload.precision)

@@ -14,6 +14,7 @@ from gpulint.plan.estimating.timeline import (
     Peak,
     Span,
     Timeline,
+    parent_of,
     peak_of,
 )
 
@@ -63,10 +64,12 @@ def data_parallel(timeline: Timeline, batch: int, gpus: int) -> list[Peak]:
 class Sharding:
     """`fully_shard` on each block, and then on the model, whose other weights stay whole during a step."""
 
-    def __init__(self, layers: Layers) -> None:
+    def __init__(self, layers: Layers, is_list: bool) -> None:
+        """In a list of networks, each is a model of its own."""
         timeline = layers.timeline
+        blocks = (each for each in layers.blocks() if not is_list or parent_of(each))
         weighted = {each.owner for each in timeline.blocks if each.kind == WEIGHTS and not each.is_buffer}
-        self.units = [each for each in layers.blocks() if not weighted.isdisjoint(layers.modules_in(each))]
+        self.units = [each for each in blocks if not weighted.isdisjoint(layers.modules_in(each))]
         self._timeline, self._holders = timeline, layers.holders(self.units)
         self._weights, self._gradients = Counter[str](), Counter[str]()
         for block in self._timeline.blocks:

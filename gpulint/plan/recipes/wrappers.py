@@ -41,7 +41,12 @@ def _starting(gpus: int, batch: int) -> str:
     return f"Start with `torchrun --nproc-per-node {gpus}`, and give each rank its own batches of {batch}."
 
 
-def ddp(gpus: int, batch: int, has_unused_weights: bool) -> str:
+def _wrapping(template: str, is_list: bool) -> str:
+    return f"[{template.format('each')} for each in model]" if is_list else template.format("model")
+
+
+def ddp(gpus: int, batch: int, has_unused_weights: bool, is_list: bool) -> str:
+    wrapper = f"DistributedDataParallel({{}}.to(device){', find_unused_parameters=True' * has_unused_weights})"
     return f'''import os
 
 import torch
@@ -54,21 +59,25 @@ def distribute(model):
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
     dist.init_process_group("nccl")
-    return DistributedDataParallel(model.to(device){", find_unused_parameters=True" * has_unused_weights})
+    return {_wrapping(wrapper, is_list)}
 '''
 
 
-def data_parallel(gpus: int, axis: int) -> str:
+def data_parallel(gpus: int, axis: int, is_list: bool) -> str:
+    wrapper = f"nn.DataParallel({{}}.to(device), device_ids=list(range({gpus})){', dim=1' * axis})"
     return f"""import torch
 from torch import nn
 
 
 def distribute(model):
-    return nn.DataParallel(model.to(torch.device("cuda", 0)), device_ids=list(range({gpus})){", dim=1" * axis})
+    device = torch.device("cuda", 0)
+    return {_wrapping(wrapper, is_list)}
 """
 
 
-def fsdp(units: Sequence[str], gpus: int, batch: int, rewritten: Sequence[str], has_scalars: bool) -> str:
+def fsdp(
+    units: Sequence[str], gpus: int, batch: int, rewritten: Sequence[str], has_scalars: bool, is_list: bool
+) -> str:
     """The results of the `rewritten` units are views, and are changed in place."""
     copying = loop_over(rewritten, "model.get_submodule(name).register_forward_hook(copy_outputs)")
     sharding = loop_over(units, "fully_shard(model.get_submodule(name))")
@@ -86,6 +95,5 @@ from torch.distributed.fsdp import fully_shard
     """
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl")
-{_VECTORS * has_scalars}{copying}{sharding}    fully_shard(model)
-    return model
+{_VECTORS * has_scalars}{copying}{sharding}    return {_wrapping("fully_shard({})", is_list)}
 '''

@@ -153,7 +153,12 @@ def _units(layers: Layers, gpus: int) -> list[list[str]]:
     """The model's own parts, and the finer ones that result from opening up those that are large."""
     coarse = layers.parts("") or [""]
     fine, limit = list(coarse), layers.cost("") / (_UNITS_PER_GPU * gpus)
-    while large := [each for each in fine if layers.cost(each) > limit and layers.parts(each)]:
+
+    def is_large(path: str) -> bool:
+        """Tied weights count only for their first holder."""
+        return bool(layers.parts(path)) and (layers.cost(path) > limit or layers.shares_weights(path))
+
+    while large := list(filter(is_large, fine)):
         fine = [part for each in fine for part in (layers.parts(each) if each in large else [each])]
     blocks = layers.blocks()
     between = [each for each in fine if not any(is_within(each, b) or is_within(b, each) for b in blocks)]

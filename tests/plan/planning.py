@@ -14,13 +14,13 @@ from tests.cli.harness import CHECKOUT
 from tests.verify.running import assert_passes, forked, verify
 
 FIXTURES = CHECKOUT / "fixtures" / "plan"
-MODELS = runpy.run_path(str(FIXTURES / "models.py"))
+MODELS = runpy.run_path(str(FIXTURES / "models.py")) | runpy.run_path(str(FIXTURES / "awkward.py"))
 batch_for = runpy.run_path(str(FIXTURES / "training.py"))["batch_for"]
 MIB, GIB = 2**20, 2**30
 
 
 def workload(build, shapes, precision="fp32"):
-    """`build` is a function, or an expression among the names of models.py."""
+    """`build` is a function, or an expression among the names of the fixtures."""
     with Building():
         model, batch = build() if callable(build) else eval(build, MODELS), tuple(batch_for(shapes))
 
@@ -35,22 +35,33 @@ def planned(build, shapes, memory, gpus=2, **options):
     return answer | {each["name"]: each for each in answer["strategies"]}
 
 
-def against_verify(project, models):
-    """For each strategy and model: each GPU's estimate over its peak on logical GPUs."""
-    for name in ("models.py", "training.py"):
-        shutil.copy(FIXTURES / name, ".")
-    expected = {}
+def verify_scripts(project, scripts, memory, ranks=0):
+    """Verify's report on scripts that may use the names of the fixtures."""
+    modules = ("models", "awkward", "training")
+    for name in modules:
+        shutil.copy(FIXTURES / f"{name}.py", ".")
+    imports = "".join(f"from {name} import *\n" for name in modules)
+    files = {f"{name}.py": imports + text for name, text in scripts.items()}
+    # The word "optimizer" has the launcher import what one needs before it forks the ranks.
+    main = f"import sys\nsys.path.append('.')\n{imports}run_each({list(files)})  # each has an optimizer\n"
+    project.write(files | {"main.py": main})
+    return verify(project, "--gpu-memory", memory, "--", *forked("--ranks", ranks, "main.py"))
+
+
+def against_verify(project, models, others=({}, {})):
+    """For each strategy and model: each GPU's estimate over its peak on logical GPUs.
+
+    `others` are more scripts that must pass, in one process and on two ranks.
+    """
+    expected, alone, with_ranks = {}, *map(dict, others)
     for kind, (build, shapes) in models.items():
         plan = planned(build, shapes, 64 * MIB)
         for strategy in ("dataparallel", "split", "ddp", "fsdp"):
-            name, imports = f"{strategy}_{kind}", "import sys\nsys.path.append('.')\nfrom models import *\n"
-            ending = f"torch.manual_seed(0)\nrecord_peaks('{name}', distribute({build}), {shapes})\n"
-            project.write({f"{name}.py": f"{imports}from training import *\n{plan[strategy]['code']}\n{ending}"})
+            name, scripts = f"{strategy}_{kind}", with_ranks if strategy in ("ddp", "fsdp") else alone
+            scripts[name] = f"{plan[strategy]['code']}\nrecord_peaks('{name}', lambda: distribute({build}), {shapes})\n"
             expected[name] = plan[strategy]["peak_bytes"]
-    with_ranks = [name for name in expected if name.startswith(("ddp", "fsdp"))]
-    alone = [name for name in expected if name not in with_ranks]
-    for launch, names in ((["--ranks", "2"], with_ranks), ([], alone)):
-        assert_passes(verify(project, "--gpu-memory", "8GB", "--", *forked(*launch, *(f"{name}.py" for name in names))))
+    assert_passes(verify_scripts(project, with_ranks, "8GB", ranks=2))
+    assert_passes(verify_scripts(project, alone, "8GB"))
     return {
         name: [
             round(one / other, 2) for one, other in zip(peaks, json.loads(project.read(f"{name}.json")), strict=False)

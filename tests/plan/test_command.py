@@ -6,7 +6,7 @@ import pytest
 
 from gpulint.sizes import parse_size
 from tests.plan.planning import FIXTURES, GIB
-from tests.verify.running import PYTHON, needs, verify
+from tests.verify.running import PYTHON, assert_passes, needs, verify
 
 MODELS = """\
 import torch
@@ -66,24 +66,46 @@ def test_a_program_gives_the_model_batch_optimizer_and_precision(project):
     assert plan["strategies"][0]["peaks"][0]["optimizer"] == pytest.approx(4 * 525_312, rel=0.01)
 
 
-@needs("lightning")
-def test_lightning_gets_the_trainers_arguments(project):
+def test_a_program_may_have_two_networks_and_no_optimizer(project):
     program = """\
+import torch
+encoder, decoder = torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)
+while True:
+    decoder(encoder(torch.ones(4, 8))).sum().backward()
+"""
+    project.write({"train.py": program})
+    plan = json.loads(project.run("plan", "--gpu-memory=1GB", "--output-format=json", "--", PYTHON, "train.py").out)
+    assert (plan["parameters"], plan["batch"], plan["optimizer"]) == (144, 4, "SGD")
+    assert all("for each in model]" in each["code"] for each in plan["strategies"][1:4])
+    assert '"1": 0' in plan["strategies"][4]["code"]  # the decoder's result goes back to the labels
+
+
+LIGHTNING = """\
 import lightning as L, torch
 class Lit(L.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net = torch.nn.Linear(8, 64)
+        self.net = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64))
     def training_step(self, batch, index):
-        self.log("loss", loss := self.net(batch).square().mean())
+        self.log("loss", loss := (self.net(batch) - batch).square().mean())
         return loss
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters())
-L.Trainer(logger=False).fit(Lit(), torch.utils.data.DataLoader(torch.randn(4096, 8), 4096))
+model, loader = Lit(), torch.utils.data.DataLoader(torch.randn(4096, 64), 4096)
 """
-    project.write({"train.py": program})
-    run = project.run("plan", "--gpu-memory", "4MB", "--", PYTHON, "train.py")
-    assert 'devices=2, strategy="ddp"' in run.out, run.out + run.err
+
+
+@needs("lightning")
+def test_lightning_gets_a_trainer(project):
+    project.write({"train.py": f"{LIGHTNING}L.Trainer(logger=False).fit(model, loader)\n"})
+    plan = json.loads(project.run("plan", "--gpu-memory=6MB", "--output-format=json", "--", PYTHON, "train.py").out)
+    code = {each["name"]: each["code"] for each in plan["strategies"]}
+    assert 'devices=2, strategy="ddp"' in plan["code"]
+    assert 'names = ["net.0", "net.1"]' in code["fsdp"]
+    project.write({"train.py": f"{LIGHTNING}{code['split']}trainer_for(model).fit(model, loader)\n"})
+    report = verify(project, "--steps", "1", "--", PYTHON, "train.py")
+    assert_passes(report)
+    assert all(each["operations"] for each in report["gpus"])
 
 
 def test_verify_takes_models_from_a_program(project):

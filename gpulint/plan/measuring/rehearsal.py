@@ -31,7 +31,7 @@ def rehearse(workload: Workload) -> None:
             model(*args, **kwargs)
     workload.model = model if is_lazy else workload.model
     first = next((each.shape[:2] for each in tensors_in(inputs) if each.dim()), None)
-    workload.axis = int(first in shapes and first[0] != first[1])  # type: ignore[index]
+    workload.axis = int(first in shapes and first[0] != first[1])
 
 
 def _time_first_layers(model: nn.Module) -> list[nn.Module]:

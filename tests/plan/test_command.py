@@ -1,6 +1,7 @@
 """The command: its two forms, its outputs and its errors, and what verify shares with it."""
 
 import json
+import re
 
 import pytest
 
@@ -108,8 +109,9 @@ def test_lightning_gets_a_trainer(project):
     assert all(each["operations"] for each in report["gpus"])
 
 
-def test_verify_takes_models_from_a_program(project):
-    project.write({"models.py": MODELS, "train.py": TRAIN.replace("model = torch.nn.DataParallel(model)", "")})
+@pytest.mark.parametrize("left_out", ["DataParallel", "DataParallel|optimizer"])
+def test_verify_takes_models_from_a_program(project, left_out):
+    project.write({"models.py": MODELS, "train.py": re.sub(f".*({left_out}).*\n", "", TRAIN)})
     checks = {each["name"]: each["status"] for each in verify(project, "models.py", "--", PYTHON, "train.py")["checks"]}
     assert checks == {
         **dict.fromkeys(

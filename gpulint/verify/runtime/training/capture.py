@@ -33,6 +33,7 @@ class Capture:
     firsts: dict[type, tuple[ModuleCall, bool]] = field(default_factory=dict)
     """The first call of each class, and whether no other module made it."""
     optimizers: list[Optimizer] = field(default_factory=list)
+    has_run_backward: bool = False
 
 
 _capture = Capture()
@@ -64,6 +65,8 @@ def _call_module(original: Function, module: nn.Module, /, *args: Any, **kwargs:
     if _is_over or threading.current_thread() is not threading.main_thread():
         return original(module, *args, **kwargs)
     is_outermost = not passes.is_in_model()
+    if is_outermost and _capture.has_run_backward and not _capture.optimizers:
+        _finish()
     if torch.is_grad_enabled() or type(module) not in _capture.firsts:
         known = _capture.firsts.get(type(module))
         if known is None or not known[0].has_gradients:
@@ -97,7 +100,9 @@ def _construct(original: Function, optimizer: Optimizer, /, *args: Any, **kwargs
 
 def _after_backward() -> None:
     """A program that updates its weights by hand has no optimizer's step to wait for."""
-    if not _capture.optimizers:
+    _capture.has_run_backward = True
+    # Logical GPUs are off inside `backward`, so checks that need them wait for the next forward pass.
+    if not _capture.optimizers and not settings().captures_layers:
         _finish()
 
 

@@ -14,7 +14,8 @@ from torch import nn
 from torch.optim import optimizer as optimizers
 
 from gpulint.plan.measuring.as_cuda import Building
-from gpulint.plan.measuring.workload import Optimizers, Workload, optimizer_of, without_memory
+from gpulint.plan.measuring.networks import Networks
+from gpulint.plan.measuring.workload import Optimizers, Workload, lightning_package, optimizer_of, without_memory
 from gpulint.plan.planner import plan
 from gpulint.plan.request import CannotPlan, Request
 from gpulint.verify.harness import files, inputs
@@ -84,10 +85,6 @@ def _step_as_forward(model: Any) -> None:
     model.__class__ = type(own.__name__, (own,), {"forward": forward, **quiet})
 
 
-def _is_lightning(model: nn.Module) -> bool:
-    return any(each.__name__ == "LightningModule" for each in type(model).__mro__)
-
-
 def _build(request: Request) -> tuple[nn.Module, inputs.Inputs]:
     with Building(), patch("torch.load", _load_without_memory(torch.load)):
         module = _attempt(lambda: import_file(request.path), "importing it", "Or plan from the command that trains it.")
@@ -117,12 +114,11 @@ def plan_model(request: Request) -> NoReturn:
     make_optimizers, optimizer_name = _named_optimizer(request.optimizer or "AdamW")
     model, given = _build(request)
     model = _attempt(lambda: without_memory(_unwrapped(model)).train(), "copying the model", "")
-    if _is_lightning(model) and type(model).forward.__qualname__.startswith("LightningModule"):
+    if lightning_package(model) and type(model).forward.__qualname__.startswith("LightningModule"):
         _step_as_forward(model)
     workload = Workload(
         request.name, model, given.args, given.kwargs, make_optimizers, optimizer_name, request.precision or "fp32"
     )
-    workload.is_lightning = _is_lightning(model)
     _answer(workload, request, "Check `--input`: it takes one shape for each argument, and `:long` for indices.")
 
 
@@ -130,24 +126,6 @@ def _unwrapped(model: Any) -> Any:
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in model._modules:
         model = next(iter(model._modules.values()))
     return model
-
-
-class _Calls(nn.Module):
-    """The networks that a step calls one after another, each with the inputs that it got."""
-
-    def __init__(self, capture: Capture) -> None:
-        super().__init__()
-        modules = list(dict.fromkeys(_unwrapped(each.module) for each in capture.calls))
-        self.networks = nn.ModuleList(modules)
-        self.order = [(modules.index(_unwrapped(each.module)), each.has_gradients) for each in capture.calls]
-
-    def forward(self, *inputs: Any) -> Any:
-        results = []
-        for (position, has_gradients), (args, kwargs) in zip(self.order, inputs, strict=True):
-            with torch.set_grad_enabled(has_gradients):
-                results.append(self.networks[position](*args, **kwargs))
-        outputs = torch.utils._pytree.tree_leaves(results)
-        return sum(each.float().mean() for each in outputs if torch.is_tensor(each) and each.requires_grad)
 
 
 def _like_the_programs(capture: Capture, model: nn.Module) -> tuple[Optimizers, str]:
@@ -176,11 +154,21 @@ def plan_capture(capture: Capture) -> NoReturn:
     torch.set_grad_enabled(True)
     model, args, kwargs = _unwrapped(first.module), first.args, first.kwargs
     if len(capture.calls) > 1:
-        model, args, kwargs = _Calls(capture), tuple((each.args, each.kwargs) for each in capture.calls), {}
-        notes.append("The step calls several networks, or parts of one. The code numbers them as `networks`.")
-    make, optimizer_name = (
-        _named_optimizer(request.optimizer) if request.optimizer else _like_the_programs(capture, model)
-    )
+        model = Networks([(_unwrapped(each.module), each.has_gradients) for each in capture.calls])
+        args, kwargs = tuple((each.args, each.kwargs) for each in capture.calls), {"zero": torch.zeros(())}
+        names = ", ".join(type(each).__name__ for each in model)
+        notes.append(f"The step makes several calls. The code's `model` is an `nn.ModuleList` of your {names}.")
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        notes.append(
+            "The program ran as one rank, whose batch is taken as the global one. If every rank takes that many "
+            "samples, multiply it by their number and compare with `max batch`."
+        )
+    if request.optimizer or not capture.optimizers:
+        make, optimizer_name = _named_optimizer(request.optimizer or "SGD")
+    else:
+        make, optimizer_name = _like_the_programs(capture, model)
+    if not request.optimizer and not capture.optimizers:
+        notes.append("The program had no optimizer at its first backward pass. Pass `--optimizer` if it is not SGD.")
     model = _attempt(lambda: without_memory(model), "copying the model", "Name the model and its `--input` instead.")
     if first.is_training_step:
         _step_as_forward(model)
@@ -189,7 +177,6 @@ def plan_capture(capture: Capture) -> NoReturn:
     precision = request.precision or halves.get(first.autocast) or ("bf16-true" if is_half else "fp32")  # type: ignore[arg-type]
     name = " and ".join(dict.fromkeys(type(_unwrapped(each.module)).__name__ for each in capture.calls))
     workload = Workload(name, model, args, kwargs, make, optimizer_name, precision, notes=notes)
-    workload.is_lightning = _is_lightning(model)
     _answer(workload, request, "Name the model and its `--input` instead.")
 
 

@@ -8,17 +8,18 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from torch import nn
-
 from gpulint.plan.estimating import copies
 from gpulint.plan.estimating.layers import Layers
 from gpulint.plan.estimating.splitting import Split, best_split
 from gpulint.plan.estimating.strategies import Card, Strategy
 from gpulint.plan.estimating.timeline import KINDS, WEIGHTS
-from gpulint.plan.measuring.workload import Workload, without_memory
-from gpulint.plan.recipes import code
-from gpulint.plan.recipes.code import Replacement
-from gpulint.plan.request import Request
+from gpulint.plan.measuring.networks import Networks
+from gpulint.plan.measuring.rehearsal import rehearse
+from gpulint.plan.measuring.workload import Workload, caching_configs, without_memory
+from gpulint.plan.recipes import splits, wrappers
+from gpulint.plan.recipes.lightning import Trainers
+from gpulint.plan.recipes.replacing import Replacement, next_replacements
+from gpulint.plan.request import CannotPlan, Request
 from gpulint.sizes import in_units
 
 _LARGEST_LAYERS, _MOST_GPUS, _MOST_REWORKS = 5, 1024, 3
@@ -33,6 +34,7 @@ _REASONS = {
 
 
 def _layers_of(workload: Workload, is_exact: bool = True) -> Layers:
+    """`is_exact` costs a second trace, for the sizes at other batches."""
     batch = workload.batch
     timeline, larger = workload.trace(batch), None
     if is_exact:
@@ -43,11 +45,10 @@ def _layers_of(workload: Workload, is_exact: bool = True) -> Layers:
 
 
 class Planner:
-    def __init__(self, workload: Workload, request: Request, is_exact: bool = True) -> None:
-        """`is_exact` costs a second trace, for the sizes at other batches."""
+    def __init__(self, workload: Workload, request: Request) -> None:
         self._request, self._card, self._batch = request, Card(request.gpu_memory), workload.batch
-        self._workload, self._layers = workload, _layers_of(workload, is_exact)
-        self._sharding = copies.Sharding(self._layers)
+        self._workload, self._layers = workload, _layers_of(workload)
+        self._sharding = copies.Sharding(self._layers, isinstance(workload.model, Networks))
 
     def _strategy(self, name: str, estimate: Any, batch_step: int = 1) -> Strategy:
         return Strategy(name, self._card, self._batch, estimate, batch_step)
@@ -76,48 +77,43 @@ class Planner:
         layers, workload, made = self._layers, self._workload, list[Replacement]()
         best = (*self._split_of(layers), layers, made)
         for _ in range(_MOST_REWORKS):
-            replacement = None if best[0].fits else self._next_replacement(workload.model, layers)
-            if replacement is None:
+            replacements = [] if best[0].fits else next_replacements(workload.model, layers, self._request.gpus)
+            if not replacements:
                 break
             model = without_memory(workload.model)
-            stand_in: Any = replacement.apply(model.get_submodule(replacement.path))
-            if replacement.path:
-                model.set_submodule(replacement.path, stand_in)
-            workload, made = replace(workload, model=model if replacement.path else stand_in), [*made, replacement]
+            for each in replacements:
+                model = each.apply(model)
+            workload, made = replace(workload, model=model), [*made, *replacements]
             try:
                 layers = _layers_of(workload)
-            except Exception:  # the model uses more of the layer than its stand-in has
+            except Exception as error:
+                name, cause = replacements[0].path or workload.name, f"{type(error).__name__}: {error}".splitlines()[0]
+                workload.notes.append(f"`{name}` was not taken apart, since the model uses more of it ({cause}).")
                 break
             best = min(best, (*self._split_of(layers), layers, made), key=lambda each: each[0].fullest)
         return best
-
-    def _next_replacement(self, model: nn.Module, layers: Layers) -> Replacement | None:
-        gpus = self._request.gpus
-        for path in (each for each in layers.leaves() if layers.cost(each) > layers.cost("") / (2 * gpus)):
-            layer = model.get_submodule(path)
-            if type(layer) in (nn.LSTM, nn.GRU, nn.RNN) and layer.num_layers != 1:
-                return Replacement(path, "StackedRNN")
-            is_part = layers.timeline.classes[path.rpartition(".")[0].rpartition(".")[0]].startswith("Sliced")
-            if not is_part and not layers.shares_weights(path) and _is_sliceable(layer):
-                return Replacement(path, f"Sliced{type(layer).__name__}", gpus)
-        return None
 
     @cached_property
     def _strategies(self) -> list[Strategy]:
         return [*self._copying, self._splitting[0]] if self._request.gpus > 1 else self._copying
 
     def _simplest(self, strategies: list[Strategy]) -> Strategy | None:
-        """With fewer samples than GPUs, only a split keeps the batch as it is. Lightning moves the model as a whole."""
+        """With fewer samples than GPUs, only a split keeps the batch as it is."""
         order = ["single", "ddp", "dataparallel", "fsdp", "split"]
         order = ["single", "split", "fsdp"] if self._batch < self._request.gpus else order
-        offered = [each for each in order if each != "dataparallel" or not self._workload.is_lightning]
+        can_scatter = not self._workload.lightning and not self._workload.axis
+        offered = [each for each in order if each != "dataparallel" or can_scatter]
         return next((each for name in offered for each in strategies if each.name == name and each.fits), None)
 
     def answer(self) -> dict[str, Any]:
         workload, layers, chosen = self._workload, self._layers, self._simplest(self._strategies)
         notes = list(workload.notes)
+        if workload.axis:
+            notes.append("The model takes time along the first axis, so the batch is the second.")
         if layers.timeline.has_guessed:
             notes.append("The model reads values that only a real run has. The plan took masks to keep everything.")
+        if layers.timeline.has_sparse_gradients:
+            notes.append("Sparse gradients are counted as dense ones, so the real peaks are lower.")
         if chosen and chosen.batch_step > 1 and self._batch % chosen.batch_step:
             whole = self._part * chosen.batch_step
             notes.append(
@@ -169,17 +165,35 @@ class Planner:
         return _REASONS[chosen.name] + "".join(reworked)
 
     def _code(self, name: str) -> str | None:
-        workload, gpus, units = self._workload, self._request.gpus, self._sharding.units
-        if workload.is_lightning and name in ("single", "ddp", "fsdp"):
-            batch = self._batch if name == "single" else self._part
-            text = code.lightning(name, self._layers, units, gpus, workload.precision, batch)
-        elif name == "split":
+        workload = self._workload
+        text = self._trainer_code(name) if workload.lightning else self._plain_code(name)
+        saving = wrappers.checkpointing(workload.checkpointed, bool(caching_configs(workload.model)))
+        return "\n\n".join(filter(None, [text, saving])) or None
+
+    def _plain_code(self, name: str) -> str:
+        gpus, timeline, units = self._request.gpus, self._layers.timeline, self._sharding.units
+        is_list = isinstance(self._workload.model, Networks)
+        if name == "split":
             _, split, layers, replacements = self._splitting
-            text = code.split(split, layers, replacements) if split else ""
-        else:
-            writers = {"ddp": code.ddp(gpus, self._part), "fsdp": code.fsdp(units, gpus, self._part)}
-            text = (writers | {"dataparallel": code.data_parallel(gpus)}).get(name, "")
-        return "\n\n".join(filter(None, [text, code.checkpointing(workload.checkpointed)])) or None
+            return splits.split(split, layers, replacements) if split else ""
+        if name == "fsdp":
+            rewritten = [each for each in units if each in timeline.rewritten_views]
+            has_scalars = any(not each.dim() for each in self._workload.model.parameters())
+            return wrappers.fsdp(units, gpus, self._part, rewritten, has_scalars, is_list)
+        if name == "ddp":
+            return wrappers.ddp(gpus, self._part, timeline.has_unused_weights, is_list)
+        return wrappers.data_parallel(gpus, self._workload.axis, is_list) if name == "dataparallel" else ""
+
+    def _trainer_code(self, name: str) -> str:
+        gpus, trainers = self._request.gpus, Trainers(self._workload.lightning, self._workload.precision)
+        if name == "split":
+            placing = self._plain_code(name)
+            return placing and f"{placing}\n\n{trainers.split(self._batch)}"
+        if name == "fsdp":
+            return trainers.fsdp(self._sharding.units, gpus, self._part)
+        if name == "ddp":
+            return trainers.ddp(gpus, self._part, self._layers.timeline.has_unused_weights)
+        return trainers.single(self._batch) if name == "single" else ""
 
     def _remedies(self) -> Iterator[str]:
         workload, gpus = self._workload, self._request.gpus
@@ -191,7 +205,8 @@ class Planner:
         more = range(gpus + 1, _MOST_GPUS)
         enough = bisect_left(more, True, key=lambda count: self._fsdp(count).fits)
         if enough < len(more):
-            yield f"fsdp on {more[enough]} GPUs"
+            count = more[enough]
+            yield f"fsdp on {count} GPUs" + f", with a batch of {count}, one sample for each" * (count > self._batch)
         leanest = min(self._strategies, key=lambda each: each.fullest)
         sizes = range(leanest.fullest, 2 * leanest.fullest, max(1, leanest.fullest // 100))
         yield f"{leanest.name} on GPUs of {in_units(next(e for e in sizes if Card(e).usable >= leanest.fullest))}"
@@ -199,7 +214,7 @@ class Planner:
             yield "perhaps an optimizer with less state: try `--optimizer SGD` or `--optimizer Adafactor`"
 
     def _cheaper_steps(self) -> Iterator[str]:
-        """Each costs a trace, so they are tried only where activations are what overflows."""
+        """Each costs two traces, so they are tried only where activations are what overflows."""
         workload, cheaper = self._workload, dict[str, dict[str, Any]]()
         if workload.precision == "fp32":
             cheaper["--precision bf16"] = {"precision": "bf16"}
@@ -210,19 +225,18 @@ class Planner:
         for flags in dict.fromkeys([*((each,) for each in cheaper), tuple(cheaper)]):
             changes = {key: value for flag in flags for key, value in cheaper[flag].items()}
             with suppress(Exception):  # not every model takes to them
-                trial = Planner(replace(workload, **changes), self._request, is_exact=False)
+                trial = Planner(replace(workload, **changes), self._request)
                 if found := trial._simplest(trial._copying):
                     yield f"{found.name} with `{' '.join(flags)}`"
                     return
 
 
-def _is_sliceable(layer: Any) -> bool:
-    if type(layer) is nn.LSTM:
-        return not layer.bidirectional and not layer.proj_size
-    return type(layer) is nn.Linear or (type(layer) is nn.Embedding and layer.max_norm is None)
-
-
 def plan(workload: Workload, request: Request) -> dict[str, Any]:
+    if not workload.batch:
+        raise CannotPlan("the batch has no samples. Check the first size of `--input`")
+    if not any(each.requires_grad for each in workload.model.parameters()):
+        raise CannotPlan("the model has no weights to train. Name one that has")
+    rehearse(workload)
     if request.checkpointing:
         workload.checkpointed = _layers_of(workload, is_exact=False).blocks()
     return Planner(workload, request).answer()

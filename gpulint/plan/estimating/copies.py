@@ -14,6 +14,7 @@ from gpulint.plan.estimating.timeline import (
     Peak,
     Span,
     Timeline,
+    parent_of,
     peak_of,
 )
 
@@ -63,12 +64,16 @@ def data_parallel(timeline: Timeline, batch: int, gpus: int) -> list[Peak]:
 class Sharding:
     """`fully_shard` on each block, and then on the model, whose other weights stay whole during a step."""
 
-    def __init__(self, layers: Layers) -> None:
-        self.units = layers.blocks()
-        self._timeline, self._holders = layers.timeline, layers.holders(self.units)
+    def __init__(self, layers: Layers, is_list: bool) -> None:
+        """In a list of networks, each is a model of its own."""
+        timeline = layers.timeline
+        blocks = (each for each in layers.blocks() if not is_list or parent_of(each))
+        weighted = {each.owner for each in timeline.blocks if each.kind == WEIGHTS and not each.is_buffer}
+        self.units = [each for each in blocks if not weighted.isdisjoint(layers.modules_in(each))]
+        self._timeline, self._holders = timeline, layers.holders(self.units)
         self._weights, self._gradients = Counter[str](), Counter[str]()
         for block in self._timeline.blocks:
-            if block.kind in (WEIGHTS, GRADIENTS):
+            if block.kind in (WEIGHTS, GRADIENTS) and not block.is_buffer:
                 sizes = self._weights if block.kind == WEIGHTS else self._gradients
                 sizes[self._holders.get(block.owner, "")] += block.size(1)
 
@@ -79,7 +84,8 @@ class Sharding:
             size = block.size(part)
             if block.kind == GRADIENTS and block.owner not in self._holders:
                 spans.append(Span(size, min(block.born, timeline.step - 1), timeline.step, GRADIENTS))
-            spans.append(Span(size if block.kind == ACTIVATIONS else size // gpus, block.born, block.died, block.kind))
+            is_whole = block.kind == ACTIVATIONS or block.is_buffer
+            spans.append(Span(size if is_whole else size // gpus, block.born, block.died, block.kind))
         return [peak_of(spans, timeline.end)] * gpus
 
     def _gathered(self) -> Iterator[Span]:

@@ -263,3 +263,22 @@ def test_a_network_that_only_makes_temporary_objects_is_traced_once(project):
     trace = follow(Sources("main.py"), Known())
     (visits,) = (each for each in trace.visits.values() if "self.size = size" in each[0].statement.quote[:20])
     assert len(visits) == len({run.module for run in trace.of(Run)}) < len(trace.of(Run))
+
+
+POWER_ITERATION = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 2)
+        self.u = nn.Parameter(torch.randn(2), requires_grad=False)
+
+    def forward(self, x):
+        self.u.data = F.normalize(self.layer.weight.data @ self.layer.weight.data.t() @ {start}, dim=0)
+        return self.layer(x)
+"""
+
+
+@pytest.mark.parametrize(("start", "status"), [("self.u.data", "converted"), ("torch.randn(2)", "declined")])
+def test_only_noise_that_is_drawn_in_training_makes_a_weight_differ(project, start, status):
+    project.write({"main.py": script(top=POWER_ITERATION.format(start=start), model=OWN["model"])})
+    assert migrate(project)["status"] == status

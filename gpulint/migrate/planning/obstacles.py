@@ -7,7 +7,7 @@ from gpulint.libraries.words import words
 from gpulint.migrate.planning.draft import Draft, by_site
 from gpulint.migrate.planning.training import Training
 from gpulint.migrate.tracing.domain.events import Backward, Called, Caught, OptimizerMade, StateWritten, Unfollowed
-from gpulint.migrate.tracing.domain.marks import Chance, has
+from gpulint.migrate.tracing.domain.marks import Chance, of_kind
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -100,7 +100,9 @@ def of_training(draft: Draft, training: Training) -> None:
     for site in by_site(each for each in trace.of(OptimizerMade) if training.batch_loops & set(each.moment.loops)):
         message = "This optimizer is made anew for each batch, so its weights may belong to the samples"
         draft.refuse(site, message, "Convert by hand, and average only the gradients that all ranks share.")
-    noisy = (each for each in trace.of(StateWritten) if has(each.marks, Chance))
+    noisy = (
+        each for each in trace.of(StateWritten) if not all(mark.is_initial for mark in of_kind(each.marks, Chance))
+    )
     for site in by_site(each for each in noisy if training.batch_loops & set(each.moment.loops)):
         message = f"{site.quote} puts random numbers into the weights at each step, and each rank would draw its own"
         draft.refuse(site, message, "Convert by hand, and broadcast the noise from rank 0.")

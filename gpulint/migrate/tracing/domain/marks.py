@@ -51,6 +51,8 @@ class Output(Cause):
 class Chance(Cause):
     site: Site
     has_own_generator: bool = False
+    is_initial: bool = False
+    """Drawn by a module's constructor, where all ranks draw the same."""
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ def call(flow: Flow, name: str, invocation: Invocation, is_method: bool = False,
     marks = _shaped(flow, name, invocation, is_method)
     if draws or name in _DRAWS:
         flow.emit(Drew, site, flow.has_gradients and not flow.networks and not has(marks, Rows))
-        marks |= {Chance(site, bool(invocation.get(None, "generator").objects(Kind.GENERATOR)))}
+        has_generator = bool(invocation.get(None, "generator").objects(Kind.GENERATOR))
+        marks |= {Chance(site, has_generator, is_initial=bool(flow.networks) and not flow.is_running_network)}
     if name == "squeeze" and len(invocation.values) == 2 and Rows() in marks:
         flow.emit(Squeezed, site, marks)
     if name in _CUTS_GRADIENT or not flow.has_gradients:

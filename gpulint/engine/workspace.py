@@ -58,16 +58,23 @@ class Workspace:
         return result
 
     def inspect(
-        self, path: str, cell: int | None, line: int, options: Options, overlay: Overlay | None = None
+        self,
+        path: str,
+        cell: int | None,
+        line: int,
+        options: Options,
+        overlay: Overlay | None = None,
+        named: Sequence[str] = (),
     ) -> "Inspection":
-        """What the analysis believes at one line. Raises `UserError`."""
+        """What the analysis believes at one line. `named` files count as they do in a check. Raises `UserError`."""
         from gpulint.engine.inspecting import inspect
 
         path, shown, unsaved = os.path.abspath(path), display_path(os.path.abspath(path)), _by_absolute_path(overlay)
         if not os.path.isfile(path) and path not in unsaved:
             raise UserError(f"{shown} is a folder" if os.path.isdir(path) else f"{shown}: no such file")
         root, excludes = _bounds(options)
-        (scope,) = scopes_of([path], root)
+        others = [each for each in map(os.path.abspath, named) if not excludes.hides(each, False)]
+        scope = next(each for each in scopes_of(sorted({path, *others}), root) if path in each.asked)
         roles = roles_in(Listing(scope, excludes, options.respect_gitignore, unsaved))
         file = path_within(path, scope.root) or ""
         if roles.get(file) is not Role.CODE or excludes.hides(path, False):

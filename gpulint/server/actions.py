@@ -33,12 +33,14 @@ class Actions:
     def __init__(self, snapshot: Snapshot, file: OpenFile, linter: Linter, *, versioned: bool) -> None:
         self._snapshot = snapshot
         self._file = file
+        self._paths = snapshot.checked_with(file.path)
         self._linter = linter
         self._versioned = versioned
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        return self._linter.check([self._file.path], self._snapshot.overlay).findings
+        report = self._linter.check(self._paths, self._snapshot.overlay)
+        return [each for each in report.findings if each.location.path == self._file.path]
 
     @property
     def has_safe_fixes(self) -> bool:
@@ -62,7 +64,13 @@ class Actions:
     def fix_all(self) -> types.WorkspaceEdit:
         """What `gpulint fix` would make of this file alone."""
         path = self._file.path
-        fixed = Planner(self._linter, [path], overlay=self._snapshot.overlay).plan().overlay.get(path)
+        planner = Planner(
+            self._linter,
+            self._paths,
+            overlay=self._snapshot.overlay,
+            obstacle=lambda edited: None if edited == path else "it edits another file",
+        )
+        fixed = planner.plan(lambda origin: origin.location.path == path).overlay.get(path)
         if fixed is None:
             return self._together([])
         codes = code_cells(fixed.decode()) if is_notebook(path) else {1: decode(fixed).text}

@@ -12,7 +12,6 @@ from gpulint.errors import UserError
 from gpulint.findings import Finding
 from gpulint.linting import Linter
 from gpulint.server.snapshot import Snapshot
-from gpulint.source.roots import find_root
 from gpulint.source.unreadable import Unreadable
 
 _SEVERITIES = {
@@ -28,10 +27,7 @@ class Diagnosis:
         self.diagnostics: dict[str, list[types.Diagnostic]] = {uri: [] for uri in self.texts}
         self.warnings: list[str] = []
         self.is_provisional = False
-        projects: dict[str | None, list[str]] = {}
-        for path in snapshot.files:
-            projects.setdefault(find_root(path), []).append(path)
-        for paths in projects.values():  # one by one, so that a bad configuration costs only its own project
+        for paths in snapshot.projects:  # one by one, so that a bad configuration costs only its own project
             try:
                 self._check(snapshot, paths, new_linter())
             except UserError as error:
@@ -39,7 +35,7 @@ class Diagnosis:
                     self._add_problem(snapshot, path, Unreadable(f"gpulint could not check this file: {error}", ""))
 
     def _check(self, snapshot: Snapshot, paths: Sequence[str], linter: Linter) -> None:
-        report = linter.check([path for path in paths if path in snapshot.overlay], snapshot.overlay)
+        report = linter.check(snapshot.checked_with(paths[0]), snapshot.overlay)
         self.warnings += report.warnings
         self.is_provisional |= any(result.is_provisional for result in report.results)
         for finding in report.findings:

@@ -28,7 +28,9 @@ def hover(
     line, column = text.place(position)
     options = linter.options_for(linter.configuration.of_file(file.path))
     try:
-        found = linter.workspace.inspect(file.path, file.cell_of(text), line, options, snapshot.overlay)
+        found = linter.workspace.inspect(
+            file.path, file.cell_of(text), line, options, snapshot.overlay, snapshot.checked_with(file.path)
+        )
     except UserError:
         return None
     beliefs = _innermost(found, line, column)

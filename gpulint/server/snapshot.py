@@ -1,5 +1,6 @@
 """The open files as the engine is to see them, and the way back from its locations to the editor's."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from gpulint.server.differences import LineMoves
 from gpulint.server.texts import OpenFile, Text
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.kinds import is_notebook
+from gpulint.source.roots import find_root, scopes_of
 from gpulint.source.unreadable import Unreadable
 
 
@@ -43,6 +45,22 @@ class Snapshot:
             with suppress(Unreadable):
                 overlay[path] = file.data
         return overlay
+
+    @cached_property
+    def projects(self) -> list[list[str]]:
+        """The paths that are checked together. Without a marker, those for which the same root is guessed."""
+        roots: dict[str, str] = {}
+        projects: dict[str, list[str]] = {}
+        for path in self.files:
+            folder = os.path.dirname(path)
+            if folder not in roots:  # a guess walks the disk
+                roots[folder] = find_root(path) or scopes_of([path], None)[0].root
+            projects.setdefault(roots[folder], []).append(path)
+        return list(projects.values())
+
+    def checked_with(self, path: str) -> list[str]:
+        """A file that is new or that git ignores counts only if it is named, so every request names the same ones."""
+        return [each for paths in self.projects if path in paths for each in paths if each in self.overlay]
 
     def has_stand_in(self, path: str) -> bool:
         return path in self.broken and path in self._readable

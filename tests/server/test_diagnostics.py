@@ -19,6 +19,8 @@ from model import Net
 net = build(Net())
 net.module(torch.ones(4, 10).cuda()).sum().backward()
 """
+STEPS = "import torch\n\ndef step(it):\n    it.module(torch.ones(4, 10).cuda()).sum().backward()\n"
+CALLER = "import torch\nfrom steps import step\n\nstep(torch.nn.DataParallel(torch.nn.Linear(10, 2).cuda()))\n"
 
 
 def test_a_finding_has_its_place_its_cause_and_a_link_to_its_rule(editor):
@@ -159,3 +161,22 @@ def test_a_plain_client_gets_plain_answers_and_changes_on_the_disk_without_telli
     (demo / "gpulint.toml").write_text('exclude = ["train.py"]')
     editor.diagnostics("train.py", [])
     assert editor.quit() == (0, "")
+
+
+def test_requests_see_a_caller_that_was_never_saved(editor):
+    editor.open("steps.py", STEPS)
+    editor.open("caller.py", CALLER)
+    editor.diagnostics("steps.py", ["GPU201"])
+    assert "GPU201: call the wrapper" in editor.actions("steps.py", "it.module")
+    assert "wrapper: DataParallel" in editor.hover("steps.py", "it.module")
+
+
+def test_open_files_in_unrelated_folders_without_a_marker_are_not_one_project(editor):
+    (editor.root / ".git").rmdir()
+    (editor.root / "gpulint.toml").unlink()
+    editor.open("one/steps.py", STEPS)
+    editor.open("two/caller.py", CALLER)
+    editor.diagnostics("two/caller.py")
+    editor.type("one/steps.py", "4", "8")
+    assert editor.actions("one/steps.py", "it.module") == {}
+    assert editor.diagnostics("one/steps.py") == []

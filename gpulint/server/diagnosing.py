@@ -56,7 +56,7 @@ class Diagnosis:
 
 
 def diagnostic_of(finding: Finding, snapshot: Snapshot) -> tuple[str, types.Diagnostic] | None:
-    """With its document's URI. None if its line has been deleted."""
+    """With its document's URI. None if its code is gone."""
     at = snapshot.locate(finding.location)
     if at is None:
         return None

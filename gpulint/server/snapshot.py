@@ -11,7 +11,7 @@ from pygls.workspace import PositionCodec
 
 from gpulint import engine
 from gpulint.findings import Location
-from gpulint.server.differences import LineMoves
+from gpulint.server.differences import Moves
 from gpulint.server.texts import OpenFile, Text
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.kinds import is_notebook
@@ -28,7 +28,7 @@ class Snapshot:
         self._codec = codec
         self._readable: dict[str, OpenFile] = {}
         self._closed: dict[str, Text] = {}
-        self._moves: dict[str, LineMoves] = {}
+        self._moves: dict[str, Moves] = {}
         for path, file in self.files.items():
             is_known = earlier is not None and earlier.files.get(path) == file
             if problem := earlier.broken.get(path) if earlier and is_known else _problem_in(file):
@@ -85,12 +85,9 @@ class Snapshot:
         if new is None:
             return None
         if new.uri not in self._moves:
-            self._moves[new.uri] = LineMoves(old, new)
-        line, end_line = map(self._moves[new.uri].follow, (at.line, at.end_line))
-        if line is None:
-            return None
-        end = (end_line, at.end_column) if end_line else (line, len(new.lines[line - 1]) + 1)
-        return types.Location(new.uri, new.range(line, at.column, *max(end, (line, at.column))))
+            self._moves[new.uri] = Moves(old, new)
+        extent = self._moves[new.uri].follow(at)
+        return types.Location(new.uri, extent) if extent else None
 
     def _on_disk(self, path: str) -> Text | None:
         if path not in self._closed:

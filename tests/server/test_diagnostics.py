@@ -180,3 +180,18 @@ def test_open_files_in_unrelated_folders_without_a_marker_are_not_one_project(ed
     editor.type("one/steps.py", "4", "8")
     assert editor.actions("one/steps.py", "it.module") == {}
     assert editor.diagnostics("one/steps.py") == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "flagged"),
+    [
+        ("output, other, = = net.module(x)", ["net.module(x)"]),
+        ("before = 1\n    output = net.module(x) +", ["net.module(x)"]),
+        ("if something_else_that_is_long(", []),
+    ],
+)
+def test_a_finding_on_the_half_typed_line_stays_on_its_code_or_goes(editor, typed, flagged):
+    editor.open("train.py")
+    editor.type("train.py", "output = net.module(x)", typed)
+    found = [each.range for each in editor.diagnostics("train.py") if each.code == "GPU201"]
+    assert [editor.under(editor.uri("train.py"), each) for each in found] == flagged

@@ -8,10 +8,13 @@ from lsprotocol import types
 from gpulint import catalog
 from gpulint.catalog import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from gpulint.diagnostics import Severity
+from gpulint.engine.hiding import Hiding
 from gpulint.errors import UserError
 from gpulint.findings import Finding
 from gpulint.linting import Linter
 from gpulint.server.snapshot import Snapshot
+from gpulint.server.texts import OpenFile
+from gpulint.source.positions import with_lf
 from gpulint.source.unreadable import Unreadable
 
 _SEVERITIES = {
@@ -44,7 +47,8 @@ class Diagnosis:
         for path in snapshot.broken.keys() & paths:
             settings = linter.configuration.of_file(path)
             is_unseen = snapshot.has_stand_in(path) or path not in snapshot.overlay
-            if is_unseen and settings.reports(UNREADABLE_FILE, path) and not settings.excludes(path):
+            is_wanted = settings.reports(UNREADABLE_FILE, path) and not settings.excludes(path)
+            if is_unseen and is_wanted and not _comments_in(snapshot.files[path]).hides_everywhere(UNREADABLE_FILE):
                 self._add_problem(snapshot, path, snapshot.broken[path])
 
     def _add_problem(self, snapshot: Snapshot, path: str, problem: Unreadable) -> None:
@@ -53,6 +57,10 @@ class Diagnosis:
         self.diagnostics[text.uri].append(
             _diagnostic(UNREADABLE_FILE, Severity.ERROR, extent, problem.message, problem.help)
         )
+
+
+def _comments_in(file: OpenFile) -> Hiding:
+    return Hiding({text.uri: with_lf(text.code) for text in file.texts})
 
 
 def diagnostic_of(finding: Finding, snapshot: Snapshot) -> tuple[str, types.Diagnostic] | None:

@@ -195,3 +195,9 @@ def test_a_finding_on_the_half_typed_line_stays_on_its_code_or_goes(editor, type
     editor.type("train.py", "output = net.module(x)", typed)
     found = [each.range for each in editor.diagnostics("train.py") if each.code == "GPU201"]
     assert [editor.under(editor.uri("train.py"), each) for each in found] == flagged
+
+
+def test_a_comment_hides_the_syntax_error_of_a_half_typed_file(editor):
+    editor.open("train.py")
+    editor.type("train.py", "for step", "if  # gpulint: ignore-file[GPU001]\nfor step")
+    assert [each.code for each in editor.diagnostics("train.py")] == TRAIN

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from pygls.uris import to_fs_path, uri_scheme
 from pygls.workspace import TextDocument, Workspace
@@ -11,6 +13,9 @@ from pygls.workspace import TextDocument, Workspace
 from gpulint.server.texts import OpenFile, Text, lines_with_ends
 from gpulint.source.ignoring import INSTALLED_PACKAGES
 from gpulint.source.kinds import NOTEBOOK_SUFFIX, is_code, is_notebook
+
+_THIS_HOST = re.compile(r"^//(localhost/)?")
+"""POSIX has no other hosts' paths, and `abspath` would keep the two slashes."""
 
 
 class _Buffer(TextDocument):
@@ -30,8 +35,13 @@ def adopt_new_documents(workspace: Workspace) -> None:
 
 
 def open_files(workspace: Workspace) -> list[OpenFile]:
-    # Following a definition into a library must not start an analysis of that library.
-    return [file for file in _all(workspace) if INSTALLED_PACKAGES.isdisjoint(file.path.split(os.sep))]
+    return [file for file in _all(workspace) if not _is_library(Path(file.path)) and not os.path.isdir(file.path)]
+
+
+def _is_library(path: Path) -> bool:
+    """Following a definition into one must not start an analysis of it."""
+    is_standard = any(os.path.exists(folder / "__future__.py") for folder in path.parents)
+    return is_standard or path.suffix == ".pyi" or not INSTALLED_PACKAGES.isdisjoint(path.parts)
 
 
 def _all(workspace: Workspace) -> Iterator[OpenFile]:
@@ -59,4 +69,4 @@ def _path(uri: str, suffix: str) -> str | None:
         folder = f"gpulint-untitled-{hashlib.sha256(ascii(uri).encode()).hexdigest()[:16]}"
         return os.path.join(tempfile.gettempdir(), folder, f"untitled{suffix}")
     path = to_fs_path(uri)
-    return path and os.path.abspath(path)
+    return path and os.path.abspath(_THIS_HOST.sub("/", path))

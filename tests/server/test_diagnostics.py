@@ -201,3 +201,21 @@ def test_a_comment_hides_the_syntax_error_of_a_half_typed_file(editor):
     editor.open("train.py")
     editor.type("train.py", "for step", "if  # gpulint: ignore-file[GPU001]\nfor step")
     assert [each.code for each in editor.diagnostics("train.py")] == TRAIN
+
+
+def test_stubs_the_standard_library_and_folders_are_not_checked(editor):
+    (editor.root / "python").mkdir()
+    (editor.root / "python" / "__future__.py").touch()
+    skipped = ["python/json/late.py", "late.pyi", "python"]
+    for name in skipped:
+        editor.open(name, LATE_MASK)
+    editor.open("train.py")
+    editor.diagnostics("train.py", TRAIN)
+    assert not set(map(editor.uri, skipped)) & editor.published.keys()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there it names a share")
+def test_a_uri_may_name_this_host(editor):
+    uri = editor.uri("train.py").replace("file://", "file://localhost")
+    editor.open(uri, (editor.root / "train.py").read_text())
+    editor.diagnostics(uri, TRAIN)

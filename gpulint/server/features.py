@@ -80,7 +80,6 @@ class Server:
             options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(pattern)])
             watching = types.Registration("gpulint", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
             self._editor.client_register_capability(types.RegistrationParams([watching]))
-            self._publisher.is_told_of_changes = True
         self._publishing = asyncio.create_task(self._publisher.run())
 
     def _shut_down(self, params: object) -> None:

@@ -16,6 +16,7 @@ from gpulint.server.lane import Outdated
 _PAUSE_SECONDS = 0.3
 """Without a key for this long, the modules that a hurry left out are checked too."""
 _POLL_SECONDS = 2.0
+"""Even an editor that watches files is silent on moved folders, and on all that lies outside its workspace."""
 _POLL_IDLE_FACTOR = 50
 _Shown = tuple[int | None, list[types.Diagnostic]]
 
@@ -23,8 +24,6 @@ _Shown = tuple[int | None, list[types.Diagnostic]]
 class Publisher:
     def __init__(self, server: LanguageServer, diagnose: Callable[[bool], Awaitable[Diagnosis]]) -> None:
         """`diagnose` is told whether to hurry."""
-        self.is_told_of_changes = False
-        """Whether the editor watches the disk. If not, it is looked at every few seconds."""
         self._server = server
         self._diagnose = diagnose
         self._is_due = asyncio.Event()
@@ -36,7 +35,8 @@ class Publisher:
 
     def forget(self, uri: str) -> None:
         """A document that was opened again starts with no diagnostics, and may have an old version number."""
-        self._shown.pop(uri, None)
+        if uri in self._shown:  # it stays listed, to be cleared if it closes before the next round
+            self._shown[uri] = None, []
 
     def has_diagnostics(self, uri: str, lines: range) -> bool:
         """Also true while that is not known."""
@@ -48,7 +48,7 @@ class Publisher:
     async def run(self) -> None:
         is_behind, idle_cost = False, 0.0
         while True:
-            poll = None if self.is_told_of_changes else max(_POLL_SECONDS, _POLL_IDLE_FACTOR * idle_cost)
+            poll = max(_POLL_SECONDS, _POLL_IDLE_FACTOR * idle_cost)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._is_due.wait(), _PAUSE_SECONDS if is_behind else poll)
             is_woken, start = self._is_due.is_set(), time.monotonic()

@@ -219,3 +219,12 @@ def test_a_uri_may_name_this_host(editor):
     uri = editor.uri("train.py").replace("file://", "file://localhost")
     editor.open(uri, (editor.root / "train.py").read_text())
     editor.diagnostics(uri, TRAIN)
+
+
+def test_a_change_that_a_watching_editor_does_not_report_counts_too(editor):
+    (editor.root / "scripts").mkdir()
+    (editor.root / "scripts" / "caller.py").write_text(CALLER)
+    editor.open("steps.py", STEPS)
+    editor.diagnostics("steps.py", ["GPU201"])
+    (editor.root / "scripts").rename(editor.root.parent / "scripts")
+    editor.diagnostics("steps.py", [])

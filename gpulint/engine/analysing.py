@@ -217,10 +217,15 @@ class Analysis:
         if not jobs:
             return
         messages = [msgspec.msgpack.encode(job) for job in jobs]
-        replies = self._crew.pool.map(msgspec.msgpack.encode(self.world), messages, self._workers)
-        for done, (index, reply) in enumerate(replies, 1):
-            yield jobs[index].path, _lost(reply) if isinstance(reply, WorkerDied) else reply
+        done = 0
+
+        def report() -> None:
             self.options.progress(stage, done, len(jobs))
+
+        for index, reply in self._crew.pool.map(msgspec.msgpack.encode(self.world), messages, self._workers, report):
+            yield jobs[index].path, _lost(reply) if isinstance(reply, WorkerDied) else reply
+            done += 1
+            report()
 
 
 def _lost(death: WorkerDied) -> Problem:

@@ -7,6 +7,7 @@ from msgspec import Struct
 Progress = Callable[[str, int, int], None]
 """Called with the stage (such as `Reading`), the files done and their total. Not called on a cached run.
 
+It is called again while workers are silent.
 An exception from it ends the check, and the workspace keeps the work that was done.
 """
 

@@ -18,7 +18,7 @@ class Project:
         return self
 
     def check(self, *paths, overlay=None, workspace=None, **options):
-        self.inspected = 0
+        self.inspected = self._done = 0
         return (workspace or Workspace()).check(paths or ["."], Options(progress=self._count, **options), overlay)
 
     def found(self, *paths, **options):
@@ -29,7 +29,8 @@ class Project:
         return f"{os.path.relpath(location.path, self.root)}{cell}:{location.line}:{location.column}"
 
     def _count(self, stage, done, total):
-        self.inspected += stage == "Checking"
+        self.inspected += stage == "Checking" and done > self._done
+        self._done = done if stage == "Checking" and done < total else 0
 
 
 @pytest.fixture

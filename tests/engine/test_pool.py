@@ -42,6 +42,14 @@ def test_spawned_workers_serve_each_context_and_import_nothing_of_the_user_s(spa
     assert int(first[2]) == int(second[2]) != os.getpid()
 
 
+def test_the_caller_can_give_up_while_a_task_takes_long(spawning):
+    def give_up():
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        list(spawning.map(b"c", [b"hang"], 1, give_up))
+
+
 def test_a_death_costs_one_task(spawning):
     results = replies(spawning, b"c", [b"1", b"kill", b"kill", b"4"], 2)
     assert [isinstance(result, WorkerDied) for result in results] == [False, True, True, False]

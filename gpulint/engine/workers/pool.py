@@ -4,7 +4,7 @@ import os
 import pkgutil
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -31,11 +31,16 @@ class Pool:
         self._closing = threading.Lock()
         self._is_closed = False
 
-    def map(self, context: bytes, tasks: Sequence[bytes], workers: int) -> Iterator[Reply]:
-        """Yields replies as they come. With no workers, asked for or to be had, the tasks run here."""
+    def map(
+        self, context: bytes, tasks: Sequence[bytes], workers: int, on_wait: Callable[[], None] = lambda: None
+    ) -> Iterator[Reply]:
+        """Yields replies as they come. With no workers, asked for or to be had, the tasks run here.
+
+        `on_wait` is called while the workers are silent, and may raise.
+        """
         pending = deque(enumerate(tasks))
         if workers and pending:
-            yield from self._map_in_workers(context, pending, min(workers, len(pending)))
+            yield from self._map_in_workers(context, pending, min(workers, len(pending)), on_wait)
         if pending:
             self._local = self._local or pkgutil.resolve_name(self._handler_name)()
             self._local.prepare(context)
@@ -52,7 +57,9 @@ class Pool:
         while self._workers:
             self._workers.pop().close()
 
-    def _map_in_workers(self, context: bytes, pending: deque[tuple[int, bytes]], count: int) -> Iterator[Reply]:
+    def _map_in_workers(
+        self, context: bytes, pending: deque[tuple[int, bytes]], count: int, on_wait: Callable[[], None]
+    ) -> Iterator[Reply]:
         with suppress(OSError):
             while len(self._workers) < count:
                 name = self._handler_name
@@ -68,6 +75,7 @@ class Pool:
             try:
                 reply = replies.get(timeout=0.5)  # on Windows, only a wait that ends lets Ctrl-C through
             except Empty:
+                on_wait()
                 continue
             if reply is None:
                 running -= 1

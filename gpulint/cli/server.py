@@ -1,6 +1,7 @@
 """`gpulint server`."""
 
 import argparse
+import signal
 from functools import partial
 from importlib.util import find_spec
 
@@ -24,6 +25,10 @@ def run(args: argparse.Namespace) -> int:
     from gpulint.server.features import Server
     from gpulint.server.session import Session
 
+    # Unwinding would wait for pygls's reader, which only more input can wake. Workers end with their pipes.
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
     configure = partial(options.configuration_for, args)
     configure()  # so that a bad flag is an error now
     return Server(Session(configure, options.engine_options_for(args), not args.no_baseline)).serve()

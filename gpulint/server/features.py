@@ -1,8 +1,11 @@
 """Answers the editor's messages."""
 
 import asyncio
+import io
 import logging
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -71,7 +74,7 @@ class Server:
     def serve(self) -> int:
         """Over standard input and output. Returns the exit status that the protocol asks for."""
         logging.getLogger("pygls").addHandler(logging.NullHandler())  # it prints a traceback for each outdated request
-        self._editor.start_io()
+        self._editor.start_io(stdout=io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False)))
         return int(not self._is_shut_down)
 
     def _start(self, params: object) -> None:
@@ -185,6 +188,15 @@ class Server:
         for name in capability.split("."):
             found = getattr(found, name, None)
         return found
+
+
+class _Output(io.FileIO):
+    """An editor that has gone is noticed when its input ends. Until then, what it cannot read is dropped."""
+
+    def write(self, data: Any) -> int:
+        with suppress(BrokenPipeError):
+            return super().write(data)
+        return len(data)
 
 
 class _ContentModified(JsonRpcException):

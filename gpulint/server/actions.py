@@ -46,20 +46,29 @@ class Actions:
     def has_safe_fixes(self) -> bool:
         return any(each.fix and each.fix.safety is Safety.SAFE for each in self._findings)
 
-    def quick_fixes(self, text: Text, lines: range) -> list[types.CodeAction]:
-        """For the findings that touch these lines. Fixes come before suppressions."""
+    def quick_fixes(self, text: Text, asked: types.Range) -> list[types.CodeAction]:
+        """Fixes come before suppressions."""
         fixes: list[types.CodeAction] = []
-        suppressions = []
-        for finding in self._findings:
-            at = finding.location
-            located = diagnostic_of(finding, self._snapshot)
-            if located and located[0] == text.uri and at.line < lines.stop and lines.start <= at.end_line:
-                fixes += self._fix(finding, located[1])
-                if finding.code not in (UNREADABLE_FILE, UNUSED_SUPPRESSION):
-                    edit = self._together([(text, suppression(text, at.line, finding.code))])
-                    title = f"{finding.code}: ignore in this statement"
-                    suppressions.append(types.CodeAction(title, QUICK_FIX, [located[1]], edit=edit))
-        return [*fixes, *suppressions]
+        suppressions = {}
+        for finding, diagnostic in self._meant(text, asked):
+            fixes += self._fix(finding, diagnostic)
+            if finding.code not in (UNREADABLE_FILE, UNUSED_SUPPRESSION):
+                line, title = finding.location.line, f"{finding.code}: ignore in this statement"
+                edit = self._together([(text, suppression(text, line, finding.code))])
+                suppressions[line, title] = types.CodeAction(title, QUICK_FIX, [diagnostic], edit=edit)
+        return [*fixes, *suppressions.values()]
+
+    def _meant(self, text: Text, asked: types.Range) -> list[tuple[Finding, types.Diagnostic]]:
+        """Those on the lines. One rule's actions look alike, so its findings under the cursor displace its others."""
+        near = [
+            (finding, located[1])
+            for finding in self._findings
+            if (located := diagnostic_of(finding, self._snapshot)) and located[0] == text.uri
+            if located[1].range.start.line <= asked.end.line and asked.start.line <= located[1].range.end.line
+        ]
+        under = [each for _, each in near if each.range.start <= asked.end and asked.start <= each.range.end]
+        codes = {each.code for each in under}
+        return [(finding, each) for finding, each in near if each in under or each.code not in codes]
 
     def fix_all(self) -> types.WorkspaceEdit:
         """What `gpulint fix` would make of this file alone."""

@@ -134,7 +134,7 @@ class Server:
 
         def find(snapshot: Snapshot, file: OpenFile, text: Text, linter: Linter) -> list[types.CodeAction]:
             actions = self._actions(snapshot, file, linter)
-            found = actions.quick_fixes(text, lines) if QUICK_FIX in asked else []
+            found = actions.quick_fixes(text, params.range) if QUICK_FIX in asked else []
             sources = [kind for kind in asked if kind != QUICK_FIX]
             if sources and actions.has_safe_fixes:
                 edit = None if can_wait else actions.fix_all()

@@ -38,6 +38,15 @@ def test_a_safe_fix_is_preferred_and_a_suppression_hides_the_finding(editor):
     editor.diagnostics("train.py", ["GPU301"])
 
 
+def test_of_two_like_findings_on_a_line_the_one_under_the_cursor_is_fixed(editor):
+    uri = editor.uri("train.py")
+    editor.open("train.py")
+    editor.type("train.py", "net.module(x)", "net.module(x) + net.module(x * 2)")
+    for flagged in ("net.module(x)", "net.module(x * 2)"):
+        fixed = editor.applied(editor.actions("train.py", flagged)["GPU201: call the wrapper"])
+        assert fixed == {uri: editor.texts[uri].replace(flagged, flagged.replace(".module", ""))}
+
+
 def test_an_unsafe_fix_says_so_and_is_not_part_of_fix_all(editor):
     editor.open("ranks.py", RANKS)
     offered = editor.actions("ranks.py", "torch.save")

@@ -11,6 +11,7 @@ from gpulint.analysis.queries.describing import Belief
 from gpulint.diagnostics import Related
 from gpulint.engine.inspecting import Inspection
 from gpulint.errors import UserError
+from gpulint.findings import Location
 from gpulint.linting import Linter
 from gpulint.report.beliefs import arrival_of, summary_of
 from gpulint.report.text import count, printable
@@ -72,12 +73,18 @@ class _Page:
         by_line: dict[str, list[str]] = {}
         for each in self._found.related(origins):
             at, target = each.location, self._snapshot.locate(each.location)
-            cell = f"cell {at.cell}:" if at.cell else ""
+            cell = self._cell(at)
             name = self._plain(f"{os.path.basename(at.path)}:{cell}{at.line}")
             if self._markdown and target and not cell:
                 name = f"[{name}](<{target.uri}#L{target.range.start.line + 1}>)"
             by_line.setdefault(name, []).append(self._plain(each.message))
         return (f"- {name}: {', '.join(messages)}" for name, messages in by_line.items())
+
+    def _cell(self, at: Location) -> str:
+        """Among an open notebook's cells only those of code can be counted, since a client may leave out the rest."""
+        if at.cell and (file := self._snapshot.files.get(at.path)):
+            return f"code cell {sum(text.language == 'python' for text in file.texts[: at.cell])}:"
+        return f"cell {at.cell}:" if at.cell else ""
 
     def _plain(self, words: str) -> str:
         return _MARKUP.sub(r"\\\g<0>", printable(words)) if self._markdown else printable(words)

@@ -42,6 +42,7 @@ def test_findings_fixes_and_hovers_are_placed_in_cells(editor, change):
     assert (cause.uri, editor.under(cause.uri, cause.range)) == ("cell:wrap", "nn.DataParallel(Net().cuda())")
     assert editor.diagnostics("cell:words") == []
     assert "wrapper: DataParallel" in editor.hover("cell:train", "net.module")
+    assert "train.ipynb:code cell 2:2: wrapped here" in editor.hover("cell:train", "net.module")
     fixed = {"cell:train": CELLS["cell:train"].replace("net.module(x)", "net(x)")}
     assert editor.applied(editor.actions("cell:train", "net.module")["GPU201: call the wrapper"]) == fixed
     (on_save,) = editor.actions("cell:setup", "import", only=["notebook.source.fixAll"]).values()

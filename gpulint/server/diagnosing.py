@@ -1,5 +1,6 @@
 """Turns the findings in open files into the editor's diagnostics."""
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpulint.engine.hiding import Hiding
 from gpulint.errors import UserError
 from gpulint.findings import Finding
 from gpulint.linting import Linter
+from gpulint.server.lane import Outdated
 from gpulint.server.snapshot import Snapshot
 from gpulint.server.texts import OpenFile
 from gpulint.source.positions import with_lf
@@ -29,11 +31,17 @@ class Diagnosis:
         self.texts = {text.uri: text for file in snapshot.files.values() for text in file.texts}
         self.diagnostics: dict[str, list[types.Diagnostic]] = {uri: [] for uri in self.texts}
         self.warnings: list[str] = []
+        self.faults: list[str] = []
+        """Tracebacks."""
         self.is_provisional = False
-        for paths in snapshot.projects:  # one by one, so that a bad configuration costs only its own project
+        for paths in snapshot.projects:  # one by one, so that a failure costs only its own project
             try:
                 self._check(snapshot, paths, new_linter())
-            except UserError as error:
+            except Outdated:
+                raise
+            except Exception as error:
+                if not isinstance(error, UserError):
+                    self.faults.append(traceback.format_exc())
                 for path in paths:
                     self._add_problem(snapshot, path, Unreadable(f"gpulint could not check this file: {error}", ""))
 

@@ -59,10 +59,7 @@ class Publisher:
             except Outdated:
                 continue
             except Exception:
-                self._say_once(
-                    f"gpulint {__version__} has a bug. Please report it:\n{traceback.format_exc()}",
-                    types.MessageType.Error,
-                )
+                self._report_fault(traceback.format_exc())
                 is_behind = False
                 continue
             is_behind = diagnosis.is_provisional
@@ -84,6 +81,11 @@ class Publisher:
                 )
         for warning in diagnosis.warnings:
             self._say_once(warning, types.MessageType.Warning)
+        for fault in diagnosis.faults:
+            self._report_fault(fault)
+
+    def _report_fault(self, trace: str) -> None:
+        self._say_once(f"gpulint {__version__} has a bug. Please report it:\n{trace}", types.MessageType.Error)
 
     def _version(self, uri: str) -> int | None:
         return self._server.workspace.get_text_document(uri).version

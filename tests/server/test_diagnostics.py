@@ -5,7 +5,12 @@ from pathlib import Path
 import pytest
 from lsprotocol import types
 from pygls.uris import to_fs_path
+from pygls.workspace import PositionCodec
 
+from gpulint.linting import Linter
+from gpulint.server.diagnosing import Diagnosis
+from gpulint.server.snapshot import Snapshot
+from gpulint.server.texts import OpenFile, Text
 from tests.server.editor import Editor
 
 TRAIN = ["GPU301", "GPU201"]
@@ -228,3 +233,18 @@ def test_a_change_that_a_watching_editor_does_not_report_counts_too(editor):
     editor.diagnostics("steps.py", ["GPU201"])
     (editor.root / "scripts").rename(editor.root.parent / "scripts")
     editor.diagnostics("steps.py", [])
+
+
+def test_a_fault_in_one_project_leaves_the_others_their_findings(tmp_path):
+    class Faulty(Linter):
+        def check(self, paths, overlay=None):
+            if paths == [files[0].path]:
+                raise ZeroDivisionError
+            return super().check(paths, overlay)
+
+    codec = PositionCodec()
+    files = [OpenFile(str(tmp_path / name / "late.py"), [Text(name, 1, LATE_MASK, codec)]) for name in "ab"]
+    found = Diagnosis(Snapshot(files, codec, None), Faulty)
+    assert [each.code for each in found.diagnostics["a"]] == ["GPU001"]
+    assert "GPU302" in [each.code for each in found.diagnostics["b"]]
+    assert "ZeroDivisionError" in found.faults[0]

@@ -1,5 +1,6 @@
 """Turns the findings in open files into the editor's diagnostics."""
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -8,11 +9,14 @@ from lsprotocol import types
 from gpulint import catalog
 from gpulint.catalog import UNREADABLE_FILE, UNUSED_SUPPRESSION
 from gpulint.diagnostics import Severity
+from gpulint.engine.hiding import Hiding
 from gpulint.errors import UserError
 from gpulint.findings import Finding
 from gpulint.linting import Linter
+from gpulint.server.lane import Outdated
 from gpulint.server.snapshot import Snapshot
-from gpulint.source.roots import find_root
+from gpulint.server.texts import OpenFile
+from gpulint.source.positions import with_lf
 from gpulint.source.unreadable import Unreadable
 
 _SEVERITIES = {
@@ -27,19 +31,22 @@ class Diagnosis:
         self.texts = {text.uri: text for file in snapshot.files.values() for text in file.texts}
         self.diagnostics: dict[str, list[types.Diagnostic]] = {uri: [] for uri in self.texts}
         self.warnings: list[str] = []
+        self.faults: list[str] = []
+        """Tracebacks."""
         self.is_provisional = False
-        projects: dict[str | None, list[str]] = {}
-        for path in snapshot.files:
-            projects.setdefault(find_root(path), []).append(path)
-        for paths in projects.values():  # one by one, so that a bad configuration costs only its own project
+        for paths in snapshot.projects:  # one by one, so that a failure costs only its own project
             try:
                 self._check(snapshot, paths, new_linter())
-            except UserError as error:
+            except Outdated:
+                raise
+            except Exception as error:
+                if not isinstance(error, UserError):
+                    self.faults.append(traceback.format_exc())
                 for path in paths:
                     self._add_problem(snapshot, path, Unreadable(f"gpulint could not check this file: {error}", ""))
 
     def _check(self, snapshot: Snapshot, paths: Sequence[str], linter: Linter) -> None:
-        report = linter.check([path for path in paths if path in snapshot.overlay], snapshot.overlay)
+        report = linter.check(snapshot.checked_with(paths[0]), snapshot.overlay)
         self.warnings += report.warnings
         self.is_provisional |= any(result.is_provisional for result in report.results)
         for finding in report.findings:
@@ -48,7 +55,8 @@ class Diagnosis:
         for path in snapshot.broken.keys() & paths:
             settings = linter.configuration.of_file(path)
             is_unseen = snapshot.has_stand_in(path) or path not in snapshot.overlay
-            if is_unseen and settings.reports(UNREADABLE_FILE, path) and not settings.excludes(path):
+            is_wanted = settings.reports(UNREADABLE_FILE, path) and not settings.excludes(path)
+            if is_unseen and is_wanted and not _comments_in(snapshot.files[path]).hides_everywhere(UNREADABLE_FILE):
                 self._add_problem(snapshot, path, snapshot.broken[path])
 
     def _add_problem(self, snapshot: Snapshot, path: str, problem: Unreadable) -> None:
@@ -59,8 +67,12 @@ class Diagnosis:
         )
 
 
+def _comments_in(file: OpenFile) -> Hiding:
+    return Hiding({text.uri: with_lf(text.code) for text in file.texts})
+
+
 def diagnostic_of(finding: Finding, snapshot: Snapshot) -> tuple[str, types.Diagnostic] | None:
-    """With its document's URI. None if its line has been deleted."""
+    """With its document's URI. None if its code is gone."""
     at = snapshot.locate(finding.location)
     if at is None:
         return None

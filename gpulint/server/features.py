@@ -1,8 +1,11 @@
 """Answers the editor's messages."""
 
 import asyncio
+import io
 import logging
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -71,7 +74,7 @@ class Server:
     def serve(self) -> int:
         """Over standard input and output. Returns the exit status that the protocol asks for."""
         logging.getLogger("pygls").addHandler(logging.NullHandler())  # it prints a traceback for each outdated request
-        self._editor.start_io()
+        self._editor.start_io(stdout=io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False)))
         return int(not self._is_shut_down)
 
     def _start(self, params: object) -> None:
@@ -80,7 +83,6 @@ class Server:
             options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(pattern)])
             watching = types.Registration("gpulint", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
             self._editor.client_register_capability(types.RegistrationParams([watching]))
-            self._publisher.is_told_of_changes = True
         self._publishing = asyncio.create_task(self._publisher.run())
 
     def _shut_down(self, params: object) -> None:
@@ -132,7 +134,7 @@ class Server:
 
         def find(snapshot: Snapshot, file: OpenFile, text: Text, linter: Linter) -> list[types.CodeAction]:
             actions = self._actions(snapshot, file, linter)
-            found = actions.quick_fixes(text, lines) if QUICK_FIX in asked else []
+            found = actions.quick_fixes(text, params.range) if QUICK_FIX in asked else []
             sources = [kind for kind in asked if kind != QUICK_FIX]
             if sources and actions.has_safe_fixes:
                 edit = None if can_wait else actions.fix_all()
@@ -186,6 +188,15 @@ class Server:
         for name in capability.split("."):
             found = getattr(found, name, None)
         return found
+
+
+class _Output(io.FileIO):
+    """An editor that has gone is noticed when its input ends. Until then, what it cannot read is dropped."""
+
+    def write(self, data: Any) -> int:
+        with suppress(BrokenPipeError):
+            return super().write(data)
+        return len(data)
 
 
 class _ContentModified(JsonRpcException):

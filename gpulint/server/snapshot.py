@@ -1,5 +1,6 @@
 """The open files as the engine is to see them, and the way back from its locations to the editor's."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -10,10 +11,11 @@ from pygls.workspace import PositionCodec
 
 from gpulint import engine
 from gpulint.findings import Location
-from gpulint.server.differences import LineMoves
+from gpulint.server.differences import Moves
 from gpulint.server.texts import OpenFile, Text
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.kinds import is_notebook
+from gpulint.source.roots import find_root, scopes_of
 from gpulint.source.unreadable import Unreadable
 
 
@@ -26,7 +28,7 @@ class Snapshot:
         self._codec = codec
         self._readable: dict[str, OpenFile] = {}
         self._closed: dict[str, Text] = {}
-        self._moves: dict[str, LineMoves] = {}
+        self._moves: dict[str, Moves] = {}
         for path, file in self.files.items():
             is_known = earlier is not None and earlier.files.get(path) == file
             if problem := earlier.broken.get(path) if earlier and is_known else _problem_in(file):
@@ -43,6 +45,22 @@ class Snapshot:
             with suppress(Unreadable):
                 overlay[path] = file.data
         return overlay
+
+    @cached_property
+    def projects(self) -> list[list[str]]:
+        """The paths that are checked together. Without a marker, those for which the same root is guessed."""
+        roots: dict[str, str] = {}
+        projects: dict[str, list[str]] = {}
+        for path in self.files:
+            folder = os.path.dirname(path)
+            if folder not in roots:  # a guess walks the disk
+                roots[folder] = find_root(path) or scopes_of([path], None)[0].root
+            projects.setdefault(roots[folder], []).append(path)
+        return list(projects.values())
+
+    def checked_with(self, path: str) -> list[str]:
+        """A file that is new or that git ignores counts only if it is named, so every request names the same ones."""
+        return [each for paths in self.projects if path in paths for each in paths if each in self.overlay]
 
     def has_stand_in(self, path: str) -> bool:
         return path in self.broken and path in self._readable
@@ -67,12 +85,9 @@ class Snapshot:
         if new is None:
             return None
         if new.uri not in self._moves:
-            self._moves[new.uri] = LineMoves(old, new)
-        line, end_line = map(self._moves[new.uri].follow, (at.line, at.end_line))
-        if line is None:
-            return None
-        end = (end_line, at.end_column) if end_line else (line, len(new.lines[line - 1]) + 1)
-        return types.Location(new.uri, new.range(line, at.column, *max(end, (line, at.column))))
+            self._moves[new.uri] = Moves(old, new)
+        extent = self._moves[new.uri].follow(at)
+        return types.Location(new.uri, extent) if extent else None
 
     def _on_disk(self, path: str) -> Text | None:
         if path not in self._closed:

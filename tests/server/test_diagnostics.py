@@ -5,7 +5,12 @@ from pathlib import Path
 import pytest
 from lsprotocol import types
 from pygls.uris import to_fs_path
+from pygls.workspace import PositionCodec
 
+from gpulint.linting import Linter
+from gpulint.server.diagnosing import Diagnosis
+from gpulint.server.snapshot import Snapshot
+from gpulint.server.texts import OpenFile, Text
 from tests.server.editor import Editor
 
 TRAIN = ["GPU301", "GPU201"]
@@ -19,6 +24,8 @@ from model import Net
 net = build(Net())
 net.module(torch.ones(4, 10).cuda()).sum().backward()
 """
+STEPS = "import torch\n\ndef step(it):\n    it.module(torch.ones(4, 10).cuda()).sum().backward()\n"
+CALLER = "import torch\nfrom steps import step\n\nstep(torch.nn.DataParallel(torch.nn.Linear(10, 2).cuda()))\n"
 
 
 def test_a_finding_has_its_place_its_cause_and_a_link_to_its_rule(editor):
@@ -159,3 +166,85 @@ def test_a_plain_client_gets_plain_answers_and_changes_on_the_disk_without_telli
     (demo / "gpulint.toml").write_text('exclude = ["train.py"]')
     editor.diagnostics("train.py", [])
     assert editor.quit() == (0, "")
+
+
+def test_requests_see_a_caller_that_was_never_saved(editor):
+    editor.open("steps.py", STEPS)
+    editor.open("caller.py", CALLER)
+    editor.diagnostics("steps.py", ["GPU201"])
+    assert "GPU201: call the wrapper" in editor.actions("steps.py", "it.module")
+    assert "wrapper: DataParallel" in editor.hover("steps.py", "it.module")
+
+
+def test_open_files_in_unrelated_folders_without_a_marker_are_not_one_project(editor):
+    (editor.root / ".git").rmdir()
+    (editor.root / "gpulint.toml").unlink()
+    editor.open("one/steps.py", STEPS)
+    editor.open("two/caller.py", CALLER)
+    editor.diagnostics("two/caller.py")
+    editor.type("one/steps.py", "4", "8")
+    assert editor.actions("one/steps.py", "it.module") == {}
+    assert editor.diagnostics("one/steps.py") == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "flagged"),
+    [
+        ("output, other, = = net.module(x)", ["net.module(x)"]),
+        ("before = 1\n    output = net.module(x) +", ["net.module(x)"]),
+        ("if something_else_that_is_long(", []),
+    ],
+)
+def test_a_finding_on_the_half_typed_line_stays_on_its_code_or_goes(editor, typed, flagged):
+    editor.open("train.py")
+    editor.type("train.py", "output = net.module(x)", typed)
+    found = [each.range for each in editor.diagnostics("train.py") if each.code == "GPU201"]
+    assert [editor.under(editor.uri("train.py"), each) for each in found] == flagged
+
+
+def test_a_comment_hides_the_syntax_error_of_a_half_typed_file(editor):
+    editor.open("train.py")
+    editor.type("train.py", "for step", "if  # gpulint: ignore-file[GPU001]\nfor step")
+    assert [each.code for each in editor.diagnostics("train.py")] == TRAIN
+
+
+def test_stubs_the_standard_library_and_folders_are_not_checked(editor):
+    (editor.root / "python").mkdir()
+    (editor.root / "python" / "__future__.py").touch()
+    skipped = ["python/json/late.py", "late.pyi", "python"]
+    for name in skipped:
+        editor.open(name, LATE_MASK)
+    editor.open("train.py")
+    editor.diagnostics("train.py", TRAIN)
+    assert not set(map(editor.uri, skipped)) & editor.published.keys()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there it names a share")
+def test_a_uri_may_name_this_host(editor):
+    uri = editor.uri("train.py").replace("file://", "file://localhost")
+    editor.open(uri, (editor.root / "train.py").read_text())
+    editor.diagnostics(uri, TRAIN)
+
+
+def test_a_change_that_a_watching_editor_does_not_report_counts_too(editor):
+    (editor.root / "scripts").mkdir()
+    (editor.root / "scripts" / "caller.py").write_text(CALLER)
+    editor.open("steps.py", STEPS)
+    editor.diagnostics("steps.py", ["GPU201"])
+    (editor.root / "scripts").rename(editor.root.parent / "scripts")
+    editor.diagnostics("steps.py", [])
+
+
+def test_a_fault_in_one_project_leaves_the_others_their_findings(tmp_path):
+    class Faulty(Linter):
+        def check(self, paths, overlay=None):
+            if paths == [files[0].path]:
+                raise ZeroDivisionError
+            return super().check(paths, overlay)
+
+    codec = PositionCodec()
+    files = [OpenFile(str(tmp_path / name / "late.py"), [Text(name, 1, LATE_MASK, codec)]) for name in "ab"]
+    found = Diagnosis(Snapshot(files, codec, None), Faulty)
+    assert [each.code for each in found.diagnostics["a"]] == ["GPU001"]
+    assert "GPU302" in [each.code for each in found.diagnostics["b"]]
+    assert "ZeroDivisionError" in found.faults[0]

@@ -282,3 +282,13 @@ class Net(nn.Module):
 def test_only_noise_that_is_drawn_in_training_makes_a_weight_differ(project, start, status):
     project.write({"main.py": script(top=POWER_ITERATION.format(start=start), model=OWN["model"])})
     assert migrate(project)["status"] == status
+
+
+def test_a_walk_through_saved_files_waits_once_and_exchanges_no_paths(project):
+    end = """
+        torch.save(model.state_dict(), "runs/last.pt")
+        saved = [name for name in os.listdir("runs") if os.path.isfile(os.path.join("runs", name))]
+    """
+    text = converted(project, end=end)
+    assert "ddp.barrier()\nsaved = " in text
+    assert (text.count("ddp.barrier()"), text.count("ddp.agree(")) == (1, 0)

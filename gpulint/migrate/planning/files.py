@@ -5,7 +5,7 @@ from gpulint.libraries.words import words
 from gpulint.migrate.planning.draft import Draft, by_site, is_whole_statement, nearest_statement, statement_at
 from gpulint.migrate.script import can_indent
 from gpulint.migrate.tracing.domain.events import Access, Backward, FileUsed, Trace
-from gpulint.migrate.tracing.domain.marks import Cause, Word, has, only
+from gpulint.migrate.tracing.domain.marks import Cause, Disk, Word, has, only, without
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -61,7 +61,9 @@ def plan_reads(draft: Draft, training_starts: int) -> None:
         if not is_reload and not any(_concerns(write, read) for write, read in earlier):
             continue
         is_test = access is Access.LIST and _is_header(site)
-        if path is not None and any(has(each.marks, Cause) for each in reads) and not is_test:
+        # A walk through a folder finds the same on all ranks, and must not cost a collective for each entry.
+        causes = [without(each.marks, Disk) if access is Access.LIST else each.marks for each in reads]
+        if path is not None and any(has(each, Cause) for each in causes) and not is_test:
             draft.exchange("agree", path)  # which also waits for rank 0
         elif not is_test:
             statement = nearest_statement(reads[0].moment)

@@ -1,5 +1,6 @@
 """Every release must keep opening what earlier ones stored. Add folders to fixtures/formats; never edit one."""
 
+import json
 import shutil
 
 from tests.cli.harness import CHECKOUT
@@ -28,3 +29,15 @@ def test_the_same_configuration_in_pyproject(project):
     (project.root / "gpulint.toml").unlink()
     project.write({"pyproject.toml": f"[tool.gpulint]\n{keys}"})
     assert places(project) == LEFT_IN_0_1
+
+
+def test_configuration_baseline_and_comments_of_0_2(project):
+    shutil.copytree(FORMATS / "0.2", project.root, dirs_exist_ok=True)
+    assert places(project) == [("model.py", 9, "GPU101")]
+    assert project.found("--no-baseline") == ["explore.ipynb GPU101", "legacy.py GPU001", *["model.py GPU101"] * 2]
+
+
+def test_a_program_that_0_2_converted_is_left_as_it_is(project):
+    shutil.copytree(FORMATS / "0.2", project.root, dirs_exist_ok=True)
+    run = project.run("migrate", "converted/main.py", "--output-format", "json")
+    assert (run.status, json.loads(run.out)["status"]) == (0, "unchanged")

@@ -8,7 +8,9 @@ import zipfile
 
 import pytest
 
+from gpulint.cli import COMMANDS
 from tests.cli.harness import BUILD, CHECKOUT, FIXED_MODEL, FIXED_TRAIN, MODEL, TRAIN, Project, notebook, script
+from tests.migrate import programs
 
 # PYTHONPATH lends the libraries but not their .pth files, so the editable gpulint stays out of sight.
 OFFLINE = {
@@ -19,6 +21,12 @@ OFFLINE = {
     "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this as the value of "build isolation"
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
 }
+SMALL = "from torch import nn\n\n\ndef net():\n    return nn.Linear(3, 2)\n"
+EDITOR_SAYS = [
+    '{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"capabilities": {}}}',
+    '{"jsonrpc": "2.0", "id": 2, "method": "shutdown"}',
+    '{"jsonrpc": "2.0", "method": "exit"}',
+]
 
 
 @pytest.fixture(scope="module")
@@ -44,14 +52,28 @@ def assert_works_when_installed(project, source):
     pip(project, "install", "--no-compile", "--target", str(target), source)
     path = os.pathsep.join([str(target), OFFLINE["PYTHONPATH"]])
 
-    def gpulint(*arguments):
-        return project.spawn(sys.executable, "-S", str(target / "bin" / "gpulint"), *arguments, PYTHONPATH=path)
+    tried = set()
 
-    project.write({"model.py": MODEL})
-    assert "warning[GPU101]" in gpulint("check").out
+    def gpulint(command, *arguments, stdin=""):
+        tried.add(command)
+        words = [sys.executable, "-S", str(target / "bin" / "gpulint"), command, *arguments]
+        return project.spawn(*words, stdin=stdin, PYTHONPATH=path)
+
+    project.write({"model.py": MODEL, "main.py": programs.script(), "small.py": SMALL})
+    assert "warning[GPU101]" in gpulint("check", "model.py").out
+    assert "the current GPU" in gpulint("inspect", "model.py:7").out
     assert gpulint("explain", "GPU101").out.startswith("# GPU101: hardcoded-cuda")
-    assert gpulint("fix").status == 0
+    assert "GPU603" in gpulint("rules").out
+    assert "Recorded 1 finding" in gpulint("baseline", "model.py").out
+    assert gpulint("fix", "--no-baseline", "model.py").status == 0
     assert project.read("model.py") == FIXED_MODEL
+    assert gpulint("migrate", "main.py").status == 0
+    assert "def setup(" in project.read("ddp.py")
+    assert gpulint("verify", "small.py:net", "--input", "4x3").status == 0
+    assert "one GPU" in gpulint("plan", "small.py:net", "--input", "4x3", "--gpus", "1", "--gpu-memory", "8GB").out
+    served = gpulint("server", stdin="".join(f"Content-Length: {len(each)}\r\n\r\n{each}" for each in EDITOR_SAYS))
+    assert (served.status, '"hoverProvider": true' in served.out) == (0, True)
+    assert tried == set(COMMANDS)
 
 
 def test_from_a_wheel_which_needs_neither_torch_nor_flake8(project, repository):
@@ -59,7 +81,7 @@ def test_from_a_wheel_which_needs_neither_torch_nor_flake8(project, repository):
     [wheel] = project.root.parent.glob("gpulint-*.whl")
     [metadata] = [folder / "METADATA" for folder in zipfile.Path(wheel).iterdir() if folder.name.endswith("dist-info")]
     required = [line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist")]
-    assert all("extra ==" in line for line in required if "torch" in line or "flake8" in line)
+    assert all("extra ==" in line for line in required if "torch" in line or "flake8" in line or "pygls" in line)
     assert_works_when_installed(project, str(wheel))
 
 

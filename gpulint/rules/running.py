@@ -23,7 +23,6 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import constants, facts, grounds, helpers, legacy_types, reach, wholes
 from gpulint.rules.support.reporting import Fact, Report, unproved
 from gpulint.semantic.project import Project
-from gpulint.syntax import nodes
 
 _DEFAULT_SPECIFICITY = 5
 _MOST_CUTS = 20
@@ -102,7 +101,7 @@ def _if_replicated(report: Report) -> list[Report]:
 
 def _claim(code: str, specificity: int, report: Report) -> Claim:
     site = report.site
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     header = site.at(around[-1]).span if around else site.span
     labels: dict[Span, str] = {}
     for place, label in report.related:

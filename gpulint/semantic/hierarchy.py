@@ -49,7 +49,7 @@ class Hierarchy:
 
 def _beside(site: Site, name: str) -> Site | None:
     """A class defined earlier in the same function."""
-    for outer in nodes.enclosing_statements(site.module, site.node.start):
+    for outer in site.around:
         for each in definitions_in(outer.body) if isinstance(outer, nodes.FunctionDef) else ():
             if each.name == name and each.end <= site.node.start:
                 return site.at(each)

@@ -75,6 +75,11 @@ def uses_in(module: nodes.Module) -> Uses:
     return scope_of(module).everything
 
 
+def scope_around(site: Site) -> nodes.FunctionDef | nodes.Module:
+    """The outermost function, whose nested functions share its variables, or else the module."""
+    return next((each for each in site.around if isinstance(each, nodes.FunctionDef)), site.module)
+
+
 def defines_method(module: nodes.Module, name: str) -> bool:
     """In a class, or on its own as in a snippet."""
     top = scope_of(module).definitions

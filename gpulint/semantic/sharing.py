@@ -57,7 +57,7 @@ def _makes_new(site: Site, call: nodes.Call, function: str, depth: int) -> bool:
 
 
 def _is_spent_local(use: Site, name: str, depth: int) -> bool:
-    around = nodes.enclosing_statements(use.module, use.node.start)
+    around = use.around
     function = use.function
     if function is None or any(each.name == name for each in function.parameters):
         return False

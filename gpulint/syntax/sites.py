@@ -46,14 +46,22 @@ class Site(NamedTuple):
         return f"`{text}`"
 
     @property
+    def around(self) -> list[nodes.Stmt]:
+        """The statements around it, outermost first. The last is its own."""
+        return nodes.enclosing_statements(self.module, self.node.start)
+
+    @property
     def statement(self) -> nodes.Stmt:
-        return nodes.enclosing_statements(self.module, self.node.start)[-1]
+        return self.around[-1]
 
     @property
     def function(self) -> nodes.FunctionDef | None:
         """The innermost one around it."""
-        around = nodes.enclosing_statements(self.module, self.node.start)
-        return next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+        return next((each for each in reversed(self.around) if isinstance(each, nodes.FunctionDef)), None)
+
+    @property
+    def function_or_module(self) -> nodes.FunctionDef | nodes.Module:
+        return self.function or self.module
 
     @property
     def receiver(self) -> nodes.Expr | None:

@@ -63,6 +63,10 @@ class Frame(Struct, eq=False):
         return self.function.node.name if self.function else "<module>"
 
     @property
+    def function_or_module(self) -> nodes.FunctionDef | nodes.Module:
+        return self.function.node if self.function else self.namespace.module
+
+    @property
     def is_entry(self) -> bool:
         """Started by the analysis, with unknown arguments, for want of a caller."""
         return self.call_site is not None and isinstance(self.call_site.node, nodes.FunctionDef)
@@ -103,7 +107,7 @@ class Frame(Struct, eq=False):
 
     def bound_later_in_loop(self, name: str, site: Site) -> list[Value]:
         """What the loops around a site go on to bind to a variable, and so may leave in it for their next pass."""
-        around = nodes.enclosing_statements(site.module, site.node.start)
+        around = site.around
         loops = [each for each in around if isinstance(each, nodes.Loop)]
         loops = [loop for loop in loops if self.function is None or loop.start > self.function.node.start]
         own = self.bindings.get(name, [])

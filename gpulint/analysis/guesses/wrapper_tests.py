@@ -132,12 +132,11 @@ def _is_disjunction(test: nodes.Node) -> bool:
 def _decided_by(test: Site) -> frozenset[str]:
     """The words of a test, and the variables of its function that are set under the same words or from them."""
     own = frozenset(word for word in uses_of(test).words - _COMMON_WORDS if not names.holds_options(word))
-    around = nodes.enclosing_statements(test.module, test.node.start)
+    around = test.around
     if not around or not isinstance(test.node, nodes.Expr) or test.node is getattr(around[-1], "value", None):
         return own  # a `try`, or the call of a framework
-    functions = [each for each in around if isinstance(each, nodes.FunctionDef)]
     found: set[str] = set()
-    for statement in nodes.statements_in_scope(functions[-1].body if functions else test.module.body):
+    for statement in nodes.statements_in_scope(test.function_or_module.body):
         if isinstance(statement, nodes.If) and not own.isdisjoint(uses_of(test.at(statement.test)).words):
             inside = nodes.statements_in_scope([statement])
             found.update(name for each in inside if isinstance(each, nodes.Assign) for name in _flags_set_by(each))

@@ -57,7 +57,7 @@ def _comes_from_outside(items: Value) -> bool:
 
 
 def _around(site: Site) -> list[nodes.Stmt]:
-    return nodes.enclosing_statements(site.module, site.node.start)
+    return site.around
 
 
 def _may_end_first(subject: Site) -> bool:

@@ -45,8 +45,7 @@ def belongs_to_another_class(trace: Trace, attribute: Site, cls: Class | None) -
 def is_self_of_another_class(trace: Trace, owner: Site, cls: Class | None) -> bool:
     if nodes.dotted(owner.node) != "self":
         return False
-    around = nodes.enclosing_statements(owner.module, owner.node.start)
-    classes = [trace.class_at(owner.at(each)) for each in around if isinstance(each, nodes.ClassDef)]
+    classes = [trace.class_at(owner.at(each)) for each in owner.around if isinstance(each, nodes.ClassDef)]
     if cls is None or not classes:
         return bool(classes)
     return (
@@ -71,8 +70,7 @@ def is_used_outside(trace: Trace, cls: Class, name: str, is_callable: bool = Fal
 def is_moved_after(call: Site) -> bool:
     """Whether the scope that calls `net.method()` moves or wraps `net` further down."""
     receiver = nodes.dotted(call.receiver)
-    scope = call.function
-    found = occurrences_in(scope or call.module)
+    found = occurrences_in(call.function_or_module)
     moves = [each.value for name in ("cuda", "to") for each in found.attributes(name)]
     moves += [each.arguments[0] for each in found.calls("DataParallel") if each.arguments]
     spelled = (nodes.dotted(each) for each in moves if each.start > call.node.end)

@@ -54,9 +54,7 @@ def _sources(variable: Site, frame: Frame) -> Iterator[tuple[Site, Frame]]:
     if name is None:
         return
     is_local = function is not None and function.site.holds(variable)
-    around = nodes.enclosing_statements(variable.module, offset)
-    body = next((each.body for each in reversed(around) if isinstance(each, nodes.FunctionDef)), variable.module.body)
-    for store in reversed(_stores(body, name)):
+    for store in reversed(_stores(variable.function_or_module.body, name)):
         if store.end <= offset:
             yield variable.at(store.value), frame
             blocks = nodes.enclosing_blocks(variable.module, store.start)[:-1]

@@ -54,10 +54,10 @@ def _options(use: PathUsed) -> set[object]:
 
 def _is_same_variable(first: PathUsed, later: PathUsed) -> bool:
     """`first` may use a variable that was chosen from several, one of which `later` names."""
-    name, function = nodes.dotted(later.named_by.node), first.frame.function
+    name = nodes.dotted(later.named_by.node)
     if name is None or first.frame is not later.frame:
         return False
-    found = occurrences_in(function.node if function else first.site.module)
+    found = occurrences_in(first.frame.function_or_module)
     named = first.named_by.node
     stores = [found.assignment_to(each) for each in found.names(named.id)] if isinstance(named, nodes.Name) else []
     last = max((each for each in stores if each and each.end <= named.start), key=lambda each: each.end, default=None)

@@ -63,7 +63,7 @@ def _is_moved_by_caller(frame: Frame, parameter: str) -> bool:
         return False
     position = [each.name for each in function.node.parameters].index(parameter) - (function.receiver is not None)
     given = site.node.argument(position, parameter)
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     blocks = (block for outer, inner in pairwise(around) for block in nodes.blocks_of(outer) if inner in block)
     earlier = (each for block in blocks for each in block if type(each) is nodes.Assign and each.end <= site.node.start)
     moves = {nodes.callee_name(each.value.function) for each in earlier if type(each.value) is nodes.Call}

@@ -90,9 +90,9 @@ def _is_computed_there(move: DiscardedMove, call: nodes.Call) -> bool:
 
 def _is_computed_with(move: DiscardedMove) -> bool:
     """One that is only packed away afterwards, or not used at all, may be moved by whoever unpacks it."""
-    moved, function = move.site.receiver, move.frame.function
+    moved = move.site.receiver
     if not isinstance(moved, nodes.Name):
         return True
-    found = occurrences_in(function.node if function else move.site.module)
+    found = occurrences_in(move.frame.function_or_module)
     later = [found.parents[each] for each in found.names(moved.id) if each.start > move.site.node.end]
     return any(not isinstance(each, (nodes.DictDisplay, nodes.Assign)) for each in later)

@@ -169,7 +169,7 @@ def _is_only_value(call: LayerCall, callee: nodes.Expr) -> bool:
     """Whether all that is ever assigned to the name is this layer, or itself after a move."""
     frame, values = call.frame, list[nodes.Expr | None]()
     if isinstance(callee, nodes.Name):
-        found = _occurrences(frame)
+        found = occurrences_in(frame.function_or_module)
         is_local = frame.function is None or any(map(found.assignment_to, found.names(callee.id)))
         found = found if is_local else occurrences_in(call.site.module)
         if _parameter(frame, callee.id) is None:
@@ -179,10 +179,6 @@ def _is_only_value(call: LayerCall, callee: nodes.Expr) -> bool:
     moves = [f"{nodes.dotted(callee)}.{method}" for method in _KEEP_THE_LAYER]
     made = [each for each in values if not (isinstance(each, nodes.Call) and nodes.dotted(each.function) in moves)]
     return len(made) == 1 and made[0] is not None and _builds(made[0], call.layer)
-
-
-def _occurrences(frame: Frame) -> Occurrences:
-    return occurrences_in(frame.function.node if frame.function else frame.namespace.module)
 
 
 def _parameter(frame: Frame, name: str) -> nodes.Parameter | None:
@@ -219,7 +215,7 @@ def _makes_tensor(frame: Frame, node: nodes.Expr | None, seen: frozenset[str]) -
         return False
     if node.id in seen:
         return True
-    found, parameter = _occurrences(frame), _parameter(frame, node.id)
+    found, parameter = occurrences_in(frame.function_or_module), _parameter(frame, node.id)
     values = list(_assigned(found, found.names(node.id)))
     if parameter is None and not values:
         return False

@@ -18,11 +18,10 @@ from gpulint.libraries.schedules import ENDLESS, Length
 from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
-from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import name_at, scope_around, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 

@@ -193,8 +193,7 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
 def _has_new_data_each_pass(made: Constructed) -> bool:
     """A data set that the loop itself makes may be shuffled, or be another one, each time."""
     name = nodes.dotted(made.call.site_of(0, "dataset").node)
-    around = nodes.enclosing_statements(made.site.module, made.site.node.start)
-    return any(isinstance(each, nodes.Loop) and name in names_bound_in(each.body) for each in around)
+    return any(isinstance(each, nodes.Loop) and name in names_bound_in(each.body) for each in made.site.around)
 
 
 def _mentions_of_set_epoch(module: nodes.Module) -> int:

@@ -12,11 +12,10 @@ from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
 from gpulint.rules.support import pins
 from gpulint.rules.support.freezing import may_freeze
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
-from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import uses_in, uses_of
+from gpulint.semantic.scopes import scope_around, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 

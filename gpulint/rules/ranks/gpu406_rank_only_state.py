@@ -70,10 +70,7 @@ def _is_called_on_one_rank(trace: Trace, function: Function) -> bool:
     """Each call of it in the project stands under what may be a test of the rank."""
     calls = calls_of(trace, function)
     return bool(calls) and all(
-        any(
-            type(each) is nodes.If and may_single_out_a_rank(uses_of(call.at(each.test)))
-            for each in nodes.enclosing_statements(call.module, call.node.start)
-        )
+        any(type(each) is nodes.If and may_single_out_a_rank(uses_of(call.at(each.test))) for each in call.around)
         for call in calls or ()
     )
 

@@ -16,9 +16,8 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
-from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, names_bound_by, uses_of
+from gpulint.semantic.scopes import name_at, names_bound_by, scope_around, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -72,7 +71,7 @@ def _parts_read_early(trace: Trace, write: PathUsed, later: list[PathUsed]) -> R
 
 def _is_in_loop_over_ranks(use: PathUsed) -> bool:
     site = use.site
-    loops = [each for each in nodes.enclosing_statements(site.module, site.node.start) if isinstance(each, nodes.Loop)]
+    loops = [each for each in site.around if isinstance(each, nodes.Loop)]
     lists = [each for each in nodes.walk(site.statement) if isinstance(each, nodes.Comprehension)]
     subjects = [each.subject for each in loops]
     subjects += [clause.iterable for each in lists if site.at(each).holds(site) for clause in each.clauses]
@@ -149,7 +148,7 @@ def _leaves_first(change: PathUsed, use: PathUsed) -> bool:
     """The branch that makes the change returns before the use."""
     reached = users.sites_leading_to(use)
     for site in users.sites_leading_to(change):
-        around = nodes.enclosing_statements(site.module, site.node.start)
+        around = site.around
         function = site.function
         later = next((each for each in reached if function and site.at(function).holds(each)), None)
         if later is None:
@@ -169,7 +168,7 @@ def _polls_between(change: PathUsed, use: PathUsed) -> bool:
         and not site.at(each).holds(change.site)
         and not uses_of(site.at(each.subject)).called.isdisjoint(PATH_TESTS)
         for frame, site in zip(use.frame.stack(), users.sites_leading_to(use), strict=False)
-        for each in nodes.statements_in_scope(frame.function.node.body if frame.function else site.module.body)
+        for each in nodes.statements_in_scope(frame.function_or_module.body)
     )
 
 

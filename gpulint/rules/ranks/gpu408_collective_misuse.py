@@ -130,7 +130,7 @@ def _result_used(call: GroupCall) -> Results:
     statement = call.site.statement
     if isinstance(statement, nodes.Evaluate) and statement.value is call.site.node:
         return
-    found = occurrences_in(call.site.function or call.site.module)
+    found = occurrences_in(call.site.function_or_module)
     uses: list[nodes.Node] = [call.site.node]
     if (
         isinstance(statement, nodes.Assign)

@@ -235,7 +235,7 @@ def _may_be_made_equal(trace: Trace, copied: Copied) -> bool:
     # A moving average is often started by one update that keeps nothing of the old weights.
     is_reset = any(
         each.name in ("decay", "momentum") and getattr(each.value, "value", None) == 0
-        for each in occurrences_in(copied.site.function or copied.site.module).parents
+        for each in occurrences_in(copied.site.function_or_module).parents
         if isinstance(each, nodes.Keyword)
     )
     return is_loaded or is_wrapped or is_sent or is_reset or copied.copy.escaped

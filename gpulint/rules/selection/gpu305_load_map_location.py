@@ -138,7 +138,7 @@ def _key_signs(keys: Iterable[str]) -> list[str]:
 
 
 def _keys_read(loaded: Loaded) -> list[str]:
-    found = occurrences_in(loaded.frame.function.node if loaded.frame.function else loaded.site.module)
+    found = occurrences_in(loaded.frame.function_or_module)
     statement, uses = found.parents.get(loaded.site.node), [loaded.site.node]
     if isinstance(statement, nodes.Assign) and isinstance(statement.targets[0], nodes.Name):
         uses += found.names(statement.targets[0].id)

@@ -74,8 +74,7 @@ def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
         return True
     tests = [each.site for each in load.context.conditions() if not each.by_raising]
     if isinstance(given, (Const, Entries)) and given.site is not None:
-        around = nodes.enclosing_statements(given.site.module, given.site.node.start)
-        tests += [given.site.at(each.test) for each in around if isinstance(each, nodes.If)]
+        tests += [given.site.at(each.test) for each in given.site.around if isinstance(each, nodes.If)]
     is_chosen = any(may_choose_parallelism(uses_of(each)) for each in tests)
     return is_chosen or trace.mentions(accelerate.BYPASS_DEVICE_MAP)
 

@@ -21,8 +21,7 @@ def restored_over_rank(trace: Trace) -> Results:
         return
     top, found = Site(trace.module, trace.module.body[0]), occurrences_in(trace.module)
     for restore, holder, source in _copies_of_all_keys(found):
-        scope = top.at(restore).function
-        inside = occurrences_in(scope or trace.module)
+        inside = occurrences_in(top.at(restore).function_or_module)
         ranks = [each for each in found.attributes(_RANK) if nodes.dotted(each.value) == holder]
         if any(found.assignment_to(each) and each.start > restore.start for each in ranks):
             continue

@@ -40,10 +40,7 @@ def is_only_copied(trace: Trace, loaded: Loaded, restores: list[StateLoaded]) ->
 def _calls_fed(project: Project, loaded: Loaded) -> list[nodes.Call] | None:
     """The calls of `load_state_dict` that get the checkpoint or a part of it. None if anything else may."""
     module, node = loaded.site
-    found, statement = (
-        occurrences_in(loaded.frame.function.node if loaded.frame.function else module),
-        loaded.site.statement,
-    )
+    found, statement = occurrences_in(loaded.frame.function_or_module), loaded.site.statement
     uses = [node]
     if isinstance(statement, nodes.Assign) and statement.value is _part(found, node):
         target = statement.targets[0]

@@ -24,10 +24,7 @@ def code_after(trace: Trace, event: Event) -> list[Site] | None:
 
 def _statements_from(place: Site) -> list[Site]:
     """Those of its function that do not end before it. Its own statement counts only if it does more than call."""
-    around = nodes.enclosing_statements(place.module, place.node.start)
-    functions = [each for each in around if isinstance(each, nodes.FunctionDef)]
-    inside = nodes.statements_in_scope(functions[-1].body if functions else place.module.body)
-    own = around[-1]
+    inside, own = nodes.statements_in_scope(place.function_or_module.body), place.statement
     is_bare_call = getattr(own, "value", None) is place.node
     later = [each for each in inside if each.start > own.start or (each is own and not is_bare_call)]
     return [place.at(each) for each in later if not isinstance(each, (nodes.FunctionDef, nodes.ClassDef))]

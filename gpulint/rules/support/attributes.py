@@ -60,8 +60,7 @@ def reads_of(trace: Trace, stored: Stored) -> list[list[ConstantRead]]:
 
 def is_constant(trace: Trace, stored: Stored) -> bool:
     """Only one constructor assigns it, always a tensor, and it is not meant to be trained."""
-    around = nodes.enclosing_statements(stored.site.module, stored.site.node.start)
-    constructor = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    constructor = stored.site.function
     if constructor is None or stored.owner.cls is None or stored.owner.cls.defines(stored.name):
         return False
     stores = stores_of(stored)
@@ -128,10 +127,12 @@ def is_never_replaced(trace: Trace, stored: Stored) -> Precondition:
 
 def is_idle_until_moved(stored: Stored, move: nodes.Stmt) -> Precondition:
     """From the constructor's own move to that of the module."""
-    cls, around = stored.owner.cls, nodes.enclosing_statements(stored.site.module, move.start)
-    assert cls is not None
-    constructor = next(each for each in reversed(around) if isinstance(each, nodes.FunctionDef))
-    start = next((each for each in around if isinstance(each, nodes.Loop) and each.start > constructor.start), move)
+    cls, site = stored.owner.cls, stored.site.at(move)
+    constructor = site.function
+    assert cls is not None and constructor is not None
+    start = next(
+        (each for each in site.around if isinstance(each, nodes.Loop) and each.start > constructor.start), move
+    )
     early = [method for name in ("__init__", *cls.called_from("__init__")) if (method := cls.method(name))]
     holds = all(
         _members_after(found, use)[-1:] in (["fill_"], ["zero_"])

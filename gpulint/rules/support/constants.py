@@ -75,10 +75,9 @@ def register(stored: Stored, needs: list[Precondition], *more: Edit) -> Proposal
 
 def _precedes_base_constructor(site: Site) -> bool:
     """A plain attribute may be set before `Module.__init__`, but no buffer."""
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    functions = [each for each in around if isinstance(each, nodes.FunctionDef)]
-    return bool(functions) and any(
-        each.start > site.node.end for each in occurrences_in(functions[-1]).calls("__init__")
+    function = site.function
+    return function is not None and any(
+        each.start > site.node.end for each in occurrences_in(function).calls("__init__")
     )
 
 

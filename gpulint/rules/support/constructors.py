@@ -70,8 +70,7 @@ def _is_only_called(stored: Stored, move: nodes.Stmt) -> bool:
 def _has_no_other_name(move: Placement, stored: Stored) -> Precondition:
     """As `fc` is in `self.body = nn.Sequential(fc).cuda()`. Uses under such a name are not checked."""
     site = move.site
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    constructor = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), site.statement)
+    constructor = site.function or site.statement
     fields = {f"self.{name}": value for name, value in stored.owner.fields.items() if name != stored.name}
     parts = _layers_in(move.subject)
     names = {name for name, value in (move.visible | fields).items() if name != "self" and parts & _layers_in(value)}
@@ -153,7 +152,7 @@ def _registered_as(move: Site) -> str | None:
 
 def _without_move(move: Site, stored: Stored) -> tuple[Stored, Edit | None]:
     """The store that remains, and the edit that takes the move away, with any test that only served it."""
-    *_, outer, statement = nodes.enclosing_statements(move.module, move.node.start)
+    *_, outer, statement = move.around
     test = outer if isinstance(outer, nodes.If) and outer.body == [statement] else None
     others = [each for each in attributes.stores_of(stored) if each is not statement]
     if shape_of(move.receiver) == shape_of(stored.site.node):

@@ -110,7 +110,7 @@ def _moves_made(trace: Trace) -> Iterator[Fact]:
 def _may_move_each_part(move: Moved) -> bool:
     """`for part in parts: part.cuda()`, unless those are whole models that go to one device."""
     site = move.site
-    loops = (each for each in nodes.enclosing_statements(site.module, site.node.start) if isinstance(each, nodes.Loop))
+    loops = (each for each in site.around if isinstance(each, nodes.Loop))
     varying = {nodes.dotted(part) for each in loops if each.target for part in nodes.walk(each.target)} - {None}
     named = [each for each in nodes.walk(site.node) if isinstance(each, nodes.Name) and each.id in varying]
     if (

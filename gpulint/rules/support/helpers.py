@@ -131,8 +131,7 @@ def _is_called_at(trace: Trace, function: Function, call: Site) -> Precondition:
 def _may_be_replaced(trace: Trace, function: Function, call: Site) -> bool:
     """Where it is defined, or under the name that the caller has imported it by."""
     module, name = function.site.module, function.node.name
-    around = nodes.enclosing_statements(module, function.node.start)
-    owner = next((each.name for each in reversed(around) if isinstance(each, nodes.ClassDef)), "")
+    owner = next((each.name for each in reversed(function.site.around) if isinstance(each, nodes.ClassDef)), "")
     callee = call.node.function if isinstance(call.node, nodes.Call) else None
     return may_be_patched(trace.project, name, module, owner) or (
         isinstance(callee, nodes.Name) and may_be_patched(trace.project, callee.id, call.module)

@@ -146,8 +146,9 @@ def _is_size(value: Value, site: Site) -> bool:
 
 def _is_parameter(site: Site) -> bool:
     """Another caller may pass a list."""
-    around = nodes.enclosing_statements(site.module, site.node.start)
-    parameters = (each.name for outer in around if isinstance(outer, nodes.FunctionDef) for each in outer.parameters)
+    parameters = (
+        each.name for outer in site.around if isinstance(outer, nodes.FunctionDef) for each in outer.parameters
+    )
     return (nodes.dotted(site.node) or "") in parameters
 
 

@@ -96,7 +96,7 @@ def _is_variable_moved_first(project: Project, cls: Class, model: Site, name: st
 
 def _statements_after(site: Site) -> Iterator[nodes.Stmt]:
     """Those that run next, up to the end of a function, loop or `try`."""
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     while around:
         statement = around.pop()
         blocks = nodes.blocks_of(around[-1]) if around else [site.module.body]
@@ -220,7 +220,7 @@ def _only_lists(found: Occurrences, parameters: Site) -> bool:
     loop = found.parents[parameters.node]
     if not isinstance(loop, (nodes.Loop, nodes.Clause)) or not isinstance(loop.target, nodes.Name):
         return False
-    scope = found.parents[loop] if isinstance(loop, nodes.Clause) else parameters.function or parameters.module
+    scope = found.parents[loop] if isinstance(loop, nodes.Clause) else parameters.function_or_module
     return all(
         each is loop.target
         or each.start < (loop.start if isinstance(loop, nodes.Loop) else 0)

@@ -52,7 +52,7 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
     value, statement = _whole_value(found, literal.node), literal.statement
     if not isinstance(statement, nodes.Assign) or statement.value is not value or len(statement.targets) > 1:
         return None
-    target, scope = statement.targets[0], scope_around(literal)
+    target, scope = statement.targets[0], _definition_around(literal)
     if not isinstance(target, nodes.Name) or isinstance(scope, nodes.ClassDef):
         return None
     inside = [each for each in found.parents if scope is None or scope.start <= each.start < scope.end]
@@ -73,9 +73,8 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
     return Variable(statement.value, device_uses, is_shared, not is_rebound)
 
 
-def scope_around(site: Site) -> nodes.FunctionDef | nodes.ClassDef | None:
-    around = reversed(nodes.enclosing_statements(site.module, site.node.start))
-    return next((each for each in around if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))), None)
+def _definition_around(site: Site) -> nodes.FunctionDef | nodes.ClassDef | None:
+    return next((each for each in reversed(site.around) if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))), None)
 
 
 def may_be_imported(project: Project, module: nodes.Module, name: str) -> bool:

@@ -212,7 +212,7 @@ def _constructions(trace: Trace, cls: Class) -> list[Site]:
 
 def _holder_of(trace: Trace, built: Site) -> tuple[Instance, str] | None:
     """The module whose constructor makes and registers it, and the attribute."""
-    around = nodes.enclosing_statements(built.module, built.node.start)
+    around = built.around
     scopes = [each for each in around if isinstance(each, (nodes.ClassDef, nodes.FunctionDef))]
     if len(scopes) < 2 or not isinstance(scopes[-2], nodes.ClassDef) or scopes[-1].name != "__init__":
         return None

@@ -3,9 +3,9 @@
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import integer_of
-from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.scopes import scope_around
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -68,7 +68,7 @@ def is_used_whole(forward: nodes.FunctionDef, name: str) -> bool:
 
 def is_same_for_all(variable: Site) -> bool:
     """Whether it is set before the loop that it is used in."""
-    around = nodes.enclosing_statements(variable.module, variable.node.start)
+    around = variable.around
     loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
     return loop is not None and not _bindings(occurrences_in(loop), nodes.last_name(variable.node))
 

@@ -122,9 +122,7 @@ def _only_asks_for_cuda(test: Site) -> bool:
 
 def _always_needs_cuda(site: Site) -> bool:
     """Whether the class around it, or else its module, calls `.cuda()` under no test. A CPU run fails there anyway."""
-    module = site.module
-    around = nodes.enclosing_statements(module, site.node.start)
-    found = occurrences_in(next((each for each in around if isinstance(each, nodes.ClassDef)), module))
+    found = occurrences_in(next((each for each in site.around if isinstance(each, nodes.ClassDef)), site.module))
     for call in found.calls("cuda"):
         node: nodes.Node | None = call
         while node is not None and not _is_guard(site.at(node), call):

@@ -10,9 +10,9 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, fix, unproved
-from gpulint.rules.support.scopes import scope_around
 from gpulint.rules.wrappers import batches
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import scope_around
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 

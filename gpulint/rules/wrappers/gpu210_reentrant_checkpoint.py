@@ -213,8 +213,7 @@ def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause |
 def _second_call(module: Instance, site: Site) -> _Cause | None:
     """`forward` calls the method with the checkpoint twice, as for two views of a batch."""
     assert module.cls is not None and isinstance(site.node, nodes.Call)
-    forward, around = module.cls.method("forward"), nodes.enclosing_statements(site.module, site.node.start)
-    method = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    forward, method = module.cls.method("forward"), site.function
     if forward is None or method is None or _field(module, site.node.arguments[0]) is None:
         return None
     found = occurrences_in(forward.node)

@@ -11,11 +11,10 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import canonical
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.strategies import WRAPPERS
-from gpulint.rules.support.scopes import scope_around
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import methods_named
 from gpulint.semantic.occurrences import occurrences_in, shape_of
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import scope_around, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -54,14 +53,14 @@ def _classes_inside(wrapper: Wrapper) -> list[Class] | None:
 
 def _hides_model(wrapper: Wrapper, test: Event) -> bool:
     """Not if the function also looks under the wrapper, or the test guards no use of the model."""
-    around = nodes.enclosing_statements(test.site.module, test.site.node.start)
+    around = test.site.around
     guarded, call = around[-1], test.site.node
     if not isinstance(guarded, nodes.If) or not isinstance(call, nodes.Call) or wrapper.is_guessed:
         return False
     if guarded.test is not call or not call.arguments or is_told_apart(wrapper, test):
         return False
     chain = next((each for each in around if isinstance(each, nodes.If) and guarded in each.otherwise), guarded)
-    block = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), chain)
+    block = test.site.function or chain
     uses, subject = uses_of(test.site.at(block)), shape_of(call.arguments[0])
     if "module" in uses.strings or any(
         shape_of(each.value) == subject for each in occurrences_in(block).attributes("module")

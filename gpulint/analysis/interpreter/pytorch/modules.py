@@ -123,8 +123,9 @@ def _picks_some(flow: Flow) -> bool:
     condition = flow.context.condition
     if condition is None or condition.frame is not flow.frame:
         return False
-    around = nodes.enclosing_statements(condition.site.module, condition.site.node.start)
-    return any(isinstance(each, nodes.Loop) and "parameters" in nodes.last_name(each.subject) for each in around)
+    return any(
+        isinstance(each, nodes.Loop) and "parameters" in nodes.last_name(each.subject) for each in condition.site.around
+    )
 
 
 def in_replica(flow: Flow) -> bool:

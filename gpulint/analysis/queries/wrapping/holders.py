@@ -57,7 +57,7 @@ def _global_sources(site: Site, name: str) -> list[Site]:
     scope = scope_of(site.module)
     binders = [each for each in site.module.body if rebinds(each, name)]
     last = binders[-1] if binders else None
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     if not isinstance(last, nodes.Assign) or sum(isinstance(each, nodes.FunctionDef) for each in around) > 1:
         return []
     if name in scope.everything.rebinds or _is_bound_by_parameter(around, name):

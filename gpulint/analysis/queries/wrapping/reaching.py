@@ -9,7 +9,7 @@ from gpulint.syntax.sites import Site
 
 def statements_before(site: Site) -> Iterator[tuple[nodes.Stmt, bool]]:
     """What may run in its function before a place, latest first, and whether it is a statement around that place."""
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     for depth in reversed(range(len(around))):
         parent = around[depth - 1] if depth else None
         blocks = nodes.blocks_of(parent) if parent else [site.module.body]

@@ -55,8 +55,7 @@ def _only_writes(saved: Saved, statement: nodes.Stmt) -> bool:
     inside = list(nodes.statements_in_scope(statement.body))
     if not all(isinstance(each, (nodes.Evaluate, nodes.Loop, nodes.If)) for each in inside):
         return False
-    function = saved.frame.function
-    found = occurrences_in(function.node if function else saved.site.module)
+    found = occurrences_in(saved.frame.function_or_module)
     for name in names_bound_in([statement]):
         later = min((each for each in found.names(name) if each.start >= statement.end), key=_start, default=None)
         if later is not None and not isinstance(found.parents.get(later), (nodes.With, nodes.Loop)):
@@ -142,8 +141,7 @@ def _is_one_machine(saved: Saved) -> bool:
 
 def _is_ready(saved: Saved, name: str) -> bool:
     """It is bound on every path to the write."""
-    function = saved.frame.function
-    body = function.node.body if function else saved.site.module.body
+    function, body = saved.frame.function, saved.frame.function_or_module.body
     if function and (name not in names_bound_in(body) or any(each.name == name for each in function.node.parameters)):
         return True
     return any(
@@ -173,7 +171,7 @@ def _may_have_ended(saved: Saved) -> bool:
         ends = list(found.calls("destroy_process_group"))
         holders = [each for call in ends for each in nodes.enclosing_statements(site.module, call.start)[:1]]
         ends += [call for each in holders if isinstance(each, nodes.FunctionDef) for call in found.calls(each.name)]
-        top = nodes.enclosing_statements(site.module, site.node.start)[0]
+        top = site.around[0]
         start = top.start if isinstance(top, (nodes.FunctionDef, nodes.ClassDef)) else 0
         if any(start <= each.start and each.end <= site.node.start for each in ends):
             return True

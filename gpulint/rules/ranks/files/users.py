@@ -52,7 +52,7 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
 
 def _is_refused(group: Happened, use: Event) -> bool:
     """The branch that starts the group asserts that an option is off, and the use needs it on."""
-    around = nodes.enclosing_statements(group.site.module, group.site.node.start)
+    around = group.site.around
     blocks = [block for each in around for block in nodes.blocks_of(each) if around[-1] in block]
     asserted = {_claim(each.test, True) for block in blocks for each in block if isinstance(each, nodes.Assert)}
     return any(_claim(each.site.node, not each.holds) in asserted for each in use.context.conditions())
@@ -139,7 +139,7 @@ def blocks_around(use: Event) -> list[Site]:
     return [
         site.at(each)
         for site in sites_leading_to(use)
-        for each in nodes.enclosing_statements(site.module, site.node.start)
+        for each in site.around
         if isinstance(each, nodes.With) and each.header_end <= site.node.start
     ]
 
@@ -148,13 +148,11 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
     """Whether a loop around it may give each rank other items, and so other paths."""
     batches = {each.site.node for each in trace.events(Iteration)}
     for site in sites_leading_to(use) if use.context.loops else ():
-        around = nodes.enclosing_statements(site.module, site.node.start)
-        scope = site.function
-        for loop in (each for each in around if isinstance(each, nodes.Loop) and each.target is not None):
+        for loop in (each for each in site.around if isinstance(each, nodes.Loop) and each.target is not None):
             subject = uses_of(site.at(loop.subject))
             if loop in batches or files.may_be_one_share(subject.words):
                 return True
-            for each in nodes.statements_in_scope(scope.body if scope else site.module.body):
+            for each in nodes.statements_in_scope(site.function_or_module.body):
                 is_source = isinstance(each, (nodes.Assign, nodes.With)) and not subject.words.isdisjoint(
                     names_bound_by(each)
                 )

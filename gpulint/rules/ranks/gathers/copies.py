@@ -53,7 +53,7 @@ def _loses_gradient(gather: CopiesGathered) -> bool:
 def _may_put_own_back(frame: Frame, gather: CopiesGathered) -> bool:
     """As in `gathered[rank] = own`, or in a list that is joined around it."""
     module = frame.namespace.module
-    found = occurrences_in(frame.function.node if frame.function else module)
+    found = occurrences_in(frame.function_or_module)
     buffers = nodes.dotted(gather.buffers.node) if gather.buffers else None
     for node in found.parents:
         if isinstance(node, nodes.Subscript) and not isinstance(node.index, nodes.Constant):
@@ -124,7 +124,7 @@ def _is_only_gathered(found: Occurrences, name: str, gather: Site | None) -> boo
     reads = [each for each in reads if found.member_of(each) not in _MEASURES]
     if gather is None:
         return not reads
-    *_, outer, statement = nodes.enclosing_statements(gather.module, gather.node.start)
+    *_, outer, statement = gather.around
     branch = outer if isinstance(outer, nodes.If) else statement
     if any(each.start < branch.start and _feeds_another(found, each) for each in reads):
         return False

@@ -37,7 +37,7 @@ def check(applied: GatherApplied) -> Results:
 
 def _own_against_gathered(call: Site) -> Site | None:
     function = call.function
-    statements = [call.at(each) for each in nodes.statements_in_scope(function.body if function else call.module.body)]
+    statements = [call.at(each) for each in nodes.statements_in_scope(call.function_or_module.body)]
     simple = [each for each in statements if not isinstance(each.node, nodes.Compound)]
     given = {nodes.dotted(each) for each in getattr(call.node, "arguments", ())[:1]}
     inputs = {each.name for each in function.parameters if holds_features(each.name)} if function else set()

@@ -108,8 +108,7 @@ def _loose_parameter(made: OptimizerMade, weight: Tensor, held: set[Value]) -> R
 
 def _is_registered(made: OptimizerMade, statement: nodes.Assign) -> bool:
     """Whether it is stored anywhere, which may be in a model."""
-    function, module = made.site.function, made.site.module
-    found = occurrences_in(function or module)
+    found = occurrences_in(made.site.function_or_module)
     parents = (found.parents.get(each) for each in found.names(nodes.last_name(statement.targets[0])))
     return any(
         (isinstance(each, nodes.Assign) and each is not statement)

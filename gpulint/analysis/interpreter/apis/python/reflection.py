@@ -125,7 +125,7 @@ def _setattr(flow: Flow, name: str, call: Invocation) -> Value:
 
 def _listed_names(flow: Flow, variable: Site) -> list[str] | None:
     """The strings that a loop's variable goes through, if all of them are known."""
-    around = nodes.enclosing_statements(variable.module, variable.node.start)
+    around = variable.around
     loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
     if loop is None or not isinstance(variable.node, nodes.Name) or nodes.dotted(loop.target) != variable.node.id:
         return None

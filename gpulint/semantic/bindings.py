@@ -10,11 +10,9 @@ def values_of(variable: Site) -> list[nodes.Expr | None]:
     """All that its module assigns to the name. None stands for any other binding, such as a parameter."""
     assert isinstance(variable.node, nodes.Name)
     found, name = occurrences_in(variable.module), variable.node.id
-    outer: nodes.Node | None = variable.node
-    while outer is not None:
+    for outer in found.ancestors(variable.node):
         if isinstance(outer, nodes.FunctionDef) and any(each.name == name for each in outer.parameters):
             return [None]
-        outer = found.parents.get(outer)
     imported: list[nodes.Expr | None] = [None] if name in scope_of(variable.module).aliases else []
     return [*imported, *(_assigned_to(found, each) for each in found.names(name) if is_bound(found, each))]
 
@@ -28,3 +26,8 @@ def is_bound(found: Occurrences, node: nodes.Node) -> bool:
     while isinstance(parent := found.parents.get(node), (nodes.Display, nodes.Starred)):
         node = parent
     return node is getattr(parent, "target", None) or node in getattr(parent, "targets", ())
+
+
+def targets_named(found: Occurrences, name: str) -> list[nodes.Name]:
+    """Where a variable is bound, in the order of the code."""
+    return sorted((each for each in found.names(name) if is_bound(found, each)), key=lambda each: each.start)

@@ -154,6 +154,11 @@ class Class:
         found = [occurrences_in(cls.node) for cls in self.ancestry if name in uses_of(cls.site).words]
         return [(occurrences, each) for occurrences in found for each in occurrences.fields(name)]
 
+    def stores(self, name: str) -> list[Site]:
+        """The statements in the class and its bases that assign to `self.name`."""
+        owners = [(cls, occurrences_in(cls.node)) for cls in self.ancestry if name in uses_of(cls.site).words]
+        return [cls.site.at(each) for cls, found in owners for each in found.assignments_to(found.fields(name))]
+
     def defines(self, name: str) -> bool:
         return any(name in cls.members for cls in self.ancestry)
 

@@ -1,9 +1,9 @@
 """Where the whole project mentions a name, in modules that no trace need have reached."""
 
+import posixpath
 from collections.abc import Iterator
 from itertools import chain
 
-from gpulint.libraries.names import last_part
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import scope_of, uses_in
@@ -26,6 +26,17 @@ def _mentions(module: nodes.Module, word: str) -> bool:
     uses, endings = uses_in(module), (f".{word}", f":{word}")
     named = (*uses.strings, *scope_of(module).aliases.values())
     return word in uses.words or any(each == word or each.endswith(endings) for each in named)
+
+
+def is_mentioned(project: Project, *words: str) -> bool:
+    return any(modules_mentioning(project, each) != [] for each in sorted(words))
+
+
+def uses_under_any_alias(module: nodes.Module, *names: str) -> list[nodes.Node]:
+    """As a variable or as an attribute."""
+    found, scope = occurrences_in(module), scope_of(module)
+    variables = (use for name in names for each in scope.spellings_of(name) for use in found.names(each))
+    return [*variables, *(use for name in names for use in found.attributes(name))]
 
 
 def is_unused(project: Project, definition: Site) -> bool:
@@ -83,8 +94,9 @@ def references_to(project: Project, function: Site, is_method: bool) -> list[Sit
     for module in modules_mentioning(project, name) or ():
         scope = scope_of(module)
         if module is function.module or all(each.name != name for each in scope.definitions):
-            spellings = {name, *(bound for bound, target in scope.aliases.items() if last_part(target) == name)}
-            found += (Site(module, use) for each in sorted(spellings) for use in occurrences_in(module).names(each))
+            found += (
+                Site(module, use) for each in scope.spellings_of(name) for use in occurrences_in(module).names(each)
+            )
     return found
 
 
@@ -115,3 +127,24 @@ def is_only_definition(project: Project, function: Site) -> bool:
         for each in chain(defined, tops)
         if isinstance(each, nodes.FunctionDef) and each.name == name
     )
+
+
+def may_be_imported(project: Project, module: nodes.Module, name: str) -> bool:
+    """Whether another module mentions both this one and the name."""
+    stem = stem_of(module)
+    readers = modules_mentioning(project, name)
+    importers = project.modules_spelling(stem)
+    return readers is None or any(
+        each is not module and each.path in importers and _imports(each, stem) for each in readers
+    )
+
+
+def _imports(module: nodes.Module, stem: str) -> bool:
+    statements = (each for top in module.body for each in nodes.walk(top) if isinstance(each, nodes.Import))
+    return any(stem in f"{alias.loads}.{alias.target}".split(".") for each in statements for alias in each.aliases)
+
+
+def stem_of(module: nodes.Module) -> str:
+    """The last part of the name that it is imported by."""
+    folder, file = posixpath.split(posixpath.splitext(module.path)[0])
+    return posixpath.basename(folder) if file == "__init__" else file

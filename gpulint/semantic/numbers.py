@@ -1,6 +1,6 @@
 """Whether an expression can only be a Python number, such as a sum of `item()` calls."""
 
-from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.bindings import targets_named
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -28,7 +28,7 @@ def _holds_numbers(site: Site, name: str, assumed: frozenset[str]) -> bool:
     if len(assumed) > 3 or (function is not None and any(each.name == name for each in function.parameters)):
         return False
     found = occurrences_in(function or site.module)
-    stores = [found.parents[each] for each in found.names(name) if is_bound(found, each)]
+    stores = [found.parents[each] for each in targets_named(found, name)]
     return any(isinstance(each, nodes.Assign) for each in stores) and all(
         isinstance(each, (nodes.Assign, nodes.Update)) and is_python_number(site.at(each.value), assumed | {name})
         for each in stores

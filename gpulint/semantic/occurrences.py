@@ -1,6 +1,6 @@
 """Where each name and attribute stands in a function, class or module, and what is done with it there."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from msgspec.structs import astuple
 
@@ -33,14 +33,17 @@ class Occurrences:
     def attributes(self, name: str) -> list[nodes.Attribute]:
         return self._attributes.get(name, [])
 
+    def named(self, name: str) -> list[nodes.Name | nodes.Attribute]:
+        """The variables and the attributes."""
+        return [*self.names(name), *self.attributes(name)]
+
     def fields(self, name: str) -> list[nodes.Attribute]:
         """Each `self.name`."""
         return [each for each in self.attributes(name) if nodes.dotted(each.value) == "self"]
 
     def calls(self, name: str) -> list[nodes.Call]:
         """The calls of a function or method spelled so."""
-        callees: list[nodes.Node] = [*self.names(name), *self.attributes(name)]
-        return [call for each in callees if (call := self.call_of(each))]
+        return [call for each in self.named(name) if (call := self.call_of(each))]
 
     def call_of(self, callee: nodes.Node) -> nodes.Call | None:
         parent = self.parents.get(callee)
@@ -61,6 +64,21 @@ class Occurrences:
         if isinstance(parent, nodes.Display):
             return self.assignment_to(parent)
         return parent if isinstance(parent, nodes.Assign) and target in parent.targets else None
+
+    def assignments_to(self, uses: Iterable[nodes.Node]) -> list[nodes.Assign]:
+        """For those of the uses that are targets."""
+        return [store for each in uses if (store := self.assignment_to(each))]
+
+    def ancestors(self, node: nodes.Node) -> Iterator[nodes.Node]:
+        """Innermost first."""
+        while (parent := self.parents.get(node)) is not None:
+            yield (node := parent)
+
+    def with_indices(self, node: nodes.Node) -> nodes.Node:
+        """The whole of `node[i][j]`."""
+        while isinstance(parent := self.parents.get(node), nodes.Subscript) and parent.value is node:
+            node = parent
+        return node
 
 
 @remembered(64)

@@ -1,12 +1,11 @@
 """Functions and values that the project may replace by other means than assigning to their names."""
 
-import posixpath
 from collections.abc import Iterator
 
 from gpulint.libraries.names import last_part
 from gpulint.libraries.words import words
 from gpulint.semantic.bindings import is_bound, values_of
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import modules_mentioning, stem_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import qualified_name, scope_of, uses_in
@@ -21,8 +20,7 @@ _RESHAPES_OPTIONS = words("set_defaults Action")
 
 def may_be_patched(project: Project, name: str, home: nodes.Module, owner: str = "") -> bool:
     """Whether a name of `home`, or of its class `owner`, may be rebound, as by `mock.patch` or `setattr`."""
-    folder, file = posixpath.split(posixpath.splitext(home.path)[0])
-    stem = posixpath.basename(folder) if file == "__init__" else file
+    stem = stem_of(home)
     naming, reaching = modules_mentioning(project, name), modules_mentioning(project, owner or stem)
     if naming is None or reaching is None or (not owner and "globals" in uses_in(home).called):
         return True

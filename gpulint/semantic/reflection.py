@@ -55,7 +55,7 @@ def _reworks_layers(module: nodes.Module) -> bool:
     if "register_parameter" in used and (deletes or not used.isdisjoint(("_parameters", "delattr"))):
         return True
     for name in used & layers.REPARAMETRIZERS:
-        for use in (*found.names(name), *found.attributes(name)):
+        for use in found.named(name):
             call = found.call_of(use) or found.call_of(found.parents[use])
             is_handed_on = call is None and qualified_name(Site(module, use)).startswith("torch.")
             if is_handed_on or (call is not None and call.arguments and not isinstance(call.arguments[0], nodes.Call)):

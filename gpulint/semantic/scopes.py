@@ -51,6 +51,10 @@ class ModuleScope:
         parts = [part for each in self.definitions for part in mentions_in(each)]
         return Uses([self.module.mentions, *parts], self.aliases)
 
+    def spellings_of(self, name: str) -> list[str]:
+        """The name itself, and each alias under which something of that name is imported."""
+        return sorted({name, *(bound for bound, target in self.aliases.items() if last_part(target) == name)})
+
     def uses(self, node: nodes.Node) -> Uses:
         if (found := self._uses.get(node)) is None:
             is_definition = type(node) is nodes.ClassDef or (

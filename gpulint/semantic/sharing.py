@@ -64,7 +64,7 @@ def _is_spent_local(use: Site, name: str, depth: int) -> bool:
     if any(isinstance(each, nodes.Declare) and name in each.names for each in nodes.walk(function)):
         return False
     found, statement = occurrences_in(function), around[-1]
-    stores = [store for each in found.names(name) if (store := found.assignment_to(each))]
+    stores = found.assignments_to(found.names(name))
     is_repeated = any(isinstance(each, nodes.Loop) and each.start > function.start for each in around)
     if statement not in stores and (is_repeated or any(each.start >= statement.end for each in found.names(name))):
         return False

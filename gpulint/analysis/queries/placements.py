@@ -169,10 +169,9 @@ def is_only_met(made: Placement, moved_after: nodes.Node | None = None) -> bool:
     targets = statement.targets if isinstance(statement, nodes.Assign) else []
     if function is None or not all(isinstance(each, nodes.Name) for each in targets):
         return False
-    found, node = occurrences_in(statement), moved_after or made.site.node
-    while (outer := found.parents.get(node)) is not None:
-        if isinstance(node := outer, nodes.Call) and nodes.last_name(node) in DRAWS:
-            return False  # it would draw from another random stream
+    outer = occurrences_in(statement).ancestors(moved_after or made.site.node)
+    if any(isinstance(each, nodes.Call) and nodes.last_name(each) in DRAWS for each in outer):
+        return False  # it would draw from another random stream
     uses = [
         use for each in targets for use in occurrences_in(function.node).names(nodes.last_name(each)) if use is not each
     ]

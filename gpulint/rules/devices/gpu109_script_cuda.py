@@ -80,5 +80,5 @@ def _is_one_device(module: nodes.Module, name: str) -> bool:
     if len(binders) != 1 or not isinstance(binder := binders[0], nodes.Assign):
         return False
     found, uses = occurrences_in(module), uses_of(Site(module, binder))
-    is_only = sum(bool(found.assignment_to(each)) for each in found.names(name)) == 1
+    is_only = len(found.assignments_to(found.names(name))) == 1
     return is_only and uses.calls == {"torch.device", "torch.cuda.is_available"} and uses.strings == {"cuda", "cpu"}

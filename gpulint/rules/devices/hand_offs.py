@@ -122,7 +122,7 @@ def _weight(trace: Trace, call: LayerCall, node: nodes.Call) -> _Anchor | None:
 def _may_rearrange(project: Project, container: str) -> bool:
     modules = modules_mentioning(project, container)
     for found in map(occurrences_in, modules or ()):
-        uses: list[nodes.Node] = [*found.names(container), *found.attributes(container)]
+        uses = found.named(container)
         items = [parent for each in uses if isinstance(parent := found.parents[each], nodes.Subscript)]
         if any(found.member_of(each) in ("insert", "pop") for each in uses) or any(
             found.assignment_to(each) or isinstance(found.parents[each], nodes.Delete) for each in items

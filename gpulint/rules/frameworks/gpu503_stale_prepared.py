@@ -19,7 +19,7 @@ from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.bindings import is_bound
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import is_mentioned
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, scope_around, uses_of
 from gpulint.syntax import nodes
@@ -51,7 +51,7 @@ def _steps_for_each_rank(trace: Trace, prepared: Prepared) -> bool:
     built = prepared.accelerator.built_with
     if trace.mentions(*STEPS_ONCE) or (built is not None and built.open):
         return False
-    if built is None and any(modules_mentioning(trace.project, each) != [] for each in sorted(STEPS_ONCE)):
+    if built is None and is_mentioned(trace.project, *STEPS_ONCE):
         return False
     is_original_used = any(each.scheduler is prepared.given for each in trace.events(ScheduleStepped))
     return not is_original_used and not isinstance(prepared.site.statement, nodes.Evaluate)
@@ -197,9 +197,8 @@ def _is_bound_again(prepared: Prepared) -> bool:
     site, name = prepared.site, nodes.last_name(prepared.given_at.node)
     is_field = isinstance(prepared.given_at.node, nodes.Attribute)
     found = occurrences_in(site.module if is_field else scope_around(site))
-    uses = [*found.names(name), *found.attributes(name)]
     return isinstance(site.statement, nodes.Return) or any(
-        each.start >= site.statement.start and is_bound(found, each) for each in uses
+        each.start >= site.statement.start and is_bound(found, each) for each in found.named(name)
     )
 
 

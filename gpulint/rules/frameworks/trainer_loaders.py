@@ -13,7 +13,7 @@ from gpulint.libraries.accelerate import PREPARERS
 from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import WARNING, Report, Results, fix, unproved
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import is_mentioned
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -66,7 +66,7 @@ def _needs_sharding(trace: Trace, made: Constructed) -> bool:
         return False  # a subclass may prepare what its base returns
     if transformers.SAMPLER_MAKER in function.uses.called and _needs_old_release(trace, made):
         return False
-    return modules_mentioning(trace.project, "split_dataset_by_node") == []
+    return not is_mentioned(trace.project, "split_dataset_by_node")
 
 
 def _needs_old_release(trace: Trace, made: Constructed) -> bool:

@@ -61,9 +61,7 @@ def _is_never_launched(trace: Trace, declaring: nodes.Module) -> bool:
 
 
 def _picks_device_by_option(module: nodes.Module) -> bool:
-    found = occurrences_in(module)
-    uses: list[nodes.Node] = [*found.names("local_rank"), *found.attributes("local_rank")]
-    statements = (Site(module, each).statement for each in uses)
+    statements = (Site(module, each).statement for each in occurrences_in(module).named("local_rank"))
     headers = [Site(module, each) for each in statements if not isinstance(each, nodes.Compound)]
     return any(not uses_of(each).words.isdisjoint(_CHOOSES_DEVICE) for each in headers)
 

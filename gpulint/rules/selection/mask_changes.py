@@ -1,12 +1,12 @@
 """For GPU301: whether anything may remove or replace the mask that the program has set."""
 
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.names import last_part
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.mentions import uses_under_any_alias
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import scope_of, uses_in
+from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -20,10 +20,7 @@ def is_final(trace: Trace, place: Site, value: str) -> bool:
     for module in _with_imports(trace):
         if uses_in(module).words.isdisjoint(_ENVIRONMENT):
             continue
-        found = occurrences_in(module)
-        aliases = (bound for bound, target in scope_of(module).aliases.items() if last_part(target) in _ENVIRONMENT)
-        uses: list[nodes.Node] = [each for name in (*_ENVIRONMENT, *aliases) for each in found.names(name)]
-        uses += (each for name in _ENVIRONMENT for each in found.attributes(name))
+        found, uses = occurrences_in(module), uses_under_any_alias(module, *_ENVIRONMENT)
         if not all(_is_over_by(Site(module, each), place) or _keeps_mask(found, each, value) for each in uses):
             return False
     return True

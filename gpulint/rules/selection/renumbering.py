@@ -8,7 +8,6 @@ from gpulint.analysis.domain.values import Const, Device, Value, contents_of, gp
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
-from gpulint.libraries.names import last_part
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
@@ -17,8 +16,8 @@ from gpulint.rules.support import literals
 from gpulint.rules.support.masks import Mask, shared_options
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, fix
 from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.mentions import may_be_imported, uses_under_any_alias
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import scope_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -100,7 +99,7 @@ def _is_made_text(index: Site) -> bool:
     store = index.statement
     targets = store.targets if isinstance(store, nodes.Assign) else []
     spelled = (nodes.last_name(each) for each in targets)
-    uses = [index.node, *(use for name in spelled for use in (*found.names(name), *found.attributes(name)))]
+    uses = [index.node, *(use for name in spelled for use in found.named(name))]
     return any(_is_in_text(found, each) for each in uses)
 
 
@@ -115,10 +114,7 @@ def _is_in_text(found: Occurrences, node: nodes.Node) -> bool:
 
 def _counts_gpus(module: nodes.Module) -> bool:
     """A test of the count may keep the run away from the index, which then means a visible GPU."""
-    found = occurrences_in(module)
-    aliases = (bound for bound, target in scope_of(module).aliases.items() if last_part(target) in _COUNTERS)
-    counts: list[nodes.Node] = [each for name in (*_COUNTERS, *aliases) for each in found.names(name)]
-    counts += (each for name in _COUNTERS for each in found.attributes(name))
+    found, counts = occurrences_in(module), uses_under_any_alias(module, *_COUNTERS)
     for node, parent in found.parents.items():
         if isinstance(node, nodes.Constant) and node.value == MASK_VARIABLE:
             is_item_read = isinstance(parent, nodes.Subscript) and not is_bound(found, parent)
@@ -128,12 +124,11 @@ def _counts_gpus(module: nodes.Module) -> bool:
 
 
 def _is_only_printed(found: Occurrences, node: nodes.Node) -> bool:
-    while (parent := found.parents.get(node)) is not None:
+    for parent in found.ancestors(node):
         if isinstance(parent, (nodes.Conditional, nodes.Logical, nodes.Walrus, nodes.Clause)):
             return False
         if isinstance(parent, nodes.Call) and nodes.last_name(parent) in _PRINTERS:
             return True
-        node = parent
     return False
 
 
@@ -193,7 +188,7 @@ def _always_holds(
     # Set under `__main__` or in a function, it does not hold for a module that imports the code.
     tops = (nodes.enclosing_blocks(site.module, each.start)[0] for each in changed)
     return not any(
-        literals.may_be_imported(trace.project, site.module, each.name)
+        may_be_imported(trace.project, site.module, each.name)
         for each in tops
         if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))
     )

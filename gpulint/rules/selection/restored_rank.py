@@ -74,7 +74,7 @@ def _picks_gpu(site: Site) -> bool:
 def _spellings(source: Site, found: Occurrences) -> set[str]:
     """The file names and keys by which the mapping was read."""
     names = [each.id for each in nodes.walk(source.node) if isinstance(each, nodes.Name)]
-    stores = [store for name in names for each in found.names(name) if (store := found.assignment_to(each))]
+    stores = [store for name in names for store in found.assignments_to(found.names(name))]
     return {text for each in (source.node, *stores) for text in uses_of(source.at(each)).strings if len(text) > 2}
 
 
@@ -84,9 +84,8 @@ def _save_of(top: Site, holder: str, spellings: set[str]) -> Site | None:
     for node in found.names(holder) if spellings else ():
         if found.member_of(node) not in (None, "__dict__"):
             continue
-        outer: nodes.Node | None = node
-        while outer is not None and not (isinstance(outer, nodes.Call) and nodes.last_name(outer) != "vars"):
-            outer = found.parents.get(outer)
+        calls = (each for each in found.ancestors(node) if isinstance(each, nodes.Call))
+        outer = next((each for each in calls if nodes.last_name(each) != "vars"), None)
         if outer is not None and is_writer(name_at(top.at(outer))) and spellings & uses_of(top.at(outer)).strings:
             return top.at(outer)
     return None

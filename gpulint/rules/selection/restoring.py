@@ -8,8 +8,7 @@ from gpulint.analysis.domain.values import Value, is_none, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.layers import LOAD_HOOK_SETTERS
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support.literals import may_be_imported
-from gpulint.semantic.mentions import methods_named, modules_mentioning
+from gpulint.semantic.mentions import is_mentioned, may_be_imported, methods_named
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.syntax import nodes
@@ -42,7 +41,7 @@ def _calls_fed(project: Project, loaded: Loaded) -> list[nodes.Call] | None:
     module, node = loaded.site
     found, statement = occurrences_in(loaded.frame.function_or_module), loaded.site.statement
     uses = [node]
-    if isinstance(statement, nodes.Assign) and statement.value is _part(found, node):
+    if isinstance(statement, nodes.Assign) and statement.value is found.with_indices(node):
         target = statement.targets[0]
         if len(statement.targets) > 1 or not isinstance(target, nodes.Name) or target.id in loaded.frame.declared:
             return None
@@ -65,20 +64,14 @@ def _is_other_parameter(load: Site, name: nodes.Name) -> bool:
     )
 
 
-def _part(found: Occurrences, use: nodes.Node) -> nodes.Node:
-    while isinstance(parent := found.parents.get(use), nodes.Subscript) and parent.value is use:
-        use = parent
-    return use
-
-
 def _load_taking(found: Occurrences, use: nodes.Node) -> nodes.Call | None:
-    call = found.call_taking(_part(found, use))
+    call = found.call_taking(found.with_indices(use))
     return call if call is not None and nodes.last_name(call) in (_LOAD, _LOAD_CHILD) else None
 
 
 def _leaves_tensors(found: Occurrences, use: nodes.Node) -> bool:
     """It only asks for keys, or throws entries away."""
-    part = _part(found, use)
+    part = found.with_indices(use)
     parent, member = found.parents[part], found.member_of(part)
     if isinstance(parent, nodes.Compare):
         return parent.operators in (["in"], ["not in"]) and parent.operands[1] is part
@@ -114,7 +107,7 @@ def _is_copier(project: Project, target: Value, is_known_module: bool) -> bool:
 
 def _has_keeping_hook(project: Project) -> bool:
     """Anywhere in the project, since the trace need not know every child of a model."""
-    if any(modules_mentioning(project, each) != [] for each in LOAD_HOOK_SETTERS):
+    if is_mentioned(project, *LOAD_HOOK_SETTERS):
         return True
     methods = (method for name in _CALLED_FOR_CHILDREN for _, method in methods_named(project, name))
     return not all(_only_passes_on(each) for each in methods)

@@ -64,7 +64,7 @@ def _is_own_affair(cls: Class, found: Occurrences, use: Site) -> bool:
         return nodes.last_name(found.call_taking(use.node)) in ("super", "__init__", "hasattr")
     if cls.method(member) is not None:
         return found.call_of(found.parents[use.node]) is not None
-    is_field = cls.defines(member) or any(own.assignment_to(each) for own, each in cls.fields(member))
+    is_field = cls.defines(member) or bool(cls.stores(member))
     is_registered = cls.calls(_REGISTERS) and any(member in each.strings for each in cls.uses)
     return is_field or is_registered or member in _REGISTERS or _is_harmless(cls, use)
 

@@ -1,9 +1,8 @@
 """Who reads a literal that names a device, so that a fix does not change it for readers that are not PyTorch."""
 
-import posixpath
 from typing import NamedTuple
 
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import may_be_imported
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import name_at, qualified_name
@@ -75,22 +74,6 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
 
 def _definition_around(site: Site) -> nodes.FunctionDef | nodes.ClassDef | None:
     return next((each for each in reversed(site.around) if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))), None)
-
-
-def may_be_imported(project: Project, module: nodes.Module, name: str) -> bool:
-    """Whether another module mentions both this one and the name."""
-    folder, file = posixpath.split(posixpath.splitext(module.path)[0])
-    stem = posixpath.basename(folder) if file == "__init__" else file
-    readers = modules_mentioning(project, name)
-    importers = project.modules_spelling(stem)
-    return readers is None or any(
-        each is not module and each.path in importers and _imports(each, stem) for each in readers
-    )
-
-
-def _imports(module: nodes.Module, stem: str) -> bool:
-    statements = (each for top in module.body for each in nodes.walk(top) if isinstance(each, nodes.Import))
-    return any(stem in f"{alias.loads}.{alias.target}".split(".") for each in statements for alias in each.aliases)
 
 
 def _whole_value(found: Occurrences, node: nodes.Node) -> nodes.Node:

@@ -15,9 +15,9 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound, values_of
+from gpulint.semantic.bindings import is_bound, targets_named, values_of
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import is_mentioned, modules_mentioning
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.reflection import is_options
 from gpulint.semantic.remembering import remembered
@@ -58,7 +58,7 @@ def enters_steady_layer(trace: Trace, frame: Frame, variable: str) -> bool:
     if owner is None or function is None or trace.once(_hooks_layers):
         return False
     found = occurrences_in(function.node)
-    bound = sorted((each for each in found.names(variable) if is_bound(found, each)), key=lambda each: each.start)
+    bound = targets_named(found, variable)
     first = found.assignment_to(bound[0]) if bound else None
     for name, layer in list(owner.fields.items()):
         for use in found.fields(name) if all(_has_weights(trace, each, 0) for each in options_of(layer)) else ():
@@ -159,13 +159,12 @@ def _mentions(trace: Trace, word: str) -> list[Site] | None:
 
 @remembered(1024)
 def _uses(module: nodes.Module, word: str) -> list[nodes.Node]:
-    found = occurrences_in(module)
-    return [*found.names(word), *found.attributes(word)]
+    return [*occurrences_in(module).named(word)]
 
 
 def _hooks_layers(trace: Trace) -> bool:
     """Such code usually finds its layers in a loop, so it counts against all of them."""
-    if any(modules_mentioning(trace.project, each) != [] for each in sorted(_HOOKS)):
+    if is_mentioned(trace.project, *_HOOKS):
         return True
     offloads, forwards = _mentions(trace, "cpu_offload"), _mentions(trace, "forward")
     return (
@@ -202,9 +201,8 @@ def _replaces(trace: Trace, cls: Class | None, use: Site) -> bool:
     owner = use.at(node.value)
     if (cls and is_self_of_another_class(trace, owner, cls)) or _holds_options(owner):
         return False
-    target: nodes.Node = node
-    while isinstance(parent := found.parents[target], nodes.Subscript) and parent.value is target:
-        target = parent
+    target = found.with_indices(node)
+    parent = found.parents[target]
     if found.member_of(target) in _FILLS:
         given: nodes.Node | None = found.call_of(parent)
     elif isinstance(parent, nodes.Update) and parent.value is not target:

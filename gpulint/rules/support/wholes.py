@@ -17,7 +17,7 @@ from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import grounds, lifetimes
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import methods_named, modules_mentioning, references_to
+from gpulint.semantic.mentions import is_mentioned, methods_named, references_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.paths import always_called
 from gpulint.semantic.reflection import may_build_unnamed
@@ -58,7 +58,7 @@ def needs_of(trace: Trace, stored: Stored) -> list[Precondition]:
 
 def _has_hooks(trace: Trace) -> bool:
     """Anywhere in the project, since the trace need not know every child of a model."""
-    if any(modules_mentioning(trace.project, each) != [] for each in layers.LOAD_HOOK_SETTERS):
+    if is_mentioned(trace.project, *layers.LOAD_HOOK_SETTERS):
         return True
     owners = (cls for name in _CALLED_FOR_CHILDREN for cls, _ in methods_named(trace.project, name))
     return any(trace.class_at(each).is_module for each in owners)
@@ -174,13 +174,7 @@ def _witness(trace: Trace, owner: Instance, method: str, depth: int) -> _Doubts:
 
 
 def _is_placed_by_class(cls: Class, name: str) -> bool:
-    stores = (each.site.at(store) for each in cls.ancestry for store in _stores_in(each, name))
-    return any(not uses_of(each).words.isdisjoint(("cuda", "to", "device")) for each in stores)
-
-
-def _stores_in(cls: Class, name: str) -> list[nodes.Assign]:
-    found = occurrences_in(cls.node)
-    return [store for use in found.fields(name) if (store := found.assignment_to(use))]
+    return any(not uses_of(each).words.isdisjoint(("cuda", "to", "device")) for each in cls.stores(name))
 
 
 def _has_unplaced_weights(trace: Trace, layer: Value, method: str, depth: int) -> _Doubts | None:

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import integer_of
-from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.bindings import targets_named
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import scope_around
 from gpulint.syntax import nodes
@@ -18,16 +18,12 @@ def splits_first_dimension(wrap: Wrap) -> bool:
     return not is_custom and (dim is None or integer_of(dim) == 0)
 
 
-def _bindings(found: Occurrences, name: str) -> list[nodes.Name]:
-    return sorted((each for each in found.names(name) if is_bound(found, each)), key=lambda each: each.start)
-
-
 def list_of_samples(collate: Function, variable: Site, is_unpacked: bool) -> Site | None:
     """Where `collate_fn` makes the part of the batch that a variable holds, if that has an item for each sample."""
     returns = [each for each in nodes.statements_in_scope(collate.node.body) if isinstance(each, nodes.Return)]
     parameters = collate.node.parameters[collate.receiver is not None :]
     found = occurrences_in(scope_around(variable))
-    bound = [each for each in _bindings(found, nodes.last_name(variable.node)) if each.start < variable.node.start]
+    bound = [each for each in targets_named(found, nodes.last_name(variable.node)) if each.start < variable.node.start]
     if len(returns) != 1 or not parameters or not bound:
         return None
     made, targets = returns[0].value, found.parents[bound[-1]]
@@ -47,7 +43,7 @@ def _listing(found: Occurrences, node: nodes.Node | None, samples: str) -> nodes
     if isinstance(node, nodes.Comprehension):
         is_list = node.key is None and len(node.clauses) == 1
         return node if is_list and nodes.dotted(node.clauses[0].iterable) == samples else None
-    bound = _bindings(found, node.id) if isinstance(node, nodes.Name) else []
+    bound = targets_named(found, node.id) if isinstance(node, nodes.Name) else []
     store = found.assignment_to(bound[0]) if len(bound) == 1 else None
     if store is None:
         return None
@@ -70,14 +66,14 @@ def is_same_for_all(variable: Site) -> bool:
     """Whether it is set before the loop that it is used in."""
     around = variable.around
     loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
-    return loop is not None and not _bindings(occurrences_in(loop), nodes.last_name(variable.node))
+    return loop is not None and not targets_named(occurrences_in(loop), nodes.last_name(variable.node))
 
 
 def use_as_table(forward: nodes.FunctionDef, name: str) -> nodes.Node | None:
     """Where another argument picks rows of this one, or every sample is multiplied with it."""
     found = occurrences_in(forward)
     others = {each.name for each in forward.parameters} - {name}
-    for each in found.names(name) if not _bindings(found, name) else ():
+    for each in found.names(name) if not targets_named(found, name) else ():
         parent = found.parents[each]
         if isinstance(parent, nodes.Subscript) and parent.value is each and nodes.dotted(parent.index) in others:
             return parent

@@ -27,7 +27,7 @@ from gpulint.analysis.queries.wrapping.parts import Parts
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import grounds
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import is_mentioned
 from gpulint.semantic.scopes import defines_method, qualified_name
 from gpulint.syntax.sites import Site
 
@@ -71,7 +71,7 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
     in_reach = trace.once(modules_in_reach)
     replica = Replica(trace, bypass.device, is_evaluating(holder, in_reach or trace.modules))
     presumed = Arguments([COLLATED] * len(call.arguments), dict.fromkeys(call.keywords, COLLATED))
-    is_untrained = bypass.context.no_grad or all(modules_mentioning(trace.project, each) == [] for each in _TRAINS)
+    is_untrained = bypass.context.no_grad or not is_mentioned(trace.project, *_TRAINS)
     output = replica.output_of(wrap.inner, given or presumed)
     return [
         Precondition(

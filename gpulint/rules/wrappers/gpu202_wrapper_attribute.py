@@ -123,13 +123,9 @@ def _only_asks_for_cuda(test: Site) -> bool:
 def _always_needs_cuda(site: Site) -> bool:
     """Whether the class around it, or else its module, calls `.cuda()` under no test. A CPU run fails there anyway."""
     found = occurrences_in(next((each for each in site.around if isinstance(each, nodes.ClassDef)), site.module))
-    for call in found.calls("cuda"):
-        node: nodes.Node | None = call
-        while node is not None and not _is_guard(site.at(node), call):
-            node = found.parents.get(node)
-        if node is None:
-            return True
-    return False
+    return not all(
+        any(_is_guard(site.at(each), call) for each in found.ancestors(call)) for call in found.calls("cuda")
+    )
 
 
 def _is_guard(site: Site, call: nodes.Call) -> bool:

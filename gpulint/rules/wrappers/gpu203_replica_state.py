@@ -142,7 +142,7 @@ def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
     sources = [key]
     if function is not None and isinstance(key, nodes.Name):
         found = occurrences_in(function.node)
-        sources += [statement.value for each in found.names(key.id) if (statement := found.assignment_to(each))]
+        sources += [each.value for each in found.assignments_to(found.names(key.id))]
     if any("device" in word for each in sources for word in uses_of(written.site.at(each)).words):
         return False
     stores = (each for each in trace.events(FieldWritten) if each.owner is written.owner and each.frame.in_model)

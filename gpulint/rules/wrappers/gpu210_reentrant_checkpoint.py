@@ -137,15 +137,10 @@ def _takes_only_the_batch(module: Instance, found: Occurrences, call: nodes.Call
     )
 
 
-def _ancestors(found: Occurrences, node: nodes.Node) -> Iterator[nodes.Node]:
-    while (parent := found.parents.get(node)) is not None:
-        yield (node := parent)
-
-
 def _switches(module: Instance, found: Occurrences, call: nodes.Node) -> list[Value] | None:
     """The module's flags that lead to the call. None if one is off, or a test is neither on nor an option."""
     flags: list[Value] = []
-    for outer in _ancestors(found, call):
+    for outer in found.ancestors(call):
         if not isinstance(outer, (nodes.If, nodes.Conditional)):
             continue
         first = outer.body if isinstance(outer, nodes.If) else [outer.then]
@@ -177,7 +172,7 @@ def _layer_of(module: Instance, found: Occurrences, call: nodes.Node) -> Instanc
     callee = call.arguments[0]
     if isinstance(callee, nodes.Subscript):
         return _field(module, callee.value)
-    for loop in _ancestors(found, call) if isinstance(callee, nodes.Name) else ():
+    for loop in found.ancestors(call) if isinstance(callee, nodes.Name) else ():
         if isinstance(loop, nodes.Loop) and any(is_bound(found, each) for each in found.names(nodes.last_name(callee))):
             subject = loop.subject
             is_counted = isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "enumerate"
@@ -200,7 +195,7 @@ def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause |
     if not isinstance(callee, nodes.Attribute):
         shared = _common_part(layer)
         return ("its blocks share a layer", (shared.site, "shared by the blocks")) if shared else None
-    if loop := next((each for each in _ancestors(found, call) if isinstance(each, _REPEATERS)), None):
+    if loop := next((each for each in found.ancestors(call) if isinstance(each, _REPEATERS)), None):
         return "runs one layer several times", (site.at(loop), "repeats it")
     for other in found.fields(callee.name):
         use = found.call_of(other) or found.call_taking(other)
@@ -228,7 +223,7 @@ def _second_call(module: Instance, site: Site) -> _Cause | None:
 
 def _blocks(found: Occurrences, node: nodes.Node) -> list[tuple[nodes.Node, bool]]:
     """Equal for two places of which each runs if the other does."""
-    outer = (each for each in _ancestors(found, node) if isinstance(each, (nodes.Compound, nodes.Conditional)))
+    outer = (each for each in found.ancestors(node) if isinstance(each, (nodes.Compound, nodes.Conditional)))
     return [
         (each, node.start < (each.body[-1] if isinstance(each, nodes.Compound) else each.then).end) for each in outer
     ]
@@ -241,7 +236,7 @@ def _common_part(container: Instance) -> Instance | None:
     for block, layer in held:
         if layer.site is None or block.site is None or layer.maker is not block.maker:
             continue
-        around = _ancestors(occurrences_in(block.site.module), block.site.node)
+        around = occurrences_in(block.site.module).ancestors(block.site.node)
         loop = next((each for each in around if isinstance(each, _REPEATERS)), None)
         is_given = block.built_with is not None and any(each is layer for each in block.built_with.values)
         is_older = loop is not None and block.site.module is layer.site.module and layer.site.node.end <= loop.start

@@ -8,7 +8,7 @@ from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_o
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.torch import layers
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import modules_mentioning, uses_under_any_alias
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import name_at, qualified_name, scope_of, uses_in
@@ -112,11 +112,7 @@ def _arguments_for(project: Project, function: Site, parameter: nodes.Parameter)
         if any(last_part(each.replace(":", ".")) == name for each in uses_in(module).strings):
             return []
         occurrences = occurrences_in(module)
-        aliases = {name, *(bound for bound, target in scope_of(module).aliases.items() if last_part(target) == name)}
-        for mention in (
-            *occurrences.attributes(name),
-            *(each for alias in aliases for each in occurrences.names(alias)),
-        ):
+        for mention in uses_under_any_alias(module, name):
             call = occurrences.call_of(mention)
             argument = call.argument(node.parameters.index(parameter) - is_method, parameter.name) if call else None
             if call is None or argument is None or any(isinstance(each, nodes.Starred) for each in call.arguments):

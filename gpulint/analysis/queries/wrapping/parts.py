@@ -111,8 +111,7 @@ def _registered(owner: Instance, name: str) -> Shared:
     made: list[Site] = []
     for cls in owner.cls.ancestry if owner.cls else ():
         found = occurrences_in(cls.node)
-        stores = filter(None, map(found.assignment_to, found.fields(name)))
-        made += [cls.site.at(each.value) for each in stores]
+        made += [cls.site.at(each.value) for each in found.assignments_to(found.fields(name))]
         for call in (*found.calls("register_buffer"), *found.calls("register_parameter")):
             if len(call.arguments) > 1 and getattr(call.arguments[0], "value", None) == name:
                 made.append(cls.site.at(call.arguments[1]))

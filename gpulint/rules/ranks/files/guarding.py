@@ -19,7 +19,7 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import fix, unproved
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.mentions import is_mentioned
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import names_bound_by, names_bound_in, qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
@@ -82,9 +82,7 @@ def _may_communicate(trace: Trace, saved: Saved, whole: Site) -> bool:
 
 def _may_shard(trace: Trace) -> bool:
     project = trace.project
-    return project.launched(trace.module.path).sharded or any(
-        modules_mentioning(project, each) != [] for each in SHARDERS
-    )
+    return project.launched(trace.module.path).sharded or is_mentioned(project, *SHARDERS)
 
 
 def _is_used_at_once(trace: Trace, saved: Saved) -> bool:

@@ -136,7 +136,6 @@ def _is_only_gathered(found: Occurrences, name: str, gather: Site | None) -> boo
 
 
 def _feeds_another(found: Occurrences, read: nodes.Name) -> bool:
-    node: nodes.Node | None = read
-    while node is not None and not isinstance(node, (nodes.Assign, nodes.Update, nodes.Return)):
-        node = found.parents.get(node)
+    outer = found.ancestors(read)
+    node = next((each for each in outer if isinstance(each, (nodes.Assign, nodes.Update, nodes.Return))), None)
     return node is not None and [nodes.dotted(each) for each in getattr(node, "targets", ())] != [read.id]

@@ -74,7 +74,7 @@ def _is_computed_here(step: Site, value: nodes.Expr) -> bool:
     if not isinstance(value, nodes.Name):
         return isinstance(value, nodes.Call) and nodes.last_name(value) in LOSS_FUNCTIONS
     found = occurrences_in(step.node)
-    values = [store.value for each in found.names(value.id) if (store := found.assignment_to(each))]
+    values = [each.value for each in found.assignments_to(found.names(value.id))]
     return bool(values) and all(
         isinstance(each, (nodes.Call, nodes.Binary)) and nodes.last_name(each) not in ("compute", "getattr")
         for each in values

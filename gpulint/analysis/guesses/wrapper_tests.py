@@ -1,9 +1,8 @@
 """Whether the tests on the way to a line tell a wrapped model from a bare one, or from another wrapper."""
 
-from collections.abc import Hashable, Iterable
-
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.answers import answer_of, contradict
 from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.objects import Wrapper
 from gpulint.analysis.domain.traits import Trait
@@ -11,7 +10,6 @@ from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route, T
 from gpulint.analysis.guesses import conditions, names
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.words import words
-from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -30,8 +28,8 @@ def is_told_apart(wrapper: Wrapper, use: Event, wants_module: bool = False) -> b
     if _is_for_another_run(wrapper, use) or contradict(tests, earlier):
         return True
     if not wants_module:  # the answer that chose this wrapper leads to no other
-        choosing = set(map(_answer, earlier))
-        tests = [each for each in tests if _answer(each) not in choosing]
+        choosing = set(map(answer_of, earlier))
+        tests = [each for each in tests if answer_of(each) not in choosing]
     return any(_may_tell(each, wrapper, use, wants_module) for each in tests)
 
 
@@ -40,10 +38,10 @@ def may_be_for_another(wrapper: Wrapper, route: Route) -> bool:
     if not wrapper.alternatives and not (wrapper.only_if and wrapper.wrap.strategy.holds_shard):
         return False
     earlier = set(wrapper.wrap.context.conditions())
-    choosing = set(map(_answer, earlier))
+    choosing = set(map(answer_of, earlier))
     deciding = frozenset().union(*map(_decided_by, (*wrapper.only_if, *(each.site for each in earlier))))
     parts = [part for each in route.conditions() if each not in earlier for part in _open_parts(each)]
-    tests = [uses_of(each.site) for each in parts if _answer(each) not in choosing]
+    tests = [uses_of(each.site) for each in parts if answer_of(each) not in choosing]
     return any(conditions.names_strategy(each) or not each.words.isdisjoint(deciding) for each in tests)
 
 
@@ -55,24 +53,6 @@ def _open_parts(condition: Condition) -> list[Condition]:
         return [part for side in sides for part in _open_parts(side)]
     is_plain = isinstance(condition.value, (Likely, RankTest)) and not isinstance(node, nodes.Logical)
     return [] if is_plain else [condition]
-
-
-def contradict(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
-    """Whether the same test has one answer among these and the other among those."""
-    answers = set(map(_answer, those))
-    return bool(answers) and any((shape, not holds) in answers for shape, holds in map(_answer, these))
-
-
-def are_among(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
-    """Whether each of these tests is among those, with the same answer."""
-    return set(map(_answer, these)) <= set(map(_answer, those))
-
-
-def _answer(condition: Condition) -> tuple[Hashable, bool]:
-    node, holds = condition.site.node, condition.holds
-    while isinstance(node, nodes.Unary) and node.operator == "not":
-        node, holds = node.operand, not holds
-    return shape_of(node), holds
 
 
 def _is_for_another_run(wrapper: Wrapper, use: Event) -> bool:

@@ -1,5 +1,6 @@
 """Whether a line runs with a model that is sharded, where tests decide both."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
@@ -7,7 +8,6 @@ from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import chooses_other_strategy
 from gpulint.analysis.guesses.sharding import may_choose_sharding
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.scopes import uses_of

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Collective, GroupCall, Split
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Likely, RankTest
 from gpulint.analysis.domain.variation import CAUSES
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import exchanges_between
 from gpulint.libraries import accelerate

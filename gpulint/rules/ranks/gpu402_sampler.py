@@ -1,5 +1,6 @@
 """Several ranks train on data that is not sharded, or whose shards are never reshuffled."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
 from gpulint.analysis.domain.events.files import Access, PathUsed
@@ -9,7 +10,6 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
 from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.lightning import runs_on_several_devices

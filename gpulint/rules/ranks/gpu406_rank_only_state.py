@@ -1,5 +1,6 @@
 """Something that every rank needs is set, loaded or stepped on some ranks only."""
 
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.events.ranks import AbsentUsed, Split
@@ -10,7 +11,6 @@ from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
-from gpulint.analysis.guesses.wrapper_tests import are_among
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.trace import Trace

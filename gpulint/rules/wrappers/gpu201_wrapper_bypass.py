@@ -1,11 +1,11 @@
 """A model computes without the wrapper that was meant to parallelise it."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.proof import runs_on_several_ranks
 from gpulint.analysis.queries.trace import Trace

@@ -4,11 +4,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
-from gpulint.analysis.guesses.wrapper_tests import contradict, is_told_apart
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between
 from gpulint.libraries.accelerate import STATE_METHODS

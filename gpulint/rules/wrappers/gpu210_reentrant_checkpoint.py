@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, TrainerBuilt
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
@@ -11,7 +12,6 @@ from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Entries, Value
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
@@ -67,7 +67,7 @@ def _in_pretrained_models(trace: Trace) -> Results:
             if (
                 cause
                 and _counts_once(trace, wrap)
-                and not contradict(enabled.context.conditions(), list(wrap.context.conditions()))
+                and not contradict(enabled.context.conditions(), wrap.context.conditions())
             ):
                 yield _stated_reentrant(enabled.call.site_of(0, enabled.keyword), cause)
     for built in trace.events(TrainerBuilt):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpulint.analysis.domain.answers import answer_to, contradict
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.files import FolderEntered, PathUsed, Saved
@@ -19,7 +20,7 @@ from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
 from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import modules_mentioning
-from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -54,14 +55,8 @@ def _is_refused(group: Happened, use: Event) -> bool:
     """The branch that starts the group asserts that an option is off, and the use needs it on."""
     around = group.site.around
     blocks = [block for each in around for block in nodes.blocks_of(each) if around[-1] in block]
-    asserted = {_claim(each.test, True) for block in blocks for each in block if isinstance(each, nodes.Assert)}
-    return any(_claim(each.site.node, not each.holds) in asserted for each in use.context.conditions())
-
-
-def _claim(test: nodes.Node, holds: bool) -> tuple[object, bool]:
-    if isinstance(test, nodes.Unary) and test.operator == "not":
-        return _claim(test.operand, not holds)
-    return shape_of(test), holds
+    asserted = {answer_to(each.test, True) for block in blocks for each in block if isinstance(each, nodes.Assert)}
+    return any(answer_to(each.site.node, not each.holds) in asserted for each in use.context.conditions())
 
 
 def _later_group(trace: Trace, use: Event) -> Happened | None:
@@ -77,8 +72,9 @@ def _later_group(trace: Trace, use: Event) -> Happened | None:
 
 def are_alternatives(first: Route, second: Route) -> bool:
     """They lie in different branches of a test, or of one test that is written twice."""
-    taken = {_claim(each.site.node, each.holds) for each in first.conditions() if not isinstance(each.value, RankTest)}
-    return any(_claim(each.site.node, not each.holds) in taken for each in second.conditions())
+    return contradict(
+        second.conditions(), (each for each in first.conditions() if not isinstance(each.value, RankTest))
+    )
 
 
 def _is_callback(frame: Frame, cls: Class) -> bool:

@@ -1,5 +1,6 @@
 """Weights that were frozen when DDP was built, and are trained later."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.models import TrainingSwitched
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import ForwardRepeated, Wrapped
@@ -7,7 +8,6 @@ from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.optimizers import family_of, trained_by
 from gpulint.analysis.queries.processes import is_stepped_on
 from gpulint.analysis.queries.trace import Trace

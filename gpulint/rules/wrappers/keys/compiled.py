@@ -1,12 +1,12 @@
 """Checkpoints saved from, or loaded into, the result of `torch.compile`, whose keys have `_orig_mod.`."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import Compiled, StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.values import Checkpoint, Value
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.compiling import compiled_by, is_never_compiled
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.checkpoints import literal_name
@@ -50,7 +50,7 @@ def compiled_prefixes(trace: Trace) -> Results:
             help = "Save the model from before it is compiled, or compile it in place with `model.compile()`"
             saved_otherwise, saved_alike, related = "saved compiled:True", "saved compiled:False", []
         elif (compiled := _compilation(trace, site, loaded.frame)) is not None:
-            if contradict(loaded.context.conditions(), list(compiled.context.conditions())):
+            if contradict(loaded.context.conditions(), compiled.context.conditions()):
                 continue
             message = "expects keys with `_orig_mod.`, but these were saved from an uncompiled model"
             help = "Load before `torch.compile`, or compile the model in place with `model.compile()`"

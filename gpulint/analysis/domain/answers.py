@@ -1,0 +1,31 @@
+"""Compares the tests on the way to two lines. A test that is written twice is taken to have one answer."""
+
+from collections.abc import Hashable, Iterable
+
+from gpulint.analysis.domain.values import Condition
+from gpulint.semantic.occurrences import shape_of
+from gpulint.syntax import nodes
+
+Answer = tuple[Hashable, bool]
+
+
+def contradict(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
+    """Whether the same test has one answer among these and the other among those."""
+    answers = set(map(answer_of, those))
+    return bool(answers) and any((shape, not holds) in answers for shape, holds in map(answer_of, these))
+
+
+def are_among(these: Iterable[Condition], those: Iterable[Condition]) -> bool:
+    """Whether each of these tests is among those, with the same answer."""
+    return set(map(answer_of, these)) <= set(map(answer_of, those))
+
+
+def answer_of(condition: Condition) -> Answer:
+    return answer_to(condition.site.node, condition.holds)
+
+
+def answer_to(test: nodes.Node, holds: bool) -> Answer:
+    """The same for `not x` failing as for `x` holding."""
+    while isinstance(test, nodes.Unary) and test.operator == "not":
+        test, holds = test.operand, not holds
+    return shape_of(test), holds

@@ -55,6 +55,10 @@ class Launched(Struct, frozen=True):
     sharding: Sharding = Sharding()
     """What the launches, and the files that they name, show of that."""
 
+    @property
+    def only_on_one_rank(self) -> bool:
+        return self.on_one_rank and not self.on_several_ranks
+
 
 class Decorated(Struct, frozen=True, array_like=True):
     """A top-level definition whose decorator may put it in a registry."""

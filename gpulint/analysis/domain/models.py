@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpulint.analysis.domain.objects import Instance, bare
-from gpulint.analysis.domain.values import ELSEWHERE, Const, Device, Status, Thing, Value, options_of
+from gpulint.analysis.domain.values import ELSEWHERE, Const, Device, Status, Thing, Value, is_surely_true, options_of
 from gpulint.libraries.torch import layers
 
 _DEEPEST = 8
@@ -59,7 +59,7 @@ def is_switched_on(layer: Instance, position: int | None, name: str) -> bool:
     """Whether a flag of the layer's constructor is sure to have kept its default, True."""
     built = layer.built_with
     flag = built.get(position, name) if built else None
-    return not (built and built.open) if flag is None else isinstance(flag, Const) and flag.sure and bool(flag.value)
+    return not (built and built.open) if flag is None else is_surely_true(flag)
 
 
 def has_own_weights(layer: Instance) -> bool:

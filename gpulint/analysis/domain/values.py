@@ -386,6 +386,14 @@ def is_none(value: Value | None) -> bool:
     return value is None or (type(value) is Const and value.value is None)
 
 
+def is_surely_true(value: Value | None) -> bool:
+    return type(value) is Const and value.sure and bool(value.value)
+
+
+def is_surely_false(value: Value | None) -> bool:
+    return type(value) is Const and value.sure and not value.value
+
+
 def is_same_object(a: Value, b: Value) -> bool:
     return a is b or (isinstance(a, Thing) and isinstance(b, Thing) and a.slots is not None and a.slots is b.slots)
 

@@ -59,7 +59,7 @@ class Ranks:
             return False
         if Milestone.SPAWNED in process:
             return True
-        launched = self._trace.project.launched(self._trace.module.path)
+        launched = self._trace.launched
         if launched.on_several_ranks or launched.on_one_rank:
             return launched.on_several_ranks
         return Milestone.GROUP_REQUIRED in process or Milestone.OWNER_GROUP in process or id(process) in self._sharing

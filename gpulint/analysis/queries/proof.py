@@ -30,7 +30,7 @@ def _is_settled(condition: Condition) -> bool:
 
 def runs_on_several_ranks(trace: Trace) -> bool:
     """The project launches the program so, or the program starts its ranks itself or cannot do without them."""
-    launched = trace.project.launched(trace.module.path)
+    launched = trace.launched
     if launched.on_several_ranks or trace.events(Fitted):
         return True
     jobs = [each.process for each in trace.events(GroupStarted) if Milestone.ALONE not in each.process]

@@ -17,7 +17,7 @@ from gpulint.analysis.interpreter.state.memory import Budget, Memory
 from gpulint.analysis.interpreter.state.program import Program
 from gpulint.semantic.effects import Callee, Effect, Effects, own_effects
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.project import Project
+from gpulint.semantic.project import Launched, Project
 from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
@@ -53,6 +53,10 @@ class Trace:
     @property
     def uses(self) -> Uses:
         return uses_in(self.module)
+
+    @property
+    def launched(self) -> Launched:
+        return self.project.launched(self.module.path)
 
     @cached_property
     def modules(self) -> list[nodes.Module]:

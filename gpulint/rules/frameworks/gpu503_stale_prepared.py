@@ -43,8 +43,7 @@ def check(trace: Trace) -> Results:
 
 
 def _runs_alone(trace: Trace, prepared: Prepared) -> bool:
-    launched = trace.project.launched(trace.module.path)
-    return Milestone.ALONE in prepared.process or (launched.on_one_rank and not launched.on_several_ranks)
+    return Milestone.ALONE in prepared.process or trace.launched.only_on_one_rank
 
 
 def _steps_for_each_rank(trace: Trace, prepared: Prepared) -> bool:

@@ -95,7 +95,7 @@ def _may_clash(saved: Saved) -> bool:
 def _is_a_job(trace: Trace, saved: Saved, crowd: users.Crowd) -> bool:
     """A tool that converts or inspects may need a group only because the project's classes do, and be run alone."""
     works = any(each in saved.process for each in (Milestone.TRAINED, Milestone.SPAWNED)) or bool(trace.events(Wrapped))
-    return works or crowd.site.module is trace.module or trace.project.launched(trace.module.path).on_several_ranks
+    return works or crowd.site.module is trace.module or trace.launched.on_several_ranks
 
 
 def _severity(trace: Trace, saved: Saved) -> Severity:

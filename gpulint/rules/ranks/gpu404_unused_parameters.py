@@ -5,7 +5,7 @@ from gpulint.analysis.domain.events.wrappers import Escaped, Fitted, Wrapped, Wr
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Value, options_of
+from gpulint.analysis.domain.values import Const, Value, is_surely_false, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
@@ -142,7 +142,7 @@ def _needs_every_gradient(trace: Trace, wrap: Wrap) -> bool:
     if wrap.strategy.by_framework:
         return not trace.mentions("find_unused_parameters")
     flags = [wrap.call.keywords.get(name) for name in ("find_unused_parameters", "static_graph")]
-    return all(each is None or (isinstance(each, Const) and each.sure and not each.value) for each in flags)
+    return all(each is None or is_surely_false(each) for each in flags)
 
 
 def _is_plain(cls: Class) -> bool:

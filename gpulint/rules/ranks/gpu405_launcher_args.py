@@ -48,7 +48,7 @@ def _reads_variable(module: nodes.Module) -> bool:
 
 def _relies_on_option(trace: Trace) -> bool:
     """The program is launched on several ranks, and its own modules pick a GPU by the option alone."""
-    if not trace.project.launched(trace.module.path).on_several_ranks:
+    if not trace.launched.on_several_ranks:
         return False
     if not occurrences_in(trace.module).attributes("local_rank") or any(map(_reads_variable, trace.modules)):
         return False
@@ -57,7 +57,7 @@ def _relies_on_option(trace: Trace) -> bool:
 
 def _is_never_launched(trace: Trace, declaring: nodes.Module) -> bool:
     is_vendored = files.is_vendored(trace.module.path) and files.is_vendored(declaring.path)
-    return is_vendored and not trace.project.launched(trace.module.path).on_several_ranks
+    return is_vendored and not trace.launched.on_several_ranks
 
 
 def _picks_device_by_option(module: nodes.Module) -> bool:

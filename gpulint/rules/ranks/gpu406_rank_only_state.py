@@ -26,10 +26,7 @@ _PLAIN_CALLS = ("len", "int", "bool", "get", "exists", "isfile", "isdir")
 
 
 def check(trace: Trace) -> Results:
-    if (
-        trace.project.launched(trace.module.path).on_one_rank
-        and not trace.project.launched(trace.module.path).on_several_ranks
-    ):
+    if trace.launched.only_on_one_rank:
         return
     reported: set[object] = set()
     for use in trace.events(AbsentUsed):

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.ranks import FrameworkGather, GroupCall, GroupStarted
-from gpulint.analysis.domain.values import Const, Items, Likely, Value
+from gpulint.analysis.domain.values import Const, Items, Likely, Value, is_surely_false
 from gpulint.analysis.domain.variation import depends_on_rank, unevenness
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.variation import may_even_out
@@ -125,7 +125,7 @@ def _result_used(call: GroupCall) -> Results:
     waits = call.call.keywords.get("async_op")
     if call.call.open or len(call.call.arguments) > COLLECTIVES[call.operation] + 1:
         return
-    if waits is not None and not (isinstance(waits, Const) and waits.sure and not waits.value):
+    if waits is not None and not is_surely_false(waits):
         return
     statement = call.site.statement
     if isinstance(statement, nodes.Evaluate) and statement.value is call.site.node:

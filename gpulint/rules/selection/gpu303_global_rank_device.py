@@ -63,7 +63,7 @@ def check(trace: Trace) -> Results:
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
             _use_local_rank([first, *others]) if local is None and not masks else None,
         )
-        project, launched = trace.project, trace.project.launched(trace.module.path)
+        project, launched = trace.project, trace.launched
         # The machines are offered for training. A tool that only evaluates needs a launch of its own.
         is_job = launched != Launched() or not trace.is_program or trace.may(Effect.RUNS_BACKWARD)
         is_offered = project.is_snippet or (project.offers_several_machines and is_job)

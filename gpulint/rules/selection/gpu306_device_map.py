@@ -35,7 +35,7 @@ def check(trace: Trace) -> Results:
         if not (spreads or gpu is not None) or not given.sure or _may_be_meant(trace, load, given):
             continue
         training = _training(trace, load)
-        launched = trace.project.launched(trace.module.path)
+        launched = trace.launched
         if not launched.on_several_ranks and (launched.on_one_rank or not _shows_ranks(trace, load, training)):
             continue
         site = load.call.site_of(None, "device_map")

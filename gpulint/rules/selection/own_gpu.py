@@ -61,7 +61,7 @@ def _shared_gpu(trace: Trace, wrapped: Wrapped, device: Device) -> Device | None
 def _sees_all_gpus(trace: Trace, wrapped: Wrapped) -> bool:
     """`mp.spawn` and torchrun hide no GPU from a rank, as a scheduler may."""
     is_plain_launch = Milestone.SPAWNED in wrapped.process or "LOCAL_RANK" in trace.uses.strings
-    is_one = Milestone.ALONE in wrapped.process or trace.project.launched(trace.module.path).on_one_rank
+    is_one = Milestone.ALONE in wrapped.process or trace.launched.on_one_rank
     return is_plain_launch and not is_one and Milestone.NCCL in wrapped.process and not trace.may(Effect.SETS_MASK)
 
 

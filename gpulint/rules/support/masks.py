@@ -45,6 +45,6 @@ def in_force(trace: Trace, assigned: Happened | None) -> Mask | None:
             return None
         gpus = visible_gpus(value.value)
         return Mask(value.value, gpus, assigned.site, value.sure) if gpus else None
-    launches = trace.project.launched(trace.module.path).masks
+    launches = trace.launched.masks
     found = [Mask(each.value, visible_gpus(each.value) or [], each.span, True) for each in launches]
     return max(found, key=lambda mask: len(mask.gpus)) if found and all(mask.gpus for mask in found) else None

@@ -14,6 +14,7 @@ from gpulint.analysis.domain.values import (
     Number,
     integer_of,
     is_none,
+    is_surely_true,
     is_unknown,
     text_of,
 )
@@ -105,7 +106,7 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
 def under_ddp(trace: Trace, bypass: Bypass) -> list[Precondition]:
     wrap = bypass.wrap
     finds_unused = wrap.call.keywords.get("find_unused_parameters")
-    is_tolerant = isinstance(finds_unused, Const) and finds_unused.sure and bool(finds_unused.value)
+    is_tolerant = is_surely_true(finds_unused)
     is_snippet = is_unknown(wrap.inner) and all(map(is_unshown, bypass.call.values)) and trace.project.is_snippet
     data = [each for each in bypass.call.values if not isinstance(each, (Const, Number))]
     return [

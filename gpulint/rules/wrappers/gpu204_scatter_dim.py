@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.wrappers import Gathered
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Const, Value, contents_of
+from gpulint.analysis.domain.values import Value, contents_of, is_surely_false
 from gpulint.analysis.queries.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
@@ -82,7 +82,7 @@ def _is_time_major(layer: Instance) -> bool:
         inner = built.get(0, "encoder_layer")
         return isinstance(inner, Instance) and inner.layer in layers.BATCH_FIRST_POSITION and _is_time_major(inner)
     flag = built.get(layers.BATCH_FIRST_POSITION[layer.layer], "batch_first")
-    return flag is None or (isinstance(flag, Const) and flag.sure and not flag.value)
+    return flag is None or is_surely_false(flag)
 
 
 def _add_total_length(mark: Mark) -> Proposal | None:

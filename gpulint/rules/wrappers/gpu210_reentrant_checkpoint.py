@@ -11,7 +11,7 @@ from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Entries, Value
+from gpulint.analysis.domain.values import Const, Entries, Value, is_surely_true
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
@@ -72,21 +72,20 @@ def _in_pretrained_models(trace: Trace) -> Results:
                 yield _stated_reentrant(enabled.call.site_of(0, enabled.keyword), cause)
     for built in trace.events(TrainerBuilt):
         given = built.arguments.built_with if isinstance(built.arguments, Instance) else None
-        if given is None or given.open or not _is_on(given.keywords.get("ddp_find_unused_parameters")):
+        if given is None or given.open or not is_surely_true(given.keywords.get("ddp_find_unused_parameters")):
             continue
-        launched = trace.project.launched(trace.module.path)
         is_ddp = all(_is_off(given.keywords.get(each)) for each in ("fsdp", "deepspeed", "ddp_static_graph"))
-        if not is_ddp or launched.sharded or (launched.on_one_rank and not launched.on_several_ranks):
+        if not is_ddp or trace.launched.sharded or trace.launched.only_on_one_rank:
             continue
         search = given.site_of(None, "ddp_find_unused_parameters"), "set here"
         for name in CHECKPOINTING:
-            if _is_on(given.keywords.get(name)) and _asks_for_reentrant(given.keywords.get(f"{name}_kwargs")):
+            if is_surely_true(given.keywords.get(name)) and _asks_for_reentrant(given.keywords.get(f"{name}_kwargs")):
                 site = given.site_of(None, f"{name}_kwargs")
                 yield _stated_reentrant(site, ("`ddp_find_unused_parameters` is on", search))
 
 
 def _asks_for_reentrant(options: Value | None) -> bool:
-    return isinstance(options, Entries) and _is_on(options.slots.get("use_reentrant"))
+    return isinstance(options, Entries) and is_surely_true(options.slots.get("use_reentrant"))
 
 
 def _stated_reentrant(site: Site, cause: _Cause) -> Report:
@@ -94,10 +93,6 @@ def _stated_reentrant(site: Site, cause: _Cause) -> Report:
         f"{site.quote} makes checkpoints reentrant and {cause[0]}, so DDP crashes on a gradient that is ready twice"
     )
     return Report(WARNING, site, message, "Set `use_reentrant` to `False`", [cause[1]])
-
-
-def _is_on(flag: Value | None) -> bool:
-    return isinstance(flag, Const) and flag.sure and bool(flag.value)
 
 
 def _is_off(flag: Value | None) -> bool:
@@ -247,7 +242,7 @@ def _common_part(container: Instance) -> Instance | None:
 
 def _search_for_unused(wrap: Wrap) -> _Cause | None:
     """The search does not see into a reentrant segment, and so counts its weights as done."""
-    if _is_on(wrap.call.keywords.get("find_unused_parameters")):
+    if is_surely_true(wrap.call.keywords.get("find_unused_parameters")):
         return "`find_unused_parameters` is on", (wrap.call.site_of(None, "find_unused_parameters"), "set here")
     return None
 

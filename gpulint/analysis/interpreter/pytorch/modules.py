@@ -23,6 +23,8 @@ from gpulint.analysis.domain.values import (
     Value,
     contents_of,
     is_none,
+    is_surely_false,
+    is_surely_true,
     options_of,
     proved_if,
 )
@@ -101,7 +103,7 @@ def weight_of(layer: Instance) -> Tensor:
 
 def set_trainable(flow: Flow, subject: Value, flag: Value | None, site: Site) -> None:
     """`requires_grad`, for a module or for each of its parameters."""
-    is_trained = flag is None or (isinstance(flag, Const) and flag.sure and bool(flag.value))
+    is_trained = flag is None or is_surely_true(flag)
     owner = subject.parameter_of if isinstance(subject, Tensor) and subject.parameter_of else bare(subject)
     flow.emit(TrainingSwitched, site, owner, flag or Const(True), _picks_some(flow))
     if isinstance(subject, Tensor):
@@ -253,7 +255,7 @@ def _returns_tensor(flow: Flow, layer: Instance) -> bool:
         return False  # the layers after it were left out
     if kind in layers.INDICES_POSITION:
         flag = built.get(layers.INDICES_POSITION[kind], "return_indices")
-        is_off = not built.open if flag is None else isinstance(flag, Const) and flag.sure and not flag.value
+        is_off = not built.open if flag is None else is_surely_false(flag)
         return is_off and attributes_named(flow.program.project, "return_indices") == []
     # A transformer hands on the result of the project's own layers.
     return not (kind.startswith("Transformer") and any(isinstance(v, Instance) and v.cls for v in built.values))

@@ -39,6 +39,7 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     is_none,
+    is_surely_true,
     is_unknown,
     options_of,
 )
@@ -95,9 +96,7 @@ def _shards_nothing(call: Invocation) -> bool:
 
 def _broadcasts_buffers(call: Invocation, modules: list[Instance]) -> bool:
     switches = [call.get(position, name) for name, position in BUFFER_SWITCHES.items()]
-    if call.open or not all(
-        is_none(each) or (isinstance(each, Const) and each.sure and each.value) for each in switches
-    ):
+    if call.open or not all(is_none(each) or is_surely_true(each) for each in switches):
         return False
     has_statistics = any(map(keeps_statistics, modules))
     fields = [value for module in modules for value in module.fields.values()]

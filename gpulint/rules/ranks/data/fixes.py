@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Constructed, Iteration
 from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Const, is_none
+from gpulint.analysis.domain.values import is_none, is_surely_false
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import blocks, expressions, statements
@@ -67,7 +67,7 @@ def add_sampler(trace: Trace, loop: Iteration) -> Proposal | None:
                 return None
             keywords["shuffle"] = f"not {test}" if shuffle.value.value else shuffles
     given = built.keywords.get("shuffle")
-    if shuffle is not None and not (isinstance(given, Const) and given.sure and not given.value):
+    if shuffle is not None and not is_surely_false(given):
         if test and loop.site.module is not module:
             return None
         edits += [tell_epoch(loop, test)] if loop.context.loops else []

@@ -81,8 +81,7 @@ def _may_communicate(trace: Trace, saved: Saved, whole: Site) -> bool:
 
 
 def _may_shard(trace: Trace) -> bool:
-    project = trace.project
-    return project.launched(trace.module.path).sharded or is_mentioned(project, *SHARDERS)
+    return trace.launched.sharded or is_mentioned(trace.project, *SHARDERS)
 
 
 def _is_used_at_once(trace: Trace, saved: Saved) -> bool:

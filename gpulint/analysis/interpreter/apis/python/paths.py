@@ -6,7 +6,7 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.sharding import flag_of
 from gpulint.analysis.domain.strings import concatenate, is_text
-from gpulint.analysis.domain.values import Const, Happened, Thing, Value
+from gpulint.analysis.domain.values import Const, Happened, Thing, Value, is_surely_false
 from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -35,7 +35,7 @@ def use_path(flow: Flow, access: Access, path: Value | None, call: Invocation) -
 
 def _may_be_set(call: Invocation, position: int | None, flag: str) -> bool:
     value = call.get(position, flag)
-    return call.open or not (value is None or (isinstance(value, Const) and value.sure and not value.value))
+    return call.open or not (value is None or is_surely_false(value))
 
 
 @function(*PATH_CREATORS)

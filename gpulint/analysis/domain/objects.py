@@ -189,3 +189,8 @@ def bare(value: Value) -> Value:
     while type(value) is Wrapper or type(value) is Unwrapped:
         value = value.wrap.inner
     return value
+
+
+def keyword_of(made: Value | None, name: str) -> Value | None:
+    """What an object's constructor was given."""
+    return made.built_with.keywords.get(name) if isinstance(made, Instance) and made.built_with else None

@@ -4,18 +4,17 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.frameworks import Prepared, ScheduleMade, ScheduleStepped
 from gpulint.analysis.domain.events.training import Stepped
-from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.loaders import may_be_sharded
+from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.sharding import is_optimizer
-from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, integer_of, is_none, text_of
 from gpulint.analysis.guesses.frameworks import counts_ranks
-from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.accelerate import STEPS_ONCE
 from gpulint.libraries.schedules import ENDLESS, Length
-from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
+from gpulint.libraries.torch.data import LOADER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.bindings import is_bound
@@ -152,9 +151,7 @@ def _scale(prepared: Prepared, made: ScheduleMade, length: Length) -> Proposal |
 
 
 def _stale_loader(trace: Trace, prepared: Prepared, loader: Instance) -> Results:
-    if not _keeps_original(prepared) or any(each.trait is Trait.RANKED for each in _marks_given(loader)):
-        return
-    if not all(is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)):
+    if not _keeps_original(prepared) or may_be_sharded(loader):
         return
     for loop in trace.events(Iteration):
         is_later = loop.process is prepared.process and loop.serial > prepared.serial
@@ -212,10 +209,6 @@ def _harm_of_bare_step(trace: Trace, prepared: Prepared, step: Stepped) -> str |
     if any(nodes.last_name(each) == "accumulate" for each in contexts):
         return "it also steps while gradients accumulate unaveraged, and the ranks' weights drift apart"
     return None
-
-
-def _marks_given(loader: Instance) -> list[Mark]:
-    return [mark for value in (loader.built_with.values if loader.built_with else ()) for mark in value.marks]
 
 
 def _keeps_original(prepared: Prepared) -> bool:

@@ -1,11 +1,11 @@
 """For GPU402: a subclass of the transformers `Trainer` trains on a loader that nothing shards."""
 
 from gpulint.analysis.domain.events.data import Constructed
+from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, is_none, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries import transformers

@@ -5,19 +5,18 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
 from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.events.training import Backward
-from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.loaders import may_be_sharded, samplers_of
+from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.lightning import runs_on_several_devices
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
 from gpulint.libraries.others import LOOP_OWNERS
-from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.frameworks.trainer_loaders import unprepared_loaders
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data import streams
@@ -89,9 +88,7 @@ def _is_unsharded(loop: Iteration) -> bool:
         return False
     if loader.escaped or loader.built_with.open or Milestone.SEEDED_BY_RANK in loop.process:
         return False
-    if not all(is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)):
-        return False
-    if any(mark.trait is Trait.RANKED for value in loader.built_with.values for mark in value.marks):
+    if may_be_sharded(loader):
         return False
     if contradict(
         loop.context.conditions(),

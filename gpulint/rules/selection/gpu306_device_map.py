@@ -3,12 +3,11 @@
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.frameworks import DeviceMapGiven, Prepared, TrainerBuilt
 from gpulint.analysis.domain.events.wrappers import Wrapped
-from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of, is_none, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
 from gpulint.analysis.queries.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports

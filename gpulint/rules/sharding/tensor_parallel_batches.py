@@ -2,12 +2,12 @@
 
 from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
+from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Count, Entries, Rank, Value, contents_of, integer_of, is_none
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.sharding import meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import fsdp

@@ -1,9 +1,9 @@
 """Data is divided between the ranks, but twice, without an offset, or in a way that the loader rejects."""
 
 from gpulint.analysis.domain.events.data import Constructed, LoaderSharded, ShareTaken
+from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, Count, Likely, Value, integer_of, options_of
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOADER
 from gpulint.rules.ranks.data import streams

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.ranks import FrameworkGather, Split
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
-from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare, keyword_of
 from gpulint.analysis.domain.traits import Mark, Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -25,7 +25,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.frameworks import plugin_switched_off
 from gpulint.analysis.interpreter.access.opaque import escape, opaque_call
-from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of, perform_if_sharded
+from gpulint.analysis.interpreter.apis.frameworks.plugins import perform_if_sharded
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.apis.torch.data import note_resharding
 from gpulint.analysis.interpreter.apis.torch.processes import check_on_gpu

@@ -1,7 +1,7 @@
 """Whether Accelerate or the `Trainer` shards the model, and the calls that need every rank only then."""
 
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.objects import Instance, Invocation
+from gpulint.analysis.domain.objects import Instance, Invocation, keyword_of
 from gpulint.analysis.domain.values import Const, Entries, Thing, Value, integer_of, is_none, options_of, text_of
 from gpulint.analysis.guesses.frameworks import asks_how_it_runs
 from gpulint.analysis.interpreter.apis.table import function
@@ -13,11 +13,6 @@ from gpulint.semantic.project import Sharding
 from gpulint.semantic.scopes import uses_of
 
 function(DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION)(library_object)
-
-
-def keyword_of(made: Value | None, name: str) -> Value | None:
-    """What an object's constructor was given."""
-    return made.built_with.keywords.get(name) if isinstance(made, Instance) and made.built_with else None
 
 
 def perform_if_sharded(flow: Flow, owner: Instance, needs: Sharded, call: Invocation) -> None:

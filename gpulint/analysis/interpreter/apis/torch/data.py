@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.data import Constructed, EpochSet, LoaderSharded, ShareTaken
+from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Mark, Trait
@@ -35,16 +36,6 @@ def _loader(flow: Flow, name: str, call: Invocation) -> Value:
         loader.marks = frozenset({Mark(Trait.OWN_DATA, call.site)})
     flow.emit(Constructed, call.site, loader, call)
     return loader
-
-
-def samplers_of(holder: Instance) -> list[Value]:
-    """Every sampler that a loader may have been given, those inside batch samplers included."""
-    slots = holder.fields
-    given = [each for name in ("sampler", "batch_sampler") if name in slots for each in options_of(slots[name])]
-    batchers = [each for each in given if isinstance(each, Instance) and each.library == BATCH_SAMPLER]
-    return [each for each in given if each not in batchers] + [
-        inner for each in batchers for inner in samplers_of(each)
-    ]
 
 
 def note_resharding(flow: Flow, loader: Value, call: Invocation) -> None:

@@ -1,0 +1,24 @@
+"""What the value of a data loader tells about its samplers."""
+
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Value, is_none, options_of
+from gpulint.libraries.torch.data import BATCH_SAMPLER, LOCAL_SAMPLERS
+
+
+def samplers_of(holder: Instance) -> list[Value]:
+    """Every sampler that a loader may have been given, those inside batch samplers included."""
+    slots = holder.fields
+    given = [each for name in ("sampler", "batch_sampler") if name in slots for each in options_of(slots[name])]
+    batchers = [each for each in given if isinstance(each, Instance) and each.library == BATCH_SAMPLER]
+    return [each for each in given if each not in batchers] + [
+        inner for each in batchers for inner in samplers_of(each)
+    ]
+
+
+def may_be_sharded(loader: Instance) -> bool:
+    """By a sampler that is not known to be local, or by an argument that depends on the rank."""
+    given = loader.built_with.values if loader.built_with else ()
+    return any(each.marked(Trait.RANKED) for each in given) or not all(
+        is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)
+    )

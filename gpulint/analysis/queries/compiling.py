@@ -13,7 +13,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _DEEPEST = 12
-_SAME_MODULE = layers.RETURNS_SELF | {"to", "cuda", "cpu"}
 
 
 def is_never_compiled(trace: Trace, model: Value, before: int) -> bool:
@@ -30,7 +29,11 @@ def compiled_by(trace: Trace, site: Site, frame: Frame, depth: int = 0) -> Compi
             return found if node.keyword("disable") is None else None
         wraps = any(each.site == site and not each.wrap.strategy.by_framework for each in trace.events(Wrapped))
         inner = (
-            node.argument(0, "module") if wraps else site.receiver if nodes.last_name(node) in _SAME_MODULE else None
+            node.argument(0, "module")
+            if wraps
+            else site.receiver
+            if nodes.last_name(node) in layers.SAME_MODULE
+            else None
         )
         return compiled_by(trace, site.at(inner), frame, depth + 1) if inner else None
     if isinstance(node, nodes.Attribute) and node.name == "module":

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.frames import Frame
-from gpulint.analysis.domain.objects import Instance, Tensor, bare
+from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Kind, Rank, Thing, Value
 from gpulint.analysis.guesses import names
@@ -37,6 +37,14 @@ def has_chosen_type(placement: Placement) -> bool:
     """A tensor type that is kept in a variable may be a CPU one."""
     is_legacy = placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE)
     return is_legacy and not qualified_name(placement.named_by or placement.site).startswith("torch.cuda.")
+
+
+def moves_prepared(placement: Placement) -> bool:
+    """Whether a framework has already placed what it moves."""
+    subject = placement.subject
+    if isinstance(subject, Wrapper):
+        return subject.wrap.strategy.by_framework
+    return subject is not None and bool(subject.marked(Trait.PREPARED))
 
 
 def is_model_code(placement: Placement) -> bool:

@@ -63,6 +63,8 @@ def is_loss(layer: str) -> bool:
 
 
 RETURNS_SELF = words("train eval float half double bfloat16 requires_grad_ apply share_memory")
+SAME_MODULE = RETURNS_SELF | {"to", "cuda", "cpu"}
+"""These too return the module that they are called on."""
 MOVES_INDIRECTLY = words("type _apply to_empty")
 """The other methods that can take a module off its GPU."""
 MODULE_API = RETURNS_SELF | words(

@@ -2,10 +2,10 @@
 
 from gpulint.analysis.domain.events.devices import LayerCall, Meeting, Placement, placements_of
 from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
-from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper
-from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Kind, Rank, Value
 from gpulint.analysis.queries.outputs import gpu_of_output
+from gpulint.analysis.queries.placements import moves_prepared
 from gpulint.analysis.queries.processes import has_own_mask
 from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu
 from gpulint.analysis.queries.trace import Trace
@@ -100,11 +100,8 @@ def _is_placed_by_framework(meeting: Meeting, *devices: Device) -> bool:
     """There it is the placement that is wrong, and a hand-off would only entrench it."""
     placements = [each for device in devices for each in placements_of(device)]
     frames = [frame for each in (meeting, *placements) for frame in each.frame.stack()]
-    subjects = [each.subject for each in placements if each.subject is not None]
-    return any(each.owner is not None and each.owner.is_lightning for each in frames) or any(
-        each.wrap.strategy.by_framework if isinstance(each, Wrapper) else each.marked(Trait.PREPARED)
-        for each in subjects
-    )
+    is_lightning = any(each.owner is not None and each.owner.is_lightning for each in frames)
+    return is_lightning or any(map(moves_prepared, placements))
 
 
 def _left_on_cpu(trace: Trace, call: LayerCall) -> Results:

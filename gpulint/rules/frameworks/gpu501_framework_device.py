@@ -3,10 +3,16 @@
 from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.devices import EarlyDeviceRead, Placement
 from gpulint.analysis.domain.evidence import is_tensor
-from gpulint.analysis.domain.objects import Instance, Wrapper
-from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
-from gpulint.analysis.queries.placements import Origin, in_lightning_step, is_hard_coded, origin_of, split_files
+from gpulint.analysis.queries.placements import (
+    Origin,
+    in_lightning_step,
+    is_hard_coded,
+    moves_prepared,
+    origin_of,
+    split_files,
+)
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import TRAINER
 from gpulint.rules.proposals import Proposal
@@ -35,7 +41,7 @@ def check(trace: Trace) -> Results:
             continue
         elif in_lightning_step(placement.frame):
             yield _moved_in_step(placement, site.module.path in split, trainers[0] if trainers else None)
-        elif device.number is not None and _is_prepared(placement):
+        elif device.number is not None and moves_prepared(placement):
             message = (
                 f"{site.quote} uses {device} on every rank, but the framework has given each rank a GPU of its own"
             )
@@ -110,13 +116,6 @@ def _becomes_registered(placement: Placement) -> bool:
 def _stores(placement: Placement) -> list[Site]:
     statement = placement.site.statement
     return [placement.site.at(each) for each in getattr(statement, "targets", ())]
-
-
-def _is_prepared(placement: Placement) -> bool:
-    subject = placement.subject
-    if isinstance(subject, Wrapper):
-        return subject.wrap.strategy.by_framework
-    return subject is not None and bool(subject.marked(Trait.PREPARED))
 
 
 def _is_statement(site: Site) -> bool:

@@ -62,8 +62,10 @@ def _holds_replaced(built: OptimizerMade, wrap: Wrap) -> bool:
 def _refills_groups(module: nodes.Module) -> bool:
     """`group["params"] = ...`, or `add_param_group`."""
     uses = uses_in(module)
-    if "add_param_group" in uses.called or "param_groups" not in uses.words:
-        return "add_param_group" in uses.called
+    if "add_param_group" in uses.called:
+        return True
+    if "param_groups" not in uses.words:
+        return False
     found = occurrences_in(module)
     targets = (target for each in found.parents.values() if isinstance(each, nodes.Assign) for target in each.targets)
     return any(

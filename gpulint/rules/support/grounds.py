@@ -301,19 +301,17 @@ def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
 
 
 def split_modules(trace: Trace) -> set[Instance]:
-    return set(_split_modules(trace))
-
-
-def _split_modules(trace: Trace) -> Iterator[Instance]:
     """A model that lies partly on the CPU has to move some layer's output, or give a layer a CPU tensor."""
+    found = set()
     for move in trace.events(Moved):
         device, module = move.subject.device, move.frame.receiver
         if module and device is not None and device.kind is Kind.MODEL and not device.is_handed and _is_to_gpu(move):
-            yield module
+            found.add(module)
     for call in trace.events(LayerCall):
         device, module = call.call.first.device, call.frame.receiver
         if module and device is not None and device.kind is Kind.CPU and has_weights(call.layer):
-            yield module
+            found.add(module)
+    return found
 
 
 def _is_to_gpu(move: Moved) -> bool:

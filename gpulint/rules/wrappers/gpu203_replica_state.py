@@ -34,17 +34,11 @@ def check(trace: Trace) -> Results:
     around = {each.wrap for each in trace.events(Bypass)} - {each.wrap for each in calls}
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
-        if wrap.strategy.splits_batch and replicates(wrap) and wrap not in around:
-            classes = (cls for module in wrapped.modules if module.cls for cls in module.cls.ancestry)
-            yield from (Fact(_replicates(cls), wrap.site, "replicated here") for cls in classes)
-        if (
-            wrap.strategy.splits_batch
-            and replicates(wrap)
-            and not wrapped.modules
-            and wrap not in around
-            and trace.is_program
-            and not names.is_test_file(wrap.site.module.path)
-        ):
+        if not wrap.strategy.splits_batch or not replicates(wrap) or wrap in around:
+            continue
+        classes = (cls for module in wrapped.modules if module.cls for cls in module.cls.ancestry)
+        yield from (Fact(_replicates(cls), wrap.site, "replicated here") for cls in classes)
+        if not wrapped.modules and trace.is_program and not names.is_test_file(wrap.site.module.path):
             for name in {_any_model_of(module) for module in trace.modules}:
                 yield Fact(name, wrap.site, "may be replicated here")
     yield from _lost_stores(trace)

@@ -176,9 +176,7 @@ def _layer_of(module: Instance, found: Occurrences, call: nodes.Node) -> Instanc
 
 
 def _has_weights(layer: Instance) -> bool:
-    if layer.cls is not None:
-        return layer.cls.has_layers or any(map(_has_weights, parts_of(layer)))
-    return has_own_weights(layer) or any(map(_has_weights, parts_of(layer)))
+    return (layer.cls.has_layers if layer.cls else has_own_weights(layer)) or any(map(_has_weights, parts_of(layer)))
 
 
 def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause | None:
@@ -249,7 +247,7 @@ def _search_for_unused(wrap: Wrap) -> _Cause | None:
 
 def _second_pass(trace: Trace, wrap: Wrap) -> _Cause | None:
     for backward in trace.events(Backward):
-        sites = {mark.site for mark in backward.loss.marked(Trait.FORWARDED) if mark.about is wrap}
+        sites = backward.calls_of(wrap)
         calls = [each for each in trace.events(WrapperCall) if each.site in sites] if len(sites) > 1 else []
         for first, second in combinations(calls, 2):
             is_same_path = first.frame is second.frame and first.context.condition is second.context.condition

@@ -1,14 +1,19 @@
 """Backward passes, steps, seeds, and what becomes of the results."""
 
 from gpulint.analysis.domain.events.base import Event
-from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.traits import Marks
+from gpulint.analysis.domain.objects import Instance, Invocation, Wrap
+from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.domain.values import Value
+from gpulint.syntax.sites import Site
 
 
 class Backward(Event):
     loss: Value
     has_gradient: bool
+
+    def calls_of(self, wrap: Wrap) -> set[Site]:
+        """Those calls of a wrapper that the loss was computed from."""
+        return {mark.site for mark in self.loss.marked(Trait.FORWARDED) if mark.about is wrap}
 
 
 class GradientsSpent(Event):

@@ -16,7 +16,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _DEEPEST = 8
-_KEEPS_OBJECT = layers.RETURNS_SELF | {"cuda", "to", "cpu"}
 _SETS_BY_NAME = ("setattr", "__setattr__", "add_module", "register_module", "register_buffer", "register_parameter")
 
 
@@ -26,7 +25,7 @@ def is_always_wrapper(project: Project, wrap: Wrap, site: Site, depth: int = 0) 
         strategy = WRAPPERS.get(qualified_name(site))
         if strategy is not None or site == wrap.site:
             return strategy is wrap.strategy or (wrap.cls is not None and name_at(site) == wrap.cls.name)
-        sources = [site.at(site.receiver)] if site.receiver and nodes.last_name(node) in _KEEPS_OBJECT else []
+        sources = [site.at(site.receiver)] if site.receiver and nodes.last_name(node) in layers.SAME_MODULE else []
     else:
         sources = _sources(project, site)
     return (

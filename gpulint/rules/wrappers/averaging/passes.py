@@ -25,7 +25,7 @@ def never_averaged(trace: Trace, wrapped: Wrapped) -> Results:
     wrap = wrapped.wrap
     calls = [each for each in trace.events(WrapperCall) if each.wrap is wrap and not each.context.no_grad]
     passes = [each for each in trace.events(Backward) if not each.context.fallback]
-    own = [each for each in passes if _forwards(each, wrap)]
+    own = [each for each in passes if each.calls_of(wrap)]
     if calls and own and not any(each.wrap is wrap for each in trace.events(Escaped)):
         yield from _always_without_sync(trace, wrap, calls, own[-1])
     for first, second in pairwise(own):
@@ -50,10 +50,6 @@ def never_averaged(trace: Trace, wrapped: Wrapped) -> Results:
                 [(wrap.site, "wrapped here")],
                 reached_by=[inner.context],
             )
-
-
-def _forwards(backward: Backward, wrap: Wrap) -> set[Site]:
-    return {mark.site for mark in backward.loss.marked(Trait.FORWARDED) if mark.about is wrap}
 
 
 def _always_without_sync(trace: Trace, wrap: Wrap, calls: list[WrapperCall], last: Backward) -> Results:
@@ -84,7 +80,7 @@ def switched_off(trace: Trace, switch: SyncSwitchedOff) -> Results:
     """The project's only use of the switch turns it off."""
     if switch.context.fallback or switch.context.is_optional or exchanges_between(trace, switch.serial):
         return
-    later = (each for each in between(trace.events(Backward), switch.serial) if _forwards(each, switch.wrap))
+    later = (each for each in between(trace.events(Backward), switch.serial) if each.calls_of(switch.wrap))
     backward = next((each for each in later if is_stepped_on(trace, each)), None)
     if backward is None or _has_other_switch(trace) or trace.mentions("set_requires_all_reduce"):
         return
@@ -120,7 +116,7 @@ def _is_second_pass(trace: Trace, wrap: Wrap, calls: list[WrapperCall], first: B
     ):
         return False
     # Without `retain_graph`, a second pass through one graph would crash, so it must have been cut on the way.
-    if not _keeps_graph(first) and not _forwards(first, wrap).isdisjoint(_forwards(second, wrap)):
+    if not _keeps_graph(first) and not first.calls_of(wrap).isdisjoint(second.calls_of(wrap)):
         return False
     step = next((each for each in between(trace.events(Stepped), second.serial) if optimizer_in(each)), None)
     optimizer = optimizer_in(step) if step is not None and step.process is second.process else None

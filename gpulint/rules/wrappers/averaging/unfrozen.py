@@ -6,7 +6,6 @@ from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import ForwardRepeated, Wrapped
 from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value
 from gpulint.analysis.queries.optimizers import family_of, trained_by
 from gpulint.analysis.queries.processes import is_stepped_on
@@ -88,8 +87,4 @@ def _optimized(trace: Trace, switch: TrainingSwitched) -> set[Value]:
 def _trains_between(trace: Trace, wrapped: Wrapped, after: int, before: int | None) -> bool:
     is_repeated = bool(between(trace.events(ForwardRepeated), after, before))
     passes = between(trace.events(Backward), wrapped.serial if is_repeated else after, before)
-    return any(
-        mark.about is wrapped.wrap and is_stepped_on(trace, each)
-        for each in passes
-        for mark in each.loss.marked(Trait.FORWARDED)
-    )
+    return any(each.calls_of(wrapped.wrap) and is_stepped_on(trace, each) for each in passes)

@@ -9,7 +9,6 @@ from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
@@ -137,7 +136,7 @@ def added_later(trace: Trace, wrapped: Wrapped) -> Results:
             later = between(trace.events(OptimizerMade), part.made_at)
             made = next((each for each in later if part in trained_by(each.optimizer)), None)
             passes = between(trace.events(Backward), made.serial) if made and not may_be_frozen(part) else ()
-            if any(mark.about is wrap for each in passes for mark in each.loss.marked(Trait.FORWARDED)):
+            if any(each.calls_of(wrap) for each in passes):
                 yield Report(
                     ERROR,
                     part.site,

@@ -6,9 +6,9 @@ import tokenize
 from itertools import pairwise
 
 from gpulint.diagnostics import Edit
+from gpulint.edits.lines import REST_OF_LINE, line_start
 from gpulint.syntax import nodes
 
-_REST_OF_LINE = re.compile(r"[ \t\f;]*(#.*)?$", re.MULTILINE)
 _USUAL_STEP = "    "
 
 
@@ -18,10 +18,10 @@ def indent_under(module: nodes.Module, header: str, first: nodes.Stmt, last: nod
     It is one edit, so that a fix inside waits for the next round: a line that it added now would miss the indentation.
     """
     text, last = module.text, last or first
-    places, rest = indentation_places(module, first, last), _REST_OF_LINE.match(text, last.end)
+    places, rest = indentation_places(module, first, last), REST_OF_LINE.match(text, last.end)
     if places is None or rest is None:
         return None
-    start = _line_start(text, first.start)
+    start = line_start(text, first.start)
     margin = text[start : first.start]
     pieces = (text[one:other] for one, other in pairwise([start, *places, rest.end()]))
     return Edit(module.path, start, rest.end(), f"{margin}{header}\n{step_of(module, margin).join(pieces)}")
@@ -30,8 +30,8 @@ def indent_under(module: nodes.Module, header: str, first: nodes.Stmt, last: nod
 def indentation_places(module: nodes.Module, first: nodes.Stmt, last: nodes.Stmt) -> list[int] | None:
     """Where each line of the statements takes one more step. None if other code shares their lines."""
     text = module.text
-    start = _line_start(text, first.start)
-    margin, rest = text[start : first.start], _REST_OF_LINE.match(text, last.end)
+    start = line_start(text, first.start)
+    margin, rest = text[start : first.start], REST_OF_LINE.match(text, last.end)
     if margin.strip(" \t") or rest is None or not _are_siblings(module, first, last):
         return None
     block = text[start : rest.end()]
@@ -49,12 +49,8 @@ def indentation_places(module: nodes.Module, first: nodes.Stmt, last: nodes.Stmt
 
 def one_under(module: nodes.Module, statement: nodes.Node, test: str, code: str) -> str:
     """A new `if` with one line in it, to be inserted before a statement."""
-    margin = module.text[_line_start(module.text, statement.start) : statement.start]
+    margin = module.text[line_start(module.text, statement.start) : statement.start]
     return f"if {test}:\n{margin}{step_of(module, margin)}{code}"
-
-
-def _line_start(text: str, offset: int) -> int:
-    return text.rfind("\n", 0, offset) + 1
 
 
 def _are_siblings(module: nodes.Module, first: nodes.Stmt, last: nodes.Stmt) -> bool:
@@ -70,7 +66,7 @@ def step_of(module: nodes.Module, margin: str) -> str:
     for statement in module.body:
         if isinstance(statement, nodes.Compound) and statement.body:
             start = statement.body[0].start
-            step = module.text[_line_start(module.text, start) : start]
+            step = module.text[line_start(module.text, start) : start]
             if step and not step.strip(" " if margin else " \t"):
                 return step
     return _USUAL_STEP

@@ -1,18 +1,14 @@
 """Edits that add, move or unwrap whole statements."""
 
 from gpulint.diagnostics import Edit
-from gpulint.semantic.remembering import remembered
+from gpulint.edits.lines import line_start
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
-def _line_start(module: nodes.Module, offset: int) -> int:
-    return module.text.rfind("\n", 0, offset) + 1
-
-
 def _indentation(module: nodes.Module, statement: nodes.Node) -> str | None:
     """None if the statement does not start its line."""
-    before = module.text[_line_start(module, statement.start) : statement.start]
+    before = module.text[line_start(module.text, statement.start) : statement.start]
     return before if not before.strip() else None
 
 
@@ -47,7 +43,9 @@ def move_before(module: nodes.Module, statement: nodes.Node, target: nodes.Node)
         return None
     insertion = insert_before(module, target, module.text[statement.start : end])
     return (
-        None if insertion is None else (insertion, Edit(module.path, _line_start(module, statement.start) - 1, end, ""))
+        None
+        if insertion is None
+        else (insertion, Edit(module.path, line_start(module.text, statement.start) - 1, end, ""))
     )
 
 
@@ -69,7 +67,7 @@ def remove(module: nodes.Module, statement: nodes.Stmt) -> Edit | None:
     end = _end_of_line(module, statement)
     if end is None or _indentation(module, statement) is None or "#" in module.text[statement.start : end]:
         return None
-    return Edit(module.path, _line_start(module, statement.start) - 1, end, "")
+    return Edit(module.path, line_start(module.text, statement.start) - 1, end, "")
 
 
 def keep_other_branch(module: nodes.Module, statement: nodes.If) -> Edit | None:
@@ -77,19 +75,3 @@ def keep_other_branch(module: nodes.Module, statement: nodes.If) -> Edit | None:
     kept = statement.otherwise[0]
     is_plain = module.text.startswith("if", statement.start) and "#" not in module.text[statement.start : kept.start]
     return Edit(module.path, statement.start, kept.start, "") if is_plain and len(statement.otherwise) == 1 else None
-
-
-@remembered(8)
-def imports_of(module: nodes.Module) -> list[nodes.Import]:
-    return [statement for statement in nodes.unconditional(module.body) if isinstance(statement, nodes.Import)]
-
-
-def imported_name(module: nodes.Module, target: str) -> str | None:
-    """How the module's top level can spell a dotted name, given its imports."""
-    spellings = [
-        alias.bound + target.removeprefix(alias.target)
-        for statement in imports_of(module)
-        for alias in statement.aliases
-        if alias.bound != "*" and f"{target}.".startswith(f"{alias.target}.")
-    ]
-    return min(spellings, key=len, default=None)

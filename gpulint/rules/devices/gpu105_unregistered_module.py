@@ -6,7 +6,8 @@ from gpulint.analysis.domain.models import has_own_weights, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Entries, Value, contents_of, options_of
 from gpulint.analysis.queries.trace import Trace
-from gpulint.edits import expressions, statements, surgery
+from gpulint.edits import expressions, surgery
+from gpulint.edits.imports import imported_name
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
@@ -89,7 +90,7 @@ def _use_container(written: FieldWritten, container: str) -> Proposal | None:
         return None
     if isinstance(written.value, Entries) and not all(key.isidentifier() for key in written.value.slots):
         return None
-    name = statements.imported_name(module, f"torch.nn.{container}") or f"nn.{container}"
+    name = imported_name(module, f"torch.nn.{container}") or f"nn.{container}"
     if isinstance(statement.value, nodes.Display) and not surgery.is_bracketed(written.site.at(statement.value)):
         return None
     edit = expressions.wrap_in_call(module, statement.value, name)

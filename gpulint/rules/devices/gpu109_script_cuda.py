@@ -5,6 +5,7 @@ from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.queries.placements import is_hard_coded, is_model_code, split_files
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, names, statements
+from gpulint.edits.imports import imported_name, imports_of
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import NOTE, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect, own_effects
@@ -48,14 +49,14 @@ def _selects(path: str) -> str:
 
 def _use_one_device(placement: Placement) -> Proposal | None:
     module, node = placement.site
-    torch = statements.imported_name(module, "torch")
+    torch = imported_name(module, "torch")
     if torch is None or not isinstance(node, nodes.Call) or placement.device.number not in (None, 0):
         return None
     if name := _one_device(module):
         return fix(f"use `{name}`", expressions.move_to(module, node, name), needs=unproved(_MAY_USE_CPU))
     if Effect.SETS_MASK in own_effects(uses_in(module)):
         return None  # asking for CUDA that early would switch the mask off
-    imports = [each for each in statements.imports_of(module) if each.end < node.start]
+    imports = [each for each in imports_of(module) if each.end < node.start]
     if not imports or not any(alias.bound == torch for each in imports for alias in each.aliases):
         return None
     name = names.fresh_name(module, *_NAMES)

@@ -9,7 +9,8 @@ from gpulint.analysis.domain.values import Const, Items, Library, Number, Thing,
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
-from gpulint.edits import expressions, statements
+from gpulint.edits import expressions
+from gpulint.edits.imports import imported_name, imports_of
 from gpulint.libraries.torch.tensors import ARRAY_MAKERS, LEGACY_DTYPES
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support.reporting import Fact
@@ -70,9 +71,7 @@ def _is_unconditional(named: Site) -> bool:
 
 def rewrites(placement: Placement, anchor: Anchor) -> Iterator[tuple[Edit, list[Precondition]]]:
     site = placement.site
-    torch = statements.imported_name(site.module, "torch") or (
-        "torch" if not statements.imports_of(site.module) else None
-    )
+    torch = imported_name(site.module, "torch") or ("torch" if not imports_of(site.module) else None)
     filler = _factory_that_fills(site) if placement.form is Form.LEGACY_CONSTRUCTOR else None
     factory, needs = _factory(placement) if placement.form is Form.LEGACY_CONSTRUCTOR and not filler else ("", [])
     if torch is None or factory is None or not isinstance(site.node, nodes.Call):

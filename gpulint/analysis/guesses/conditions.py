@@ -33,3 +33,8 @@ def chooses_other_strategy(test: Uses) -> bool:
 
 def names_strategy(test: Uses) -> bool:
     return chooses_other_strategy(test) or any_matches(_STRATEGY, test.words, test.strings)
+
+
+def may_ask_for_group(test: Uses) -> bool:
+    """As `is_initialized()` does."""
+    return any("init" in word for word in test.words)

@@ -1,4 +1,4 @@
-"""What the names around a file's path suggest about its content."""
+"""What the names around a file's path suggest about its content, and about who uses it."""
 
 import re
 from collections.abc import Iterable
@@ -20,9 +20,7 @@ _WAITS = re.compile(
     re.I,
 )
 _MAIN_PROCESS = re.compile(r"(process|global|rank)_zero|is_(local_)?main_process|^should_save$|(local|global)_rank")
-_SHARE = re.compile(r"loader|dl$|batch|shard|chunk|local|mine|^my_|part|sampler|iter|pbar|progress", re.I)
-_CHOOSES_SHARE = re.compile(r"rank|process|world|start|begin|offset|gpu", re.I)
-_DIVIDES_WORK = re.compile(r"split_between|array_split|split_by|shard|chunk|partition", re.I)
+_WRITER = re.compile(r"save|dump|write", re.I)
 _VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|externals?|extern|submodules)/", re.I)
 
 
@@ -79,14 +77,5 @@ def names_main_process(names: Iterable[str]) -> bool:
     return any_matches(_MAIN_PROCESS, names)
 
 
-def may_be_one_share(names: Iterable[str]) -> bool:
-    """One rank's part of the work."""
-    return any_matches(_SHARE, names)
-
-
-def may_choose_share(index: Iterable[str]) -> bool:
-    return any_matches(_CHOOSES_SHARE, index)
-
-
-def divides_work(function: str) -> bool:
-    return _DIVIDES_WORK.search(function) is not None
+def is_writer(function: str) -> bool:
+    return _WRITER.search(function) is not None

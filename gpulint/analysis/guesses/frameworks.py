@@ -4,6 +4,7 @@ import re
 
 from gpulint.analysis.domain.values import Certainty, Condition, RankTest
 from gpulint.analysis.guesses.names import any_matches
+from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import Uses
@@ -37,3 +38,12 @@ def guess_for_option(name: str, site: Site) -> RankTest | None:
     if name != "should_save" or uses_in(site.module).packages.isdisjoint(("transformers", "trl")):
         return None
     return RankTest(site, RankScope.GLOBAL, main=True, certainty=Certainty.GUESSED)
+
+
+def has_loop_owner(uses: Uses) -> bool:
+    """A framework or a trainer may run the training loop."""
+    return not uses.packages.isdisjoint(LOOP_OWNERS) or any(word.endswith("Trainer") for word in uses.words)
+
+
+def names_deepspeed(uses: Uses) -> bool:
+    return any("deepspeed" in each for each in (*uses.words, *uses.strings, *uses.packages))

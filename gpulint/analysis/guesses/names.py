@@ -26,16 +26,6 @@ _HOST_SIDE = re.compile(
     r"|seqlen|[xyi]lens",
     re.I,
 )
-_DATA_PIPELINE = re.compile(
-    r"transform(?!er)|augment|dataset|preprocess|collat|(^|/)data/|feature_?extract|processing", re.I
-)
-_PER_RANK_DATA = re.compile(r"shard|partition|split_by|rank|distributed|stream|webdataset|iterable", re.I)
-_OWN_STREAM = re.compile(
-    r"rand|shuffl|rng|seed|choice|sample\b|generator|process|node|dist$|queue|socket|recv|environ", re.I
-)
-_RANK_COUNT = re.compile(r"world_size|num_replicas|num_processes")
-_OWN_SHARE = re.compile(r"rank|process_index|offset|shard_?i", re.I)
-_EVALUATION = re.compile(r"(^|[^a-z])(val|test|eval|dev(?!ice))", re.I)
 _TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
 _SETUP = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 
@@ -127,36 +117,6 @@ def is_export_file(path: str) -> bool:
     return "onnx" in path.lower()
 
 
-@cache
-def prepares_data(name: str) -> bool:
-    return _DATA_PIPELINE.search(name) is not None
-
-
-def may_shard_data(uses: Uses) -> bool:
-    return any_matches(_PER_RANK_DATA, uses.words)
-
-
-def may_draw_own_stream(uses: Uses) -> bool:
-    """Chance, or a source outside the program, may give each rank other samples."""
-    return any_matches(_OWN_STREAM, uses.words)
-
-
-def counts_ranks(uses: Uses) -> bool:
-    return any_matches(_RANK_COUNT, uses.words)
-
-
-def may_pick_own_share(uses: Uses) -> bool:
-    return any_matches(_OWN_SHARE, uses.words, uses.strings)
-
-
-def evaluates(uses: Uses, function: str) -> bool:
-    return any_matches(_EVALUATION, uses.words, uses.strings, [function])
-
-
-def trains(uses: Uses) -> bool:
-    return any("train" in name.lower() for name in (*uses.words, *uses.strings))
-
-
 def tests_version(uses: Uses) -> bool:
     return any("version" in name.lower() for name in uses.words)
 
@@ -169,3 +129,19 @@ def is_test_file(path: str) -> bool:
 def sets_up(method: str) -> bool:
     """Such a method runs before the others, which see what it stores."""
     return _SETUP.search(method) is not None
+
+
+def names_device(uses: Uses) -> bool:
+    return any("device" in word for word in uses.words)
+
+
+def names_freezing(uses: Uses) -> bool:
+    return any("freeze" in word for word in uses.words)
+
+
+def names_reduction(uses: Uses) -> bool:
+    return any("reduce" in each for each in uses.called)
+
+
+def may_switch_to_training(function: str) -> bool:
+    return "train" in function

@@ -119,3 +119,7 @@ def counts_machines(uses: Uses) -> bool:
 
 def names_rank(uses: Uses) -> bool:
     return any("rank" in word.lower() for word in uses.words)
+
+
+def asks_if_group_runs(code: Uses) -> bool:
+    return any(name.endswith("initialized") for name in code.called)

@@ -17,3 +17,7 @@ def may_choose_sharding(test: Uses) -> bool:
 
 def may_load_weights(function: str) -> bool:
     return _LOADS.search(function) is not None and _LOADS_DATA.search(function) is None
+
+
+def may_initialise_weights(function: str) -> bool:
+    return "init" in function or "reset" in function

@@ -1,4 +1,4 @@
-"""What an optimizer trains, and whether the program averages gradients by its own means."""
+"""What an optimizer trains, what is frozen, and whether the program averages gradients by its own means."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,11 @@ from gpulint.analysis.domain.events.training import Stepped
 from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.values import Kind, Value, contents_of, options_of
+from gpulint.analysis.guesses.names import names_freezing, names_reduction
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.averaging import AVERAGING_PACKAGES, AVERAGING_WORDS, WEIGHT_WORDS
 from gpulint.libraries.torch.distributed import TENSOR_COLLECTIVES
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_in
 from gpulint.semantic.uses import definitions_in
@@ -75,7 +77,7 @@ def _may_average(module: nodes.Module) -> bool:
     uses, scope = uses_in(module), scope_of(module)
     if not uses.packages.isdisjoint(AVERAGING_PACKAGES) or not uses.words.isdisjoint(AVERAGING_WORDS):
         return True
-    if "grad" in uses.words and any("reduce" in each for each in uses.called):
+    if "grad" in uses.words and names_reduction(uses):
         return True
     members = [
         each for top in scope.definitions if isinstance(top, nodes.ClassDef) for each in definitions_in(top.body)
@@ -93,3 +95,23 @@ def _may_average(module: nodes.Module) -> bool:
         and not scope.uses(each).called.isdisjoint(TENSOR_COLLECTIVES)
         for each in loops
     )
+
+
+@remembered(200)
+def may_freeze(module: nodes.Module) -> bool:
+    """Whether the code may keep some weights out of training."""
+    uses = uses_in(module)
+    if names_freezing(uses) or not uses.words.isdisjoint(("requires_grad_", "_ddp_params_and_buffers_to_ignore")):
+        return True
+    return "requires_grad" in uses.words and any(map(_turns_gradient_off, occurrences_in(module).parents.items()))
+
+
+def _turns_gradient_off(pair: tuple[nodes.Node, nodes.Node]) -> bool:
+    node, parent = pair
+    is_flag = isinstance(parent, nodes.Keyword) and parent.name == "requires_grad"
+    is_set = (
+        isinstance(parent, nodes.Assign)
+        and node is parent.value
+        and nodes.last_name(parent.targets[0]) == "requires_grad"
+    )
+    return (is_flag or is_set) and getattr(node, "value", None) is not True

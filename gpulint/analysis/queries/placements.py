@@ -9,6 +9,7 @@ from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Kind, Rank, Thing, Value
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.data import prepares_data
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.tensors import DRAWS
@@ -73,7 +74,7 @@ def is_data_pipeline(frame: Frame) -> bool:
     if owner is not None and (owner.defines("__getitem__") and not owner.is_module):
         return True
     spelled = (frame.namespace.module.path, owner.name if owner else "", frame.name)
-    return any(map(names.prepares_data, spelled))
+    return any(map(prepares_data, spelled))
 
 
 def in_lightning_step(frame: Frame) -> bool:

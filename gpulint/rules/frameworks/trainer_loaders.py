@@ -4,8 +4,8 @@ from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, is_none, options_of
-from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.guesses.data import may_shard_data
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries import transformers
@@ -57,7 +57,7 @@ def _needs_sharding(trace: Trace, made: Constructed) -> bool:
         return False
     if any(map(trainer.cls.defines, _OWN_LOOPS)) or not function.uses.called.isdisjoint(PREPARERS):
         return False
-    if names.may_shard_data(function.uses) or "process_index" in function.uses.words:
+    if may_shard_data(function.uses) or "process_index" in function.uses.words:
         return False
     if any(may_choose_parallelism(uses_of(each.site)) for each in made.context.conditions()):
         return False

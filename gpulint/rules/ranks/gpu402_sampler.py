@@ -9,13 +9,13 @@ from gpulint.analysis.domain.loaders import may_be_sharded, samplers_of
 from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
-from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.data import may_shard_data, names_evaluation, names_training
+from gpulint.analysis.guesses.frameworks import has_loop_owner
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.lightning import runs_on_several_devices
 from gpulint.analysis.queries.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
-from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.frameworks.trainer_loaders import unprepared_loaders
 from gpulint.rules.proposals import Proposal
@@ -27,7 +27,6 @@ from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_in, uses_in, uses_of
-from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -106,7 +105,7 @@ def _may_shard_itself(dataset: Value, is_indexed: bool) -> bool:
         return is_unknown(dataset) and not is_indexed
     if streams.is_stream(dataset):
         return not streams.is_alike_on_all_ranks(dataset)
-    return any(map(names.may_shard_data, dataset.cls.uses))
+    return any(map(may_shard_data, dataset.cls.uses))
 
 
 def _fabric_of(trace: Trace, loop: Iteration) -> Site | None:
@@ -137,7 +136,7 @@ def _unsharded(trace: Trace, loop: Iteration) -> Results:
     step = next((c for c in loop.collectives if c.operation == "backward" and c.wrap), None)
     wrap = step.wrap if step is not None else None
     shared_by = wrap.site if wrap is not None else _fabric_of(trace, loop)
-    if shared_by is not None and not names.may_shard_data(uses_of(site)) and not _may_draw_its_own(trace, loop.loader):
+    if shared_by is not None and not may_shard_data(uses_of(site)) and not _may_draw_its_own(trace, loop.loader):
         is_stream = any(map(streams.is_stream, options_of(loop.loader.fields.get("dataset", Thing()))))
         by_framework = wrap is None or wrap.strategy.by_framework
         yield Report(
@@ -166,14 +165,14 @@ def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -
     training = next((each for each in own if each.trains and each.context.loops), None)
     statement = uses_of(made.site.at(made.site.statement))
     if training is None:
-        is_for_training = not names.evaluates(statement, made.frame.name)
-        trains = trace.may(Effect.RUNS_BACKWARD) or names.trains(statement)
+        is_for_training = not names_evaluation(statement, made.frame.name)
+        trains = trace.may(Effect.RUNS_BACKWARD) or names_training(statement)
         if (
             own
             or not is_for_training
             or not trains
             or Milestone.FRAMEWORK in made.process
-            or _has_loop_owner(uses_in(made.site.module))
+            or has_loop_owner(uses_in(made.site.module))
         ):
             return
     yield Report(
@@ -197,10 +196,6 @@ def _mentions_of_set_epoch(module: nodes.Module) -> int:
     uses = uses_in(module)
     attributes = occurrences_in(module).attributes("set_epoch") if "set_epoch" in uses.words else []
     return len(attributes) + ("set_epoch" in uses.strings)
-
-
-def _has_loop_owner(uses: Uses) -> bool:
-    return not uses.packages.isdisjoint(LOOP_OWNERS) or any(word.endswith("Trainer") for word in uses.words)
 
 
 def _set_epoch(made: Constructed, loop: Iteration) -> Proposal | None:

@@ -6,11 +6,11 @@ from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value, is_surely_false, options_of
+from gpulint.analysis.queries.optimizers import may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
 from gpulint.rules.support import pins
-from gpulint.rules.support.freezing import may_freeze
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.hierarchy import Class

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events.calls import OptionDeclared
 from gpulint.analysis.guesses import files
+from gpulint.analysis.guesses.frameworks import names_deepspeed
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
@@ -68,11 +69,7 @@ def _picks_device_by_option(module: nodes.Module) -> bool:
 
 def _has_other_source(module: nodes.Module) -> bool:
     uses, found = uses_in(module), occurrences_in(module)
-    if (
-        "--local-rank" in uses.strings
-        or "spawn" in uses.called
-        or any("deepspeed" in each for each in (*uses.words, *uses.strings, *uses.packages))
-    ):
+    if "--local-rank" in uses.strings or "spawn" in uses.called or names_deepspeed(uses):
         return True
     return any(map(found.assignment_to, found.attributes("local_rank")))
 

@@ -5,7 +5,7 @@ from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.ranks import FrameworkGather, GroupCall, GroupStarted
 from gpulint.analysis.domain.values import Const, Items, Likely, Value, is_surely_false
 from gpulint.analysis.domain.variation import depends_on_rank, unevenness
-from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.guesses.conditions import may_ask_for_group, may_choose_parallelism
 from gpulint.analysis.guesses.variation import may_even_out
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.variation import between, may_part_ranks
@@ -90,7 +90,7 @@ def _is_reached(use: Event, shared: set[Site]) -> bool:
     return not any(
         isinstance(each.value, Likely)
         or may_choose_parallelism(uses_of(each.site))
-        or any("init" in word for word in uses_of(each.site).words)
+        or may_ask_for_group(uses_of(each.site))
         for each in own
     )
 

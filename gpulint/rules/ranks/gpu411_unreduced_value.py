@@ -10,6 +10,7 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.data import names_evaluation, names_training
 from gpulint.analysis.guesses.variation import names_score
 from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.trace import Trace
@@ -100,8 +101,10 @@ def _unreduced_loop(trace: Trace, use: Event, marks: Marks) -> Iteration | None:
 def _evaluates(loop: Iteration) -> bool:
     assert isinstance(loop.site.node, nodes.Loop)
     subject = uses_of(loop.site.at(loop.site.node.subject))
-    is_named_so = names.evaluates(subject, loop.frame.name)
-    return not loop.trains and (loop.context.no_grad or is_named_so) and not (names.trains(subject) and not is_named_so)
+    is_named_so = names_evaluation(subject, loop.frame.name)
+    return (
+        not loop.trains and (loop.context.no_grad or is_named_so) and not (names_training(subject) and not is_named_so)
+    )
 
 
 def _steers(use: Event, loop: Iteration) -> Report:

@@ -7,6 +7,7 @@ from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen, UnselectedGpuUsed
 from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.values import Const, Device, Happened, Likely, Rank, Route
+from gpulint.analysis.guesses.ranks import asks_if_group_runs
 from gpulint.analysis.queries.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import DEVICE_SELECTORS
@@ -148,13 +149,13 @@ def _asks_group_if_any(site: Site) -> bool:
     choice = getattr(statement, "value", None)
     if isinstance(choice, nodes.Conditional):
         has_constant = any(isinstance(each, nodes.Constant) for each in (choice.then, choice.otherwise))
-        return has_constant and _tests_group(site.at(choice.test))
+        return has_constant and asks_if_group_runs(uses_of(site.at(choice.test)))
     function = site.function
-    if function is None or not isinstance(statement, nodes.Return) or not _tests_group(site.at(function)):
+    if (
+        function is None
+        or not isinstance(statement, nodes.Return)
+        or not asks_if_group_runs(uses_of(site.at(function)))
+    ):
         return False
     others = [each for each in nodes.statements_in_scope(function.body) if each is not statement]
     return all(isinstance(each.value, nodes.Constant) for each in others if isinstance(each, nodes.Return))
-
-
-def _tests_group(site: Site) -> bool:
-    return any(name.endswith("initialized") for name in uses_of(site).called)

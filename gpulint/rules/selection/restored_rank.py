@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpulint.analysis.guesses.writers import is_writer
+from gpulint.analysis.guesses.files import is_writer
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import WARNING, Report, Results
 from gpulint.semantic.occurrences import Occurrences, occurrences_in

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.sharding import Emptied
-from gpulint.analysis.guesses.sharding import may_load_weights
+from gpulint.analysis.guesses.sharding import may_initialise_weights, may_load_weights
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.words import words
 from gpulint.rules.sharding.later_code import code_after
@@ -100,7 +100,7 @@ def _loops_over_weights(code: Site) -> bool:
 
 def _may_fill_something(code: Site) -> bool:
     uses = uses_of(code)
-    fills = any(_works_in_place(each) or "init" in each or "reset" in each for each in uses.called)
+    fills = any(_works_in_place(each) or may_initialise_weights(each) for each in uses.called)
     return fills or not uses.words.isdisjoint(("weight", "apply"))
 
 

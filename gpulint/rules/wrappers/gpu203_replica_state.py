@@ -10,6 +10,7 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Kind
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.names import names_device
 from gpulint.analysis.queries.anchors.choosing import anchors_at
 from gpulint.analysis.queries.anchors.spots import Ground, Spot
 from gpulint.analysis.queries.placements import in_lightning_step
@@ -137,7 +138,7 @@ def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
     if function is not None and isinstance(key, nodes.Name):
         found = occurrences_in(function.node)
         sources += [each.value for each in found.assignments_to(found.names(key.id))]
-    if any("device" in word for each in sources for word in uses_of(written.site.at(each)).words):
+    if any(names_device(uses_of(written.site.at(each))) for each in sources):
         return False
     stores = (each for each in trace.events(FieldWritten) if each.owner is written.owner and each.frame.in_model)
     return all(each.in_place for each in stores if each.name == written.name)

@@ -12,11 +12,11 @@ from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Entries, Value, is_surely_true
+from gpulint.analysis.queries.optimizers import may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
 from gpulint.libraries.transformers import CHECKPOINTING
-from gpulint.rules.support.freezing import may_freeze
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.effects import Effect

@@ -9,6 +9,7 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Library, Number, Thing, Value, is_none
+from gpulint.analysis.guesses.names import may_switch_to_training
 from gpulint.analysis.queries.wrapping.datasets import Keys, batch_ranks
 from gpulint.analysis.queries.wrapping.expressions import Evaluator, named
 from gpulint.analysis.queries.wrapping.layouts import (
@@ -121,7 +122,7 @@ def _may_switch_mode(statement: Site, name: str | None) -> bool:
     binders, uses = scope_of(statement.module).binders, uses_of(statement)
     called = (each for name in uses.calls for each in binders.get(name, ()))
     return (
-        any("train" in each or each in ("apply", "modules", "children") for each in uses.called)
+        any(may_switch_to_training(each) or each in ("apply", "modules", "children") for each in uses.called)
         or bool(uses.own_calls)
         or any(isinstance(each, nodes.Compound) for each in called)
         or any(each in (name, f"{name}.module") for each in map(nodes.dotted, passed))

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, Thing, Value, contents_of
-from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.data import may_draw_own_stream, may_pick_own_share, may_shard_data, names_world_size
 from gpulint.libraries.python import LOCAL_PACKAGES
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, ITERABLE_DATASET, SAMPLER
 from gpulint.semantic.hierarchy import Class
@@ -23,7 +23,7 @@ def is_alike_on_all_ranks(stream: Instance) -> bool:
     cls, built = stream.cls, stream.built_with
     if cls is None or built is None or built.open or cls.library_bases != {ITERABLE_DATASET}:
         return False
-    if not all(map(_is_setting, built.values)) or names.may_shard_data(uses_of(built.site)):
+    if not all(map(_is_setting, built.values)) or may_shard_data(uses_of(built.site)):
         return False
     methods = [each for name in cls.method_names if (each := cls.method(name)) is not None]
     return all(map(_is_plain, methods))
@@ -41,7 +41,7 @@ def _is_setting(value: Value) -> bool:
 def _is_plain(method: Site) -> bool:
     """A helper or a library that it calls may shard."""
     uses, scope = uses_of(method), scope_of(method.module)
-    if names.may_shard_data(uses) or names.may_draw_own_stream(uses):
+    if may_shard_data(uses) or may_draw_own_stream(uses):
         return False
     if not uses.words.isdisjoint(each.name for each in scope.definitions if not method.at(each).holds(method)):
         return False
@@ -55,7 +55,7 @@ def cut_without_rank(cls: Class) -> Site | None:
     if iterate is None or not cls.library_bases <= {SAMPLER, DISTRIBUTED_SAMPLER, ITERABLE_DATASET}:
         return None
     others = [each for name in cls.method_names if name != "__init__" and (each := cls.method(name)) is not None]
-    if any(names.may_pick_own_share(uses_of(each)) or "super" in uses_of(each).words for each in others):
+    if any(may_pick_own_share(uses_of(each)) or "super" in uses_of(each).words for each in others):
         return None
     if initializer is not None and not _only_keeps_rank(initializer):
         return None
@@ -71,10 +71,10 @@ def _only_keeps_rank(initializer: Site) -> bool:
     """It computes nothing from the rank that `__iter__` could use under another name."""
     assert isinstance(initializer.node, nodes.FunctionDef)
     for statement in nodes.statements_in_scope(initializer.node.body):
-        if isinstance(statement, nodes.Compound) or not names.may_pick_own_share(uses_of(initializer.at(statement))):
+        if isinstance(statement, nodes.Compound) or not may_pick_own_share(uses_of(initializer.at(statement))):
             continue
         targets = statement.targets if isinstance(statement, nodes.Assign) else []
-        if not any(names.may_pick_own_share(uses_of(initializer.at(each))) for each in targets):
+        if not any(may_pick_own_share(uses_of(initializer.at(each))) for each in targets):
             return False
     return True
 
@@ -83,4 +83,4 @@ def _strides(method: Site, cut: nodes.Slice) -> bool:
     if not cut.bounds or (cut.has_start and not isinstance(cut.bounds[0], nodes.Constant)):
         return False
     step = cut.bounds[-1]
-    return nodes.dotted(step) is not None and names.counts_ranks(uses_of(method.at(step)))
+    return nodes.dotted(step) is not None and names_world_size(uses_of(method.at(step)))

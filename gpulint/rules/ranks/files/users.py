@@ -12,6 +12,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
+from gpulint.analysis.guesses.data import divides_work, may_be_one_share, may_choose_share
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.paths import differs_between_ranks
 from gpulint.analysis.queries.processes import Ranks
@@ -146,7 +147,7 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
     for site in sites_leading_to(use) if use.context.loops else ():
         for loop in (each for each in site.around if isinstance(each, nodes.Loop) and each.target is not None):
             subject = uses_of(site.at(loop.subject))
-            if loop in batches or files.may_be_one_share(subject.words):
+            if loop in batches or may_be_one_share(subject.words):
                 return True
             for each in nodes.statements_in_scope(site.function_or_module.body):
                 is_source = isinstance(each, (nodes.Assign, nodes.With)) and not subject.words.isdisjoint(
@@ -159,8 +160,8 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
 
 def _divides_work(site: Site) -> bool:
     return names_rank(uses_of(site)) or any(
-        (isinstance(each, nodes.Subscript) and files.may_choose_share(uses_of(site.at(each.index)).words))
-        or (isinstance(each, nodes.Call) and files.divides_work(nodes.last_name(each)))
+        (isinstance(each, nodes.Subscript) and may_choose_share(uses_of(site.at(each.index)).words))
+        or (isinstance(each, nodes.Call) and divides_work(nodes.last_name(each)))
         for each in nodes.walk(site.node)
     )
 

@@ -19,10 +19,10 @@ class _Template(str):
     parts: Sequence[Value]
 
 
-def parts_of(value: Value) -> list[Value]:
+def pieces_of(value: Value) -> list[Value]:
     """The constants and unknown values that a string consists of."""
     template = value.template if isinstance(value, Thing) else None
-    return [each for part in template.parts for each in parts_of(part)] if isinstance(template, _Template) else [value]
+    return [each for part in template.parts for each in pieces_of(part)] if isinstance(template, _Template) else [value]
 
 
 def template_of(value: Value) -> str:

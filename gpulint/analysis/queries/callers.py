@@ -1,5 +1,7 @@
 """Who uses a function or an attribute anywhere in the project, and with what."""
 
+from collections.abc import Iterator
+
 from gpulint.analysis.domain.events.calls import Called
 from gpulint.analysis.domain.evidence import lineage, meets_gpu
 from gpulint.analysis.domain.frames import Function
@@ -9,12 +11,14 @@ from gpulint.analysis.domain.values import Const, Input, Kind, Number, Thing, Va
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.hierarchy import UNKNOWN_BASE, Class
-from gpulint.semantic.mentions import attributes_named, references_to
+from gpulint.semantic.mentions import attributes_named, modules_mentioning, references_to
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import qualified_name
+from gpulint.semantic.project import Project
+from gpulint.semantic.scopes import qualified_name, scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_SETS_BY_NAME = ("setattr", "__setattr__", "add_module", "register_module", "register_buffer", "register_parameter")
 _CALLED_UNNAMED = ("forward", "__call__", "__init__", "backward")
 
 
@@ -117,3 +121,30 @@ def is_on_host(argument: Value) -> bool:
         return not (isinstance(argument, Thing) and argument.from_outside) and not argument.marked(Trait.PREPARED)
     source = device.source if device.kind is Kind.INPUT else None
     return device.kind is Kind.CPU or (source is not None and (source.moved or source.on_host))
+
+
+def stores_anywhere(project: Project, name: str) -> list[Site] | None:
+    """Where any object may be given an attribute of this name. None if there are too many modules to look into."""
+    modules = modules_mentioning(project, name)
+    return None if modules is None else [Site(module, each) for module in modules for each in _stores_in(module, name)]
+
+
+def _stores_in(module: nodes.Module, name: str) -> Iterator[nodes.Node]:
+    found = occurrences_in(module)
+    for each in found.attributes(name):
+        if found.assignment_to(each) and not names.holds_options(nodes.last_name(each.value)):
+            yield each
+    for setter in _SETS_BY_NAME if name in uses_in(module).strings else ():
+        for call in found.calls(setter):
+            if any(isinstance(each, nodes.Constant) and each.value == name for each in call.arguments[:2]):
+                yield call
+
+
+def may_have_own_module(project: Project) -> bool:
+    """Whether a model of the project may have a member that is called `module`."""
+    modules = modules_mentioning(project, "module")
+    return modules is None or any(
+        any(_stores_in(module, "module"))
+        or any(getattr(each, "name", "") == "module" for top in scope_of(module).definitions for each in top.body)
+        for module in modules
+    )

@@ -2,20 +2,20 @@
 
 from gpulint.analysis.domain.events.files import PathUsed
 from gpulint.analysis.domain.marks import history
-from gpulint.analysis.domain.strings import parts_of
+from gpulint.analysis.domain.strings import pieces_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, Thing, Value
 from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 
-Spelling = tuple[object, ...]
+PathKey = tuple[object, ...]
 """A path's characters, with an identity in place of each unknown part."""
 
 
-def spelling_of(path: Value) -> Spelling:
+def key_of(path: Value) -> PathKey:
     spelled: list[object] = []
-    for part in parts_of(path):
+    for part in pieces_of(path):
         if isinstance(part, Const) and part.sure:
             spelled += str(part.value)
         else:
@@ -35,11 +35,11 @@ def _identity(part: Value) -> object:
 
 
 def is_same_path(first: PathUsed, later: PathUsed) -> bool:
-    return spelling_of(first.path) == spelling_of(later.path) or _is_same_variable(first, later)
+    return key_of(first.path) == key_of(later.path) or _is_same_variable(first, later)
 
 
 def lies_in(inner: PathUsed, folder: PathUsed) -> bool:
-    outer, spelled = spelling_of(folder.path), spelling_of(inner.path)
+    outer, spelled = key_of(folder.path), key_of(inner.path)
     if bool(outer) and spelled[: len(outer) + 1] == (*outer, "/"):
         return True
     # Constants that are joined become one, of which the folder's is then no part.
@@ -82,5 +82,5 @@ def is_from_settings(path: Value) -> bool:
     """It consists of constants, options, counters and the time alone."""
     return all(
         isinstance(each, (Const, Number)) or bool(each.marked(Trait.OPTION)) or holds_time(each)
-        for each in parts_of(path)
+        for each in pieces_of(path)
     )

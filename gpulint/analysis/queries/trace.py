@@ -1,7 +1,8 @@
 """What happens in and below one module."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -100,3 +101,9 @@ class Trace:
 
     def class_at(self, site: Site) -> Class:
         return self._flow.program.hierarchy.class_at(site)
+
+
+def between(events: Sequence[E], after: int, before: int | None = None) -> Sequence[E]:
+    """The events of one kind that lie between two serial numbers."""
+    start = bisect_left(events, after + 1, key=lambda each: each.serial)
+    return events[start : None if before is None else bisect_left(events, before, key=lambda each: each.serial)]

@@ -1,8 +1,6 @@
 """Questions about what differs between ranks, once the whole trace is known."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from typing import TypeVar
 
 from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.events.data import Constructed
@@ -12,17 +10,9 @@ from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route
 from gpulint.analysis.domain.variation import cause_in
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax.sites import Site
-
-E = TypeVar("E", bound=Event)
-
-
-def between(events: Sequence[E], after: int, before: int | None = None) -> Sequence[E]:
-    """The events of one kind that lie between two serial numbers."""
-    start = bisect_left(events, after + 1, key=lambda each: each.serial)
-    return events[start : None if before is None else bisect_left(events, before, key=lambda each: each.serial)]
 
 
 def exchanges_between(trace: Trace, after: int, before: int | None = None) -> Sequence[Exchanged]:

@@ -10,9 +10,8 @@ from gpulint.analysis.domain.values import Const, Count, Kind, Number, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
 from gpulint.analysis.queries.anchors.spots import Ground
-from gpulint.analysis.queries.outputs import gpu_of_output
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline, is_only_met
-from gpulint.analysis.queries.tensors import is_on_compute_device
+from gpulint.analysis.queries.tensors import gpu_of_output, is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors

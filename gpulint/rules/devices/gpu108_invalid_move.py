@@ -7,8 +7,8 @@ from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Value, text_of
 from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapping.holders import stores_of
 from gpulint.edits import expressions
 from gpulint.libraries.others import OTHER_FRAMEWORKS, OTHER_GPU_LIBRARIES
 from gpulint.rules.proposals import Precondition
@@ -81,7 +81,7 @@ def _bad_method(trace: Trace, move: InvalidMove, subject: Value, node: nodes.Cal
     needs = [
         *_only_raises(move, AttributeError if method == "cuda" else TypeError),
         Precondition(f"`.{method}` takes the same arguments", fits),
-        Precondition("nothing adds a `gpu` method", method != "cuda" or stores_of(trace.project, "gpu") == []),
+        Precondition("nothing adds a `gpu` method", method != "cuda" or stores_anywhere(trace.project, "gpu") == []),
     ]
     yield Report(
         ERROR if _is_surely_torch(subject) else WARNING,

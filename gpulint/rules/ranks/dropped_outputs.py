@@ -4,14 +4,14 @@ from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.syntax import nodes
 
-Parts = set[object]
+Picks = set[object]
 """Positions in a returned tuple, or keys of a returned dict."""
 
 
-def parts_fed_by(function: nodes.FunctionDef | nodes.Module, call: nodes.Node) -> Parts | None:
+def parts_fed_by(function: nodes.FunctionDef | nodes.Module, call: nodes.Node) -> Picks | None:
     """Empty if the call's result goes nowhere. None if it may go anywhere else."""
     found = occurrences_in(function)
-    parts: Parts = set()
+    parts: Picks = set()
     pending: list[nodes.Node] = [call]
     seen: set[str] = set()
     while pending:
@@ -54,7 +54,7 @@ def _part_of(path: list[nodes.Node]) -> object:
     return None
 
 
-def parts_kept(scope: nodes.FunctionDef | nodes.Module, call: nodes.Node) -> Parts | None:
+def parts_kept(scope: nodes.FunctionDef | nodes.Module, call: nodes.Node) -> Picks | None:
     """None if the result is used as a whole."""
     found = occurrences_in(scope)
     parent = found.parents.get(call)
@@ -73,7 +73,7 @@ def _reads(found: Occurrences, name: str) -> list[nodes.Node]:
     return [each for each in uses if not is_bound(found, each) or isinstance(found.parents[each], nodes.Update)]
 
 
-def _picked(found: Occurrences, uses: list[nodes.Node]) -> Parts | None:
+def _picked(found: Occurrences, uses: list[nodes.Node]) -> Picks | None:
     picks = [found.parents.get(each) for each in uses]
     keys = [each.index if isinstance(each, nodes.Subscript) else None for each in picks]
     known = [each.value for each in keys if isinstance(each, nodes.Constant)]

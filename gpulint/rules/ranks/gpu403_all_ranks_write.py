@@ -8,7 +8,7 @@ from gpulint.analysis.domain.events.ranks import FrameworkGather
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Weights
-from gpulint.analysis.domain.strings import is_text, parts_of, template_of
+from gpulint.analysis.domain.strings import is_text, pieces_of, template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest, contents_of
 from gpulint.analysis.guesses import files, names
@@ -85,7 +85,7 @@ def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: 
 
 def _may_clash(saved: Saved) -> bool:
     """A folder that is named after the time may be meant to be each rank's own."""
-    parts = parts_of(saved.path)
+    parts = pieces_of(saved.path)
     timed = next((position for position, each in enumerate(parts) if paths.holds_time(each)), None)
     if timed is None:
         return True

@@ -185,7 +185,7 @@ def _is_made_by_all(uses: list[PathUsed], change: PathUsed, use: PathUsed) -> bo
 
 def _report(change: PathUsed, use: PathUsed, guard: RankTest, crowd: users.Crowd) -> Report:
     doing = "writing" if change.access in _WRITING else "creating" if change.access in _MAKING else "removing"
-    is_proved = change.access in _WRITING and paths.spelling_of(change.path) == paths.spelling_of(use.path)
+    is_proved = change.access in _WRITING and paths.key_of(change.path) == paths.key_of(use.path)
     return Report(
         ERROR if is_proved else WARNING,
         use.site,

@@ -15,8 +15,8 @@ from gpulint.analysis.domain.values import Const, Happened, Thing, Value, conten
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, seed_before, shares_in
+from gpulint.analysis.queries.trace import Trace, between
+from gpulint.analysis.queries.variation import seed_before, shares_in
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results

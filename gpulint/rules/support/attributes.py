@@ -2,9 +2,13 @@
 
 from gpulint.analysis.domain.events.devices import ConstantRead
 from gpulint.analysis.domain.objects import Stored, Tensor
-from gpulint.analysis.queries.callers import belongs_to_another_class, is_self_of_another_class, is_used_outside
+from gpulint.analysis.queries.callers import (
+    belongs_to_another_class,
+    is_self_of_another_class,
+    is_used_outside,
+    stores_anywhere,
+)
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapping import holders
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
@@ -116,7 +120,7 @@ def is_never_replaced(trace: Trace, stored: Stored) -> Precondition:
     """By code outside the class, or under a computed name by the class itself."""
     cls = stored.owner.cls
     assert cls is not None
-    stores = holders.stores_of(trace.project, stored.name)
+    stores = stores_anywhere(trace.project, stored.name)
     is_own = stores is not None and all(
         any(own.site.holds(each) for own in cls.ancestry) or belongs_to_another_class(trace, each, cls)
         for each in stores

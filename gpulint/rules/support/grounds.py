@@ -86,7 +86,7 @@ def _arguments(trace: Trace) -> Iterator[Fact]:
             elif callers.is_on_gpu(value):
                 yield Fact(_gets_gpu_tensor(call.function, name))
                 yield from [] if callers.may_leave_gpu_in_loop(call) else [Fact(_passes_gpu_tensor(call.site, name))]
-            elif has_weights(value):
+            elif _surely_has_weights(value):
                 yield Fact(_passes_model(call.site, name))
             elif callers.is_on_host(value) and (value.device is not None or not call.frame.in_model):
                 yield Fact(_gets_host_tensor(call.function, name))
@@ -196,7 +196,7 @@ def _is_placed_elsewhere(partner: Value) -> bool:
     return device is not None and device.kind is Kind.CUDA and not device.is_handed and not device.number
 
 
-def has_weights(value: Value) -> bool:
+def _surely_has_weights(value: Value) -> bool:
     models = options_of(bare(value))
     return all(
         isinstance(each, Instance) and (each.cls.has_layers if each.cls else _is_trainable(each)) for each in models
@@ -204,7 +204,7 @@ def has_weights(value: Value) -> bool:
 
 
 def _is_trainable(layer: Instance) -> bool:
-    return has_own_weights(layer) or any(map(has_weights, layer.children))
+    return has_own_weights(layer) or any(map(_surely_has_weights, layer.children))
 
 
 def shared_anchor(
@@ -309,7 +309,7 @@ def split_modules(trace: Trace) -> set[Instance]:
             found.add(module)
     for call in trace.events(LayerCall):
         device, module = call.call.first.device, call.frame.receiver
-        if module and device is not None and device.kind is Kind.CPU and has_weights(call.layer):
+        if module and device is not None and device.kind is Kind.CPU and _surely_has_weights(call.layer):
             found.add(module)
     return found
 

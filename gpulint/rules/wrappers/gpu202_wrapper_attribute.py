@@ -10,8 +10,7 @@ from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.accelerate import STATE_METHODS
 from gpulint.rules.support import grounds
 from gpulint.rules.support.advice import wrap_the_networks

@@ -3,8 +3,9 @@
 from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.events.wrappers import Escaped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.queries.callers import may_have_own_module, stores_anywhere
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapping.holders import is_always_wrapper, may_have_own_module, stores_of
+from gpulint.analysis.queries.wrapping.holders import is_always_wrapper
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import grounds
@@ -67,7 +68,7 @@ def _is_wrapped_by_subclass(read: WrapperAttribute) -> bool:
 
 
 def _may_be_set(trace: Trace, read: WrapperAttribute) -> bool:
-    stores = stores_of(trace.project, read.name)
+    stores = stores_anywhere(trace.project, read.name)
     on_models = {each.site for each in trace.events(FieldWritten) if isinstance(each.owner, Instance)}
     handed = (each for each in trace.events(Escaped) if each.wrap is read.wrapper.wrap and each.serial < read.serial)
     if stores is None or any(qualified_name(each.site) not in ("print", "torch.save") for each in handed):

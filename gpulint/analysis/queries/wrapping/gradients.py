@@ -47,7 +47,7 @@ def _has_parameters(parts: Parts, value: Value, depth: int) -> bool:
         for name, field in module.fields.items()
         if _has_parameters(parts, field, depth + 1) or _may_be_layer(module, name, field)
     }
-    reached = _Flow(cls, depth).of_method("forward", [frozenset({""})])
+    reached = _GradientPath(cls, depth).of_method("forward", [frozenset({""})])
     require(held <= reached and "" in reached)
     return bool(held)
 
@@ -65,7 +65,7 @@ def _may_be_layer(module: Instance, name: str, field: Value) -> bool:
     return isinstance(getattr(module.assigned[name].statement, "value", None), nodes.Call)
 
 
-class _Flow:
+class _GradientPath:
     """The empty name stands for the module's input, through which earlier layers get their gradients."""
 
     def __init__(self, cls: Class, depth: int) -> None:
@@ -147,7 +147,7 @@ class _Flow:
         given = [*map(self._reached, getattr(node.arguments[0], "items", []) if is_joined else node.arguments)]
         if isinstance(callee, nodes.Attribute) and nodes.dotted(callee.value) == "self":
             if self._cls.method(callee.name) is not None:
-                return _Flow(self._cls, self._depth + 1).of_method(callee.name, given)
+                return _GradientPath(self._cls, self._depth + 1).of_method(callee.name, given)
             return self._reached(callee).union(*given[:1])
         if qualified_name(site).startswith("torch."):
             require("checkpoint" not in qualified_name(site))

@@ -1,9 +1,7 @@
 """Proves, from every module of the project, what an expression that holds a model can be."""
 
-from collections.abc import Iterator
-
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, rebinds
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
@@ -16,7 +14,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _DEEPEST = 8
-_SETS_BY_NAME = ("setattr", "__setattr__", "add_module", "register_module", "register_buffer", "register_parameter")
 
 
 def is_always_wrapper(project: Project, wrap: Wrap, site: Site, depth: int = 0) -> bool:
@@ -82,7 +79,7 @@ def _field_sources(project: Project, site: Site) -> list[Site]:
     cls = nodes.enclosing_blocks(site.module, site.node.start)[0]
     is_own = isinstance(cls, nodes.ClassDef) and nodes.dotted(site.node) == f"self.{name}"
     initializer = next((each for each in getattr(cls, "body", ()) if getattr(each, "name", "") == "__init__"), None)
-    stores = stores_of(project, name)
+    stores = stores_anywhere(project, name)
     if not is_own or not isinstance(initializer, nodes.FunctionDef) or not stores:
         return []
     last = max(stores, key=lambda each: each.order).statement
@@ -118,30 +115,3 @@ def _arguments_for(project: Project, function: Site, parameter: nodes.Parameter)
                 return []
             found.append(Site(module, argument))
     return found
-
-
-def stores_of(project: Project, name: str) -> list[Site] | None:
-    """Where any object may be given an attribute of this name. None if there are too many modules to look into."""
-    modules = modules_mentioning(project, name)
-    return None if modules is None else [Site(module, each) for module in modules for each in _stores_in(module, name)]
-
-
-def _stores_in(module: nodes.Module, name: str) -> Iterator[nodes.Node]:
-    found = occurrences_in(module)
-    for each in found.attributes(name):
-        if found.assignment_to(each) and not names.holds_options(nodes.last_name(each.value)):
-            yield each
-    for setter in _SETS_BY_NAME if name in uses_in(module).strings else ():
-        for call in found.calls(setter):
-            if any(isinstance(each, nodes.Constant) and each.value == name for each in call.arguments[:2]):
-                yield call
-
-
-def may_have_own_module(project: Project) -> bool:
-    """Whether a model of the project may have a member that is called `module`."""
-    modules = modules_mentioning(project, "module")
-    return modules is None or any(
-        any(_stores_in(module, "module"))
-        or any(getattr(each, "name", "") == "module" for top in scope_of(module).definitions for each in top.body)
-        for module in modules
-    )

@@ -5,9 +5,9 @@ from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Device, Items, Library, Number, Status, Value, is_unknown, options_of
+from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapping.expressions import Evaluator, named
-from gpulint.analysis.queries.wrapping.holders import stores_of
 from gpulint.analysis.queries.wrapping.layouts import (
     Arguments,
     Group,
@@ -72,7 +72,7 @@ class Parts:
 
     def _may_be_changed(self, name: str) -> bool:
         """Also by a store that the trace cannot tie to this module, as in a loop over `modules()`."""
-        stores = stores_of(self._trace.project, name)
+        stores = stores_anywhere(self._trace.project, name)
         return stores is None or any(getattr(each.function, "name", "") != "__init__" for each in stores)
 
     def _held(self, value: Value) -> Layout:

@@ -8,8 +8,8 @@ from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.queries.optimizers import optimizer_in, trains
 from gpulint.analysis.queries.processes import is_stepped_on
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, exchanges_between
+from gpulint.analysis.queries.trace import Trace, between
+from gpulint.analysis.queries.variation import exchanges_between
 from gpulint.libraries.torch.gradients import SYNC_FIELD, SYNC_METHOD
 from gpulint.libraries.torch.parallel import NO_SYNC
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results

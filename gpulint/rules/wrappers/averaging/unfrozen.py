@@ -9,11 +9,10 @@ from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, Value
 from gpulint.analysis.queries.optimizers import family_of, trained_by
 from gpulint.analysis.queries.processes import is_stepped_on
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.support.reporting import WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT
-from gpulint.rules.wrappers.averaging.weights import has_weights
+from gpulint.rules.wrappers.averaging.weights import may_have_weights
 from gpulint.semantic.scopes import uses_of
 
 
@@ -48,7 +47,7 @@ def _sets(switch: TrainingSwitched, flag: bool) -> bool:
 
 def _layers_of(module: Value) -> set[Value]:
     members = (each for each in family_of(module) if isinstance(each, Instance))
-    return {each for each in members if not any(parts_of(each)) and has_weights(each)}
+    return {each for each in members if not any(parts_of(each)) and may_have_weights(each)}
 
 
 def _frozen_layers(wrapped: Wrapped, switches: list[TrainingSwitched]) -> dict[Value, TrainingSwitched]:

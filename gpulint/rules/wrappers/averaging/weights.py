@@ -14,8 +14,8 @@ from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.optimizers import family_of, trained_by, trains, weights_of
 from gpulint.analysis.queries.processes import is_stepped_on
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, may_part_ranks, shares_in
+from gpulint.analysis.queries.trace import Trace, between
+from gpulint.analysis.queries.variation import may_part_ranks, shares_in
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT
 from gpulint.semantic.effects import Effect
@@ -43,15 +43,25 @@ def outside_wrappers(trace: Trace) -> Results:
                 yield from _loose_parameter(made, weight, held)
 
 
-def has_weights(model: Instance) -> bool:
+def may_have_weights(model: Instance) -> bool:
     if model.cls is not None:
         return model.cls.has_layers or model.cls.calls(["Parameter"])
-    return has_own_weights(model) or any(map(has_weights, parts_of(model))) or not model.library.startswith("torch.nn.")
+    return (
+        has_own_weights(model)
+        or any(map(may_have_weights, parts_of(model)))
+        or not model.library.startswith("torch.nn.")
+    )
 
 
 def _is_meant_to_be_shared(model: Instance) -> bool:
     """Not a rank's own part of a layer, such as its share of a huge classifier's classes."""
-    if model.generic or model.escaped or model.parent is not None or may_be_frozen(model) or not has_weights(model):
+    if (
+        model.generic
+        or model.escaped
+        or model.parent is not None
+        or may_be_frozen(model)
+        or not may_have_weights(model)
+    ):
         return False
     if model.built_with is not None and depends_on_rank(model.built_with.values):
         return False
@@ -131,7 +141,7 @@ def added_later(trace: Trace, wrapped: Wrapped) -> Results:
         for part in parts_of(owner) if isinstance(owner, Instance) else ():
             if owner not in options_of(wrap.inner) and (part not in assigned or owner in assigned):
                 continue
-            if part.made_at < wrapped.serial or part.maker is owner or part.site is None or not has_weights(part):
+            if part.made_at < wrapped.serial or part.maker is owner or part.site is None or not may_have_weights(part):
                 continue
             later = between(trace.events(OptimizerMade), part.made_at)
             made = next((each for each in later if part in trained_by(each.optimizer)), None)

@@ -17,16 +17,18 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Diagnostic, Related, Span
 from gpulint.edits import surgery
 from gpulint.libraries.names import last_part
+from gpulint.rules import reach
 from gpulint.rules.hedging import supported_severity
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import constants, facts, grounds, helpers, legacy_types, reach, wholes
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import constants, device_parameters, grounds, legacy_types, wholes
 from gpulint.rules.support.reporting import Fact, Report, unproved
 from gpulint.semantic.project import Project
 
 _DEFAULT_SPECIFICITY = 5
 _MOST_CUTS = 20
-_SUPPORTS_WITH_FACTS = (constants, grounds, helpers, legacy_types, wholes)
+_SUPPORTS_WITH_FACTS = (constants, grounds, device_parameters, legacy_types, wholes)
 
 
 @cache

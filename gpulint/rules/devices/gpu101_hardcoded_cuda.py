@@ -10,7 +10,8 @@ from gpulint.analysis.queries.placements import (
     split_files,
 )
 from gpulint.analysis.queries.trace import Trace
-from gpulint.rules.support import facts, moves
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import moves
 from gpulint.rules.support.reporting import WARNING, Report, Results
 
 SPECIFICITY = 1

@@ -7,7 +7,8 @@ from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of
 from gpulint.analysis.queries.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.devices.overruled_settings import overruled
-from gpulint.rules.support import facts, moves
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import moves
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of

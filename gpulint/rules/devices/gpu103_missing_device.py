@@ -17,7 +17,8 @@ from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors
 from gpulint.rules.devices.late_parts import left_on_cpu
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import facts, grounds
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at

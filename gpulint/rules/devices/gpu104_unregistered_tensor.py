@@ -13,7 +13,8 @@ from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import constants, constructors, facts
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import constants, constructors
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at

@@ -13,7 +13,7 @@ from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
-from gpulint.rules.support.grounds import CRASH_IS_UNHANDLED
+from gpulint.rules.support.placing.grounds import CRASH_IS_UNHANDLED
 from gpulint.rules.support.reporting import fix, unproved
 from gpulint.semantic.hints import Hint, hint_of
 from gpulint.semantic.mentions import modules_mentioning

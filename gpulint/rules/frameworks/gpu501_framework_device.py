@@ -16,7 +16,7 @@ from gpulint.analysis.queries.placements import (
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import TRAINER
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support import moves
+from gpulint.rules.support.placing import moves
 from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes

@@ -27,7 +27,7 @@ from gpulint.analysis.queries.wrapping.outsiders import leaves_layers_alone, mod
 from gpulint.analysis.queries.wrapping.parts import Parts
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import grounds
+from gpulint.rules.support.placing import grounds
 from gpulint.semantic.mentions import is_mentioned
 from gpulint.semantic.scopes import defines_method, qualified_name
 from gpulint.syntax.sites import Site

@@ -12,9 +12,9 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.rules.wrappers import calling
+from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes

@@ -12,10 +12,10 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.accelerate import STATE_METHODS
-from gpulint.rules.support import grounds
-from gpulint.rules.support.advice import wrap_the_networks
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.rules.wrappers import type_tests
+from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.rules.wrappers.unwrapping import read_from_model
 from gpulint.semantic.effects import Callee, Effect, Effects
 from gpulint.semantic.mentions import methods_named

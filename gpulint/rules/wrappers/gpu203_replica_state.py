@@ -19,7 +19,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import grounds
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in

@@ -8,7 +8,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapping.holders import is_always_wrapper
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import grounds
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import fix
 from gpulint.semantic.scopes import name_at, qualified_name, scope_of
 from gpulint.syntax import nodes

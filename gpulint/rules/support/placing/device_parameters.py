@@ -12,9 +12,9 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import grounds
+from gpulint.rules.support.placing import grounds
+from gpulint.rules.support.placing.rewrites import rewrites_of
 from gpulint.rules.support.reporting import Fact, fix
-from gpulint.rules.support.rewrites import rewrites_of
 from gpulint.semantic.mentions import is_only_definition
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.patching import may_be_patched

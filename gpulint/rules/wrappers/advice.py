@@ -1,4 +1,4 @@
-"""Advice that several rules give."""
+"""Advice that GPU201 and GPU202 both give."""
 
 
 def wrap_the_networks(method: str) -> str:

@@ -14,7 +14,7 @@ from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, surgery
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import attributes, grounds
+from gpulint.rules.support.placing import attributes, grounds
 from gpulint.rules.support.reporting import Fact, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes

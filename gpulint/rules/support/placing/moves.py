@@ -15,9 +15,9 @@ from gpulint.diagnostics import Edit
 from gpulint.edits import statements, surgery
 from gpulint.libraries.torch.tensors import UNDRAWN_FACTORIES
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import constructors, grounds, helpers
+from gpulint.rules.support.placing import constructors, device_parameters, grounds
+from gpulint.rules.support.placing.rewrites import rewrites_of
 from gpulint.rules.support.reporting import fix, unproved
-from gpulint.rules.support.rewrites import rewrites_of
 from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
@@ -55,7 +55,7 @@ def stop_naming_gpu(trace: Trace, placement: Placement, by_use_only: bool) -> li
 
     options = [(anchor, ()) for anchor in usable(placement.context)]
     own = [each for anchor, more in [*_without_test(placement, usable), *options] for each in follow(anchor, *more)]
-    handed = [] if by_use_only else helpers.hand_device_in(trace, placement)
+    handed = [] if by_use_only else device_parameters.hand_device_in(trace, placement)
     return [*own, *(replace(each, needs=(*each.needs, *same_gpu)) for each in handed if each is not None)]
 
 

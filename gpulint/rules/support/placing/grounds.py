@@ -20,7 +20,8 @@ from gpulint.analysis.queries.placements import has_chosen_type
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.layers import MOVES_INDIRECTLY
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import facts, steadiness
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import steadiness
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.reflection import may_rework_layers

@@ -14,7 +14,7 @@ from gpulint.analysis.queries.callers import is_used_outside
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import grounds, lifetimes
+from gpulint.rules.support.placing import grounds, lifetimes
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.mentions import is_mentioned, methods_named, references_to

@@ -9,7 +9,8 @@ from gpulint.analysis.queries.placements import parameters_of
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import facts, legacy_types
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import legacy_types
 from gpulint.syntax import nodes
 
 

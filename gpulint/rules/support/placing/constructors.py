@@ -10,7 +10,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, statements, surgery
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import attributes, constants, wholes
+from gpulint.rules.support.placing import attributes, constants, wholes
 from gpulint.rules.support.reporting import fix
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import name_at, qualified_name

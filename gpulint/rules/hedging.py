@@ -6,7 +6,7 @@ from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report
-from gpulint.semantic.mentions import is_left_over
+from gpulint.semantic.everywhere.mentions import is_left_over
 
 
 def supported_severity(trace: Trace, report: Report, premise: Premise | None) -> Severity:

@@ -10,8 +10,8 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Input, Kind, Number, Thing, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.everywhere.mentions import attributes_named, modules_mentioning, references_to
 from gpulint.semantic.hierarchy import UNKNOWN_BASE, Class
-from gpulint.semantic.mentions import attributes_named, modules_mentioning, references_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import qualified_name, scope_of, uses_in

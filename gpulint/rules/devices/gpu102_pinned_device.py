@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events.devices import MaskSet, Placement
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Const, Items
 from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.devices.overruled_settings import overruled
 from gpulint.rules.support import facts

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.objects import Stored, Tensor
 from gpulint.analysis.domain.values import Device, Entries, Items, Kind
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
-from gpulint.analysis.queries.processes import data_parallel_replica
+from gpulint.analysis.queries.ranks.processes import data_parallel_replica
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.values import Kind, Thing, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, fix, unproved
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
 

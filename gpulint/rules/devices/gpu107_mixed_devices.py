@@ -5,8 +5,8 @@ from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Kind, Rank, Value
 from gpulint.analysis.queries.placements import moves_prepared
-from gpulint.analysis.queries.processes import has_own_mask
-from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu
+from gpulint.analysis.queries.ranks.processes import has_own_mask
+from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu
 from gpulint.analysis.queries.tensors import gpu_of_output
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers

@@ -15,11 +15,11 @@ from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing.grounds import CRASH_IS_UNHANDLED
 from gpulint.rules.support.reporting import fix, unproved
-from gpulint.semantic.hints import Hint, hint_of
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import modules_mentioning
+from gpulint.semantic.everywhere.reflection import may_rework_layers
+from gpulint.semantic.local.hints import Hint, hint_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
-from gpulint.semantic.reflection import may_rework_layers
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

@@ -9,7 +9,7 @@ from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.values import Value
 from gpulint.analysis.guesses import names
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results

@@ -17,8 +17,8 @@ from gpulint.libraries.schedules import ENDLESS, Length
 from gpulint.libraries.torch.data import LOADER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
-from gpulint.semantic.bindings import is_bound
-from gpulint.semantic.mentions import is_mentioned
+from gpulint.semantic.everywhere.mentions import is_mentioned
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, scope_around, uses_of
 from gpulint.syntax import nodes

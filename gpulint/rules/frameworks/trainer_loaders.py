@@ -13,7 +13,7 @@ from gpulint.libraries.accelerate import PREPARERS
 from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import WARNING, Report, Results, fix, unproved
-from gpulint.semantic.mentions import is_mentioned
+from gpulint.semantic.everywhere.mentions import is_mentioned
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 

@@ -1,6 +1,6 @@
 """Which parts of a `forward`'s result a layer feeds, and which parts a caller keeps."""
 
-from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.syntax import nodes
 

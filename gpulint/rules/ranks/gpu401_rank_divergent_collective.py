@@ -9,8 +9,8 @@ from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Likely, RankTest
 from gpulint.analysis.domain.variation import CAUSES
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.queries.ranks.variation import exchanges_between
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import exchanges_between
 from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.support import pins

@@ -12,8 +12,8 @@ from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unkn
 from gpulint.analysis.guesses.data import may_shard_data, names_evaluation, names_training
 from gpulint.analysis.guesses.frameworks import has_loop_owner
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries.lightning import runs_on_several_devices
-from gpulint.analysis.queries.processes import Ranks, is_stepped_on
+from gpulint.analysis.queries.ranks.lightning import runs_on_several_devices
+from gpulint.analysis.queries.ranks.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER

@@ -13,8 +13,8 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest, contents_of
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.placements import is_data_pipeline
+from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.libraries import transformers

@@ -13,8 +13,8 @@ from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely,
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
+from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.analysis.queries.variation import exchanges_between, may_part_ranks
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to

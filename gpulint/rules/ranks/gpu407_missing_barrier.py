@@ -11,7 +11,7 @@ from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
 from gpulint.analysis.guesses.frameworks import counts_ranks
-from gpulint.analysis.queries import paths
+from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users

@@ -7,12 +7,12 @@ from gpulint.analysis.domain.values import Const, Items, Likely, Value, is_surel
 from gpulint.analysis.domain.variation import depends_on_rank, unevenness
 from gpulint.analysis.guesses.conditions import may_ask_for_group, may_choose_parallelism
 from gpulint.analysis.guesses.variation import may_even_out
+from gpulint.analysis.queries.ranks.variation import may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.analysis.queries.variation import may_part_ranks
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.torch.distributed import COLLECTIVES, SAME_SIZE_INPUT
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes

@@ -15,12 +15,12 @@ from gpulint.analysis.domain.values import Const, Happened, Thing, Value, conten
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
+from gpulint.analysis.queries.ranks.variation import seed_before, shares_in
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.analysis.queries.variation import seed_before, shares_in
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes

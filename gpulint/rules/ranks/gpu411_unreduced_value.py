@@ -13,8 +13,8 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.data import names_evaluation, names_training
 from gpulint.analysis.guesses.variation import names_score
 from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
+from gpulint.analysis.queries.ranks.variation import exchanges_between, shares_in
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.analysis.queries.variation import exchanges_between, shares_in
 from gpulint.rules.ranks.lightning import logged_scores
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
 from gpulint.semantic.scopes import uses_of

@@ -17,7 +17,7 @@ from gpulint.analysis.domain.values import (
     is_none,
     is_unknown,
 )
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.names import canonical

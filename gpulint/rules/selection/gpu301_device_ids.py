@@ -20,7 +20,7 @@ from gpulint.analysis.domain.values import (
     options_of,
     text_of,
 )
-from gpulint.analysis.queries.processes import may_select_device
+from gpulint.analysis.queries.ranks.processes import may_select_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal

@@ -28,9 +28,9 @@ from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix, unproved
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.everywhere.patching import is_as_parsed, may_be_patched
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.patching import is_as_parsed, may_be_patched
 from gpulint.semantic.scopes import names_bound_in, scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import place_of
 from gpulint.analysis.domain.values import Const, Happened
-from gpulint.analysis.queries.processes import has_own_mask, may_select_device
+from gpulint.analysis.queries.ranks.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results

@@ -24,8 +24,8 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.guesses import files, names
-from gpulint.analysis.queries.processes import Ranks, has_own_mask, may_select_device
-from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu, ranked_choice
+from gpulint.analysis.queries.ranks.processes import Ranks, has_own_mask, may_select_device
+from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of, is_none, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.queries.processes import has_own_mask
+from gpulint.analysis.queries.ranks.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers

@@ -8,13 +8,13 @@ from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen,
 from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.values import Const, Device, Happened, Likely, Rank, Route
 from gpulint.analysis.guesses.ranks import asks_if_group_runs
-from gpulint.analysis.queries.processes import has_own_mask
+from gpulint.analysis.queries.ranks.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import DEVICE_SELECTORS
 from gpulint.libraries.torch.distributed import OBJECT_COLLECTIVES, RANK_VARIABLES
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results
-from gpulint.semantic.bindings import values_of
 from gpulint.semantic.effects import Effect, own_effects
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.resolution import Names
 from gpulint.semantic.scopes import name_at, scope_of, uses_of
 from gpulint.syntax import nodes

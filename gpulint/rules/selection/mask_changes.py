@@ -3,8 +3,8 @@
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound
-from gpulint.semantic.mentions import uses_under_any_alias
+from gpulint.semantic.everywhere.mentions import uses_under_any_alias
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes

@@ -6,8 +6,8 @@ from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Happened, Items, Kind, Rank, Value
-from gpulint.analysis.queries.processes import has_own_mask
-from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu, ranked_choice
+from gpulint.analysis.queries.ranks.processes import has_own_mask
+from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results

@@ -15,8 +15,8 @@ from gpulint.rules.selection.mask_changes import is_final
 from gpulint.rules.support import literals
 from gpulint.rules.support.masks import Mask, shared_options
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, fix
-from gpulint.semantic.bindings import is_bound
-from gpulint.semantic.mentions import may_be_imported, uses_under_any_alias
+from gpulint.semantic.everywhere.mentions import may_be_imported, uses_under_any_alias
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.values import Value, is_none, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.layers import LOAD_HOOK_SETTERS
 from gpulint.rules.proposals import Precondition
-from gpulint.semantic.mentions import is_mentioned, may_be_imported, methods_named
+from gpulint.semantic.everywhere.mentions import is_mentioned, may_be_imported, methods_named
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.syntax import nodes

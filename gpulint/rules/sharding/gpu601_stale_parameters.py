@@ -6,7 +6,7 @@ from gpulint.analysis.domain.models import may_be_frozen
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.sharding import flag_of, is_within, owners_of
 from gpulint.analysis.domain.values import is_none
-from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards
+from gpulint.analysis.queries.ranks.sharding import is_always_sharded, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.libraries import fsdp

@@ -25,7 +25,7 @@ from gpulint.analysis.domain.sharding import (
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Library, Value, contents_of, is_none
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries.sharding import is_always_sharded, leads_to_shards, meets_shards
+from gpulint.analysis.queries.ranks.sharding import is_always_sharded, leads_to_shards, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries import deepspeed, fsdp

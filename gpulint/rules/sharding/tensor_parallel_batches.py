@@ -8,7 +8,7 @@ from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Count, Entries, Rank, Value, contents_of, integer_of, is_none
-from gpulint.analysis.queries.sharding import meets_shards
+from gpulint.analysis.queries.ranks.sharding import meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER

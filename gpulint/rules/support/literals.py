@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpulint.semantic.mentions import may_be_imported
+from gpulint.semantic.everywhere.mentions import may_be_imported
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import name_at, qualified_name

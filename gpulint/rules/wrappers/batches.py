@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import integer_of
-from gpulint.semantic.bindings import targets_named
+from gpulint.semantic.local.bindings import targets_named
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import scope_around
 from gpulint.syntax import nodes

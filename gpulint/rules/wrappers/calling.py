@@ -28,7 +28,7 @@ from gpulint.analysis.queries.wrapping.parts import Parts
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support.placing import grounds
-from gpulint.semantic.mentions import is_mentioned
+from gpulint.semantic.everywhere.mentions import is_mentioned
 from gpulint.semantic.scopes import defines_method, qualified_name
 from gpulint.syntax.sites import Site
 

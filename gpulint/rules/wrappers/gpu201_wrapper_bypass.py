@@ -6,8 +6,8 @@ from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
-from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.proof import runs_on_several_ranks
+from gpulint.analysis.queries.ranks.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers

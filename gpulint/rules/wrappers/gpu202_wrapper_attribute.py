@@ -18,7 +18,7 @@ from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.rules.wrappers.unwrapping import read_from_model
 from gpulint.semantic.effects import Callee, Effect, Effects
-from gpulint.semantic.mentions import methods_named
+from gpulint.semantic.everywhere.mentions import methods_named
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes

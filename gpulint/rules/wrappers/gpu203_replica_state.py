@@ -14,7 +14,7 @@ from gpulint.analysis.guesses.names import names_device
 from gpulint.analysis.queries.anchors.choosing import anchors_at
 from gpulint.analysis.queries.anchors.spots import Ground, Spot
 from gpulint.analysis.queries.placements import in_lightning_step
-from gpulint.analysis.queries.processes import data_parallel_replica, replicates
+from gpulint.analysis.queries.ranks.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers

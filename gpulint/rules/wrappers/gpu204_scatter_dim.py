@@ -5,7 +5,7 @@ from gpulint.analysis.domain.events.wrappers import Gathered
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Value, contents_of, is_surely_false
-from gpulint.analysis.queries.processes import data_parallel_replica, replicates
+from gpulint.analysis.queries.ranks.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers

@@ -5,7 +5,7 @@ from gpulint.analysis.domain.events.training import Backward, NumberTaken
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved

@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Items, integer_of
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import WARNING, Report, Results

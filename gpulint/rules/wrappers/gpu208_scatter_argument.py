@@ -5,7 +5,7 @@ from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Route, Value, contents_of, integer_of, is_none
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal

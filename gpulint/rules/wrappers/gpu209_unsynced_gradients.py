@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import SyncSwitchedOff, Wrapped
 from gpulint.analysis.queries.optimizers import may_average_by_hand
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import Premise, Results
 from gpulint.rules.wrappers.averaging import passes, unfrozen, weights

@@ -18,8 +18,8 @@ from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
 from gpulint.libraries.transformers import CHECKPOINTING
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
-from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.effects import Effect
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes

@@ -11,8 +11,8 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import canonical
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.strategies import WRAPPERS
+from gpulint.semantic.everywhere.mentions import methods_named
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import methods_named
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import scope_around, uses_of
 from gpulint.syntax import nodes

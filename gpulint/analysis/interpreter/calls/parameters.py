@@ -33,7 +33,7 @@ from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.lookup.instances import instantiate
 from gpulint.analysis.interpreter.lookup.symbols import global_value
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.semantic.hints import Hint, hint_of
+from gpulint.semantic.local.hints import Hint, hint_of
 from gpulint.syntax import nodes
 
 

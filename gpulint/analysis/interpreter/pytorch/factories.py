@@ -20,7 +20,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import tensors
-from gpulint.semantic.numbers import is_python_number
+from gpulint.semantic.local.numbers import is_python_number
 
 
 def legacy_type(name: str) -> str | None:

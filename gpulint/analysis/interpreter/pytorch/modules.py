@@ -34,7 +34,7 @@ from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.operations import meet, reduces_to_scalar
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import layers
-from gpulint.semantic.mentions import attributes_named
+from gpulint.semantic.everywhere.mentions import attributes_named
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 

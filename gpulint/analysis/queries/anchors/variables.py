@@ -10,7 +10,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.spots import Spot
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch.tensors import METADATA, SIZE_METHODS
-from gpulint.semantic.hints import Hint, hint_of
+from gpulint.semantic.local.hints import Hint, hint_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import qualified_name

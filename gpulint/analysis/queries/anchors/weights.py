@@ -8,8 +8,8 @@ from gpulint.analysis.domain.values import options_of
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground, Spot
 from gpulint.libraries.torch import layers
 from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.local.sure_calls import always_called
 from gpulint.semantic.occurrences import occurrences_in, shape_of
-from gpulint.semantic.paths import always_called
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 

@@ -24,13 +24,13 @@ from gpulint.analysis.queries.wrapping.layouts import (
     either,
     require,
 )
-from gpulint.analysis.queries.wrapping.reaching import (
+from gpulint.libraries.torch import samplewise
+from gpulint.semantic.local.reaching import (
     assigned_value,
     binding_of,
     rebinds,
     statements_before,
 )
-from gpulint.libraries.torch import samplewise
 from gpulint.semantic.occurrences import shape_of
 from gpulint.semantic.scopes import qualified_name, scope_of, uses_of
 from gpulint.semantic.uses import definitions_in

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.values import Value, contents_of, options_of
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of
 from gpulint.libraries.torch import data, samplewise
+from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

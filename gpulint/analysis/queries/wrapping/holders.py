@@ -2,11 +2,11 @@
 
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.queries.callers import stores_anywhere
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, rebinds
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.torch import layers
-from gpulint.semantic.mentions import modules_mentioning, uses_under_any_alias
+from gpulint.semantic.everywhere.mentions import modules_mentioning, uses_under_any_alias
+from gpulint.semantic.local.reaching import assigned_value, binding_of, rebinds
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import name_at, qualified_name, scope_of, uses_in

@@ -9,10 +9,10 @@ from gpulint.analysis.domain.values import Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import modules_mentioning
+from gpulint.semantic.everywhere.reflection import is_options
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.reflection import is_options
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

@@ -20,8 +20,8 @@ from gpulint.analysis.queries.wrapping.layouts import (
     is_setting,
     require,
 )
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of
 from gpulint.libraries.torch import layers, samplewise
+from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes

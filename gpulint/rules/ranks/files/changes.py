@@ -6,8 +6,8 @@ from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import is_unknown
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.placements import is_data_pipeline
+from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_CREATORS, PATH_REMOVERS, PATH_TESTS
 from gpulint.rules.ranks.files import users

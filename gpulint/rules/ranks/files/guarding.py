@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.files import Access, PathUsed, Saved
 from gpulint.analysis.domain.events.ranks import GroupStarted, Split, Waited
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Rank, RankTest, Value
-from gpulint.analysis.queries import paths
+from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits.blocks import indent_under
 from gpulint.edits.imports import Spelling, spell
@@ -19,7 +19,7 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import fix, unproved
-from gpulint.semantic.mentions import is_mentioned
+from gpulint.semantic.everywhere.mentions import is_mentioned
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import names_bound_by, names_bound_in, qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes

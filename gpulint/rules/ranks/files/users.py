@@ -14,13 +14,13 @@ from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
 from gpulint.analysis.guesses.data import divides_work, may_be_one_share, may_choose_share
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries.paths import differs_between_ranks
-from gpulint.analysis.queries.processes import Ranks
+from gpulint.analysis.queries.ranks.paths import differs_between_ranks
+from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
 from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
+from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import modules_mentioning
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
 from gpulint.syntax import nodes

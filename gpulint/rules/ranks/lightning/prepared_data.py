@@ -1,12 +1,12 @@
 """The part of GPU406 for Lightning, which runs `prepare_data` on one rank."""
 
 from gpulint.analysis.domain.events.data import Constructed
-from gpulint.analysis.queries.lightning import runs_on_several_devices
+from gpulint.analysis.queries.ranks.lightning import runs_on_several_devices
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import DATA_MODULE, HOOKS_OF_EVERY_RANK, PREPARE_DATA
 from gpulint.rules.support.reporting import WARNING, Fact, Report, Results
+from gpulint.semantic.everywhere.mentions import attributes_named
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import attributes_named
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import scope_of
 from gpulint.syntax import nodes

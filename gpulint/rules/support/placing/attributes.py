@@ -12,10 +12,10 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
+from gpulint.semantic.everywhere.mentions import references_to
+from gpulint.semantic.everywhere.reflection import reflected_objects
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import references_to
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.reflection import reflected_objects
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

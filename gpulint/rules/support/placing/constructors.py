@@ -12,9 +12,9 @@ from gpulint.edits import expressions, statements, surgery
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support.placing import attributes, constants, wholes
 from gpulint.rules.support.reporting import fix
+from gpulint.semantic.local.sharing import is_unshared
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import name_at, qualified_name
-from gpulint.semantic.sharing import is_unshared
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 

@@ -15,9 +15,9 @@ from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.placing.rewrites import rewrites_of
 from gpulint.rules.support.reporting import Fact, fix
-from gpulint.semantic.mentions import is_only_definition
+from gpulint.semantic.everywhere.mentions import is_only_definition
+from gpulint.semantic.everywhere.patching import may_be_patched
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.patching import may_be_patched
 from gpulint.semantic.scopes import scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

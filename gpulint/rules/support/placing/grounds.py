@@ -23,8 +23,8 @@ from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing import steadiness
 from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.everywhere.reflection import may_rework_layers
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.reflection import may_rework_layers
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

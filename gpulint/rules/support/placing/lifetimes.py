@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.everywhere.mentions import references_to
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import references_to
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import names_bound_in, qualified_name, scope_of, uses_of

@@ -15,11 +15,11 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound, targets_named, values_of
+from gpulint.semantic.everywhere.mentions import is_mentioned, modules_mentioning
+from gpulint.semantic.everywhere.reflection import is_options
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import is_mentioned, modules_mentioning
+from gpulint.semantic.local.bindings import is_bound, targets_named, values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.reflection import is_options
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import name_at, qualified_name
 from gpulint.syntax import nodes

@@ -16,11 +16,11 @@ from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support.placing import grounds, lifetimes
 from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.everywhere.mentions import is_mentioned, methods_named, references_to
+from gpulint.semantic.everywhere.reflection import may_build_unnamed
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import is_mentioned, methods_named, references_to
+from gpulint.semantic.local.sure_calls import always_called
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.paths import always_called
-from gpulint.semantic.reflection import may_build_unnamed
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

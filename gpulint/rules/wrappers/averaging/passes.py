@@ -7,13 +7,13 @@ from gpulint.analysis.domain.events.wrappers import Escaped, ForwardRepeated, Sy
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.queries.optimizers import optimizer_in, trains
-from gpulint.analysis.queries.processes import is_stepped_on
+from gpulint.analysis.queries.ranks.processes import is_stepped_on
+from gpulint.analysis.queries.ranks.variation import exchanges_between
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.analysis.queries.variation import exchanges_between
 from gpulint.libraries.torch.gradients import SYNC_FIELD, SYNC_METHOD
 from gpulint.libraries.torch.parallel import NO_SYNC
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

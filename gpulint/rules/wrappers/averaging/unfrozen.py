@@ -8,7 +8,7 @@ from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, Value
 from gpulint.analysis.queries.optimizers import family_of, trained_by
-from gpulint.analysis.queries.processes import is_stepped_on
+from gpulint.analysis.queries.ranks.processes import is_stepped_on
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.support.reporting import WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT

@@ -13,9 +13,9 @@ from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.optimizers import family_of, trained_by, trains, weights_of
-from gpulint.analysis.queries.processes import is_stepped_on
+from gpulint.analysis.queries.ranks.processes import is_stepped_on
+from gpulint.analysis.queries.ranks.variation import may_part_ranks, shares_in
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.analysis.queries.variation import may_part_ranks, shares_in
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT
 from gpulint.semantic.effects import Effect

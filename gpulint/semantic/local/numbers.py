@@ -1,6 +1,6 @@
 """Whether an expression can only be a Python number, such as a sum of `item()` calls."""
 
-from gpulint.semantic.bindings import targets_named
+from gpulint.semantic.local.bindings import targets_named
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site

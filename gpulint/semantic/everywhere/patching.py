@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpulint.libraries.names import last_part
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound, values_of
-from gpulint.semantic.mentions import modules_mentioning, stem_of
+from gpulint.semantic.everywhere.mentions import modules_mentioning, stem_of
+from gpulint.semantic.local.bindings import is_bound, values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import qualified_name, scope_of, uses_in

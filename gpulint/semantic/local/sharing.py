@@ -3,7 +3,7 @@
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import tensors
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes

@@ -5,7 +5,7 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.strings import pieces_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, Thing, Value
-from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gpulint.libraries.torch import layers
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import values_of
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import modules_mentioning
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.remembering import remembered

@@ -1,0 +1,1 @@
+"""Which processes run a line, and what differs between them."""

@@ -665,3 +665,28 @@ class Generator(nn.Module):
     caller = "" if is_followed else "Generator().cuda()(torch.randint(3, (3,)))\n"
     project.write({"lib.py": source + caller})
     assert (".to(y.device)" in project.run("fix", "--diff").out) is is_followed
+
+
+LOGS = f"""{HEAD}
+torch.distributed.init_process_group("gloo")
+with open("out/log.txt", "w") as file:
+    for step in range(3):
+        file.write(str(step))
+"""
+
+
+@pytest.mark.parametrize(
+    ("later", "safety"),
+    [
+        ("", "unsafe"),
+        ("step = 0\nprint(step)", "unsafe"),
+        ("for step in range(2):\n    print(step)", "unsafe"),
+        ("print(file.name)", None),
+        ("print(step)", None),
+        ("step += 1", None),
+        ("step = step + 1", None),
+    ],
+)
+def test_a_write_is_not_guarded_if_every_rank_reads_its_variables(later, safety, project):
+    project.write({"main.py": f"{LOGS}{later}\n"})
+    assert safety_of("GPU403", project) == {safety}

@@ -20,7 +20,8 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import fix, unproved
 from gpulint.semantic.everywhere.mentions import is_mentioned
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.local.bindings import is_bound
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import names_bound_by, names_bound_in, qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -55,16 +56,20 @@ def _only_writes(saved: Saved, statement: nodes.Stmt) -> bool:
     inside = list(nodes.statements_in_scope(statement.body))
     if not all(isinstance(each, (nodes.Evaluate, nodes.Loop, nodes.If)) for each in inside):
         return False
+    targets = [*statement.targets, *(each.target for each in inside if isinstance(each, nodes.Loop))]
+    bound = {each.id for target in filter(None, targets) for each in nodes.walk(target) if isinstance(each, nodes.Name)}
     found = occurrences_in(saved.frame.function_or_module)
-    for name in names_bound_in([statement]):
-        later = min((each for each in found.names(name) if each.start >= statement.end), key=_start, default=None)
-        if later is not None and not isinstance(found.parents.get(later), (nodes.With, nodes.Loop)):
-            return False
-    return True
+    return not any(_is_read_after(found, name, statement) for name in bound)
 
 
-def _start(node: nodes.Node) -> int:
-    return node.start
+def _is_read_after(found: Occurrences, name: str, statement: nodes.Stmt) -> bool:
+    """Before anything binds it anew."""
+    later = sorted((each for each in found.names(name) if each.start >= statement.end), key=lambda each: each.start)
+    if not later:
+        return False
+    if store := found.assignment_to(later[0]):
+        return any(store.value.start <= each.start < store.end for each in later)
+    return not is_bound(found, later[0]) or isinstance(found.parents[later[0]], nodes.Update)
 
 
 def _may_communicate(trace: Trace, saved: Saved, whole: Site) -> bool:

@@ -150,9 +150,7 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
             if loop in batches or may_be_one_share(subject.words):
                 return True
             for each in nodes.statements_in_scope(site.function_or_module.body):
-                is_source = isinstance(each, (nodes.Assign, nodes.With)) and not subject.words.isdisjoint(
-                    names_bound_by(each)
-                )
+                is_source = isinstance(each, nodes.Assign) and not subject.words.isdisjoint(names_bound_by(each))
                 if (is_source or each is loop) and _divides_work(site.at(loop.subject if each is loop else each)):
                     return True
     return False

@@ -55,8 +55,8 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
     if not isinstance(target, nodes.Name) or isinstance(scope, nodes.ClassDef):
         return None
     inside = [each for each in found.parents if scope is None or scope.start <= each.start < scope.end]
-    is_global = any(isinstance(each, nodes.Declare) and target.id in each.names for each in inside)
-    root = literal.module if is_global or scope is None else scope
+    is_global = scope is None or any(isinstance(each, nodes.Declare) and target.id in each.names for each in inside)
+    root = scope if scope and not is_global else literal.module
     others = [each for each in occurrences_in(root).names(target.id) if each is not target]
     reads = [_item_or_whole(found, each) for each in others if not found.assignment_to(each)]
     device_uses = [each for each in reads if is_device_argument(literal.at(each))]

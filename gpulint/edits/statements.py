@@ -42,11 +42,8 @@ def move_before(module: nodes.Module, statement: nodes.Node, target: nodes.Node)
     if end is None or _indentation(module, statement) is None:
         return None
     insertion = insert_before(module, target, module.text[statement.start : end])
-    return (
-        None
-        if insertion is None
-        else (insertion, Edit(module.path, line_start(module.text, statement.start) - 1, end, ""))
-    )
+    removal = Edit(module.path, line_start(module.text, statement.start) - 1, end, "")
+    return None if insertion is None else (insertion, removal)
 
 
 def drop_condition(module: nodes.Module, statement: nodes.If) -> Edit | None:

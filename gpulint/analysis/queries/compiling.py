@@ -28,13 +28,8 @@ def compiled_by(trace: Trace, site: Site, frame: Frame, depth: int = 0) -> Compi
         if (found := next((each for each in trace.events(Compiled) if each.site == site), None)) is not None:
             return found if node.keyword("disable") is None else None
         wraps = any(each.site == site and not each.wrap.strategy.by_framework for each in trace.events(Wrapped))
-        inner = (
-            node.argument(0, "module")
-            if wraps
-            else site.receiver
-            if nodes.last_name(node) in layers.SAME_MODULE
-            else None
-        )
+        same = site.receiver if nodes.last_name(node) in layers.SAME_MODULE else None
+        inner = node.argument(0, "module") if wraps else same
         return compiled_by(trace, site.at(inner), frame, depth + 1) if inner else None
     if isinstance(node, nodes.Attribute) and node.name == "module":
         found = compiled_by(trace, site.at(node.value), frame, depth + 1)

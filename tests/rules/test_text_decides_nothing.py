@@ -23,7 +23,11 @@ PARSE_STRING_VALUES = {
     "rules/selection/gpu302_visible_devices.py",  # "[0, 1]"
     "rules/support/masks.py",  # "0,1"
     "rules/support/checkpoints.py",  # a checkpoint's path
+    "semantic/links.py",  # "models.resnet", which a loader may import
 }
+SPARES_PARSING = "semantic/relevance.py"
+READS_A_MAGIC = ("semantic/links.py", "each.text")
+"""A notebook's `%run` has no tree."""
 SHOW_TEXT = {"Belief", "Skipped", "Report", "Related"}
 NAMED_QUOTES = {
     ("rules/frameworks/gpu502_removed_api.py", "call.site_of(None, name).code"),
@@ -58,7 +62,8 @@ def test_nothing_reads_a_modules_text():
     reads = [
         f"{path}:{node.lineno}"
         for path, node, parents in attributes_named("text", "source")
-        if node.attr == "text" or getattr(parents[node], "func", None) is node
+        if (node.attr == "text" or getattr(parents[node], "func", None) is node)
+        and (path, ast.unparse(node)) != READS_A_MAGIC
     ]
     assert reads == []
 
@@ -80,7 +85,9 @@ def test_patterns_are_only_for_guesses_and_string_values():
         return [node.module] if isinstance(node, ast.ImportFrom) else []
 
     users = {path for path, tree in TREES.items() if any({"re", "fnmatch"} & {*imports(n)} for n in ast.walk(tree))}
-    assert {path for path in users if not path.startswith("analysis/guesses/")} == PARSE_STRING_VALUES
+    assert {path for path in users if not path.startswith("analysis/guesses/")} == PARSE_STRING_VALUES | {
+        SPARES_PARSING
+    }
 
 
 @pytest.mark.parametrize("case", [each for each in CASES + PROGRAMS if each.parent.name != "GPU001"], ids=case_id)

@@ -49,7 +49,7 @@ class Hierarchy:
 
 def _beside(site: Site, name: str) -> Site | None:
     """A class defined earlier in the same function."""
-    for outer in nodes.enclosing_statements(site.module, site.node.start):
+    for outer in site.around:
         for each in definitions_in(outer.body) if isinstance(outer, nodes.FunctionDef) else ():
             if each.name == name and each.end <= site.node.start:
                 return site.at(each)
@@ -153,6 +153,11 @@ class Class:
         """Each `self.name` in the class and its bases."""
         found = [occurrences_in(cls.node) for cls in self.ancestry if name in uses_of(cls.site).words]
         return [(occurrences, each) for occurrences in found for each in occurrences.fields(name)]
+
+    def stores(self, name: str) -> list[Site]:
+        """The statements in the class and its bases that assign to `self.name`."""
+        owners = [(cls, occurrences_in(cls.node)) for cls in self.ancestry if name in uses_of(cls.site).words]
+        return [cls.site.at(each) for cls, found in owners for each in found.assignments_to(found.fields(name))]
 
     def defines(self, name: str) -> bool:
         return any(name in cls.members for cls in self.ancestry)

@@ -13,7 +13,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _DEEPEST = 12
-_SAME_MODULE = layers.RETURNS_SELF | {"to", "cuda", "cpu"}
 
 
 def is_never_compiled(trace: Trace, model: Value, before: int) -> bool:
@@ -29,9 +28,8 @@ def compiled_by(trace: Trace, site: Site, frame: Frame, depth: int = 0) -> Compi
         if (found := next((each for each in trace.events(Compiled) if each.site == site), None)) is not None:
             return found if node.keyword("disable") is None else None
         wraps = any(each.site == site and not each.wrap.strategy.by_framework for each in trace.events(Wrapped))
-        inner = (
-            node.argument(0, "module") if wraps else site.receiver if nodes.last_name(node) in _SAME_MODULE else None
-        )
+        same = site.receiver if nodes.last_name(node) in layers.SAME_MODULE else None
+        inner = node.argument(0, "module") if wraps else same
         return compiled_by(trace, site.at(inner), frame, depth + 1) if inner else None
     if isinstance(node, nodes.Attribute) and node.name == "module":
         found = compiled_by(trace, site.at(node.value), frame, depth + 1)
@@ -54,9 +52,7 @@ def _sources(variable: Site, frame: Frame) -> Iterator[tuple[Site, Frame]]:
     if name is None:
         return
     is_local = function is not None and function.site.holds(variable)
-    around = nodes.enclosing_statements(variable.module, offset)
-    body = next((each.body for each in reversed(around) if isinstance(each, nodes.FunctionDef)), variable.module.body)
-    for store in reversed(_stores(body, name)):
+    for store in reversed(_stores(variable.function_or_module.body, name)):
         if store.end <= offset:
             yield variable.at(store.value), frame
             blocks = nodes.enclosing_blocks(variable.module, store.start)[:-1]

@@ -5,10 +5,11 @@ from enum import Enum, auto
 from gpulint.analysis.domain.events.devices import Form, Placement
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.frames import Frame
-from gpulint.analysis.domain.objects import Instance, Tensor, bare
+from gpulint.analysis.domain.objects import Instance, Tensor, Wrapper, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Kind, Rank, Thing, Value
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.data import prepares_data
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.tensors import DRAWS
@@ -39,6 +40,14 @@ def has_chosen_type(placement: Placement) -> bool:
     return is_legacy and not qualified_name(placement.named_by or placement.site).startswith("torch.cuda.")
 
 
+def moves_prepared(placement: Placement) -> bool:
+    """Whether a framework has already placed what it moves."""
+    subject = placement.subject
+    if isinstance(subject, Wrapper):
+        return subject.wrap.strategy.by_framework
+    return subject is not None and bool(subject.marked(Trait.PREPARED))
+
+
 def is_model_code(placement: Placement) -> bool:
     """In a forward pass or a module's constructor, or making a tensor to go with its weights or with arguments."""
     frame = placement.frame
@@ -65,7 +74,7 @@ def is_data_pipeline(frame: Frame) -> bool:
     if owner is not None and (owner.defines("__getitem__") and not owner.is_module):
         return True
     spelled = (frame.namespace.module.path, owner.name if owner else "", frame.name)
-    return any(map(names.prepares_data, spelled))
+    return any(map(prepares_data, spelled))
 
 
 def in_lightning_step(frame: Frame) -> bool:
@@ -169,10 +178,9 @@ def is_only_met(made: Placement, moved_after: nodes.Node | None = None) -> bool:
     targets = statement.targets if isinstance(statement, nodes.Assign) else []
     if function is None or not all(isinstance(each, nodes.Name) for each in targets):
         return False
-    found, node = occurrences_in(statement), moved_after or made.site.node
-    while (outer := found.parents.get(node)) is not None:
-        if isinstance(node := outer, nodes.Call) and nodes.last_name(node) in DRAWS:
-            return False  # it would draw from another random stream
+    outer = occurrences_in(statement).ancestors(moved_after or made.site.node)
+    if any(isinstance(each, nodes.Call) and nodes.last_name(each) in DRAWS for each in outer):
+        return False  # it would draw from another random stream
     uses = [
         use for each in targets for use in occurrences_in(function.node).names(nodes.last_name(each)) if use is not each
     ]

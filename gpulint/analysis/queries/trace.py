@@ -1,7 +1,8 @@
 """What happens in and below one module."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -17,7 +18,7 @@ from gpulint.analysis.interpreter.state.memory import Budget, Memory
 from gpulint.analysis.interpreter.state.program import Program
 from gpulint.semantic.effects import Callee, Effect, Effects, own_effects
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.project import Project
+from gpulint.semantic.project import Launched, Project
 from gpulint.semantic.scopes import uses_in
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
@@ -53,6 +54,10 @@ class Trace:
     @property
     def uses(self) -> Uses:
         return uses_in(self.module)
+
+    @property
+    def launched(self) -> Launched:
+        return self.project.launched(self.module.path)
 
     @cached_property
     def modules(self) -> list[nodes.Module]:
@@ -96,3 +101,9 @@ class Trace:
 
     def class_at(self, site: Site) -> Class:
         return self._flow.program.hierarchy.class_at(site)
+
+
+def between(events: Sequence[E], after: int, before: int | None = None) -> Sequence[E]:
+    """The events of one kind that lie between two serial numbers."""
+    start = bisect_left(events, after + 1, key=lambda each: each.serial)
+    return events[start : None if before is None else bisect_left(events, before, key=lambda each: each.serial)]

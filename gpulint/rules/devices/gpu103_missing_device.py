@@ -10,15 +10,15 @@ from gpulint.analysis.domain.values import Const, Count, Kind, Number, Value
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.anchors.choosing import PROVED_BY_USE, anchors_for
 from gpulint.analysis.queries.anchors.spots import Ground
-from gpulint.analysis.queries.outputs import gpu_of_output
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline, is_only_met
-from gpulint.analysis.queries.tensors import is_on_compute_device
+from gpulint.analysis.queries.tensors import gpu_of_output, is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors
 from gpulint.rules.devices.late_parts import left_on_cpu
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import facts, grounds
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at

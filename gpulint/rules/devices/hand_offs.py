@@ -13,13 +13,13 @@ from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
-from gpulint.rules.support.grounds import CRASH_IS_UNHANDLED
+from gpulint.rules.support.placing.grounds import CRASH_IS_UNHANDLED
 from gpulint.rules.support.reporting import fix, unproved
-from gpulint.semantic.hints import Hint, hint_of
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import modules_mentioning
+from gpulint.semantic.everywhere.reflection import may_rework_layers
+from gpulint.semantic.local.hints import Hint, hint_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
-from gpulint.semantic.reflection import may_rework_layers
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -122,7 +122,7 @@ def _weight(trace: Trace, call: LayerCall, node: nodes.Call) -> _Anchor | None:
 def _may_rearrange(project: Project, container: str) -> bool:
     modules = modules_mentioning(project, container)
     for found in map(occurrences_in, modules or ()):
-        uses: list[nodes.Node] = [*found.names(container), *found.attributes(container)]
+        uses = found.named(container)
         items = [parent for each in uses if isinstance(parent := found.parents[each], nodes.Subscript)]
         if any(found.member_of(each) in ("insert", "pop") for each in uses) or any(
             found.assignment_to(each) or isinstance(found.parents[each], nodes.Delete) for each in items
@@ -169,7 +169,7 @@ def _is_only_value(call: LayerCall, callee: nodes.Expr) -> bool:
     """Whether all that is ever assigned to the name is this layer, or itself after a move."""
     frame, values = call.frame, list[nodes.Expr | None]()
     if isinstance(callee, nodes.Name):
-        found = _occurrences(frame)
+        found = occurrences_in(frame.function_or_module)
         is_local = frame.function is None or any(map(found.assignment_to, found.names(callee.id)))
         found = found if is_local else occurrences_in(call.site.module)
         if _parameter(frame, callee.id) is None:
@@ -179,10 +179,6 @@ def _is_only_value(call: LayerCall, callee: nodes.Expr) -> bool:
     moves = [f"{nodes.dotted(callee)}.{method}" for method in _KEEP_THE_LAYER]
     made = [each for each in values if not (isinstance(each, nodes.Call) and nodes.dotted(each.function) in moves)]
     return len(made) == 1 and made[0] is not None and _builds(made[0], call.layer)
-
-
-def _occurrences(frame: Frame) -> Occurrences:
-    return occurrences_in(frame.function.node if frame.function else frame.namespace.module)
 
 
 def _parameter(frame: Frame, name: str) -> nodes.Parameter | None:
@@ -219,7 +215,7 @@ def _makes_tensor(frame: Frame, node: nodes.Expr | None, seen: frozenset[str]) -
         return False
     if node.id in seen:
         return True
-    found, parameter = _occurrences(frame), _parameter(frame, node.id)
+    found, parameter = occurrences_in(frame.function_or_module), _parameter(frame, node.id)
     values = list(_assigned(found, found.names(node.id)))
     if parameter is None and not values:
         return False

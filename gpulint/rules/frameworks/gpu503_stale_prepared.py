@@ -4,25 +4,23 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.frameworks import Prepared, ScheduleMade, ScheduleStepped
 from gpulint.analysis.domain.events.training import Stepped
-from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.loaders import may_be_sharded
+from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.sharding import is_optimizer
-from gpulint.analysis.domain.traits import Mark, Trait
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, integer_of, is_none, text_of
 from gpulint.analysis.guesses.frameworks import counts_ranks
-from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.accelerate import STEPS_ONCE
 from gpulint.libraries.schedules import ENDLESS, Length
-from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
+from gpulint.libraries.torch.data import LOADER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
-from gpulint.rules.support.scopes import scope_around
-from gpulint.semantic.bindings import is_bound
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import is_mentioned
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import name_at, scope_around, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -44,15 +42,14 @@ def check(trace: Trace) -> Results:
 
 
 def _runs_alone(trace: Trace, prepared: Prepared) -> bool:
-    launched = trace.project.launched(trace.module.path)
-    return Milestone.ALONE in prepared.process or (launched.on_one_rank and not launched.on_several_ranks)
+    return Milestone.ALONE in prepared.process or trace.launched.only_on_one_rank
 
 
 def _steps_for_each_rank(trace: Trace, prepared: Prepared) -> bool:
     built = prepared.accelerator.built_with
     if trace.mentions(*STEPS_ONCE) or (built is not None and built.open):
         return False
-    if built is None and any(modules_mentioning(trace.project, each) != [] for each in sorted(STEPS_ONCE)):
+    if built is None and is_mentioned(trace.project, *STEPS_ONCE):
         return False
     is_original_used = any(each.scheduler is prepared.given for each in trace.events(ScheduleStepped))
     return not is_original_used and not isinstance(prepared.site.statement, nodes.Evaluate)
@@ -154,9 +151,7 @@ def _scale(prepared: Prepared, made: ScheduleMade, length: Length) -> Proposal |
 
 
 def _stale_loader(trace: Trace, prepared: Prepared, loader: Instance) -> Results:
-    if not _keeps_original(prepared) or any(each.trait is Trait.RANKED for each in _marks_given(loader)):
-        return
-    if not all(is_none(each) or getattr(each, "library", "") in LOCAL_SAMPLERS for each in samplers_of(loader)):
+    if not _keeps_original(prepared) or may_be_sharded(loader):
         return
     for loop in trace.events(Iteration):
         is_later = loop.process is prepared.process and loop.serial > prepared.serial
@@ -198,9 +193,8 @@ def _is_bound_again(prepared: Prepared) -> bool:
     site, name = prepared.site, nodes.last_name(prepared.given_at.node)
     is_field = isinstance(prepared.given_at.node, nodes.Attribute)
     found = occurrences_in(site.module if is_field else scope_around(site))
-    uses = [*found.names(name), *found.attributes(name)]
     return isinstance(site.statement, nodes.Return) or any(
-        each.start >= site.statement.start and is_bound(found, each) for each in uses
+        each.start >= site.statement.start and is_bound(found, each) for each in found.named(name)
     )
 
 
@@ -215,10 +209,6 @@ def _harm_of_bare_step(trace: Trace, prepared: Prepared, step: Stepped) -> str |
     if any(nodes.last_name(each) == "accumulate" for each in contexts):
         return "it also steps while gradients accumulate unaveraged, and the ranks' weights drift apart"
     return None
-
-
-def _marks_given(loader: Instance) -> list[Mark]:
-    return [mark for value in (loader.built_with.values if loader.built_with else ()) for mark in value.marks]
 
 
 def _keeps_original(prepared: Prepared) -> bool:

@@ -1,11 +1,11 @@
 """For GPU402: a subclass of the transformers `Trainer` trains on a loader that nothing shards."""
 
 from gpulint.analysis.domain.events.data import Constructed
+from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, is_none, options_of
-from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.interpreter.apis.torch.data import samplers_of
+from gpulint.analysis.guesses.data import may_shard_data
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries import transformers
@@ -13,7 +13,7 @@ from gpulint.libraries.accelerate import PREPARERS
 from gpulint.libraries.torch.data import LOADER, LOCAL_SAMPLERS
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import WARNING, Report, Results, fix, unproved
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import is_mentioned
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -57,7 +57,7 @@ def _needs_sharding(trace: Trace, made: Constructed) -> bool:
         return False
     if any(map(trainer.cls.defines, _OWN_LOOPS)) or not function.uses.called.isdisjoint(PREPARERS):
         return False
-    if names.may_shard_data(function.uses) or "process_index" in function.uses.words:
+    if may_shard_data(function.uses) or "process_index" in function.uses.words:
         return False
     if any(may_choose_parallelism(uses_of(each.site)) for each in made.context.conditions()):
         return False
@@ -66,7 +66,7 @@ def _needs_sharding(trace: Trace, made: Constructed) -> bool:
         return False  # a subclass may prepare what its base returns
     if transformers.SAMPLER_MAKER in function.uses.called and _needs_old_release(trace, made):
         return False
-    return modules_mentioning(trace.project, "split_dataset_by_node") == []
+    return not is_mentioned(trace.project, "split_dataset_by_node")
 
 
 def _needs_old_release(trace: Trace, made: Constructed) -> bool:

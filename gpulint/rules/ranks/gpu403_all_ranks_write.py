@@ -8,13 +8,13 @@ from gpulint.analysis.domain.events.ranks import FrameworkGather
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Weights
-from gpulint.analysis.domain.strings import is_text, parts_of, template_of
+from gpulint.analysis.domain.strings import is_text, pieces_of, template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest, contents_of
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries import paths
 from gpulint.analysis.queries.placements import is_data_pipeline
+from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.libraries import transformers
@@ -85,7 +85,7 @@ def _every_rank_writes(trace: Trace, saved: Saved, crowd: users.Crowd, callers: 
 
 def _may_clash(saved: Saved) -> bool:
     """A folder that is named after the time may be meant to be each rank's own."""
-    parts = parts_of(saved.path)
+    parts = pieces_of(saved.path)
     timed = next((position for position, each in enumerate(parts) if paths.holds_time(each)), None)
     if timed is None:
         return True
@@ -95,7 +95,7 @@ def _may_clash(saved: Saved) -> bool:
 def _is_a_job(trace: Trace, saved: Saved, crowd: users.Crowd) -> bool:
     """A tool that converts or inspects may need a group only because the project's classes do, and be run alone."""
     works = any(each in saved.process for each in (Milestone.TRAINED, Milestone.SPAWNED)) or bool(trace.events(Wrapped))
-    return works or crowd.site.module is trace.module or trace.project.launched(trace.module.path).on_several_ranks
+    return works or crowd.site.module is trace.module or trace.launched.on_several_ranks
 
 
 def _severity(trace: Trace, saved: Saved) -> Severity:

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events.calls import OptionDeclared
 from gpulint.analysis.guesses import files
+from gpulint.analysis.guesses.frameworks import names_deepspeed
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
@@ -48,7 +49,7 @@ def _reads_variable(module: nodes.Module) -> bool:
 
 def _relies_on_option(trace: Trace) -> bool:
     """The program is launched on several ranks, and its own modules pick a GPU by the option alone."""
-    if not trace.project.launched(trace.module.path).on_several_ranks:
+    if not trace.launched.on_several_ranks:
         return False
     if not occurrences_in(trace.module).attributes("local_rank") or any(map(_reads_variable, trace.modules)):
         return False
@@ -57,24 +58,18 @@ def _relies_on_option(trace: Trace) -> bool:
 
 def _is_never_launched(trace: Trace, declaring: nodes.Module) -> bool:
     is_vendored = files.is_vendored(trace.module.path) and files.is_vendored(declaring.path)
-    return is_vendored and not trace.project.launched(trace.module.path).on_several_ranks
+    return is_vendored and not trace.launched.on_several_ranks
 
 
 def _picks_device_by_option(module: nodes.Module) -> bool:
-    found = occurrences_in(module)
-    uses: list[nodes.Node] = [*found.names("local_rank"), *found.attributes("local_rank")]
-    statements = (Site(module, each).statement for each in uses)
+    statements = (Site(module, each).statement for each in occurrences_in(module).named("local_rank"))
     headers = [Site(module, each) for each in statements if not isinstance(each, nodes.Compound)]
     return any(not uses_of(each).words.isdisjoint(_CHOOSES_DEVICE) for each in headers)
 
 
 def _has_other_source(module: nodes.Module) -> bool:
     uses, found = uses_in(module), occurrences_in(module)
-    if (
-        "--local-rank" in uses.strings
-        or "spawn" in uses.called
-        or any("deepspeed" in each for each in (*uses.words, *uses.strings, *uses.packages))
-    ):
+    if "--local-rank" in uses.strings or "spawn" in uses.called or names_deepspeed(uses):
         return True
     return any(map(found.assignment_to, found.attributes("local_rank")))
 

@@ -1,5 +1,6 @@
 """Something that every rank needs is set, loaded or stepped on some ranks only."""
 
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.events.ranks import AbsentUsed, Split
@@ -10,11 +11,10 @@ from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
-from gpulint.analysis.guesses.wrapper_tests import are_among
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, exchanges_between, may_part_ranks
+from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
@@ -26,10 +26,7 @@ _PLAIN_CALLS = ("len", "int", "bool", "get", "exists", "isfile", "isdir")
 
 
 def check(trace: Trace) -> Results:
-    if (
-        trace.project.launched(trace.module.path).on_one_rank
-        and not trace.project.launched(trace.module.path).on_several_ranks
-    ):
+    if trace.launched.only_on_one_rank:
         return
     reported: set[object] = set()
     for use in trace.events(AbsentUsed):
@@ -70,10 +67,7 @@ def _is_called_on_one_rank(trace: Trace, function: Function) -> bool:
     """Each call of it in the project stands under what may be a test of the rank."""
     calls = calls_of(trace, function)
     return bool(calls) and all(
-        any(
-            type(each) is nodes.If and may_single_out_a_rank(uses_of(call.at(each.test)))
-            for each in nodes.enclosing_statements(call.module, call.node.start)
-        )
+        any(type(each) is nodes.If and may_single_out_a_rank(uses_of(call.at(each.test))) for each in call.around)
         for call in calls or ()
     )
 

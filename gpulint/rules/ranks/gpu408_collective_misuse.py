@@ -3,16 +3,16 @@
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.ranks import FrameworkGather, GroupCall, GroupStarted
-from gpulint.analysis.domain.values import Const, Items, Likely, Value
+from gpulint.analysis.domain.values import Const, Items, Likely, Value, is_surely_false
 from gpulint.analysis.domain.variation import depends_on_rank, unevenness
-from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.guesses.conditions import may_ask_for_group, may_choose_parallelism
 from gpulint.analysis.guesses.variation import may_even_out
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, may_part_ranks
+from gpulint.analysis.queries.ranks.variation import may_part_ranks
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.torch.distributed import COLLECTIVES, SAME_SIZE_INPUT
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -90,7 +90,7 @@ def _is_reached(use: Event, shared: set[Site]) -> bool:
     return not any(
         isinstance(each.value, Likely)
         or may_choose_parallelism(uses_of(each.site))
-        or any("init" in word for word in uses_of(each.site).words)
+        or may_ask_for_group(uses_of(each.site))
         for each in own
     )
 
@@ -125,12 +125,12 @@ def _result_used(call: GroupCall) -> Results:
     waits = call.call.keywords.get("async_op")
     if call.call.open or len(call.call.arguments) > COLLECTIVES[call.operation] + 1:
         return
-    if waits is not None and not (isinstance(waits, Const) and waits.sure and not waits.value):
+    if waits is not None and not is_surely_false(waits):
         return
     statement = call.site.statement
     if isinstance(statement, nodes.Evaluate) and statement.value is call.site.node:
         return
-    found = occurrences_in(call.site.function or call.site.module)
+    found = occurrences_in(call.site.function_or_module)
     uses: list[nodes.Node] = [call.site.node]
     if (
         isinstance(statement, nodes.Assign)

@@ -15,12 +15,12 @@ from gpulint.analysis.domain.values import Const, Happened, Thing, Value, conten
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, seed_before, shares_in
+from gpulint.analysis.queries.ranks.variation import seed_before, shares_in
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes
@@ -235,7 +235,7 @@ def _may_be_made_equal(trace: Trace, copied: Copied) -> bool:
     # A moving average is often started by one update that keeps nothing of the old weights.
     is_reset = any(
         each.name in ("decay", "momentum") and getattr(each.value, "value", None) == 0
-        for each in occurrences_in(copied.site.function or copied.site.module).parents
+        for each in occurrences_in(copied.site.function_or_module).parents
         if isinstance(each, nodes.Keyword)
     )
     return is_loaded or is_wrapped or is_sent or is_reset or copied.copy.escaped

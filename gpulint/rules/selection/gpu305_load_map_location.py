@@ -24,8 +24,8 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.guesses import files, names
-from gpulint.analysis.queries.processes import Ranks, has_own_mask, may_select_device
-from gpulint.analysis.queries.ranked_gpus import is_fixed_gpu, ranked_choice
+from gpulint.analysis.queries.ranks.processes import Ranks, has_own_mask, may_select_device
+from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
@@ -138,7 +138,7 @@ def _key_signs(keys: Iterable[str]) -> list[str]:
 
 
 def _keys_read(loaded: Loaded) -> list[str]:
-    found = occurrences_in(loaded.frame.function.node if loaded.frame.function else loaded.site.module)
+    found = occurrences_in(loaded.frame.function_or_module)
     statement, uses = found.parents.get(loaded.site.node), [loaded.site.node]
     if isinstance(statement, nodes.Assign) and isinstance(statement.targets[0], nodes.Name):
         uses += found.names(statement.targets[0].id)

@@ -3,13 +3,12 @@
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.frameworks import DeviceMapGiven, Prepared, TrainerBuilt
 from gpulint.analysis.domain.events.wrappers import Wrapped
-from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of, is_none, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.interpreter.apis.frameworks.plugins import keyword_of
-from gpulint.analysis.queries.processes import has_own_mask
+from gpulint.analysis.queries.ranks.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers
@@ -35,7 +34,7 @@ def check(trace: Trace) -> Results:
         if not (spreads or gpu is not None) or not given.sure or _may_be_meant(trace, load, given):
             continue
         training = _training(trace, load)
-        launched = trace.project.launched(trace.module.path)
+        launched = trace.launched
         if not launched.on_several_ranks and (launched.on_one_rank or not _shows_ranks(trace, load, training)):
             continue
         site = load.call.site_of(None, "device_map")
@@ -74,8 +73,7 @@ def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
         return True
     tests = [each.site for each in load.context.conditions() if not each.by_raising]
     if isinstance(given, (Const, Entries)) and given.site is not None:
-        around = nodes.enclosing_statements(given.site.module, given.site.node.start)
-        tests += [given.site.at(each.test) for each in around if isinstance(each, nodes.If)]
+        tests += [given.site.at(each.test) for each in given.site.around if isinstance(each, nodes.If)]
     is_chosen = any(may_choose_parallelism(uses_of(each)) for each in tests)
     return is_chosen or trace.mentions(accelerate.BYPASS_DEVICE_MAP)
 

@@ -6,7 +6,7 @@ from gpulint.analysis.domain.models import may_be_frozen
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.sharding import flag_of, is_within, owners_of
 from gpulint.analysis.domain.values import is_none
-from gpulint.analysis.queries.sharding import is_always_sharded, meets_shards
+from gpulint.analysis.queries.ranks.sharding import is_always_sharded, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.libraries import fsdp
@@ -62,8 +62,10 @@ def _holds_replaced(built: OptimizerMade, wrap: Wrap) -> bool:
 def _refills_groups(module: nodes.Module) -> bool:
     """`group["params"] = ...`, or `add_param_group`."""
     uses = uses_in(module)
-    if "add_param_group" in uses.called or "param_groups" not in uses.words:
-        return "add_param_group" in uses.called
+    if "add_param_group" in uses.called:
+        return True
+    if "param_groups" not in uses.words:
+        return False
     found = occurrences_in(module)
     targets = (target for each in found.parents.values() if isinstance(each, nodes.Assign) for target in each.targets)
     return any(

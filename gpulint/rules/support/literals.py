@@ -1,9 +1,8 @@
 """Who reads a literal that names a device, so that a fix does not change it for readers that are not PyTorch."""
 
-import posixpath
 from typing import NamedTuple
 
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import may_be_imported
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import name_at, qualified_name
@@ -52,12 +51,12 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
     value, statement = _whole_value(found, literal.node), literal.statement
     if not isinstance(statement, nodes.Assign) or statement.value is not value or len(statement.targets) > 1:
         return None
-    target, scope = statement.targets[0], scope_around(literal)
+    target, scope = statement.targets[0], _definition_around(literal)
     if not isinstance(target, nodes.Name) or isinstance(scope, nodes.ClassDef):
         return None
     inside = [each for each in found.parents if scope is None or scope.start <= each.start < scope.end]
-    is_global = any(isinstance(each, nodes.Declare) and target.id in each.names for each in inside)
-    root = literal.module if is_global or scope is None else scope
+    is_global = scope is None or any(isinstance(each, nodes.Declare) and target.id in each.names for each in inside)
+    root = scope if scope and not is_global else literal.module
     others = [each for each in occurrences_in(root).names(target.id) if each is not target]
     reads = [_item_or_whole(found, each) for each in others if not found.assignment_to(each)]
     device_uses = [each for each in reads if is_device_argument(literal.at(each))]
@@ -73,25 +72,8 @@ def variable_holding(project: Project, literal: Site) -> Variable | None:
     return Variable(statement.value, device_uses, is_shared, not is_rebound)
 
 
-def scope_around(site: Site) -> nodes.FunctionDef | nodes.ClassDef | None:
-    around = reversed(nodes.enclosing_statements(site.module, site.node.start))
-    return next((each for each in around if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))), None)
-
-
-def may_be_imported(project: Project, module: nodes.Module, name: str) -> bool:
-    """Whether another module mentions both this one and the name."""
-    folder, file = posixpath.split(posixpath.splitext(module.path)[0])
-    stem = posixpath.basename(folder) if file == "__init__" else file
-    readers = modules_mentioning(project, name)
-    importers = project.modules_spelling(stem)
-    return readers is None or any(
-        each is not module and each.path in importers and _imports(each, stem) for each in readers
-    )
-
-
-def _imports(module: nodes.Module, stem: str) -> bool:
-    statements = (each for top in module.body for each in nodes.walk(top) if isinstance(each, nodes.Import))
-    return any(stem in f"{alias.loads}.{alias.target}".split(".") for each in statements for alias in each.aliases)
+def _definition_around(site: Site) -> nodes.FunctionDef | nodes.ClassDef | None:
+    return next((each for each in reversed(site.around) if isinstance(each, (nodes.FunctionDef, nodes.ClassDef))), None)
 
 
 def _whole_value(found: Occurrences, node: nodes.Node) -> nodes.Node:

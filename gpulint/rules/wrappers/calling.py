@@ -14,6 +14,7 @@ from gpulint.analysis.domain.values import (
     Number,
     integer_of,
     is_none,
+    is_surely_true,
     is_unknown,
     text_of,
 )
@@ -26,8 +27,8 @@ from gpulint.analysis.queries.wrapping.outsiders import leaves_layers_alone, mod
 from gpulint.analysis.queries.wrapping.parts import Parts
 from gpulint.libraries.torch import layers, samplewise
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import grounds
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.rules.support.placing import grounds
+from gpulint.semantic.everywhere.mentions import is_mentioned
 from gpulint.semantic.scopes import defines_method, qualified_name
 from gpulint.syntax.sites import Site
 
@@ -71,7 +72,7 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
     in_reach = trace.once(modules_in_reach)
     replica = Replica(trace, bypass.device, is_evaluating(holder, in_reach or trace.modules))
     presumed = Arguments([COLLATED] * len(call.arguments), dict.fromkeys(call.keywords, COLLATED))
-    is_untrained = bypass.context.no_grad or all(modules_mentioning(trace.project, each) == [] for each in _TRAINS)
+    is_untrained = bypass.context.no_grad or not is_mentioned(trace.project, *_TRAINS)
     output = replica.output_of(wrap.inner, given or presumed)
     return [
         Precondition(
@@ -105,7 +106,7 @@ def under_data_parallel(trace: Trace, bypass: Bypass, holder: Site) -> list[Prec
 def under_ddp(trace: Trace, bypass: Bypass) -> list[Precondition]:
     wrap = bypass.wrap
     finds_unused = wrap.call.keywords.get("find_unused_parameters")
-    is_tolerant = isinstance(finds_unused, Const) and finds_unused.sure and bool(finds_unused.value)
+    is_tolerant = is_surely_true(finds_unused)
     is_snippet = is_unknown(wrap.inner) and all(map(is_unshown, bypass.call.values)) and trace.project.is_snippet
     data = [each for each in bypass.call.values if not isinstance(each, (Const, Number))]
     return [

@@ -1,20 +1,20 @@
 """A model computes without the wrapper that was meant to parallelise it."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
-from gpulint.analysis.guesses.wrapper_tests import contradict
-from gpulint.analysis.queries.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.proof import runs_on_several_ranks
+from gpulint.analysis.queries.ranks.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.advice import wrap_the_networks
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.rules.wrappers import calling
+from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes

@@ -4,21 +4,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.guesses import names
-from gpulint.analysis.guesses.wrapper_tests import contradict, is_told_apart
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.accelerate import STATE_METHODS
-from gpulint.rules.support import grounds
-from gpulint.rules.support.advice import wrap_the_networks
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.rules.wrappers import type_tests
+from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.rules.wrappers.unwrapping import read_from_model
 from gpulint.semantic.effects import Callee, Effect, Effects
-from gpulint.semantic.mentions import methods_named
+from gpulint.semantic.everywhere.mentions import methods_named
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
@@ -122,16 +122,10 @@ def _only_asks_for_cuda(test: Site) -> bool:
 
 def _always_needs_cuda(site: Site) -> bool:
     """Whether the class around it, or else its module, calls `.cuda()` under no test. A CPU run fails there anyway."""
-    module = site.module
-    around = nodes.enclosing_statements(module, site.node.start)
-    found = occurrences_in(next((each for each in around if isinstance(each, nodes.ClassDef)), module))
-    for call in found.calls("cuda"):
-        node: nodes.Node | None = call
-        while node is not None and not _is_guard(site.at(node), call):
-            node = found.parents.get(node)
-        if node is None:
-            return True
-    return False
+    found = occurrences_in(next((each for each in site.around if isinstance(each, nodes.ClassDef)), site.module))
+    return not all(
+        any(_is_guard(site.at(each), call) for each in found.ancestors(call)) for call in found.calls("cuda")
+    )
 
 
 def _is_guard(site: Site, call: nodes.Call) -> bool:

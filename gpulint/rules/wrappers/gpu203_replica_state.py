@@ -10,15 +10,16 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Kind
 from gpulint.analysis.guesses import names
+from gpulint.analysis.guesses.names import names_device
 from gpulint.analysis.queries.anchors.choosing import anchors_at
 from gpulint.analysis.queries.anchors.spots import Ground, Spot
 from gpulint.analysis.queries.placements import in_lightning_step
-from gpulint.analysis.queries.processes import data_parallel_replica, replicates
+from gpulint.analysis.queries.ranks.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import grounds
+from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
@@ -34,17 +35,11 @@ def check(trace: Trace) -> Results:
     around = {each.wrap for each in trace.events(Bypass)} - {each.wrap for each in calls}
     for wrapped in trace.events(Wrapped):
         wrap = wrapped.wrap
-        if wrap.strategy.splits_batch and replicates(wrap) and wrap not in around:
-            classes = (cls for module in wrapped.modules if module.cls for cls in module.cls.ancestry)
-            yield from (Fact(_replicates(cls), wrap.site, "replicated here") for cls in classes)
-        if (
-            wrap.strategy.splits_batch
-            and replicates(wrap)
-            and not wrapped.modules
-            and wrap not in around
-            and trace.is_program
-            and not names.is_test_file(wrap.site.module.path)
-        ):
+        if not wrap.strategy.splits_batch or not replicates(wrap) or wrap in around:
+            continue
+        classes = (cls for module in wrapped.modules if module.cls for cls in module.cls.ancestry)
+        yield from (Fact(_replicates(cls), wrap.site, "replicated here") for cls in classes)
+        if not wrapped.modules and trace.is_program and not names.is_test_file(wrap.site.module.path):
             for name in {_any_model_of(module) for module in trace.modules}:
                 yield Fact(name, wrap.site, "may be replicated here")
     yield from _lost_stores(trace)
@@ -142,8 +137,8 @@ def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
     sources = [key]
     if function is not None and isinstance(key, nodes.Name):
         found = occurrences_in(function.node)
-        sources += [statement.value for each in found.names(key.id) if (statement := found.assignment_to(each))]
-    if any("device" in word for each in sources for word in uses_of(written.site.at(each)).words):
+        sources += [each.value for each in found.assignments_to(found.names(key.id))]
+    if any(names_device(uses_of(written.site.at(each))) for each in sources):
         return False
     stores = (each for each in trace.events(FieldWritten) if each.owner is written.owner and each.frame.in_model)
     return all(each.in_place for each in stores if each.name == written.name)

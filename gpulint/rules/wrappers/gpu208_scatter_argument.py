@@ -5,14 +5,14 @@ from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Route, Value, contents_of, integer_of, is_none
-from gpulint.analysis.queries.processes import replicates
+from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, fix, unproved
-from gpulint.rules.support.scopes import scope_around
 from gpulint.rules.wrappers import batches
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import scope_around
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 

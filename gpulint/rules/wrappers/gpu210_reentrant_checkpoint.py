@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, TrainerBuilt
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
@@ -10,16 +11,15 @@ from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Entries, Value
-from gpulint.analysis.guesses.wrapper_tests import contradict
+from gpulint.analysis.domain.values import Const, Entries, Value, is_surely_true
+from gpulint.analysis.queries.optimizers import may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch.checkpointing import CHECKPOINT
 from gpulint.libraries.transformers import CHECKPOINTING
-from gpulint.rules.support.freezing import may_freeze
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
-from gpulint.semantic.bindings import is_bound
 from gpulint.semantic.effects import Effect
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
@@ -67,26 +67,25 @@ def _in_pretrained_models(trace: Trace) -> Results:
             if (
                 cause
                 and _counts_once(trace, wrap)
-                and not contradict(enabled.context.conditions(), list(wrap.context.conditions()))
+                and not contradict(enabled.context.conditions(), wrap.context.conditions())
             ):
                 yield _stated_reentrant(enabled.call.site_of(0, enabled.keyword), cause)
     for built in trace.events(TrainerBuilt):
         given = built.arguments.built_with if isinstance(built.arguments, Instance) else None
-        if given is None or given.open or not _is_on(given.keywords.get("ddp_find_unused_parameters")):
+        if given is None or given.open or not is_surely_true(given.keywords.get("ddp_find_unused_parameters")):
             continue
-        launched = trace.project.launched(trace.module.path)
         is_ddp = all(_is_off(given.keywords.get(each)) for each in ("fsdp", "deepspeed", "ddp_static_graph"))
-        if not is_ddp or launched.sharded or (launched.on_one_rank and not launched.on_several_ranks):
+        if not is_ddp or trace.launched.sharded or trace.launched.only_on_one_rank:
             continue
         search = given.site_of(None, "ddp_find_unused_parameters"), "set here"
         for name in CHECKPOINTING:
-            if _is_on(given.keywords.get(name)) and _asks_for_reentrant(given.keywords.get(f"{name}_kwargs")):
+            if is_surely_true(given.keywords.get(name)) and _asks_for_reentrant(given.keywords.get(f"{name}_kwargs")):
                 site = given.site_of(None, f"{name}_kwargs")
                 yield _stated_reentrant(site, ("`ddp_find_unused_parameters` is on", search))
 
 
 def _asks_for_reentrant(options: Value | None) -> bool:
-    return isinstance(options, Entries) and _is_on(options.slots.get("use_reentrant"))
+    return isinstance(options, Entries) and is_surely_true(options.slots.get("use_reentrant"))
 
 
 def _stated_reentrant(site: Site, cause: _Cause) -> Report:
@@ -94,10 +93,6 @@ def _stated_reentrant(site: Site, cause: _Cause) -> Report:
         f"{site.quote} makes checkpoints reentrant and {cause[0]}, so DDP crashes on a gradient that is ready twice"
     )
     return Report(WARNING, site, message, "Set `use_reentrant` to `False`", [cause[1]])
-
-
-def _is_on(flag: Value | None) -> bool:
-    return isinstance(flag, Const) and flag.sure and bool(flag.value)
 
 
 def _is_off(flag: Value | None) -> bool:
@@ -137,15 +132,10 @@ def _takes_only_the_batch(module: Instance, found: Occurrences, call: nodes.Call
     )
 
 
-def _ancestors(found: Occurrences, node: nodes.Node) -> Iterator[nodes.Node]:
-    while (parent := found.parents.get(node)) is not None:
-        yield (node := parent)
-
-
 def _switches(module: Instance, found: Occurrences, call: nodes.Node) -> list[Value] | None:
     """The module's flags that lead to the call. None if one is off, or a test is neither on nor an option."""
     flags: list[Value] = []
-    for outer in _ancestors(found, call):
+    for outer in found.ancestors(call):
         if not isinstance(outer, (nodes.If, nodes.Conditional)):
             continue
         first = outer.body if isinstance(outer, nodes.If) else [outer.then]
@@ -177,7 +167,7 @@ def _layer_of(module: Instance, found: Occurrences, call: nodes.Node) -> Instanc
     callee = call.arguments[0]
     if isinstance(callee, nodes.Subscript):
         return _field(module, callee.value)
-    for loop in _ancestors(found, call) if isinstance(callee, nodes.Name) else ():
+    for loop in found.ancestors(call) if isinstance(callee, nodes.Name) else ():
         if isinstance(loop, nodes.Loop) and any(is_bound(found, each) for each in found.names(nodes.last_name(callee))):
             subject = loop.subject
             is_counted = isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "enumerate"
@@ -186,9 +176,7 @@ def _layer_of(module: Instance, found: Occurrences, call: nodes.Node) -> Instanc
 
 
 def _has_weights(layer: Instance) -> bool:
-    if layer.cls is not None:
-        return layer.cls.has_layers or any(map(_has_weights, parts_of(layer)))
-    return has_own_weights(layer) or any(map(_has_weights, parts_of(layer)))
+    return (layer.cls.has_layers if layer.cls else has_own_weights(layer)) or any(map(_has_weights, parts_of(layer)))
 
 
 def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause | None:
@@ -200,7 +188,7 @@ def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause |
     if not isinstance(callee, nodes.Attribute):
         shared = _common_part(layer)
         return ("its blocks share a layer", (shared.site, "shared by the blocks")) if shared else None
-    if loop := next((each for each in _ancestors(found, call) if isinstance(each, _REPEATERS)), None):
+    if loop := next((each for each in found.ancestors(call) if isinstance(each, _REPEATERS)), None):
         return "runs one layer several times", (site.at(loop), "repeats it")
     for other in found.fields(callee.name):
         use = found.call_of(other) or found.call_taking(other)
@@ -213,8 +201,7 @@ def _shared_weight(module: Instance, found: Occurrences, site: Site) -> _Cause |
 def _second_call(module: Instance, site: Site) -> _Cause | None:
     """`forward` calls the method with the checkpoint twice, as for two views of a batch."""
     assert module.cls is not None and isinstance(site.node, nodes.Call)
-    forward, around = module.cls.method("forward"), nodes.enclosing_statements(site.module, site.node.start)
-    method = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    forward, method = module.cls.method("forward"), site.function
     if forward is None or method is None or _field(module, site.node.arguments[0]) is None:
         return None
     found = occurrences_in(forward.node)
@@ -229,7 +216,7 @@ def _second_call(module: Instance, site: Site) -> _Cause | None:
 
 def _blocks(found: Occurrences, node: nodes.Node) -> list[tuple[nodes.Node, bool]]:
     """Equal for two places of which each runs if the other does."""
-    outer = (each for each in _ancestors(found, node) if isinstance(each, (nodes.Compound, nodes.Conditional)))
+    outer = (each for each in found.ancestors(node) if isinstance(each, (nodes.Compound, nodes.Conditional)))
     return [
         (each, node.start < (each.body[-1] if isinstance(each, nodes.Compound) else each.then).end) for each in outer
     ]
@@ -242,7 +229,7 @@ def _common_part(container: Instance) -> Instance | None:
     for block, layer in held:
         if layer.site is None or block.site is None or layer.maker is not block.maker:
             continue
-        around = _ancestors(occurrences_in(block.site.module), block.site.node)
+        around = occurrences_in(block.site.module).ancestors(block.site.node)
         loop = next((each for each in around if isinstance(each, _REPEATERS)), None)
         is_given = block.built_with is not None and any(each is layer for each in block.built_with.values)
         is_older = loop is not None and block.site.module is layer.site.module and layer.site.node.end <= loop.start
@@ -253,14 +240,14 @@ def _common_part(container: Instance) -> Instance | None:
 
 def _search_for_unused(wrap: Wrap) -> _Cause | None:
     """The search does not see into a reentrant segment, and so counts its weights as done."""
-    if _is_on(wrap.call.keywords.get("find_unused_parameters")):
+    if is_surely_true(wrap.call.keywords.get("find_unused_parameters")):
         return "`find_unused_parameters` is on", (wrap.call.site_of(None, "find_unused_parameters"), "set here")
     return None
 
 
 def _second_pass(trace: Trace, wrap: Wrap) -> _Cause | None:
     for backward in trace.events(Backward):
-        sites = {mark.site for mark in backward.loss.marked(Trait.FORWARDED) if mark.about is wrap}
+        sites = backward.calls_of(wrap)
         calls = [each for each in trace.events(WrapperCall) if each.site in sites] if len(sites) > 1 else []
         for first, second in combinations(calls, 2):
             is_same_path = first.frame is second.frame and first.context.condition is second.context.condition

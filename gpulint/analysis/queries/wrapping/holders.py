@@ -1,14 +1,12 @@
 """Proves, from every module of the project, what an expression that holds a model can be."""
 
-from collections.abc import Iterator
-
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.guesses import names
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of, rebinds
+from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.torch import layers
-from gpulint.semantic.mentions import modules_mentioning
+from gpulint.semantic.everywhere.mentions import modules_mentioning, uses_under_any_alias
+from gpulint.semantic.local.reaching import assigned_value, binding_of, rebinds
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import name_at, qualified_name, scope_of, uses_in
@@ -16,8 +14,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _DEEPEST = 8
-_KEEPS_OBJECT = layers.RETURNS_SELF | {"cuda", "to", "cpu"}
-_SETS_BY_NAME = ("setattr", "__setattr__", "add_module", "register_module", "register_buffer", "register_parameter")
 
 
 def is_always_wrapper(project: Project, wrap: Wrap, site: Site, depth: int = 0) -> bool:
@@ -26,7 +22,7 @@ def is_always_wrapper(project: Project, wrap: Wrap, site: Site, depth: int = 0) 
         strategy = WRAPPERS.get(qualified_name(site))
         if strategy is not None or site == wrap.site:
             return strategy is wrap.strategy or (wrap.cls is not None and name_at(site) == wrap.cls.name)
-        sources = [site.at(site.receiver)] if site.receiver and nodes.last_name(node) in _KEEPS_OBJECT else []
+        sources = [site.at(site.receiver)] if site.receiver and nodes.last_name(node) in layers.SAME_MODULE else []
     else:
         sources = _sources(project, site)
     return (
@@ -57,7 +53,7 @@ def _global_sources(site: Site, name: str) -> list[Site]:
     scope = scope_of(site.module)
     binders = [each for each in site.module.body if rebinds(each, name)]
     last = binders[-1] if binders else None
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     if not isinstance(last, nodes.Assign) or sum(isinstance(each, nodes.FunctionDef) for each in around) > 1:
         return []
     if name in scope.everything.rebinds or _is_bound_by_parameter(around, name):
@@ -83,7 +79,7 @@ def _field_sources(project: Project, site: Site) -> list[Site]:
     cls = nodes.enclosing_blocks(site.module, site.node.start)[0]
     is_own = isinstance(cls, nodes.ClassDef) and nodes.dotted(site.node) == f"self.{name}"
     initializer = next((each for each in getattr(cls, "body", ()) if getattr(each, "name", "") == "__init__"), None)
-    stores = stores_of(project, name)
+    stores = stores_anywhere(project, name)
     if not is_own or not isinstance(initializer, nodes.FunctionDef) or not stores:
         return []
     last = max(stores, key=lambda each: each.order).statement
@@ -112,41 +108,10 @@ def _arguments_for(project: Project, function: Site, parameter: nodes.Parameter)
         if any(last_part(each.replace(":", ".")) == name for each in uses_in(module).strings):
             return []
         occurrences = occurrences_in(module)
-        aliases = {name, *(bound for bound, target in scope_of(module).aliases.items() if last_part(target) == name)}
-        for mention in (
-            *occurrences.attributes(name),
-            *(each for alias in aliases for each in occurrences.names(alias)),
-        ):
+        for mention in uses_under_any_alias(module, name):
             call = occurrences.call_of(mention)
             argument = call.argument(node.parameters.index(parameter) - is_method, parameter.name) if call else None
             if call is None or argument is None or any(isinstance(each, nodes.Starred) for each in call.arguments):
                 return []
             found.append(Site(module, argument))
     return found
-
-
-def stores_of(project: Project, name: str) -> list[Site] | None:
-    """Where any object may be given an attribute of this name. None if there are too many modules to look into."""
-    modules = modules_mentioning(project, name)
-    return None if modules is None else [Site(module, each) for module in modules for each in _stores_in(module, name)]
-
-
-def _stores_in(module: nodes.Module, name: str) -> Iterator[nodes.Node]:
-    found = occurrences_in(module)
-    for each in found.attributes(name):
-        if found.assignment_to(each) and not names.holds_options(nodes.last_name(each.value)):
-            yield each
-    for setter in _SETS_BY_NAME if name in uses_in(module).strings else ():
-        for call in found.calls(setter):
-            if any(isinstance(each, nodes.Constant) and each.value == name for each in call.arguments[:2]):
-                yield call
-
-
-def may_have_own_module(project: Project) -> bool:
-    """Whether a model of the project may have a member that is called `module`."""
-    modules = modules_mentioning(project, "module")
-    return modules is None or any(
-        any(_stores_in(module, "module"))
-        or any(getattr(each, "name", "") == "module" for top in scope_of(module).definitions for each in top.body)
-        for module in modules
-    )

@@ -5,9 +5,9 @@ from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Device, Items, Library, Number, Status, Value, is_unknown, options_of
+from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
 from gpulint.analysis.queries.wrapping.expressions import Evaluator, named
-from gpulint.analysis.queries.wrapping.holders import stores_of
 from gpulint.analysis.queries.wrapping.layouts import (
     Arguments,
     Group,
@@ -20,8 +20,8 @@ from gpulint.analysis.queries.wrapping.layouts import (
     is_setting,
     require,
 )
-from gpulint.analysis.queries.wrapping.reaching import assigned_value, binding_of
 from gpulint.libraries.torch import layers, samplewise
+from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
@@ -72,7 +72,7 @@ class Parts:
 
     def _may_be_changed(self, name: str) -> bool:
         """Also by a store that the trace cannot tie to this module, as in a loop over `modules()`."""
-        stores = stores_of(self._trace.project, name)
+        stores = stores_anywhere(self._trace.project, name)
         return stores is None or any(getattr(each.function, "name", "") != "__init__" for each in stores)
 
     def _held(self, value: Value) -> Layout:
@@ -111,8 +111,7 @@ def _registered(owner: Instance, name: str) -> Shared:
     made: list[Site] = []
     for cls in owner.cls.ancestry if owner.cls else ():
         found = occurrences_in(cls.node)
-        stores = filter(None, map(found.assignment_to, found.fields(name)))
-        made += [cls.site.at(each.value) for each in stores]
+        made += [cls.site.at(each.value) for each in found.assignments_to(found.fields(name))]
         for call in (*found.calls("register_buffer"), *found.calls("register_parameter")):
             if len(call.arguments) > 1 and getattr(call.arguments[0], "value", None) == name:
                 made.append(cls.site.at(call.arguments[1]))

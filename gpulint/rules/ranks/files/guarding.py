@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.files import Access, PathUsed, Saved
 from gpulint.analysis.domain.events.ranks import GroupStarted, Split, Waited
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Rank, RankTest, Value
-from gpulint.analysis.queries import paths
+from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits.blocks import indent_under
 from gpulint.edits.imports import Spelling, spell
@@ -19,8 +19,9 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import fix, unproved
-from gpulint.semantic.mentions import modules_mentioning
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.everywhere.mentions import is_mentioned
+from gpulint.semantic.local.bindings import is_bound
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import names_bound_by, names_bound_in, qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -55,17 +56,20 @@ def _only_writes(saved: Saved, statement: nodes.Stmt) -> bool:
     inside = list(nodes.statements_in_scope(statement.body))
     if not all(isinstance(each, (nodes.Evaluate, nodes.Loop, nodes.If)) for each in inside):
         return False
-    function = saved.frame.function
-    found = occurrences_in(function.node if function else saved.site.module)
-    for name in names_bound_in([statement]):
-        later = min((each for each in found.names(name) if each.start >= statement.end), key=_start, default=None)
-        if later is not None and not isinstance(found.parents.get(later), (nodes.With, nodes.Loop)):
-            return False
-    return True
+    targets = [*statement.targets, *(each.target for each in inside if isinstance(each, nodes.Loop))]
+    bound = {each.id for target in filter(None, targets) for each in nodes.walk(target) if isinstance(each, nodes.Name)}
+    found = occurrences_in(saved.frame.function_or_module)
+    return not any(_is_read_after(found, name, statement) for name in bound)
 
 
-def _start(node: nodes.Node) -> int:
-    return node.start
+def _is_read_after(found: Occurrences, name: str, statement: nodes.Stmt) -> bool:
+    """Before anything binds it anew."""
+    later = sorted((each for each in found.names(name) if each.start >= statement.end), key=lambda each: each.start)
+    if not later:
+        return False
+    if store := found.assignment_to(later[0]):
+        return any(store.value.start <= each.start < store.end for each in later)
+    return not is_bound(found, later[0]) or isinstance(found.parents[later[0]], nodes.Update)
 
 
 def _may_communicate(trace: Trace, saved: Saved, whole: Site) -> bool:
@@ -82,10 +86,7 @@ def _may_communicate(trace: Trace, saved: Saved, whole: Site) -> bool:
 
 
 def _may_shard(trace: Trace) -> bool:
-    project = trace.project
-    return project.launched(trace.module.path).sharded or any(
-        modules_mentioning(project, each) != [] for each in SHARDERS
-    )
+    return trace.launched.sharded or is_mentioned(trace.project, *SHARDERS)
 
 
 def _is_used_at_once(trace: Trace, saved: Saved) -> bool:
@@ -142,8 +143,7 @@ def _is_one_machine(saved: Saved) -> bool:
 
 def _is_ready(saved: Saved, name: str) -> bool:
     """It is bound on every path to the write."""
-    function = saved.frame.function
-    body = function.node.body if function else saved.site.module.body
+    function, body = saved.frame.function, saved.frame.function_or_module.body
     if function and (name not in names_bound_in(body) or any(each.name == name for each in function.node.parameters)):
         return True
     return any(
@@ -173,7 +173,7 @@ def _may_have_ended(saved: Saved) -> bool:
         ends = list(found.calls("destroy_process_group"))
         holders = [each for call in ends for each in nodes.enclosing_statements(site.module, call.start)[:1]]
         ends += [call for each in holders if isinstance(each, nodes.FunctionDef) for call in found.calls(each.name)]
-        top = nodes.enclosing_statements(site.module, site.node.start)[0]
+        top = site.around[0]
         start = top.start if isinstance(top, (nodes.FunctionDef, nodes.ClassDef)) else 0
         if any(start <= each.start and each.end <= site.node.start for each in ends):
             return True

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpulint.analysis.domain.answers import answer_to, contradict
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.files import FolderEntered, PathUsed, Saved
@@ -11,15 +12,16 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
+from gpulint.analysis.guesses.data import divides_work, may_be_one_share, may_choose_share
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries.paths import differs_between_ranks
-from gpulint.analysis.queries.processes import Ranks
+from gpulint.analysis.queries.ranks.paths import differs_between_ranks
+from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
 from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
+from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import modules_mentioning
-from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -52,16 +54,10 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
 
 def _is_refused(group: Happened, use: Event) -> bool:
     """The branch that starts the group asserts that an option is off, and the use needs it on."""
-    around = nodes.enclosing_statements(group.site.module, group.site.node.start)
+    around = group.site.around
     blocks = [block for each in around for block in nodes.blocks_of(each) if around[-1] in block]
-    asserted = {_claim(each.test, True) for block in blocks for each in block if isinstance(each, nodes.Assert)}
-    return any(_claim(each.site.node, not each.holds) in asserted for each in use.context.conditions())
-
-
-def _claim(test: nodes.Node, holds: bool) -> tuple[object, bool]:
-    if isinstance(test, nodes.Unary) and test.operator == "not":
-        return _claim(test.operand, not holds)
-    return shape_of(test), holds
+    asserted = {answer_to(each.test, True) for block in blocks for each in block if isinstance(each, nodes.Assert)}
+    return any(answer_to(each.site.node, not each.holds) in asserted for each in use.context.conditions())
 
 
 def _later_group(trace: Trace, use: Event) -> Happened | None:
@@ -77,8 +73,9 @@ def _later_group(trace: Trace, use: Event) -> Happened | None:
 
 def are_alternatives(first: Route, second: Route) -> bool:
     """They lie in different branches of a test, or of one test that is written twice."""
-    taken = {_claim(each.site.node, each.holds) for each in first.conditions() if not isinstance(each.value, RankTest)}
-    return any(_claim(each.site.node, not each.holds) in taken for each in second.conditions())
+    return contradict(
+        second.conditions(), (each for each in first.conditions() if not isinstance(each.value, RankTest))
+    )
 
 
 def _is_callback(frame: Frame, cls: Class) -> bool:
@@ -139,7 +136,7 @@ def blocks_around(use: Event) -> list[Site]:
     return [
         site.at(each)
         for site in sites_leading_to(use)
-        for each in nodes.enclosing_statements(site.module, site.node.start)
+        for each in site.around
         if isinstance(each, nodes.With) and each.header_end <= site.node.start
     ]
 
@@ -148,16 +145,12 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
     """Whether a loop around it may give each rank other items, and so other paths."""
     batches = {each.site.node for each in trace.events(Iteration)}
     for site in sites_leading_to(use) if use.context.loops else ():
-        around = nodes.enclosing_statements(site.module, site.node.start)
-        scope = site.function
-        for loop in (each for each in around if isinstance(each, nodes.Loop) and each.target is not None):
+        for loop in (each for each in site.around if isinstance(each, nodes.Loop) and each.target is not None):
             subject = uses_of(site.at(loop.subject))
-            if loop in batches or files.may_be_one_share(subject.words):
+            if loop in batches or may_be_one_share(subject.words):
                 return True
-            for each in nodes.statements_in_scope(scope.body if scope else site.module.body):
-                is_source = isinstance(each, (nodes.Assign, nodes.With)) and not subject.words.isdisjoint(
-                    names_bound_by(each)
-                )
+            for each in nodes.statements_in_scope(site.function_or_module.body):
+                is_source = isinstance(each, nodes.Assign) and not subject.words.isdisjoint(names_bound_by(each))
                 if (is_source or each is loop) and _divides_work(site.at(loop.subject if each is loop else each)):
                     return True
     return False
@@ -165,8 +158,8 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
 
 def _divides_work(site: Site) -> bool:
     return names_rank(uses_of(site)) or any(
-        (isinstance(each, nodes.Subscript) and files.may_choose_share(uses_of(site.at(each.index)).words))
-        or (isinstance(each, nodes.Call) and files.divides_work(nodes.last_name(each)))
+        (isinstance(each, nodes.Subscript) and may_choose_share(uses_of(site.at(each.index)).words))
+        or (isinstance(each, nodes.Call) and divides_work(nodes.last_name(each)))
         for each in nodes.walk(site.node)
     )
 

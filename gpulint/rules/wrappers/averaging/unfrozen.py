@@ -1,20 +1,18 @@
 """Weights that were frozen when DDP was built, and are trained later."""
 
+from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.models import TrainingSwitched
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import ForwardRepeated, Wrapped
 from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value
-from gpulint.analysis.guesses.wrapper_tests import contradict
 from gpulint.analysis.queries.optimizers import family_of, trained_by
-from gpulint.analysis.queries.processes import is_stepped_on
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between
+from gpulint.analysis.queries.ranks.processes import is_stepped_on
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.support.reporting import WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT
-from gpulint.rules.wrappers.averaging.weights import has_weights
+from gpulint.rules.wrappers.averaging.weights import may_have_weights
 from gpulint.semantic.scopes import uses_of
 
 
@@ -49,7 +47,7 @@ def _sets(switch: TrainingSwitched, flag: bool) -> bool:
 
 def _layers_of(module: Value) -> set[Value]:
     members = (each for each in family_of(module) if isinstance(each, Instance))
-    return {each for each in members if not any(parts_of(each)) and has_weights(each)}
+    return {each for each in members if not any(parts_of(each)) and may_have_weights(each)}
 
 
 def _frozen_layers(wrapped: Wrapped, switches: list[TrainingSwitched]) -> dict[Value, TrainingSwitched]:
@@ -88,8 +86,4 @@ def _optimized(trace: Trace, switch: TrainingSwitched) -> set[Value]:
 def _trains_between(trace: Trace, wrapped: Wrapped, after: int, before: int | None) -> bool:
     is_repeated = bool(between(trace.events(ForwardRepeated), after, before))
     passes = between(trace.events(Backward), wrapped.serial if is_repeated else after, before)
-    return any(
-        mark.about is wrapped.wrap and is_stepped_on(trace, each)
-        for each in passes
-        for mark in each.loss.marked(Trait.FORWARDED)
-    )
+    return any(each.calls_of(wrapped.wrap) and is_stepped_on(trace, each) for each in passes)

@@ -9,14 +9,13 @@ from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.optimizers import family_of, trained_by, trains, weights_of
-from gpulint.analysis.queries.processes import is_stepped_on
-from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.variation import between, may_part_ranks, shares_in
+from gpulint.analysis.queries.ranks.processes import is_stepped_on
+from gpulint.analysis.queries.ranks.variation import may_part_ranks, shares_in
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT
 from gpulint.semantic.effects import Effect
@@ -44,15 +43,25 @@ def outside_wrappers(trace: Trace) -> Results:
                 yield from _loose_parameter(made, weight, held)
 
 
-def has_weights(model: Instance) -> bool:
+def may_have_weights(model: Instance) -> bool:
     if model.cls is not None:
         return model.cls.has_layers or model.cls.calls(["Parameter"])
-    return has_own_weights(model) or any(map(has_weights, parts_of(model))) or not model.library.startswith("torch.nn.")
+    return (
+        has_own_weights(model)
+        or any(map(may_have_weights, parts_of(model)))
+        or not model.library.startswith("torch.nn.")
+    )
 
 
 def _is_meant_to_be_shared(model: Instance) -> bool:
     """Not a rank's own part of a layer, such as its share of a huge classifier's classes."""
-    if model.generic or model.escaped or model.parent is not None or may_be_frozen(model) or not has_weights(model):
+    if (
+        model.generic
+        or model.escaped
+        or model.parent is not None
+        or may_be_frozen(model)
+        or not may_have_weights(model)
+    ):
         return False
     if model.built_with is not None and depends_on_rank(model.built_with.values):
         return False
@@ -108,8 +117,7 @@ def _loose_parameter(made: OptimizerMade, weight: Tensor, held: set[Value]) -> R
 
 def _is_registered(made: OptimizerMade, statement: nodes.Assign) -> bool:
     """Whether it is stored anywhere, which may be in a model."""
-    function, module = made.site.function, made.site.module
-    found = occurrences_in(function or module)
+    found = occurrences_in(made.site.function_or_module)
     parents = (found.parents.get(each) for each in found.names(nodes.last_name(statement.targets[0])))
     return any(
         (isinstance(each, nodes.Assign) and each is not statement)
@@ -133,12 +141,12 @@ def added_later(trace: Trace, wrapped: Wrapped) -> Results:
         for part in parts_of(owner) if isinstance(owner, Instance) else ():
             if owner not in options_of(wrap.inner) and (part not in assigned or owner in assigned):
                 continue
-            if part.made_at < wrapped.serial or part.maker is owner or part.site is None or not has_weights(part):
+            if part.made_at < wrapped.serial or part.maker is owner or part.site is None or not may_have_weights(part):
                 continue
             later = between(trace.events(OptimizerMade), part.made_at)
             made = next((each for each in later if part in trained_by(each.optimizer)), None)
             passes = between(trace.events(Backward), made.serial) if made and not may_be_frozen(part) else ()
-            if any(mark.about is wrap for each in passes for mark in each.loss.marked(Trait.FORWARDED)):
+            if any(each.calls_of(wrap) for each in passes):
                 yield Report(
                     ERROR,
                     part.site,

@@ -12,12 +12,12 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.support import grounds
+from gpulint.rules.support.placing import grounds
+from gpulint.rules.support.placing.rewrites import rewrites_of
 from gpulint.rules.support.reporting import Fact, fix
-from gpulint.rules.support.rewrites import rewrites_of
-from gpulint.semantic.mentions import is_only_definition
+from gpulint.semantic.everywhere.mentions import is_only_definition
+from gpulint.semantic.everywhere.patching import may_be_patched
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.patching import may_be_patched
 from gpulint.semantic.scopes import scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -131,8 +131,7 @@ def _is_called_at(trace: Trace, function: Function, call: Site) -> Precondition:
 def _may_be_replaced(trace: Trace, function: Function, call: Site) -> bool:
     """Where it is defined, or under the name that the caller has imported it by."""
     module, name = function.site.module, function.node.name
-    around = nodes.enclosing_statements(module, function.node.start)
-    owner = next((each.name for each in reversed(around) if isinstance(each, nodes.ClassDef)), "")
+    owner = next((each.name for each in reversed(function.site.around) if isinstance(each, nodes.ClassDef)), "")
     callee = call.node.function if isinstance(call.node, nodes.Call) else None
     return may_be_patched(trace.project, name, module, owner) or (
         isinstance(callee, nodes.Name) and may_be_patched(trace.project, callee.id, call.module)

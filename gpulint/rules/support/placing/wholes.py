@@ -14,13 +14,13 @@ from gpulint.analysis.queries.callers import is_used_outside
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import grounds, lifetimes
+from gpulint.rules.support.placing import grounds, lifetimes
 from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.everywhere.mentions import is_mentioned, methods_named, references_to
+from gpulint.semantic.everywhere.reflection import may_build_unnamed
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import methods_named, modules_mentioning, references_to
+from gpulint.semantic.local.sure_calls import always_called
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.paths import always_called
-from gpulint.semantic.reflection import may_build_unnamed
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -58,7 +58,7 @@ def needs_of(trace: Trace, stored: Stored) -> list[Precondition]:
 
 def _has_hooks(trace: Trace) -> bool:
     """Anywhere in the project, since the trace need not know every child of a model."""
-    if any(modules_mentioning(trace.project, each) != [] for each in layers.LOAD_HOOK_SETTERS):
+    if is_mentioned(trace.project, *layers.LOAD_HOOK_SETTERS):
         return True
     owners = (cls for name in _CALLED_FOR_CHILDREN for cls, _ in methods_named(trace.project, name))
     return any(trace.class_at(each).is_module for each in owners)
@@ -174,13 +174,7 @@ def _witness(trace: Trace, owner: Instance, method: str, depth: int) -> _Doubts:
 
 
 def _is_placed_by_class(cls: Class, name: str) -> bool:
-    stores = (each.site.at(store) for each in cls.ancestry for store in _stores_in(each, name))
-    return any(not uses_of(each).words.isdisjoint(("cuda", "to", "device")) for each in stores)
-
-
-def _stores_in(cls: Class, name: str) -> list[nodes.Assign]:
-    found = occurrences_in(cls.node)
-    return [store for use in found.fields(name) if (store := found.assignment_to(use))]
+    return any(not uses_of(each).words.isdisjoint(("cuda", "to", "device")) for each in cls.stores(name))
 
 
 def _has_unplaced_weights(trace: Trace, layer: Value, method: str, depth: int) -> _Doubts | None:
@@ -212,7 +206,7 @@ def _constructions(trace: Trace, cls: Class) -> list[Site]:
 
 def _holder_of(trace: Trace, built: Site) -> tuple[Instance, str] | None:
     """The module whose constructor makes and registers it, and the attribute."""
-    around = nodes.enclosing_statements(built.module, built.node.start)
+    around = built.around
     scopes = [each for each in around if isinstance(each, (nodes.ClassDef, nodes.FunctionDef))]
     if len(scopes) < 2 or not isinstance(scopes[-2], nodes.ClassDef) or scopes[-1].name != "__init__":
         return None

@@ -2,16 +2,20 @@
 
 from gpulint.analysis.domain.events.devices import ConstantRead
 from gpulint.analysis.domain.objects import Stored, Tensor
-from gpulint.analysis.queries.callers import belongs_to_another_class, is_self_of_another_class, is_used_outside
+from gpulint.analysis.queries.callers import (
+    belongs_to_another_class,
+    is_self_of_another_class,
+    is_used_outside,
+    stores_anywhere,
+)
 from gpulint.analysis.queries.trace import Trace
-from gpulint.analysis.queries.wrapping import holders
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition
 from gpulint.rules.support import facts
+from gpulint.semantic.everywhere.mentions import references_to
+from gpulint.semantic.everywhere.reflection import reflected_objects
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import references_to
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.reflection import reflected_objects
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -60,8 +64,7 @@ def reads_of(trace: Trace, stored: Stored) -> list[list[ConstantRead]]:
 
 def is_constant(trace: Trace, stored: Stored) -> bool:
     """Only one constructor assigns it, always a tensor, and it is not meant to be trained."""
-    around = nodes.enclosing_statements(stored.site.module, stored.site.node.start)
-    constructor = next((each for each in reversed(around) if isinstance(each, nodes.FunctionDef)), None)
+    constructor = stored.site.function
     if constructor is None or stored.owner.cls is None or stored.owner.cls.defines(stored.name):
         return False
     stores = stores_of(stored)
@@ -117,7 +120,7 @@ def is_never_replaced(trace: Trace, stored: Stored) -> Precondition:
     """By code outside the class, or under a computed name by the class itself."""
     cls = stored.owner.cls
     assert cls is not None
-    stores = holders.stores_of(trace.project, stored.name)
+    stores = stores_anywhere(trace.project, stored.name)
     is_own = stores is not None and all(
         any(own.site.holds(each) for own in cls.ancestry) or belongs_to_another_class(trace, each, cls)
         for each in stores
@@ -128,10 +131,12 @@ def is_never_replaced(trace: Trace, stored: Stored) -> Precondition:
 
 def is_idle_until_moved(stored: Stored, move: nodes.Stmt) -> Precondition:
     """From the constructor's own move to that of the module."""
-    cls, around = stored.owner.cls, nodes.enclosing_statements(stored.site.module, move.start)
-    assert cls is not None
-    constructor = next(each for each in reversed(around) if isinstance(each, nodes.FunctionDef))
-    start = next((each for each in around if isinstance(each, nodes.Loop) and each.start > constructor.start), move)
+    cls, site = stored.owner.cls, stored.site.at(move)
+    constructor = site.function
+    assert cls is not None and constructor is not None
+    start = next(
+        (each for each in site.around if isinstance(each, nodes.Loop) and each.start > constructor.start), move
+    )
     early = [method for name in ("__init__", *cls.called_from("__init__")) if (method := cls.method(name))]
     holds = all(
         _members_after(found, use)[-1:] in (["fill_"], ["zero_"])

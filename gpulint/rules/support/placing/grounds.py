@@ -20,10 +20,11 @@ from gpulint.analysis.queries.placements import has_chosen_type
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.layers import MOVES_INDIRECTLY
 from gpulint.rules.proposals import Precondition
-from gpulint.rules.support import facts, steadiness
+from gpulint.rules.support import facts
+from gpulint.rules.support.placing import steadiness
 from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.everywhere.reflection import may_rework_layers
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.reflection import may_rework_layers
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -86,7 +87,7 @@ def _arguments(trace: Trace) -> Iterator[Fact]:
             elif callers.is_on_gpu(value):
                 yield Fact(_gets_gpu_tensor(call.function, name))
                 yield from [] if callers.may_leave_gpu_in_loop(call) else [Fact(_passes_gpu_tensor(call.site, name))]
-            elif has_weights(value):
+            elif _surely_has_weights(value):
                 yield Fact(_passes_model(call.site, name))
             elif callers.is_on_host(value) and (value.device is not None or not call.frame.in_model):
                 yield Fact(_gets_host_tensor(call.function, name))
@@ -110,7 +111,7 @@ def _moves_made(trace: Trace) -> Iterator[Fact]:
 def _may_move_each_part(move: Moved) -> bool:
     """`for part in parts: part.cuda()`, unless those are whole models that go to one device."""
     site = move.site
-    loops = (each for each in nodes.enclosing_statements(site.module, site.node.start) if isinstance(each, nodes.Loop))
+    loops = (each for each in site.around if isinstance(each, nodes.Loop))
     varying = {nodes.dotted(part) for each in loops if each.target for part in nodes.walk(each.target)} - {None}
     named = [each for each in nodes.walk(site.node) if isinstance(each, nodes.Name) and each.id in varying]
     if (
@@ -196,7 +197,7 @@ def _is_placed_elsewhere(partner: Value) -> bool:
     return device is not None and device.kind is Kind.CUDA and not device.is_handed and not device.number
 
 
-def has_weights(value: Value) -> bool:
+def _surely_has_weights(value: Value) -> bool:
     models = options_of(bare(value))
     return all(
         isinstance(each, Instance) and (each.cls.has_layers if each.cls else _is_trainable(each)) for each in models
@@ -204,7 +205,7 @@ def has_weights(value: Value) -> bool:
 
 
 def _is_trainable(layer: Instance) -> bool:
-    return has_own_weights(layer) or any(map(has_weights, layer.children))
+    return has_own_weights(layer) or any(map(_surely_has_weights, layer.children))
 
 
 def shared_anchor(
@@ -301,19 +302,17 @@ def _is_not_run_on_cpu(frame: Frame) -> list[Precondition]:
 
 
 def split_modules(trace: Trace) -> set[Instance]:
-    return set(_split_modules(trace))
-
-
-def _split_modules(trace: Trace) -> Iterator[Instance]:
     """A model that lies partly on the CPU has to move some layer's output, or give a layer a CPU tensor."""
+    found = set()
     for move in trace.events(Moved):
         device, module = move.subject.device, move.frame.receiver
         if module and device is not None and device.kind is Kind.MODEL and not device.is_handed and _is_to_gpu(move):
-            yield module
+            found.add(module)
     for call in trace.events(LayerCall):
         device, module = call.call.first.device, call.frame.receiver
-        if module and device is not None and device.kind is Kind.CPU and has_weights(call.layer):
-            yield module
+        if module and device is not None and device.kind is Kind.CPU and _surely_has_weights(call.layer):
+            found.add(module)
+    return found
 
 
 def _is_to_gpu(move: Moved) -> bool:

@@ -3,7 +3,7 @@
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import tensors
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import is_bound
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
@@ -57,14 +57,14 @@ def _makes_new(site: Site, call: nodes.Call, function: str, depth: int) -> bool:
 
 
 def _is_spent_local(use: Site, name: str, depth: int) -> bool:
-    around = nodes.enclosing_statements(use.module, use.node.start)
+    around = use.around
     function = use.function
     if function is None or any(each.name == name for each in function.parameters):
         return False
     if any(isinstance(each, nodes.Declare) and name in each.names for each in nodes.walk(function)):
         return False
     found, statement = occurrences_in(function), around[-1]
-    stores = [store for each in found.names(name) if (store := found.assignment_to(each))]
+    stores = found.assignments_to(found.names(name))
     is_repeated = any(isinstance(each, nodes.Loop) and each.start > function.start for each in around)
     if statement not in stores and (is_repeated or any(each.start >= statement.end for each in found.names(name))):
         return False

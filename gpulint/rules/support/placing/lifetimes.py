@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from gpulint.libraries.words import words
-from gpulint.semantic.bindings import values_of
+from gpulint.semantic.everywhere.mentions import references_to
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.mentions import references_to
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.project import Project
 from gpulint.semantic.scopes import names_bound_in, qualified_name, scope_of, uses_of
@@ -64,7 +64,7 @@ def _is_own_affair(cls: Class, found: Occurrences, use: Site) -> bool:
         return nodes.last_name(found.call_taking(use.node)) in ("super", "__init__", "hasattr")
     if cls.method(member) is not None:
         return found.call_of(found.parents[use.node]) is not None
-    is_field = cls.defines(member) or any(own.assignment_to(each) for own, each in cls.fields(member))
+    is_field = cls.defines(member) or bool(cls.stores(member))
     is_registered = cls.calls(_REGISTERS) and any(member in each.strings for each in cls.uses)
     return is_field or is_registered or member in _REGISTERS or _is_harmless(cls, use)
 
@@ -96,7 +96,7 @@ def _is_variable_moved_first(project: Project, cls: Class, model: Site, name: st
 
 def _statements_after(site: Site) -> Iterator[nodes.Stmt]:
     """Those that run next, up to the end of a function, loop or `try`."""
-    around = nodes.enclosing_statements(site.module, site.node.start)
+    around = site.around
     while around:
         statement = around.pop()
         blocks = nodes.blocks_of(around[-1]) if around else [site.module.body]
@@ -220,7 +220,7 @@ def _only_lists(found: Occurrences, parameters: Site) -> bool:
     loop = found.parents[parameters.node]
     if not isinstance(loop, (nodes.Loop, nodes.Clause)) or not isinstance(loop.target, nodes.Name):
         return False
-    scope = found.parents[loop] if isinstance(loop, nodes.Clause) else parameters.function or parameters.module
+    scope = found.parents[loop] if isinstance(loop, nodes.Clause) else parameters.function_or_module
     return all(
         each is loop.target
         or each.start < (loop.start if isinstance(loop, nodes.Loop) else 0)

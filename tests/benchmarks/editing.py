@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks.speed import Row, check
+from tests.benchmarks.speed import Row, check, print_table
 from tests.corpus.packages import DOWNLOADS, copy_of
 from tests.server.editor import Editor
 
@@ -67,22 +67,20 @@ def memory(root):
     yield Row(measure, late / early, MOST_GROWTH, f"{late:.0f} MB / {early:.0f} MB")
 
 
+def measured(part, downloads):
+    with tempfile.TemporaryDirectory() as scratch:
+        root = copy_of("timm" if part == "memory" else part, downloads, Path(scratch))
+        check(root)
+        yield from memory(root) if part == "memory" else latency(part, root)
+
+
 def main():
     parts = [*TARGETS, "memory"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--downloads", type=Path, default=DOWNLOADS, help="default: %(default)s")
     arguments = parser.parse_args()
-    print("| Measure | Result | Target | Detail |\n|---|---|---|---|")
-    rows = []
-    for part in arguments.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            root = copy_of("timm" if part == "memory" else part, arguments.downloads.resolve(), Path(scratch))
-            check(root)
-            for row in memory(root) if part == "memory" else latency(part, root):
-                rows.append(row)
-                print(row, flush=True)
-    return 0 if all(row.holds for row in rows) else 1
+    return print_table(row for part in arguments.only for row in measured(part, arguments.downloads.resolve()))
 
 
 if __name__ == "__main__":

@@ -90,9 +90,20 @@ class Row(NamedTuple):
         return self.value >= self.target if self.at_least else self.value <= self.target
 
     def __str__(self):
-        target = f"at {'least' if self.at_least else 'most'} {self.target:g}"
         value = f"{'over ' if self.is_lower_bound else ''}{self.value:.3g}"
-        return f"| {self.measure} | {value} | {target}{'' if self.holds else ' (missed)'} | {self.detail} |"
+        return f"| {self.measure} | {value} | {self.detail} |"
+
+
+def print_table(rows):
+    """Returns the exit status."""
+    print("| Measure | Result | Detail |\n|---|---|---|")
+    missed = []
+    for row in rows:
+        print(row, flush=True)
+        missed += [] if row.holds else [row]
+    for row in missed:
+        print(f"Missed the target of {row.target:g}: {row.measure}")
+    return int(bool(missed))
 
 
 def ratio(measure, over, under, target, at_least=False):
@@ -208,15 +219,9 @@ def main():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
         cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores, {platform.machine()}, Python {platform.python_version()}, libcst {version('libcst')}\n")
-    print("| Measure | Result | Target | Times |\n|---|---|---|---|")
-    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(arguments.downloads.resolve(), Path(scratch), arguments.rounds, arguments.finish_rivals)
-        for part in arguments.only:
-            for row in getattr(benchmark, part)():
-                rows.append(row)
-                print(row, flush=True)
-    return 0 if all(row.holds for row in rows) else 1
+        return print_table(row for part in arguments.only for row in getattr(benchmark, part)())
 
 
 if __name__ == "__main__":

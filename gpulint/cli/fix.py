@@ -35,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
     obstacle = None if args.diff or overlay else Obstacles(paths, linter.configuration)
     planner = Planner(linter, paths, unsafe=args.unsafe_fixes, overlay=overlay, obstacle=obstacle)
     if args.verify:
-        return verify.run_verified_fix(args, planner)
+        from gpulint.cli import verified_fix
+
+        return verified_fix.run(args, planner)
     plan = planner.plan()
     # Files first: whatever then happens to the output, the work is done.
     failures = {} if args.diff or overlay else write_changes(plan.change_sets)

@@ -1,11 +1,9 @@
-"""`gpulint verify`, and the `--verify` of `gpulint fix`. Every `fix` imports this file, so the rest comes late."""
+"""`gpulint verify`, and the flags of all that run code. Every `fix` imports this file, so the rest comes late."""
 
 import argparse
-import itertools
 import math
-import os
 import sys
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from gpulint.cli import console, options, printing
 from gpulint.errors import UserError
@@ -14,7 +12,6 @@ from gpulint.report.text import dump_json, printable
 from gpulint.sizes import parse_size
 
 if TYPE_CHECKING:
-    from gpulint.fixing import Plan, Planner
     from gpulint.linting import Linter
     from gpulint.verify.launching.supervisor import Launch
     from gpulint.verify.subjects import Subject
@@ -99,7 +96,7 @@ def run(args: argparse.Namespace) -> int:
             "or models, as in `gpulint verify models.py:Net`"
         )
     linter = options.linter_for(args, use_baseline=False)
-    subject = _subject(args, args.targets, linter, captures=bool(args.targets and args.command))
+    subject = subject_for(args, args.targets, linter, captures=bool(args.targets and args.command))
     launch = launch_for(args, show_output=bool(args.command))
     on_start = (lambda name: None) if args.command else lambda name: console.err(f"Running {printable(name)}\n")
     result, flagged = subjects.verify_with_flags(subject, subjects.flagged_findings(subject, linter), launch, on_start)
@@ -120,66 +117,7 @@ def refuse_stray_flags(args: argparse.Namespace) -> None:
             raise UserError(f"--{name.replace('_', '-')} has no effect without --verify")
 
 
-def run_verified_fix(args: argparse.Namespace, planner: "Planner") -> int:
-    from gpulint.cli.diffs import print_diff
-    from gpulint.edits.writing import write_changes
-    from gpulint.verify.fixes import for_trials, judge_fixes
-    from gpulint.verify.launching.supervisor import with_template
-    from gpulint.verify.reports import json_format
-    from gpulint.verify.reports.text import TextReport
-    from gpulint.verify.results import Result
-
-    launch, complete = launch_for(args, show_output=False), planner.plan()
-    if not complete.fixes:
-        nothing = dump_json(json_format.of_fixes(Result(), [], set()))
-        text = f"There is nothing to fix, so nothing was run.\n{_left(args, planner, complete, sys.stdout)}"
-        console.out(nothing if args.output_format == "json" else text)
-        return _fix_status(args, complete, [], complete.remaining.failed)
-    subject, runs = _subject(args, list(planner.paths), planner.linter), itertools.count(1)
-
-    def announce(name: str) -> None:
-        console.err(f"Run {next(runs)}: {printable(name)}\n")
-
-    with with_template(subject.command, for_trials(launch)) as quick:
-        judged = judge_fixes(planner, complete, lambda trial: subject.verify(trial, announce), quick)
-    plan, result = judged.plan, judged.result
-    change_sets = [] if args.diff or result.status == "not-run" else plan.change_sets
-    failures = write_changes(change_sets)
-    written = {change.path for changes in change_sets for change in changes} - failures.keys()
-    if args.output_format == "json":
-        console.out(dump_json(json_format.of_fixes(result, judged.verdicts, written)))
-    else:
-        overlay = {os.path.realpath(path): content for path, content in plan.overlay.items()}
-        stream, show = (sys.stderr, console.err) if args.diff else (sys.stdout, console.out)
-        report = TextReport(Style.of(stream), concise=args.output_format == "concise", overlay=overlay)
-        number = sum(len(change.fixes) for change in plan.changes if change.path in written)
-        print_diff(plan.changes if args.diff else [])
-        show(report.of_fixes(result, judged.verdicts, f"Wrote {number}." if number else "Nothing was written."))
-        show("" if result.status == "not-run" else _left(args, planner, plan, stream))
-    rejected = any(verdict.judgement == "rejected" for _, verdict in judged.verdicts)
-    failed = rejected or result.status == "failed" or plan.remaining.failed
-    status = _fix_status(args, plan, list(failures.values()), failed)
-    return 2 if result.status == "not-run" else status
-
-
-def _left(args: argparse.Namespace, planner: "Planner", plan: "Plan", stream: TextIO) -> str:
-    """The findings that remain also decide the exit status, so they must not go unmentioned."""
-    from gpulint.report import summary
-
-    if not plan.remaining.findings:
-        return ""
-    return summary.of_check(
-        plan.remaining, planner.paths, Style.of(stream), flags=options.scoping_flags(args), after_fix=True
-    )
-
-
-def _fix_status(args: argparse.Namespace, plan: "Plan", failures: list[str], failed: bool) -> int:
-    problems = [*plan.problems, *failures]
-    printing.print_left_out(plan.warnings, problems)
-    return 2 if problems else int(failed and not args.exit_zero)
-
-
-def _subject(args: argparse.Namespace, targets: list[str], linter: "Linter", captures: bool = False) -> "Subject":
+def subject_for(args: argparse.Namespace, targets: list[str], linter: "Linter", captures: bool = False) -> "Subject":
     from gpulint.verify.harness.request import Request
     from gpulint.verify.subjects import Subject, find_models
 

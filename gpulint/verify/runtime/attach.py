@@ -41,6 +41,12 @@ def _install() -> None:
         torch.manual_seed(seed)
         torch.backends.cudnn.deterministic = True
     mode.install()
+    announce()
+
+
+def announce() -> None:
+    from gpulint.verify.runtime.devices import machine
+
     emit("torch", backend=machine.BACKEND, version=str(torch.__version__))
 
 

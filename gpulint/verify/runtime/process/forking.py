@@ -36,6 +36,9 @@ def _reply(number: int) -> None:
 
 
 def _become_run(folder: str, output: str) -> None:
+    """Repeats those parts of `startup.start` that depend on the run."""
+    from gpulint.verify.runtime import attach  # which imports torch
+
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(output, os.O_WRONLY), 1)
@@ -44,11 +47,7 @@ def _become_run(folder: str, output: str) -> None:
     settings.run_folder.cache_clear()
     settings.settings.cache_clear()
     emit("process")
-    emit(
-        "torch",
-        backend=sys.modules["gpulint.verify.runtime.devices.machine"].BACKEND,
-        version=str(sys.modules["torch"].__version__),
-    )
+    attach.announce()
     overlay.install()
     seeds.install()
     lines.watch()

@@ -40,7 +40,8 @@ class Ledger:
     has_stepped_on_gradients: bool = False
     has_overflowed: bool = False
     has_rate: bool = False
-    has_changed: bool = False
+    is_settled: bool = False
+    """Whether to stop asking if it trains: a weight has changed, none can be read, or its fault is reported."""
     shapes: str = ""
     names: dict[int, str] = field(default_factory=dict)
     """By id, what the models called its parameters when it was built."""
@@ -86,7 +87,7 @@ def _after_backward() -> None:
     _has_run_backward = True
     with looking():
         for ledger in _ledgers:
-            parameters = [] if ledger.has_changed else parameters_of(ledger.optimizer())
+            parameters = [] if ledger.is_settled else parameters_of(ledger.optimizer())
             reached = next((at for at, each in enumerate(parameters) if each.is_leaf and each.grad is not None), None)
             if reached is not None:
                 ledger.passes, ledger.is_pending, ledger.backward_at = ledger.passes + 1, True, user_site()
@@ -94,7 +95,7 @@ def _after_backward() -> None:
                 gradients = (sketch(each.grad) for each in parameters if each.is_leaf)
                 ledger.has_had_gradients = ledger.has_had_gradients or any(each and each[1] for each in gradients)
                 position, first = ledger.witness = ledger.witness or (reached, sketch(parameters[reached]))
-                ledger.has_changed = position >= len(parameters) or sketch(parameters[position]) != first
+                ledger.is_settled = position >= len(parameters) or sketch(parameters[position]) != first
 
 
 def _zero_grad(original: Function, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
@@ -118,7 +119,7 @@ def look_for_stale_parameters(ledger: Ledger, parameters: list[torch.Tensor]) ->
             message = f"this optimizer holds parameters that have since been replaced, so `{name}` is never updated"
             help = f"Build the optimizer after the model is {cause}."
             report_failure(finding("GPU601", message, help, ledger.site, [(user_site(), "the step")]))
-            ledger.has_changed = True  # or the same fault would be reported again
+            ledger.is_settled = True  # or the same fault would be reported again
             return
 
 
@@ -149,16 +150,16 @@ def _why_stalled(ledger: Ledger) -> tuple[Finding, bool] | None:
 
 
 def conclude() -> None:
-    others_changed = any(each.has_changed for each in _ledgers)
+    is_any_settled = any(each.is_settled for each in _ledgers)
     for ledger in _ledgers:
-        if not ledger.has_changed and (stalled := _why_stalled(ledger)):
+        if not ledger.is_settled and (stalled := _why_stalled(ledger)):
             emit(
                 "stalled",
                 job=job.name,
                 shapes="" if ledger.steps else ledger.shapes,
                 finding=stalled[0],
                 is_wrong_alone=stalled[1],
-                trains_nothing=not others_changed,
+                trains_nothing=not is_any_settled,
             )
     _forget()
 

@@ -49,7 +49,7 @@ def _begin(optimizer: Any, parameters: list[torch.Tensor], engine_ranks: list[in
 def _end(optimizer: Any, parameters: list[torch.Tensor]) -> None:
     global _steps, _update
     _steps += 1
-    update, _update, has_changed = _update, None, False
+    update, _update = _update, None
     with looking():
         has_changed = update is not None and update.finish()
     for listener in after_step:
@@ -106,8 +106,8 @@ def _step_engine(original: Function, engine: Any, /, *args: Any, **kwargs: Any) 
     """DeepSpeed's optimizer steps on flat partitions, so the model's weights are watched around the engine's step."""
     parameters = [each for each in engine.module.parameters() if each.requires_grad]
     _begin(engine.optimizer, parameters, ranks_of(engine.data_parallel_group))
-    ledger_of(engine.optimizer).has_changed = True  # it hides its gradients, and skips steps that overflow
-    ledger_of(engine.basic_optimizer).has_changed = True
+    ledger_of(engine.optimizer).is_settled = True  # it hides its gradients, and skips steps that overflow
+    ledger_of(engine.basic_optimizer).is_settled = True
     result = original(engine, *args, **kwargs)
     _end(engine.optimizer, parameters)
     return result

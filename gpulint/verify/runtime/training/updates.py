@@ -42,7 +42,7 @@ class Update:
 
     def __init__(self, ledger: Ledger, parameters: list[torch.Tensor], engine_ranks: list[int] | None = None) -> None:
         self._ledger, self._parameters = ledger, parameters
-        self._is_needed = job.size > 1 or not ledger.has_changed
+        self._is_needed = job.size > 1 or not ledger.is_settled
         if not self._is_needed:
             return
         if not ledger.steps:
@@ -65,9 +65,7 @@ class Update:
             series = _series[ledger.number] = _Series(
                 Layout(parameters, ledger.site, engine_ranks), shapes, _twins[shapes]
             )
-        kinds: list[Replication] = []
-        each_kind = series.layout.replications(parameters)
-        kinds += (kind for kind in each_kind if kind not in kinds)
+        kinds, kind_of = _numbered(series.layout.replications(parameters))
         series.at_risk = parameters if any(kind["cause"] or kind["basis"] == "local" for kind in kinds) else None
         placements = {
             each.gpu: each for each in map(placement_of, map(local_part, parameters)) if each and each.gpu != HOST
@@ -77,7 +75,7 @@ class Update:
             "twin": series.twin,
             "names": series.layout.names if is_new else None,
             "kinds": kinds,
-            "kind_of": [kinds.index(kind) for kind in each_kind],
+            "kind_of": kind_of,
             "cards": sorted(visibility.card_name(gpu) for gpu in placements),
             "placed_at": next((each.site for each in placements.values()), None),
             "batch": batches.take(),
@@ -99,13 +97,26 @@ class Update:
             _is_finite(old) and not _is_finite(new) for old, new in zip(self._before, after, strict=True)
         )
         has_changed = after != self._before
-        ledger.has_changed |= has_changed or not any(after)
+        ledger.is_settled |= has_changed or not any(after)
         if self._report:
             sketches = {"before": self._before, "gradients": self._gradients, "after": after}
             details = {"number": ledger.steps, "site": ledger.stepped_at, "rates": self._rates}
             emit("update", job=job.name, rank=job.rank, **self._report, **sketches, **details)
             history.loaded_at = None
         return has_changed
+
+
+def _numbered(replications: list[Replication]) -> tuple[list[Replication], list[int]]:
+    """The distinct ones, and the position of each among those."""
+    kinds: list[Replication] = []
+    positions = []
+    for each in replications:
+        try:
+            positions.append(kinds.index(each))
+        except ValueError:
+            positions.append(len(kinds))
+            kinds.append(each)
+    return kinds, positions
 
 
 def _report_training_alone(rates: list[float], site: Site | None) -> None:

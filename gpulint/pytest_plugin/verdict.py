@@ -41,7 +41,7 @@ def of_run(record: Record, launch: Launch, configuration: Configuration, is_mark
     verdict = Verdict(result, check.failures, seconds, timed_out=record.timed_out, is_doubt_fatal=is_marked)
     verdict.lacks_cuda = any(crash.cause == "limit" for crash in record.crashes)
     if check.status == "not-run":
-        why = _describe(record.first_crash or next(iter(record.handled_crashes), None)) or without_flags(check.reason)
+        why = _describe(record.first_crash or record.rank_crash) or without_flags(check.reason)
         # A test that spawns ranks may expect one of them to raise.
         verdict.doubt, verdict.obstacle = (why, "") if has_ended else ("", why)
     elif check.status == "passed" and record.steps and (is_marked or record.health.has_trained_on_gpu):

@@ -46,6 +46,8 @@ def judge(name: str, record: Record, launch: Launch) -> Check:
         if -record.status in signal.valid_signals():
             ending = f"was ended by {signal.Signals(-record.status).name}"
         check.reason = f"the command {ending}, with no sign that devices are the cause"
+    elif crash := record.rank_crash:
+        check.site, check.reason = crash.site, f"the command exited with status 0, but a rank raised {crash.summary}"
     elif record.pids:
         check.reason = "the command never imported torch"
     else:

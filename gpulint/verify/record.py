@@ -23,7 +23,8 @@ class Record:
         self.crashes: list[Crash] = []
         self.handled_crashes: list[Crash] = []
         """Exceptions that the program caught before it exited with a bad status."""
-        self.rank_crashed = False
+        self.rank_crash: Crash | None = None
+        """The first exception that ended a rank, even if the program that spawned it went on."""
         self.notes: list[str] = []
         self.lines: set[Site] = set()
         self.steps = 0
@@ -99,7 +100,7 @@ class Record:
     @property
     def finished(self) -> bool:
         """Whether the program ran to its end, or as far as `--steps` let it."""
-        ended_well = self.status == 0 and not self.rank_crashed
+        ended_well = self.status == 0 and not self.rank_crash
         return bool(self.torch and not self.collectives.is_doomed and (self.stopped or ended_well))
 
     @property
@@ -133,7 +134,8 @@ class Record:
             event.crash.finding.test = event.test
         if event.crash and event.pid not in self.stopped and not self.collectives.is_doomed:
             (self.crashes if isinstance(event, events.Crashed) else self.handled_crashes).append(event.crash)
-            self.rank_crashed |= event.pid in self.collectives.rank_of
+            if event.pid in self.collectives.rank_of and (not self.rank_crash or self.rank_crash.cause == "echo"):
+                self.rank_crash = event.crash
 
     def _add_step(self, step: events.Step) -> None:
         self.steps = max(self.steps, step.number)

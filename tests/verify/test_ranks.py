@@ -4,8 +4,22 @@ import itertools
 
 import pytest
 
-from gpulint.verify.events import Batch, Collective, Failure, FileUsed, Replication, Update
+from gpulint.verify.events import (
+    Batch,
+    Collective,
+    Crash,
+    Failure,
+    FileUsed,
+    GivingUp,
+    Replication,
+    TorchImported,
+    Update,
+)
 from gpulint.verify.invariants.health import Health
+from gpulint.verify.judging import judge
+from gpulint.verify.launching.supervisor import Launch
+from gpulint.verify.record import Record
+from gpulint.verify.runtime.settings import Settings
 
 
 def call(rank, operation, group="world", members=(0, 1), line=None, **details):
@@ -101,3 +115,15 @@ def test_the_headline_is_the_line_of_the_rank_that_strays(guilty):
     in_step = [call(rank, "all_reduce", line=10) for rank in (0, 1)]
     (failure,) = failures(*in_step, call(guilty, "broadcast", line=20), call(1 - guilty, "all_reduce", line=10))
     assert failure.site == ("train.py", 20)
+
+
+def test_a_rank_that_raised_is_the_reason_although_the_program_caught_it():
+    record = Record()
+    for event in (TorchImported(0, "cpu", "2.13.0"), call(0, "init_process_group"), call(1, "init_process_group")):
+        record.add(event)
+    record.add(GivingUp(0, Crash("RuntimeError: Connection closed by peer", ("train.py", 3), None, None, "echo")))
+    record.add(GivingUp(1, Crash("KeyError: 'loss'", ("train.py", 7), None, None, "")))
+    record.status = 0
+    check = judge("python train.py", record, Launch(Settings(), 1))
+    assert (check.status, check.site) == ("not-run", ("train.py", 7))
+    assert check.reason.endswith("a rank raised KeyError: 'loss'")

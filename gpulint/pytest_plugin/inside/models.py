@@ -24,7 +24,8 @@ def assert_passes(model: Any, /, *args: Any, **kwargs: Any) -> None:
     name = getattr(model, "__name__", type(model).__name__)
     with Path(run_folder(), EVENTS_FILE).open("rb") as log:
         log.seek(0, os.SEEK_END)
-        Model(name, model, sys.modules[__name__], Request("")).check(Inputs(args, kwargs) if args or kwargs else None)
+        inputs = Inputs(args, kwargs) if args or kwargs else None
+        Model(name, model, sys.modules[__name__], Request("", must_train=True)).check(inputs)
         logged = map(events.decode, log)
         result = Result([_as_check(each) for each in logged if isinstance(each, events.ModelChecked)])
     selection.hide(Configuration(), result)
@@ -37,4 +38,5 @@ def _as_check(event: events.ModelChecked) -> Check:
     name, reason = f"{event.model} {event.setting}".rstrip(), without_flags(event.reason)
     if reason != event.reason:
         reason += ". Call `gpulint_verify(model, *inputs)` with a built model and a batch that fits it"
+        reason += ", or with `model.eval()` if that batch is not for training"
     return Check(name, event.status, event.findings, reason, event.site, finished=bool(event.values))

@@ -11,3 +11,5 @@ class Request:
     init: str | None = None
     inputs: list[str] = field(default_factory=list)
     input_from: str | None = None
+    must_train: bool = False
+    """False lets a model that raises in training mode pass in eval mode alone."""

@@ -147,7 +147,7 @@ class Model:
     def _build(self) -> Any:
         _seed()
         if isinstance(self._builder, nn.Module):
-            return copy.deepcopy(self._builder)
+            return _copy_of(self._builder)
         args, kwargs = copy.deepcopy(self._arguments)
         return self._builder(*args, **kwargs)
 
@@ -161,7 +161,8 @@ class Model:
         spoiled: list[tuple[Inputs, Crash]] = []
         options = [given.value] if given.value else list(inputs.candidates(model))
         # Some models take their targets as well while they train.
-        for self._trains in (True, False):
+        modes = (True,) if self._request.must_train and model.training else (True, False)
+        for self._trains in modes:
             for self._inputs in options:
                 outcome = attempt(run)
                 if outcome.failures or not outcome.crash:
@@ -184,7 +185,7 @@ class Model:
 
         def forward(seed: int) -> list[torch.Tensor]:
             given = (self._inputs.args, self._inputs.kwargs)
-            args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, copy=True), given)
+            args, kwargs = tree_map_only(torch.Tensor, lambda each: _cut_off(each).to(device, copy=True), given)
             _seed(seed)
             return tensors_in([runner(*args, **kwargs)])
 
@@ -243,6 +244,17 @@ class Model:
         remarks = [self._inputs.inferred and f"inferred `{self._inputs.inferred}`"]
         remarks.append("" if self._trains else "in eval mode only, without backward: training needs other inputs")
         return "; ".join(filter(None, remarks))
+
+
+def _cut_off(tensor: torch.Tensor) -> torch.Tensor:
+    """Several backward passes cannot share the graph that computed it."""
+    return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
+def _copy_of(model: nn.Module) -> nn.Module:
+    """`deepcopy` refuses computed tensors, as `weight_norm` or a forward pass may leave on a layer."""
+    held = tensors_in(map(vars, model.modules()))
+    return copy.deepcopy(model, {id(each): each.detach().clone() for each in held if not each.is_leaf})
 
 
 def _follow_device(model: nn.Module, device: str) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import pytest
 
 _RUNNER = "gpulint-runner"
+_ENVIRONMENT = "_gpulint_environment"
 _MARKER = (
     "gpulint(gpus=2, ranks=None, process_group=True, timeout=300, checks=True): run the test under gpulint verify, "
     "in one process that sees `gpus` GPUs, or in one for each of `ranks` ranks"
@@ -36,8 +38,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         collecting.show_gpus(early_config.known_args_namespace)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
+    # Before tests and their fixtures change it. pytest 6, which loads this file too, has no stash.
+    vars(config)[_ENVIRONMENT] = dict(os.environ)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -50,7 +55,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         _require_pytest_7()
         from gpulint.pytest_plugin.running import Runner
 
-        config.pluginmanager.register(Runner(config), _RUNNER)
+        config.pluginmanager.register(Runner(config, vars(config)[_ENVIRONMENT]), _RUNNER)
     runner: Any = config.pluginmanager.get_plugin(_RUNNER)
     runner.run(item, nextitem, is_marked)
     return True

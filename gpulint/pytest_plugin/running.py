@@ -23,8 +23,8 @@ _ALWAYS_PRELOADED = ["gpulint.pytest_plugin.inside.launcher", "gpulint.pytest_pl
 
 
 class Runner:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    def __init__(self, config: pytest.Config, environment: dict[str, str]) -> None:
+        self._config, self._environment = config, environment
         self._resources = ExitStack()
         self._launches: dict[int, Launch] = {}
         """By the number of GPUs, which is fixed when torch is imported."""
@@ -74,7 +74,8 @@ class Runner:
             requirements.require_torch()
             preloaded = [*_ALWAYS_PRELOADED, *requirements.preloaded_modules(self._config)]
             settings = Settings(backend=self._config.getoption("gpulint_backend"), gpus=gpus, preloaded=preloaded)
-            self._launches[gpus] = self._resources.enter_context(open_template(self._command, Launch(settings, 0)))
+            launch = Launch(settings, 0, environment=self._environment)
+            self._launches[gpus] = self._resources.enter_context(open_template(self._command, launch))
         return self._launches[gpus]
 
     @contextmanager

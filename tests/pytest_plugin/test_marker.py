@@ -4,6 +4,7 @@ from tests.pytest_plugin.running import PLUGIN, copy_fixtures, outcomes, run_pyt
 
 ODD_ID = r"a::b [c] '\xfc\\\n\udc80"
 EXPECTED = {
+    "first.changes_the_environment": ("passed", ""),
     "on_ranks.passes": ("passed", ""),
     "on_ranks.trains_without_synchronising": ("failure", "GPU209: nothing averages the gradients"),
     "on_ranks.fails_on_one_rank": ("failure", "rank 1: assert 1 == 0"),
@@ -30,6 +31,7 @@ EXPECTED = {
 def test_each_test_gets_its_own_verdict(project):
     copy_fixtures(project, "on_ranks.py", "one_process.py")
     project.write({"test_plain.py": "def test_follows_a_module_that_ends_with_a_marked_test(): pass\n"})
+    project.write({"test_first.py": 'import os\ndef test_changes_the_environment(): os.environ["LEFT_BEHIND"] = "1"\n'})
     strict = ["--strict-markers", "-Werror", "-Wignore:barrier", "-Wdefault:from inside"]
     run, cases = run_pytest(project, *PLUGIN, *strict, "--gpulint-backend=cpu", "-rP")
 

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -23,10 +23,15 @@ def split_assignments(command: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def start(
-    command: Sequence[str], folder: str, settings: Settings, stdin: int | None, stdout: int | IO[bytes]
+    command: Sequence[str],
+    folder: str,
+    settings: Settings,
+    inherited: Mapping[str, str],
+    stdin: int | None,
+    stdout: int | IO[bytes],
 ) -> "subprocess.Popen[bytes]":
     assignments, words = split_assignments(command)
-    environment = dict(os.environ) | {name: value for name, _, value in (each.partition("=") for each in assignments)}
+    environment = dict(inherited) | {name: value for name, _, value in (each.partition("=") for each in assignments)}
     environment.pop(CURRENT_TEST, None)  # a test that runs verify is no test of the command's
     environment[RUN_FOLDER] = folder
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_BOOT), environment.get("PYTHONPATH"))))

@@ -35,6 +35,7 @@ class Launch:
     overlay: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
     """Contents to run in place of some source files."""
     template: Template | None = None
+    environment: Mapping[str, str] = dataclasses.field(default_factory=lambda: os.environ)
 
     def but(self, **settings: object) -> "Launch":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))  # type: ignore[arg-type]
@@ -76,7 +77,7 @@ def with_template(command: Sequence[str], launch: Launch) -> Iterator[Launch]:
 def open_template(command: Sequence[str], launch: Launch) -> Iterator[Launch]:
     """Leaves the signal handlers alone, for a process that runs other people's code in between."""
     with _run_folder(launch) as (folder, watchdog):
-        template = Template(command, folder, launch.settings)
+        template = Template(command, folder, launch.settings, launch.environment)
         with template.process:
             try:
                 watchdog.guard(template.process.pid)
@@ -117,7 +118,8 @@ def _prepare(folder: Path, launch: Launch) -> None:
         stand_in = folder / f"overlay-{number}.py"
         stand_in.write_bytes(content)
         overlay[os.path.realpath(path)] = str(stand_in)
-    launch.but(overlay=overlay, hardware_mask=os.environ.get(MASK), started_at=time.time()).settings.save(str(folder))
+    mask = launch.environment.get(MASK)
+    launch.but(overlay=overlay, hardware_mask=mask, started_at=time.time()).settings.save(str(folder))
 
 
 def _start(command: Sequence[str], folder: str, launch: Launch, output: IO[bytes]) -> Process:
@@ -127,6 +129,7 @@ def _start(command: Sequence[str], folder: str, launch: Launch, output: IO[bytes
         command,
         folder,
         launch.settings,
+        launch.environment,
         stdin=None if launch.show_output else subprocess.DEVNULL,
         stdout=2 if launch.show_output else output,  # standard output is for the report
     )

@@ -6,7 +6,7 @@ import os
 import re
 import select
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpulint.errors import UserError
 from gpulint.verify.launching import starting
@@ -27,11 +27,11 @@ def _fixed_part(settings: Settings) -> Settings:
 
 
 class Template:
-    def __init__(self, command: Sequence[str], folder: str, settings: Settings) -> None:
+    def __init__(self, command: Sequence[str], folder: str, settings: Settings, inherited: Mapping[str, str]) -> None:
         assignments, (python, *arguments) = starting.split_assignments(command)
         self._settings = _fixed_part(settings)
         words = [*assignments, python, "-c", _SERVE, *arguments]
-        self.process = starting.start(words, folder, settings, subprocess.PIPE, subprocess.PIPE)
+        self.process = starting.start(words, folder, settings, inherited, subprocess.PIPE, subprocess.PIPE)
         self._is_ready: bool | None = None
 
     def serves(self, settings: Settings) -> bool:

@@ -1,4 +1,4 @@
-"""A process that has imported torch, and forks for each run of a script. `runtime.process.forking` is its code."""
+"""A process that has imported torch, and forks for each run of a script. `runtime.forking` is its code."""
 
 import dataclasses
 import json
@@ -12,7 +12,7 @@ from gpulint.errors import UserError
 from gpulint.verify.launching import starting
 from gpulint.verify.runtime.settings import Settings
 
-_SERVE = "from gpulint.verify.runtime.process.forking import serve; serve()"
+_SERVE = "from gpulint.verify.runtime.forking import serve; serve()"
 
 
 def is_plain_script(command: Sequence[str]) -> bool:

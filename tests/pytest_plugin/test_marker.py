@@ -9,6 +9,7 @@ EXPECTED = {
     "on_ranks.trains_without_synchronising": ("failure", "GPU209: nothing averages the gradients"),
     "on_ranks.fails_on_one_rank": ("failure", "rank 1: assert 1 == 0"),
     "on_ranks.xfails_on_one_rank": ("xfailed", ""),
+    "on_ranks.xfails_by_drifting": ("xfailed", ""),
     "on_ranks.would_hang": ("failure", "GPU401: the ranks reach different collectives"),
     "on_ranks.loses_a_rank": ("failure", "rank 1 was ended by SIGKILL"),
     "on_ranks.is_skipped": ("skipped", "needs three GPUs"),
@@ -16,6 +17,9 @@ EXPECTED = {
     "one_process.unmarked_is_left_alone": ("passed", ""),
     f"one_process.passes[{ODD_ID}]": ("passed", ""),
     "one_process.mixes_devices": ("failure", "GPU103: RuntimeError: Expected all tensors"),
+    "one_process.mixes_devices_in_a_thread": ("failure", "GPU103: "),
+    "one_process.passes_unexpectedly": ("failure", "XPASS(strict)"),
+    "one_process.fails_a_subtest": ("failure", ""),
     "one_process.skips_the_wrapper": ("failure", "GPU201: this call skips DataParallel"),
     "one_process.xfails_by_a_finding": ("xfailed", "known"),
     "one_process.passes_by_a_comment": ("passed", ""),
@@ -47,10 +51,11 @@ def test_each_test_gets_its_own_verdict(project):
     assert cases["one_process.hangs"].text.endswith(" in test_hangs")
     assert "passed   Pinned under DataParallel" in cases["one_process.model"].text
 
+    assert "contains 1 failed subtest" in run.stdout
     assert "Captured stdout on rank 0" in run.stdout and "hello from 0" in run.stdout
     assert "\nbefore the hang\n" in run.stdout
     assert "DeprecationWarning: from inside" in run.stdout
     assert "replicated weights agreed across ranks after each step" in run.stdout
-    assert "gpulint: 16 tests ran on 2 logical GPUs over the CPU" in run.stdout
+    assert "gpulint: 20 tests ran on 2 logical GPUs over the CPU" in run.stdout
     assert "Settings or comments hide 1 failure." in run.stdout
     assert run.stdout.count("test session starts") == 1

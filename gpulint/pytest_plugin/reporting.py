@@ -6,7 +6,7 @@ import signal
 import sys
 import warnings
 from itertools import takewhile
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from _pytest._code.code import ExceptionChainRepr, ReprFileLocation
@@ -23,8 +23,12 @@ _PYTEST, _VERIFY = re.compile("/(_pytest|pluggy)/"), "/gpulint/verify/"
 _LACKS_CUDA = "This test may need something that logical GPUs lack, such as a CUDA kernel."
 
 
-def of_obstacle(item: pytest.Item, raised: pytest.ExceptionInfo[BaseException]) -> list[pytest.TestReport]:
+def of_obstacle(item: pytest.Item, run: pytest.CallInfo[Any]) -> list[pytest.TestReport]:
     """For a test that could not be run, or that another plugin has interrupted."""
+    raised = run.excinfo
+    assert raised
+    if isinstance(raised.value, pytest.skip.Exception):
+        return [pytest.TestReport.from_item_and_call(item, run), _report(item, "teardown")]
     if isinstance(raised.value, UserError):
         return [_report(item, "setup", f"gpulint: {raised.value}"), _report(item, "teardown")]
     return [_report(item, "setup"), _report(item, "call", raised.exconly()), _report(item, "teardown")]
@@ -126,11 +130,12 @@ def _label(text: str, rank: Rank, ranks: list[Rank]) -> str:
 
 
 def _add_output(item: pytest.Item, reports: list[pytest.TestReport], ranks: list[Rank]) -> None:
+    capture = item.config.getoption("capture", "no")
     for rank in ranks:
         for name, text in (("stdout", rank.stdout), ("stderr", rank.stderr)):
-            if item.config.getoption("capture") in ("no", "tee-sys"):
+            if capture in ("no", "tee-sys"):
                 getattr(sys, name).write(text)
-            if text and item.config.getoption("capture") != "no":
+            if text and capture != "no":
                 for report in reports:
                     report.sections = [*report.sections, (_label(f"Captured {name}", rank, ranks), text)]
 

@@ -10,8 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 import pytest
+from _pytest.skipping import evaluate_skip_marks
 
 from gpulint.config.settings import Configuration
+from gpulint.errors import UserError
 from gpulint.pytest_plugin import exchange, reporting, requirements, verdict, wishes
 from gpulint.pytest_plugin.ranks import Rank
 from gpulint.verify.judging import require_torch
@@ -34,8 +36,8 @@ class Runner:
     def run(self, item: pytest.Item, nextitem: pytest.Item | None, is_marked: bool) -> None:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         # pytest-timeout, for one, raises in here.
-        run = pytest.CallInfo.from_call(lambda: self._reports(item, is_marked), "setup", reraise=KeyboardInterrupt)
-        *reports, teardown = reporting.of_obstacle(item, run.excinfo) if run.excinfo else run.result
+        run = pytest.CallInfo.from_call(lambda: self._reports_or_skip(item, is_marked), "setup", KeyboardInterrupt)
+        *reports, teardown = reporting.of_obstacle(item, run) if run.excinfo else run.result
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         # An ordinary test before this one has left the fixtures set up that the two have in common.
@@ -47,6 +49,15 @@ class Runner:
             teardown = pytest.TestReport.from_item_and_call(item, rest)
         item.ihook.pytest_runtest_logreport(report=teardown)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+    def _reports_or_skip(self, item: pytest.Item, is_marked: bool) -> list[pytest.TestReport]:
+        """Skip marks are for the test's own processes to judge, unless there can be none."""
+        try:
+            return self._reports(item, is_marked)
+        except UserError:
+            if skip := evaluate_skip_marks(item):
+                raise pytest.skip.Exception(skip.reason, _use_item_location=True) from None
+            raise
 
     def _reports(self, item: pytest.Item, is_marked: bool) -> list[pytest.TestReport]:
         wished = wishes.of_test(item)
@@ -81,7 +92,8 @@ class Runner:
     @contextmanager
     def _scratch_folder(self) -> Iterator[str]:
         """Among pytest's own, which it keeps for a few runs."""
-        base = self._config._tmp_path_factory.getbasetemp()  # type: ignore[attr-defined]
+        factory = getattr(self._config, "_tmp_path_factory", None)  # none under `-p no:tmpdir`
+        base = factory.getbasetemp() if factory else self._folder
         folder = tempfile.mkdtemp(prefix="gpulint-", dir=base)
         yield folder
         with suppress(OSError):  # the test has used it

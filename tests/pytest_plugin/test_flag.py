@@ -30,6 +30,7 @@ def test_from_a_wheel_and_under_xdist(project):
     copy_fixtures(project, "unmarked.py")
     project.write({"conftest.py": CONFTEST, "gpulint.toml": 'ignore = ["GPU201"]\n'})
     arguments = ["-p", "gpulint", "-p", "xdist", "-n", "1", "--gpulint", "-k", "not deselected"]
+    arguments += ["-p", "no:capture"]
     run, cases = run_pytest(project, *arguments, PYTHONPATH=str(installed))
 
     assert outcomes(cases) == {

@@ -15,6 +15,10 @@ MARKED = """\
 import pytest
 
 @pytest.mark.gpulint
+@pytest.mark.skipif(True, reason="not here")
+def test_skipped(): pass
+
+@pytest.mark.gpulint
 def test_first(): pass
 
 @pytest.mark.gpulint
@@ -33,7 +37,7 @@ def test_it_imports_nothing_else(project):
 def test_a_marked_test_without_torch_is_an_error_at_which_x_stops(project):
     project.write({"test_marked.py": MARKED, **WITHOUT_TORCH})
     _, cases = run_pytest(project, *PLUGIN, "-p", "no_torch", "-x")
-    assert outcomes(cases) == {"marked.first": "error"}
+    assert outcomes(cases) == {"marked.skipped": "skipped", "marked.first": "error"}
     assert "has no torch" in cases["marked.first"].message
 
 

@@ -1,5 +1,7 @@
 """Divides the batches of the training loaders, and leaves all others whole."""
 
+from typing import NamedTuple
+
 from gpulint.libraries.torch.data import ITERABLE_DATASET
 from gpulint.migrate.planning.draft import Draft, by_site, in_order, parts_of, statement_at
 from gpulint.migrate.planning.training import Training
@@ -14,7 +16,7 @@ def plan(draft: Draft, training: Training) -> None:
         _examine(draft, loader)
     left = set(training.loaders)
     places = [*_assignments(draft, training), *_expressions(draft, training)]
-    for _, site, key, loaders in sorted(places, key=lambda place: place[0]):
+    for _, site, key, loaders in sorted(places, key=lambda place: place.order):
         if left & loaders:
             left -= loaders
             _shard(draft, site, key, loaders)
@@ -46,7 +48,14 @@ def _examine(draft: Draft, loader: Object) -> None:
             draft.note(loader.site, message, "Start the program with a multiple of the number of GPUs.")
 
 
-_Place = tuple[tuple[int, int], Site, str, set[Object]]
+class _Place(NamedTuple):
+    """Where some training loaders can be divided."""
+
+    order: tuple[int, int]
+    site: Site
+    key: str | None
+    """What follows an assignment's target, such as `["train"]` or nothing. None for an expression."""
+    loaders: set[Object]
 
 
 def _only_training(things: list[Thing], training: Training) -> set[Object]:
@@ -70,7 +79,7 @@ def _assignments(draft: Draft, training: Training) -> list[_Place]:
             loaders = _only_training([thing for _, things in held for thing in things], training)
             times = {thing: time for time, things in reversed(held) for thing in things if isinstance(thing, Object)}
             if loaders and _is_early(draft, loaders, times):
-                places.append(((0, events[0].moment.time), site, "" if key is None else _key(site, key), loaders))
+                places.append(_Place((0, events[0].moment.time), site, "" if key is None else _key(site, key), loaders))
     return places
 
 
@@ -92,12 +101,12 @@ def _expressions(draft: Draft, training: Training) -> list[_Place]:
     uses = [each.site for each in (*trace.of(Opened), *trace.of(Drawn))]
     candidates = [*made, *((2, part) for site in in_order(uses) for part in parts_of(site))]
     found = ((rank, site, _only_training(list(trace.things.get(site.node, ())), training)) for rank, site in candidates)
-    return [((rank, 0), site, "()", loaders) for rank, site, loaders in found if loaders]
+    return [_Place((rank, 0), site, None, loaders) for rank, site, loaders in found if loaders]
 
 
-def _shard(draft: Draft, site: Site, key: str, loaders: set[Object]) -> None:
+def _shard(draft: Draft, site: Site, key: str | None, loaders: set[Object]) -> None:
     function = "shard_examples" if any("torchtext" in each.name for each in loaders) else "shard"
-    if key == "()":
+    if key is None:
         draft.script.apply(function, site)
     else:
         draft.script.after(statement_at(site), f"{site.code}{key} = @{function}({site.code}{key})", site.node.start)
@@ -105,10 +114,9 @@ def _shard(draft: Draft, site: Site, key: str, loaders: set[Object]) -> None:
 
 def _keep_whole(draft: Draft, training: Training) -> None:
     """A pass over the training data that does not train, such as one that takes its mean, must see all of it."""
-    trace = draft.trace
-    draft.meetings += [each.moment for each in trace.of(Drawn) if each.loader in training.loaders]
-    others = [each for each in trace.of(Drawn) if each.loader in training.loaders]
-    for site, draws in by_site(each for each in others if (each.loader, each.site) not in training.draws).items():
+    drawn = [each for each in draft.trace.of(Drawn) if each.loader in training.loaders]
+    draft.meetings += [each.moment for each in drawn]
+    for site, draws in by_site(each for each in drawn if (each.loader, each.site) not in training.draws).items():
         loader = draws[0].loader
         part = next((each for each in parts_of(site) if _is_loader(draft, each, loader)), None)
         if part is not None and "torchtext" not in loader.name:

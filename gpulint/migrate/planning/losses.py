@@ -39,7 +39,7 @@ def plan(draft: Draft, training: Training) -> None:
         message = f"{site.quote} picks samples by their place in the batch, of which each rank gets only a part"
         draft.refuse(site, message, "Take the bounds from the batch itself, as in `x.size(0) // 2`.")
     for site in in_order(each.site for each in of_kind(everything, Chance) if each.has_own_generator):
-        if any(set(moment.loops) & training.batch_loops for moment in draft.trace.visits[site.statement]):
+        if any(map(training.is_per_batch, draft.trace.visits[site.statement])):
             message = f"{site.quote} draws from a generator of its own, which would give all ranks the same numbers"
             draft.refuse(site, message, "Draw from torch's or NumPy's global stream.")
     _refuse_memories(draft, training, everything)
@@ -65,8 +65,7 @@ def _refuse_memories(draft: Draft, training: Training, marks: Marks) -> None:
     fresh = {
         nodes.dotted(each.site.node)
         for each in draft.trace.of(Assigned)
-        if training.batch_loops & set(each.moment.loops)
-        and each.site.node in getattr(each.site.statement, "targets", ())
+        if training.is_per_batch(each.moment) and each.site.node in getattr(each.site.statement, "targets", ())
     }
     for site in in_order(each.site for each in of_kind(marks, Stored)):
         if nodes.dotted(getattr(site.node, "value", None)) not in fresh and not _is_in_network(draft, site):

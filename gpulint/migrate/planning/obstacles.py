@@ -97,13 +97,13 @@ def of_training(draft: Draft, training: Training) -> None:
             f"{site.quote} writes the batch into a weight, a buffer or a gradient, where each rank would put its own",
             "Convert by hand, and reduce or gather the value over the ranks first.",
         )
-    for site in by_site(each for each in trace.of(OptimizerMade) if training.batch_loops & set(each.moment.loops)):
+    for site in by_site(each for each in trace.of(OptimizerMade) if training.is_per_batch(each.moment)):
         message = "This optimizer is made anew for each batch, so its weights may belong to the samples"
         draft.refuse(site, message, "Convert by hand, and average only the gradients that all ranks share.")
     noisy = (
         each for each in trace.of(StateWritten) if not all(mark.is_initial for mark in of_kind(each.marks, Chance))
     )
-    for site in by_site(each for each in noisy if training.batch_loops & set(each.moment.loops)):
+    for site in by_site(each for each in noisy if training.is_per_batch(each.moment)):
         message = f"{site.quote} puts random numbers into the weights at each step, and each rank would draw its own"
         draft.refuse(site, message, "Convert by hand, and broadcast the noise from rank 0.")
     _of_handlers(draft, training)
@@ -116,7 +116,7 @@ def _of_handlers(draft: Draft, training: Training) -> None:
         body = site.node.body
         if not any(each.moment.is_within(statement) for each in training.backwards for statement in body):
             continue
-        if any(training.batch_loops & set(each.moment.loops) for each in handlers):
+        if any(training.is_per_batch(each.moment) for each in handlers):
             message = "A rank that skips a step after an error would leave the others waiting for it"
             draft.refuse(site, message, "Let the error end the run.")
         elif handlers[0].is_for_memory:

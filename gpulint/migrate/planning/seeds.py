@@ -26,7 +26,7 @@ def plan(draft: Draft, training: Training) -> int:
     built += [each.moment for each in trace.of(OptimizerMade)]
     draws = [each.moment for each in trace.of(Drew) if each.may_build]
     draws += [each.moment for each in trace.of(StateWritten) if has(each.marks, Chance)]
-    built += [each for each in draws if training.batch_loops.isdisjoint(each.loops)]
+    built += [each for each in draws if not training.is_per_batch(each)]
     building = {loop for each in built for loop in each.loops}
     loops: dict[Loop, None] = {}
     for backward in training.backwards:

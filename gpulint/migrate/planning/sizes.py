@@ -52,7 +52,7 @@ def _match_other_loaders(draft: Draft, training: Training, site: Site, sizes: se
         each.loader
         for each in trace.of(Drawn)
         if (each.loader, each.site) not in training.draws
-        and ((each.moment.loops and each.moment.loops[-1] in loops and _iterates(each)) or _is_in(each, frames, site))
+        and ((each.is_by_loop and each.moment.loops[-1] in loops) or _is_in(each, frames, site))
     }
     for loader in sorted(others, key=lambda each: each.site.order):
         given = _size_argument(draft, training, loader)
@@ -63,10 +63,6 @@ def _match_other_loaders(draft: Draft, training: Training, site: Site, sizes: se
         else:
             message = f"{site.quote} shapes a tensor both for training batches, which get smaller, and for others"
             draft.refuse(site, message, "Take the size from the batch itself, as in `x.size(0)`.")
-
-
-def _iterates(drawn: Drawn) -> bool:
-    return getattr(drawn.moment.loops[-1].site.node, "subject", None) is drawn.site.node
 
 
 def _is_in(drawn: Drawn, frames: set[Frame], site: Site) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from gpulint.migrate.tracing.domain.events import Assigned, Backward, Drawn, Loop, Stepped, Trace
+from gpulint.migrate.tracing.domain.events import Assigned, Backward, Drawn, Loop, Moment, Stepped, Trace
 from gpulint.migrate.tracing.domain.flow import Known
 from gpulint.migrate.tracing.domain.marks import Batch, Marks, of_kind
 from gpulint.migrate.tracing.domain.values import Computed, Constant, Object, Option, Thing
@@ -46,6 +46,10 @@ class Training:
         sizes |= _second_spellings(self._trace, sizes)
         return Known(sizes, {site for _, site in self.draws})
 
+    def is_per_batch(self, moment: Moment) -> bool:
+        """Whether it lies in a loop over training batches."""
+        return not self.batch_loops.isdisjoint(moment.loops)
+
     def is_sharded(self, marks: Marks) -> bool:
         return any((each.loader, each.drawn_at) in self.draws for each in of_kind(marks, Batch))
 
@@ -55,8 +59,7 @@ class Training:
 
 
 def _is_next_within(drawn: Drawn, loops: tuple[Loop, ...]) -> bool:
-    own = drawn.moment.loops
-    return any(loop in loops for loop in own) and getattr(own[-1].site.node, "subject", None) is not drawn.site.node
+    return any(loop in loops for loop in drawn.moment.loops) and not drawn.is_by_loop
 
 
 def _second_spellings(trace: Trace, sizes: set[Thing]) -> set[Thing]:

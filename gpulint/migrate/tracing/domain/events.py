@@ -113,6 +113,10 @@ class Drawn(Event):
 
     loader: Object
 
+    @property
+    def is_by_loop(self) -> bool:
+        return any(getattr(loop.site.node, "subject", None) is self.site.node for loop in self.moment.loops[-1:])
+
 
 @dataclass(eq=False)
 class Opened(Event):

@@ -22,3 +22,8 @@ def path_from(path: str, base: str) -> str:
 def display_path(path: str) -> str:
     """From the working directory. Not yet `printable`."""
     return path_from(path, os.getcwd())
+
+
+def as_argument(path: str) -> str:
+    """So that a command does not take it for a flag."""
+    return f"./{path}" if path.startswith("-") and path != "-" else path

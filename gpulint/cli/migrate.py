@@ -33,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for name in ("backend", "steps", "timeout"):
-        if getattr(args, name) is not None and not args.verify:
-            raise UserError(f"--{name} has no effect without --verify")
+    verify.refuse_stray_flags(args, ("backend", "steps", "timeout"))
     if args.gpus == 1:
         raise UserError("--gpus must be 2 or more")
     conversion, arguments = convert(args.script), getattr(args, "command", [])

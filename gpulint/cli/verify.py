@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpulint.cli import console, options, printing
@@ -99,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
     subject = subject_for(args, args.targets, linter, captures=bool(args.targets and args.command))
     launch = launch_for(args, show_output=bool(args.command))
     on_start = (lambda name: None) if args.command else lambda name: console.err(f"Running {printable(name)}\n")
-    result, flagged = subjects.verify_with_flags(subject, subjects.flagged_findings(subject, linter), launch, on_start)
+    result, flagged = subjects.verify_watching(subject, subjects.flagged_findings(subject, linter), launch, on_start)
     if args.output_format == "json":
         console.out(dump_json(json_format.of_run(result, flagged)))
     elif args.output_format in printing.FOR_PEOPLE:
@@ -111,8 +112,8 @@ def run(args: argparse.Namespace) -> int:
     return _STATUSES[result.status]
 
 
-def refuse_stray_flags(args: argparse.Namespace) -> None:
-    for name in (*_RUN_FLAGS, *_MODEL_FLAGS):
+def refuse_stray_flags(args: argparse.Namespace, names: Sequence[str] = (*_RUN_FLAGS, *_MODEL_FLAGS)) -> None:
+    for name in names:
         if getattr(args, name) is not None and not args.verify:
             raise UserError(f"--{name.replace('_', '-')} has no effect without --verify")
 

@@ -20,7 +20,7 @@ from gpulint.migrate.sources import Sources
 from gpulint.migrate.tracing.domain.flow import Known
 from gpulint.migrate.tracing.machine import follow
 from gpulint.migrate.tracing.statements import TooLarge
-from gpulint.paths import display_path
+from gpulint.paths import as_argument, display_path
 from gpulint.source.document import Document
 
 _GROUP_STARTER = "torch.distributed.init_process_group"
@@ -59,8 +59,7 @@ def convert(entry: str) -> Conversion:
 
 def _convert(entry: str) -> Conversion:
     sources = Sources(entry)
-    script = display_path(os.path.abspath(entry))
-    conversion = Conversion([f"./{script}" if script.startswith("-") else script])
+    conversion = Conversion([as_argument(display_path(os.path.abspath(entry)))])
     try:
         _plan(sources, conversion)
     except (TooLarge, RecursionError):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpulint.diagnostics import Safety, Severity
 from gpulint.linting import Report
-from gpulint.paths import display_path
+from gpulint.paths import as_argument, display_path
 from gpulint.report.style import Style
 from gpulint.report.text import count, place, printable
 
@@ -62,9 +62,7 @@ def _next_steps(report: Report, paths: Sequence[str], flags: Sequence[str], afte
         return []
     import shlex
 
-    typed = (
-        "" if list(paths) == ["."] else shlex.join(f"./{path}" if _looks_like_flag(path) else path for path in paths)
-    )
+    typed = "" if list(paths) == ["."] else shlex.join(map(as_argument, paths))
     words = ["gpulint fix", typed if len(typed) <= _MOST_PATH_CHARACTERS else "PATH ...", shlex.join(flags)]
     fix = printable(" ".join(filter(None, words)))
     fixes = Counter(finding.fix.safety for finding in report.findings if finding.fix)
@@ -81,8 +79,4 @@ def _migration_of(scripts: Sequence[str]) -> str:
     import shlex
 
     script = min(map(display_path, scripts), key=lambda path: (path.count("/"), "train" not in path, path))
-    return printable(f"gpulint migrate --diff {shlex.quote(f'./{script}' if _looks_like_flag(script) else script)}")
-
-
-def _looks_like_flag(path: str) -> bool:
-    return path.startswith("-") and path != "-"
+    return printable(f"gpulint migrate --diff {shlex.quote(as_argument(script))}")

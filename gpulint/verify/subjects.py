@@ -85,7 +85,7 @@ def flagged_findings(subject: Subject, linter: Linter) -> list[Finding]:
     return linter.check(sorted(folders)).findings
 
 
-def verify_with_flags(
+def verify_watching(
     subject: Subject, findings: Sequence[Finding], launch: Launch, on_start: Callable[[str], None]
 ) -> tuple[Result, list[tuple[Finding, bool]]]:
     """Also tells, for each finding, whether its line ran."""

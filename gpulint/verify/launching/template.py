@@ -1,4 +1,4 @@
-"""A process that has imported torch, and forks for each run of a script. `runtime.process.forking` is its code."""
+"""A process that has imported torch, and forks for each run of a script. `runtime.forking` is its code."""
 
 import dataclasses
 import json
@@ -6,13 +6,13 @@ import os
 import re
 import select
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpulint.errors import UserError
 from gpulint.verify.launching import starting
 from gpulint.verify.runtime.settings import Settings
 
-_SERVE = "from gpulint.verify.runtime.process.forking import serve; serve()"
+_SERVE = "from gpulint.verify.runtime.forking import serve; serve()"
 
 
 def is_plain_script(command: Sequence[str]) -> bool:
@@ -27,11 +27,11 @@ def _fixed_part(settings: Settings) -> Settings:
 
 
 class Template:
-    def __init__(self, command: Sequence[str], folder: str, settings: Settings) -> None:
+    def __init__(self, command: Sequence[str], folder: str, settings: Settings, inherited: Mapping[str, str]) -> None:
         assignments, (python, *arguments) = starting.split_assignments(command)
         self._settings = _fixed_part(settings)
         words = [*assignments, python, "-c", _SERVE, *arguments]
-        self.process = starting.start(words, folder, settings, subprocess.PIPE, subprocess.PIPE)
+        self.process = starting.start(words, folder, settings, inherited, subprocess.PIPE, subprocess.PIPE)
         self._is_ready: bool | None = None
 
     def serves(self, settings: Settings) -> bool:

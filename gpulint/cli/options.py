@@ -54,7 +54,7 @@ def add_settings(parser: argparse.ArgumentParser, *, with_rules: bool = True, wi
     source.add_argument("--isolated", action="store_true", help="use no configuration file")
     general.add_argument("-n", "--no-cache", action="store_true", help="neither read nor write the cache")
     general.add_argument("--cache-dir", metavar="FOLDER", help="the cache (default: .gpulint_cache in the project)")
-    general.add_argument("-j", "--jobs", metavar="N", type=_positive, help="the most processes (default: all cores)")
+    general.add_argument("-j", "--jobs", metavar="N", type=whole_number, help="the most processes (default: all cores)")
 
 
 def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -135,7 +135,7 @@ def _by_pattern(items: list[str]) -> dict[str, list[str]]:
     return table
 
 
-def _positive(text: str) -> int:
+def whole_number(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"`{text}` is not a number from 1 up")
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
     return int(text)

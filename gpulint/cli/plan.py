@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from gpulint.cli import console, verify
+from gpulint.cli import console, options, verify
 from gpulint.errors import UserError
 from gpulint.plan import report
 from gpulint.plan.request import PRECISIONS, Request
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "This imports the file, or runs the command up to its first step. It needs no GPU."
     add = parser.add_argument
     add("target", nargs="?", metavar="FILE:NAME", help="a model's class, or a function that builds one")
-    add("--gpus", type=verify.whole_number, default=verify.DEFAULT_GPUS, metavar="N", help="how many (default: 2)")
+    add("--gpus", type=options.whole_number, default=verify.DEFAULT_GPUS, metavar="N", help="how many (default: 2)")
     add("--gpu-memory", type=verify.memory_size, metavar="SIZE", help="of each GPU, such as 12GB")
     add("--optimizer", metavar="NAME", help="one of torch.optim, or SGD-momentum (default: AdamW)")
     add("--precision", type=lambda name: _OTHER_NAMES.get(name, name), choices=PRECISIONS, help="(default: fp32)")

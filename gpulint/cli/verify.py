@@ -44,15 +44,17 @@ def add_launch_options(parser: argparse.ArgumentParser, about_steps: str) -> arg
     group = parser.add_argument_group("running")
     run = group.add_argument
     run("--backend", choices=("auto", "multi-gpu", "one-gpu", "cpu"), help="default: auto, the best that is here")
-    run("--gpus", type=whole_number, metavar="N", help=f"how many GPUs the code sees (default: {DEFAULT_GPUS})")
-    run("--steps", type=whole_number, metavar="N", help=about_steps)
+    run("--gpus", type=options.whole_number, metavar="N", help=f"how many GPUs the code sees (default: {DEFAULT_GPUS})")
+    run("--steps", type=options.whole_number, metavar="N", help=about_steps)
     run("--timeout", type=seconds, metavar="SECONDS", help=f"limit for each run (default: {DEFAULT_TIMEOUT:g})")
     return group
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     group = add_launch_options(parser, "stop the command after N optimizer steps")
-    group.add_argument("--nodes", type=whole_number, metavar="N", help="deal the command's ranks to N logical machines")
+    group.add_argument(
+        "--nodes", type=options.whole_number, metavar="N", help="deal the command's ranks to N logical machines"
+    )
     group.add_argument("--gpu-memory", type=memory_size, metavar="SIZE", help="make each GPU run out at, say, 12GB")
     add_model_options(parser)
 
@@ -62,12 +64,6 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     model("--init", metavar="ARGUMENTS", help='constructor arguments in Python: "64, depth=2"')
     model("--input", action="append", help="one for each argument: 4x3x32x32, 4x16:long, or [NAME=]EXPRESSION")
     model("--input-from", metavar="[FILE:]FUNCTION", help="a function that returns a tensor, a tuple or a dict")
-
-
-def whole_number(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
-    return int(text)
 
 
 def memory_size(text: str) -> int:

@@ -103,6 +103,13 @@ class Server:
         buffers.adopt_new_documents(self._editor.workspace)
         self._edits += 1
         self._publisher.wake()
+        self._drop_finished_futures()
+
+    def _drop_finished_futures(self) -> None:
+        """pygls keeps one for each notification, for ever."""
+        futures = self._editor.protocol._request_futures
+        for key in [key for key, future in futures.items() if future.done()]:
+            del futures[key]
 
     async def _diagnose(self, hurry: bool) -> Diagnosis:
         snapshot, edits = self._snapshot_taker(), self._edits

@@ -57,7 +57,7 @@ def test_rules_lists_them_all(project):
         ("check --per-file-ignores a.py", "takes PATTERN:RULES"),
         ("check --statistics --output-format sarif", "--statistics has no sarif format"),
         ("check --config missing.toml", "cannot read missing.toml"),
-        ("check -j 0", "not a number from 1 up"),
+        ("check -j 0", "not a whole number above 0"),
         ("check - other.py", "both standard input and `other.py`"),
         ("check missing.py", "missing.py"),
         ("fix --diff --output-format json", "--diff prints a patch"),

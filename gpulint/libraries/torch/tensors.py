@@ -47,6 +47,8 @@ SAME_SHAPE = words(
     "clamp clamp_ clamp_min clamp_max clip nan_to_num normalize zero_ fill_ normal_ uniform_ bernoulli_ random_ "
     "bernoulli isnan isinf isfinite logical_not fill_diagonal_ copy_"
 )
+MAY_RETURN_SELF = words("float contiguous")
+"""They make no copy of a tensor that is as they ask, which a new weight mostly is."""
 WITH_DIMENSIONS = words(
     "view reshape view_as reshape_as unsqueeze unsqueeze_ expand expand_as repeat tile flatten unflatten permute "
     "transpose transpose_ t unfold narrow diag diag_embed one_hot nonzero argsort interpolate resize_ resize_as_ "

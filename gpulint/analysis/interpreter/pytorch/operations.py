@@ -24,6 +24,7 @@ from gpulint.analysis.domain.values import (
     Value,
     contents_of,
     is_none,
+    is_surely_true,
     text_of,
 )
 from gpulint.analysis.domain.variation import picked_by
@@ -32,6 +33,7 @@ from gpulint.analysis.interpreter.pytorch.factories import legacy_type
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import tensors
 from gpulint.semantic.occurrences import shape_of
+from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -128,6 +130,27 @@ def _is_gpu(device: Device) -> bool:
 
 def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | None:
     """`subject.name(...)`, or `torch.name(subject, ...)` with `subject` taken out of `call`. None if not known."""
+    result = _computed(flow, name, subject, call)
+    if type(subject) is not Tensor or not subject.registered or type(result) is not Tensor:
+        return result
+    if name.endswith("_"):  # it works in place, and returns the parameter or buffer itself
+        return replace(subject, scalar=result.scalar, marks=result.marks, trainable=_stays_trained(name, subject, call))
+    if name in tensors.MAY_RETURN_SELF and flow.frame.builds_module and _is_fresh_parameter(call):
+        return replace(result, device=ELSEWHERE)
+    return result
+
+
+def _stays_trained(name: str, weight: Tensor, call: Invocation) -> bool:
+    flag = call.get(0, "requires_grad") if name == "requires_grad_" else None
+    return weight.trainable and name != "detach_" and (flag is None or is_surely_true(flag))
+
+
+def _is_fresh_parameter(call: Invocation) -> bool:
+    receiver = call.site.receiver
+    return type(receiver) is nodes.Call and name_at(call.site.at(receiver)) in ("Parameter", "Buffer")
+
+
+def _computed(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | None:
     if name in tensors.SAME_SHAPE:
         marks = without(subject.marks, GRAPH) if name.startswith("detach") else subject.marks
         return like(subject, _scalar(subject) if isinstance(subject, Tensor) else None, marks=marks)

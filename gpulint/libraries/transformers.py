@@ -52,4 +52,6 @@ SAMPLER_MAKER = "_get_train_sampler"
 PREPARES_LOADERS_SINCE = "4.31"
 """Before, the sampler did the sharding."""
 
+ADAPTER_MODELS = ("PeftModel", "PeftMixedModel")
+"""Prefixes of peft's classes that are given a loaded model. They use a `device_map` only if that is offloaded."""
 SPREADING_MAPS = words("auto balanced balanced_low_0 sequential")

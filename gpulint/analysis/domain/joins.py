@@ -104,6 +104,8 @@ def _join_alike(a: Value, b: Value) -> Value:
     kept = min(a, b, key=position_of)
     if isinstance(a, (Rank, RankTest)) and isinstance(b, (Rank, RankTest)) and a.scope is not b.scope:
         kept = replace(kept, scope=RankScope.UNKNOWN)
+    if type(a) is Rank and type(b) is Rank and a.modulus != b.modulus:
+        kept = replace(kept, modulus=None)
     if type(a) is Count and type(b) is Count:
         kept = Count(a.of_gpus and b.of_gpus)
     if type(a) is RankTest and type(b) is RankTest:
@@ -112,6 +114,7 @@ def _join_alike(a: Value, b: Value) -> Value:
         )
         main = a.main if a.main == b.main else None
         kept = replace(kept, main=main, always_splits=a.always_splits and b.always_splits, cause=cause)
+        kept = replace(kept, passed_by=a.passed_by if a.passed_by == b.passed_by else None)
     return replace(kept, marks=marks, certainty=certainty)
 
 

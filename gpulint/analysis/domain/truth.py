@@ -10,6 +10,7 @@ from gpulint.analysis.domain.marks import derived, history
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
+    FIRST_RANKS,
     Const,
     Count,
     Device,
@@ -52,7 +53,7 @@ def truth(value: Value, site: Site) -> Value:
     if isinstance(value, (Likely, RankTest)) or (type(value) is Const and value.sure):
         return value
     if type(value) is Rank:
-        return RankTest(site, value.scope, main=False, certainty=value.certainty)
+        return RankTest(site, value.scope, False, passed_by=_passing("!=", value, 0), certainty=value.certainty)
     if type(value) is Count:
         return Likely(True, certainty=value.certainty)
     if type(value) is Either and value.present_if is not None:
@@ -68,7 +69,8 @@ def negated(test: Value) -> Value:
     if isinstance(test, Likely):
         return replace(test, holds=not test.holds)
     if isinstance(test, RankTest):
-        return replace(test, main=None if test.main is None else not test.main)
+        others = None if test.passed_by is None else FIRST_RANKS - test.passed_by
+        return replace(test, main=None if test.main is None else not test.main, passed_by=others)
     return Thing(marks=test.marks)
 
 
@@ -90,6 +92,9 @@ def both(a: Value, b: Value) -> Value:
     test = next((test for test in tests if test.main), tests[0])
     if len(tests) == 2 and tests[0].scope is not tests[1].scope:
         test = replace(test, scope=RankScope.UNKNOWN)
+    if len(tests) == 2:
+        these, those = (each.passed_by for each in tests)
+        test = replace(test, passed_by=None if these is None or those is None else these & those)
     return replace(test, always_splits=False) if test.main is False and len(tests) == 1 else test
 
 
@@ -161,6 +166,13 @@ def _compare_rank(symbol: str, rank: Rank, other: Value, known: object, site: Si
         if isinstance(other, (Rank, Count, Tensor)):
             return Thing(marks=history([rank]))
         return RankTest(site, rank.scope, None, always_splits=symbol in ("==", "!="))
+    passing = _passing(symbol, rank, known)
     if len(set(answers)) == 1:
-        return Likely(answers[0])
-    return RankTest(site, rank.scope, answers[0] if len(set(answers[1:])) == 1 else None)
+        splits = rank.modulus and passing and passing != FIRST_RANKS  # the samples lack some remainders
+        return RankTest(site, rank.scope, None, passed_by=passing) if splits else Likely(answers[0])
+    return RankTest(site, rank.scope, answers[0] if len(set(answers[1:])) == 1 else None, passed_by=passing)
+
+
+def _passing(symbol: str, rank: Rank, known: object) -> frozenset[int]:
+    holds = _OPERATORS[symbol]
+    return frozenset(each for each in FIRST_RANKS if holds(each % rank.modulus if rank.modulus else each, known))

@@ -160,6 +160,11 @@ class Number(Value):
 class Rank(Value):
     scope: RankScope
     site: Site
+    modulus: int | None = None
+    """Set if it is the remainder of a rank by this number."""
+
+
+FIRST_RANKS = frozenset(range(64))
 
 
 @final
@@ -174,6 +179,8 @@ class RankTest(Value):
     """False if an unknown setting can make all ranks agree."""
     cause: Mark | None = None
     """Set if it is not the rank that decides, but something else that differs between ranks."""
+    passed_by: frozenset[int] | None = None
+    """Those of `FIRST_RANKS` on which it holds, if the code spells that out."""
 
 
 class Kind(Enum):

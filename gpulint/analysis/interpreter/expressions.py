@@ -180,9 +180,8 @@ def arithmetic(flow: Flow, symbol: str, left: Value, right: Value, site: Site) -
 
 def _rank_arithmetic(symbol: str, left: Value, right: Value, site: Site) -> Value:
     if symbol == "%" and isinstance(left, Rank):
-        return Rank(
-            RankScope.LOCAL if left.scope is not RankScope.SPAWNED else left.scope, site, certainty=left.certainty
-        )
+        scope = RankScope.LOCAL if left.scope is not RankScope.SPAWNED else left.scope
+        return Rank(scope, site, integer_of(right) or None, certainty=left.certainty)
     rank, other = (left, right) if isinstance(left, Rank) else (right, left)
     assert isinstance(rank, Rank)
     node = site.node

@@ -6,7 +6,7 @@ from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Collective, GroupCall, Split
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Likely, RankTest
+from gpulint.analysis.domain.values import FIRST_RANKS, Likely, RankTest
 from gpulint.analysis.domain.variation import CAUSES
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.queries.ranks.variation import exchanges_between
@@ -34,11 +34,18 @@ def check(trace: Trace) -> Results:
         for each in found
         if not split.is_possible
     }
+    waves = {
+        (ranks, each.operation)
+        for (split, holds), found in lonely.items()
+        for each in found
+        if (ranks := _ranks_of(split, holds))
+    }
     reports: list[tuple[Split, Report]] = []
     for (split, holds), found in lonely.items():
-        side = _is_main(split, holds)
+        side, ranks = _is_main(split, holds), _ranks_of(split, holds)
         for each in () if split.is_possible else found:
             yield Fact(_performed(split, side, each))
+            yield from [Fact(_performed(split, sorted(ranks), each))] if ranks else ()
         if not split.test.always_splits or _only_delays_step(split) or _may_agree_by_now(trace, split):
             continue
         if _no_share_is_empty(split):
@@ -47,8 +54,9 @@ def check(trace: Trace) -> Results:
         found = [each for each in found if not _is_excused(split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
+        found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
         for collective in _first_of_each_call(found, split):
-            reports.append((split, _report(split, side, collective)))
+            reports.append((split, _report(split, side, ranks, collective)))
     yield from _with_other_causes(reports)
     for split in trace.events(Split):
         yield from _in_another_order(split)
@@ -92,6 +100,17 @@ def _always_runs(split: Split, collective: Collective) -> bool:
 
 def _is_main(split: Split, holds: bool) -> bool | None:
     return None if split.test.main is None else split.test.main is holds
+
+
+def _ranks_of(split: Split, holds: bool) -> frozenset[int] | None:
+    passing = None if split.is_possible else split.test.passed_by
+    return passing if holds or passing is None else FIRST_RANKS - passing
+
+
+def _others_follow(ranks: frozenset[int], operation: str, waves: set[tuple[frozenset[int], str]]) -> bool:
+    """Ranks may go in waves, such as the even and then the odd ones, each with the collective at a place of its own."""
+    others = (each for each, called in waves if called in (operation, UNNAMED_COLLECTIVE) and each.isdisjoint(ranks))
+    return ranks.union(*others) == FIRST_RANKS
 
 
 def _only_delays_step(split: Split) -> bool:
@@ -141,7 +160,7 @@ def _is_excused(split: Split, collective: Collective) -> bool:
     return is_repeated and collective.is_by_wrapper and collective.operation == "broadcast"
 
 
-def _performed(split: Split, side: bool | None, collective: Collective) -> str:
+def _performed(split: Split, side: bool | list[int] | None, collective: Collective) -> str:
     return f"collective:{split.site.module.path}:{side}:{collective.operation}"
 
 
@@ -188,9 +207,13 @@ def _first_of_each_call(found: list[Collective], split: Split) -> list[Collectiv
     return sorted(ordered, key=found.index)[:1] if split.exit or split.test.cause else ordered
 
 
-def _report(split: Split, side: bool | None, collective: Collective) -> Report:
+def _report(split: Split, side: bool | None, ranks: frozenset[int] | None, collective: Collective) -> Report:
     site, test = (collective.through or (collective.site,))[0], split.test
     who = {True: "the main process", False: "the other ranks", None: "some ranks"}[side]
+    if side is not None and ranks and len(ranks if side else FIRST_RANKS - ranks) > 1:
+        who = "some ranks"
+    answers = [_performed(split, not side, collective)] if side is not None and not split.is_possible else []
+    answers += [_performed(split, sorted(FIRST_RANKS - ranks), collective)] if ranks else []
     related: list[Pointer] = [(split.site, "differs between ranks"), (split.exit_site, "only some ranks leave here")]
     if test.cause is not None:
         related.append((test.cause.site, CAUSES[test.cause.trait]))
@@ -219,5 +242,5 @@ def _report(split: Split, side: bool | None, collective: Collective) -> Report:
         related,
         rests_on=[test],
         reached_by=[split.context, collective.context],
-        unless=(_performed(split, not side, collective),) if side is not None and not split.is_possible else (),
+        unless=tuple(answers),
     )

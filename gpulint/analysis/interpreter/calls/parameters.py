@@ -36,6 +36,8 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.local.hints import Hint, hint_of
 from gpulint.syntax import nodes
 
+_TELLING_FIELDS = ("certainty", "scope", "modulus", "main", "passed_by", "holds", "name", "others")
+
 
 @final
 class Probe(Value):
@@ -107,10 +109,7 @@ def _signature(value: Value, in_model: bool, depth: int = 0) -> object:
     if type(value) is Function:
         return (value.node, value.receiver)
     if isinstance(value, (Rank, RankTest, Likely, Library, Number)):
-        return (
-            type(value),
-            *(getattr(value, name, None) for name in ("certainty", "scope", "main", "holds", "name", "others")),
-        )
+        return (type(value), *(getattr(value, name, None) for name in _TELLING_FIELDS))
     return (type(value), value.wrap) if isinstance(value, (Wrapper, Unwrapped)) else value
 
 

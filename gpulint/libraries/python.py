@@ -62,6 +62,8 @@ PATH_METHODS = words("open read_text read_bytes write_text write_bytes mkdir rmd
 """Those of `pathlib.Path` that use the disk, and that a string lacks."""
 PATH_TESTS = words("exists isfile is_file isdir is_dir")
 TYPE_TESTS = words("hasattr isinstance type __class__")
+LOOK_UPS = words("get getattr getenv pop next setdefault match search fullmatch find")
+"""They may return None for what is missing."""
 CLOCKS = words("time.time time.monotonic time.perf_counter datetime.datetime.now timeit.default_timer")
 PER_PROCESS_NAMES = words(
     "os.getpid uuid.uuid4 uuid.uuid1 socket.gethostname tempfile.mkdtemp tempfile.mkstemp tempfile.mktemp "

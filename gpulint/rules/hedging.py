@@ -2,6 +2,7 @@
 
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import proof
+from gpulint.analysis.queries.arguments import needs_argument_left_out
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
@@ -21,6 +22,8 @@ def _may_never_fail(trace: Trace, report: Report, premise: Premise | None) -> bo
     if not report.reached_by:
         return False
     if any(map(is_dormant, report.reached_by)) or is_left_over(trace.project, report.site):
+        return True
+    if any(needs_argument_left_out(trace, each) for each in report.reached_by):
         return True
     return premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
 

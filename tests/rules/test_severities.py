@@ -190,3 +190,44 @@ def test_results_that_every_rank_writes_are_a_note_once_gathered(scores, severit
         f"total = {scores}\nwith open('results.json', 'w') as file:\n    file.write(str(total))\n"
     )
     assert severities_of("GPU403", source, tmp_path, {"run.sh": "accelerate launch train.py"}) == [severity]
+
+
+BOARD = """\
+import torch.distributed as dist
+
+
+class Board:
+    def summed(self):
+        dist.all_reduce(self.loss)
+        return {"loss": self.loss}
+
+    def cached(self):
+        if self.is_fresh:
+            return self.scores
+
+    def publish(self, step, scores=None):
+        if dist.get_rank() == 0:
+            if scores is None:
+                scores = self.summed()
+            print(step, scores)
+"""
+
+
+@pytest.mark.parametrize(
+    ("calls", "is_note"),
+    [
+        ("board.publish(1, board.summed())", True),
+        ("scores = board.summed()\n    board.publish(1, scores=scores)", True),
+        ("board.publish(1, {})\n    board.publish(2)", False),
+        ("board.publish(1, None)", False),
+        ("board.publish(1, options.scores)", False),
+        ("board.publish(1, options.get('scores'))", False),
+        ("board.publish(1, board.cached())", False),
+        ("board.publish(*options)", False),
+        ("options.hook = board.publish", False),
+        ("pass", False),
+    ],
+)
+def test_what_runs_only_without_an_argument_is_a_note_if_every_call_passes_it(calls, is_note, tmp_path):
+    (severity,) = severities_of("GPU401", BOARD, tmp_path, {"loop.py": f"def run(board, options):\n    {calls}\n"})
+    assert (severity == "note") is is_note

@@ -15,6 +15,7 @@ from gpulint.analysis.domain.values import (
     Count,
     Device,
     Either,
+    Entries,
     Items,
     Kind,
     Library,
@@ -135,6 +136,8 @@ def _is_absent(value: Value) -> Value:
     if isinstance(value, (Rank, Count)) or value.marked(Trait.SCATTERED):
         return Likely(False)
     if isinstance(value, Instance) and value.site is not None and not value.generic:
+        return Const(False, value.site)
+    if isinstance(value, (Items, Entries)) and value.site is not None:
         return Const(False, value.site)
     if isinstance(value, Either) and value.present_if is not None:
         return negated(value.present_if)

@@ -114,6 +114,21 @@ def _classes(body: list[nodes.Stmt]) -> Iterator[nodes.ClassDef]:
         yield from _classes(each.body)
 
 
+def functions_named(project: Project, name: str) -> list[Site] | None:
+    """Methods and nested functions too. None if there are too many modules to look into."""
+    paths = project.modules_spelling(name)
+    if len(paths) > _MOST_MODULES:
+        return None
+    modules = filter(None, map(project.module, paths))
+    return [Site(module, each) for module in modules for each in _functions(module.body) if each.name == name]
+
+
+def _functions(body: list[nodes.Stmt]) -> Iterator[nodes.FunctionDef]:
+    for each in definitions_in(body):
+        yield from [each] if isinstance(each, nodes.FunctionDef) else ()
+        yield from _functions(each.body)
+
+
 def is_only_definition(project: Project, function: Site) -> bool:
     """Whether no other function or method has its name, so that a call of that name can mean nothing else."""
     assert isinstance(function.node, nodes.FunctionDef)

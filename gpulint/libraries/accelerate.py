@@ -10,6 +10,9 @@ from gpulint.libraries.torch.layers import MODULE_API
 from gpulint.libraries.torch.parallel import DDP
 from gpulint.libraries.words import words
 
+CONFIGURED_PACKAGES = words("accelerate transformers trl")
+"""A file of Accelerate's settings reaches the programs that use these."""
+
 ACCELERATOR = "accelerate.Accelerator"
 STATES = words("Accelerator PartialState AcceleratorState", "accelerate.")
 PREPARERS = words("prepare prepare_model prepare_data_loader")

@@ -37,8 +37,13 @@ class Offered(Struct, frozen=True):
     """What the project's configuration files and launches offer, to whichever program."""
 
     anywhere: Sharding = Sharding()
-    unclaimed: Sharding = Sharding()
-    """By Accelerate's files that no launch names, and which may so be meant for any program."""
+    unclaimed: tuple[tuple[str, Sharding], ...] = ()
+    """By Accelerate's files that no launch names, for the programs below each folder. The deepest comes first."""
+
+    def unclaimed_for(self, path: str) -> Sharding:
+        return next(
+            (each for folder, each in self.unclaimed if not folder or path.startswith(f"{folder}/")), Sharding()
+        )
 
 
 class Launched(Struct, frozen=True):

@@ -100,6 +100,17 @@ def test_a_configuration_that_another_program_claims_says_nothing(real_project):
     assert real_project.write({"run.sh": "accelerate launch --config_file a.yml other.py"}).found() == []
 
 
+@pytest.mark.parametrize(
+    ("folder", "hanging"),
+    [("configs", "ab"), ("examples/configs", "ab"), ("examples/a", "a"), ("examples/b/configs", "b")],
+)
+def test_a_configuration_that_no_launch_names_is_for_the_code_around_it(folder, hanging, real_project):
+    programs = {f"examples/{each}/train.py": SAVES_ALONE for each in "ab"}
+    others = {"configs/sizes.py": "WIDTH = 4", "examples/a/plain.yml": "distributed_type: MULTI_GPU"}
+    real_project.write({**programs, **others, f"{folder}/a.yml": FSDP})
+    assert real_project.found() == [f"examples/{each}/train.py:5:5 GPU401" for each in hanging]
+
+
 def test_a_class_that_a_file_names_is_in_use(real_project):
     nets = """import torch
 

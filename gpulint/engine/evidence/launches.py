@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from gpulint.diagnostics import Span
 from gpulint.engine.reading.summaries import Summary
+from gpulint.engine.ties.processes import folders_above
+from gpulint.libraries.accelerate import CONFIGURED_PACKAGES
 from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
 from gpulint.source.configs import Setup, setup_named
 from gpulint.source.launches import Launch, RankCount
@@ -59,10 +61,27 @@ def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
         for path in meant_by(launch.program, launch, file, summaries)
     }
     claimed.update(path for path in setups if posixpath.dirname(path) in folders - {""})
+    unclaimed = {path: each for path, each in setups.items() if each.is_accelerates and path not in claimed}
     return Offered(
         _sharding([*setups.values(), *(launch.flags for _, launch in launches)]),
-        _sharding(each for path, each in setups.items() if each.is_accelerates and path not in claimed),
+        _by_folder(unclaimed, summaries) if unclaimed else (),
     )
+
+
+def _by_folder(setups: Setups, summaries: Mapping[str, Summary]) -> tuple[tuple[str, Sharding], ...]:
+    """Each file belongs to the nearest folder with code that can use it: one in `configs/` is for other code."""
+    users = (file for file, summary in summaries.items() if _can_be_configured(summary))
+    with_users = {folder for file in users for folder in folders_above(file)}
+    homes = {path: next((each for each in folders_above(path) if each in with_users), "") for path in setups}
+    return tuple(
+        (folder, _sharding(setups[path] for path, home in homes.items() if home in folders_above(f"{folder}/")))
+        for folder in sorted(set(homes.values()), reverse=True)
+    )
+
+
+def _can_be_configured(summary: Summary) -> bool:
+    imports = (name for module in summary.modules for name in module.links.imports)
+    return any(name.partition(".")[0] in CONFIGURED_PACKAGES for name in imports)
 
 
 def _setup(launch: Launch, file: str, setups: Setups) -> Setup:

@@ -123,7 +123,9 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site,
 def _replicating_strategy(flow: Flow) -> Strategy:
     project = flow.program.project
     launched = project.launched(flow.program.root.path)
-    is_ddp = launched.on_several_ranks or not (launched.on_one_rank or project.offered.unclaimed.fsdp)
+    is_ddp = launched.on_several_ranks or not (
+        launched.on_one_rank or any(each.fsdp for _, each in project.offered.unclaimed)
+    )
     return PREPARED_DDP if is_ddp else PREPARED_PERHAPS_DDP
 
 

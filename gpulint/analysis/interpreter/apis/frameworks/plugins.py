@@ -43,7 +43,9 @@ def _sharding(flow: Flow, owner: Instance) -> Sharding:
     launched = project.launched(flow.program.root.path)
     if launched.on_several_ranks or launched.on_one_rank or Milestone.SHARDING_CHOSEN in flow.process:
         return launched.sharding
-    return project.offered.anywhere if trainer is not None and trainer.generic else project.offered.unclaimed
+    if trainer is not None and trainer.generic:
+        return project.offered.anywhere
+    return project.offered.unclaimed_for(flow.program.root.path)
 
 
 def _by_plugins(flow: Flow, accelerator: Instance) -> Sharding:

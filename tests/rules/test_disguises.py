@@ -8,8 +8,6 @@ import pytest
 from tests.rules import disguises
 from tests.rules.cases import CASES, PROGRAMS, case_id, copy_case, expected_in, findings_in, places_of
 
-VERDICTS = {}
-
 
 def verdicts(findings):
     """Lines move, so only their order counts."""
@@ -17,18 +15,16 @@ def verdicts(findings):
     return [(Path(path).name, code, severity) for path, _, code, severity in found]
 
 
-@pytest.mark.parametrize("disguise", [disguises.prose, disguises.aliases, disguises.handlers])
 @pytest.mark.parametrize("case", [each for each in CASES + PROGRAMS if each.parent.name != "GPU001"], ids=case_id)
-def test_findings_and_severities_are_kept(case, disguise, tmp_path):
+def test_findings_and_severities_are_kept(case, tmp_path):
     folder = copy_case(case, tmp_path)
-    if case not in VERDICTS:
-        VERDICTS[case] = verdicts(findings_in(folder))
+    plain = verdicts(findings_in(folder))
     for file in folder.rglob("*.py"):
-        source = disguise(file.read_text(encoding="utf-8"))
+        source = disguises.prose(disguises.handlers(disguises.aliases(file.read_text(encoding="utf-8"))))
         ast.parse(source)
         file.write_text(source, encoding="utf-8")
     findings = findings_in(folder)
-    assert verdicts(findings) == VERDICTS[case]
+    assert verdicts(findings) == plain
     if case in CASES:
         assert places_of(findings, case) == expected_in(folder)
 

@@ -16,13 +16,13 @@ def test_findings_are_those_expected(case, tmp_path):
 
 
 @each_case
-@pytest.mark.parametrize("mutate", [mutations.aliased_imports, mutations.renamed_variables, mutations.crlf])
-def test_findings_survive_a_mutation(case, mutate, tmp_path):
+def test_findings_survive_mutations(case, tmp_path):
     folder = copy_case(case, tmp_path)
     expected = expected_in(folder)
     for file in folder.rglob("*.py"):
         if not any(name == file.name and code == "GPU001" for name, _, code in expected):
-            file.write_bytes(mutate(file.read_text(encoding="utf-8")).encode())
+            renamed = mutations.aliased_imports(mutations.renamed_variables(file.read_text(encoding="utf-8")))
+            file.write_bytes(mutations.crlf(renamed).encode())
     assert found_in(folder, case) == expected
 
 

@@ -1,6 +1,7 @@
 """What a variable may hold, from the statements that bind it."""
 
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -14,7 +15,13 @@ def values_of(variable: Site) -> list[nodes.Expr | None]:
         if isinstance(outer, nodes.FunctionDef) and any(each.name == name for each in outer.parameters):
             return [None]
     imported: list[nodes.Expr | None] = [None] if name in scope_of(variable.module).aliases else []
-    return [*imported, *(_assigned_to(found, each) for each in found.names(name) if is_bound(found, each))]
+    return [*imported, *_assigned_in(variable.module, name)]
+
+
+@remembered(1024)
+def _assigned_in(module: nodes.Module, name: str) -> list[nodes.Expr | None]:
+    found = occurrences_in(module)
+    return [_assigned_to(found, each) for each in found.names(name) if is_bound(found, each)]
 
 
 def _assigned_to(found: Occurrences, target: nodes.Name) -> nodes.Expr | None:

@@ -32,6 +32,7 @@ from gpulint.semantic.local.reaching import (
     statements_before,
 )
 from gpulint.semantic.occurrences import shape_of
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import qualified_name, scope_of, uses_of
 from gpulint.semantic.uses import definitions_in
 from gpulint.syntax import nodes
@@ -82,7 +83,7 @@ def batches_in(call: Invocation, frame: Frame) -> Arguments | None:
 
 def is_evaluating(holder: Site, modules: Sequence[nodes.Module]) -> bool:
     """Whether `eval()` was called on a model earlier in this function, and nothing since can have undone it."""
-    name, switches = nodes.dotted(holder.node), _mode_switches(modules)
+    name, switches = nodes.dotted(holder.node), _mode_switches(tuple(modules))
     for statement, is_around in statements_before(holder) if name else ():
         call = statement.value if isinstance(statement, (nodes.Evaluate, nodes.Assign)) else None
         if isinstance(call, nodes.Call) and nodes.dotted(call.function) in (f"{name}.eval", f"{name}.module.eval"):
@@ -97,7 +98,8 @@ def is_evaluating(holder: Site, modules: Sequence[nodes.Module]) -> bool:
     return False
 
 
-def _mode_switches(modules: Sequence[nodes.Module]) -> set[str]:
+@remembered(8)
+def _mode_switches(modules: tuple[nodes.Module, ...]) -> set[str]:
     """`train`, and the functions, methods and classes that lead to it by name. Empty if no definition does."""
     tops = [Site(module, each) for module in modules for each in scope_of(module).definitions]
     methods = [top.at(each) for top in tops for each in definitions_in(getattr(top.node, "body", []))]

@@ -1,6 +1,6 @@
 """Proves that a model's layers are as its constructor made them, from what all other code does."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 
 from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.models import is_module
@@ -13,6 +13,7 @@ from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.everywhere.reflection import is_options
 from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -32,7 +33,7 @@ def modules_in_reach(trace: Trace) -> list[nodes.Module] | None:
     )
 
 
-def leaves_layers_alone(trace: Trace, model: Value, children: Container[str]) -> bool:
+def leaves_layers_alone(trace: Trace, model: Value, children: Collection[str]) -> bool:
     """`children` are the fields in which the forward pass has found layers."""
     modules, heads = trace.once(modules_in_reach), _new_heads(trace, model)
     is_container = isinstance(model, Instance) and (model.cls is None or model.cls.is_container)
@@ -54,23 +55,44 @@ def _names_given(model: Value) -> Iterator[str]:
     yield from map(nodes.last_name, statement.targets if isinstance(statement, nodes.Assign) else ())
 
 
-def _meddling_in(module: nodes.Module, children: Container[str], holders: Container[str]) -> Iterator[Site]:
+def _meddling_in(module: nodes.Module, children: Collection[str], holders: Collection[str]) -> Iterator[Site]:
+    """Only a model's own names are looked at for each model, or the work would grow with the square of the code."""
+    for name in {*_meddled_names(module), *children, *holders}:
+        yield from _meddling_with(module, name, name in children, name in holders)
+    yield from (each for each in _field_listings(module) if not _reads_no_layer(each, children))
+
+
+@remembered(200)
+def _meddled_names(module: nodes.Module) -> set[str]:
+    """Those that count against any model."""
     found = occurrences_in(module)
-    for node, parent in found.parents.items():
-        site, name = Site(module, node), nodes.last_name(node)
-        if not isinstance(node, (nodes.Name, nodes.Attribute)):
-            continue
-        is_opened = isinstance(parent, nodes.Subscript) or found.member_of(node) in _CHANGES_CONTAINER
-        if name in _REFLECTS or (name in holders and is_opened):
-            yield site
-        elif name in _LISTS_FIELDS:
-            yield from [] if _reads_no_layer(site, found, children) else [site]
-        elif isinstance(node, nodes.Attribute) and not _is_harmless(site, node, found, children):
-            yield site
+    sites = (Site(module, each) for each in found.parents if isinstance(each, (nodes.Name, nodes.Attribute)))
+    return {nodes.last_name(each.node) for each in sites if _meddles(each, found, False, False)}
 
 
-def _reads_no_layer(site: Site, found: Occurrences, children: Container[str]) -> bool:
-    call = found.call_of(site.node)
+@remembered(1024)
+def _meddling_with(module: nodes.Module, name: str, is_child: bool, is_holder: bool) -> list[Site]:
+    found = occurrences_in(module)
+    sites = (Site(module, each) for each in found.named(name))
+    return [each for each in sites if _meddles(each, found, is_child, is_holder)]
+
+
+@remembered(200)
+def _field_listings(module: nodes.Module) -> list[Site]:
+    return [Site(module, each) for name in _LISTS_FIELDS for each in occurrences_in(module).named(name)]
+
+
+def _meddles(site: Site, found: Occurrences, is_child: bool, is_holder: bool) -> bool:
+    node, name = site.node, nodes.last_name(site.node)
+    is_opened = isinstance(found.parents[node], nodes.Subscript) or found.member_of(node) in _CHANGES_CONTAINER
+    if name in _REFLECTS or (is_holder and is_opened):
+        return True
+    is_member = isinstance(node, nodes.Attribute) and name not in _LISTS_FIELDS
+    return is_member and not _is_harmless(site, found, is_child)
+
+
+def _reads_no_layer(site: Site, children: Collection[str]) -> bool:
+    call = occurrences_in(site.module).call_of(site.node)
     owner = call.argument(0, "") if call else getattr(site.node, "value", None)
     key = call.argument(1, "") if call else None
     if isinstance(key, nodes.Constant):
@@ -78,12 +100,14 @@ def _reads_no_layer(site: Site, found: Occurrences, children: Container[str]) ->
     return owner is not None and is_options(site.at(owner))
 
 
-def _is_harmless(site: Site, node: nodes.Attribute, found: Occurrences, children: Container[str]) -> bool:
+def _is_harmless(site: Site, found: Occurrences, is_child: bool) -> bool:
+    node = site.node
+    assert isinstance(node, nodes.Attribute)
     if nodes.dotted(node.value) == "self" or nodes.callee_name(node.value) == "super":
         return True
     if is_bound(found, node):
         is_setting = qualified_name(site).startswith("torch.backends.") or is_options(site.at(node.value))
         return is_setting or node.name in _TENSOR_SWITCHES
-    if node.name in children:
+    if is_child:
         return found.member_of(node) in layers.LEAVES_LAYERS or qualified_name(site).startswith(("torch.", "numpy."))
     return node.name not in layers.MODULE_API or node.name in layers.LEAVES_LAYERS

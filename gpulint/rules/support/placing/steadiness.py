@@ -10,7 +10,7 @@ from gpulint.analysis.domain.models import has_own_weights, is_module, parts_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Value, options_of
 from gpulint.analysis.guesses import names
-from gpulint.analysis.queries.callers import is_self_of_another_class
+from gpulint.analysis.queries.callers import belongs_to_another_class, is_self_of_another_class
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import last_part
 from gpulint.libraries.strategies import WRAPPERS
@@ -183,23 +183,36 @@ def _is_patched(method: Site) -> bool:
 def _is_steady(trace: Trace, cls: Class | None, name: str) -> bool:
     known = trace.once(_layers_judged)
     if (cls, name) not in known:
-        uses, writes = _mentions(trace, name), trace.once(_writes_by_key)
+        uses, writes = _replacements(trace, name), trace.once(_writes_by_key)
         known[cls, name] = (
             uses is not None
             and writes is not None
-            and not any(_replaces(trace, cls, each) for each in uses)
+            and all(cls and belongs_to_another_class(trace, each, cls) for each in uses)
             and not any(_may_set(trace, cls, name, *each) for each in writes)
         )
     return known[cls, name]
 
 
-def _replaces(trace: Trace, cls: Class | None, use: Site) -> bool:
+def _replacements(trace: Trace, name: str) -> list[Site] | None:
+    """Found once for all classes, since many give their layers the same names."""
+    known = trace.once(_names_judged)
+    if name not in known:
+        uses = _mentions(trace, name)
+        known[name] = None if uses is None else [each for each in uses if _replaces(trace, each)]
+    return known[name]
+
+
+def _names_judged(trace: Trace) -> dict[str, list[Site] | None]:
+    return {}
+
+
+def _replaces(trace: Trace, use: Site) -> bool:
     """Whether this `something.name` is assigned, or has one of its items or parts assigned."""
     node, found = use.node, occurrences_in(use.module)
     if not isinstance(node, nodes.Attribute):
         return False
     owner = use.at(node.value)
-    if (cls and is_self_of_another_class(trace, owner, cls)) or _holds_options(owner):
+    if _holds_options(owner):
         return False
     target = found.with_indices(node)
     parent = found.parents[target]

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -21,7 +22,9 @@ def send(server, **message):
 @pytest.fixture
 def server(tmp_path):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-m", "gpulint", "server"], cwd=tmp_path, **pipes) as server:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
+    command = [sys.executable, "-m", "gpulint", "server"]
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed_ctrl_c, **pipes) as server:
         send(server, id=1, method="initialize", params={"capabilities": {}})
         server.stdout.readline()
         yield server

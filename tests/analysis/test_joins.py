@@ -88,7 +88,7 @@ SAMPLES = {kind.__name__: strategy for kind, strategy in FAMILIES.items()}
 SAMPLES["mixed"] = simple | st.builds(join, simple, simple)
 
 each_family = pytest.mark.parametrize("family", SAMPLES)
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80, phases=[Phase.generate])
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150, phases=[Phase.generate])
 
 
 def structure(value):

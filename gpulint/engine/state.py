@@ -40,12 +40,13 @@ class ProjectState:
         digests = {path: digest for path, (_, digest) in fingerprints.items()}
         settings = root_package(contents.root), options.wrapper_classes, options.main_process_tests
         key = hashlib.sha256(msgspec.msgpack.encode((digests, roles, settings))).hexdigest()
-        if known.answers(key, asked) and known.fingerprints == fingerprints:
+        is_known = known.answers(key, asked)
+        if is_known and known.fingerprints == fingerprints:
             self._verdict = known
             return known
         shared = self._shared(cache, contents)
-        with _turn(None if known.answers(key, asked) else shared, options):
-            verdict = known if known.answers(key, asked) else _load(shared)  # another run may have just done the work
+        with _turn(None if is_known else shared, options):
+            verdict = known if is_known else _load(shared)  # another run may have just done the work
             if not verdict.answers(key, asked):
                 from gpulint.engine.workers.deep import collector_off
 

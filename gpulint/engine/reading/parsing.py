@@ -30,15 +30,14 @@ def units_within_limits(document: Document) -> dict[str, Unit]:
     return units
 
 
-def python_accepts(text: str) -> bool:
-    """A tenth of libcst's time. False decides nothing, for the text may be newer than this interpreter."""
+def by_python(parse: Callable[[str, str, str], T], text: str) -> T | None:
+    """A tenth of libcst's time. None decides nothing, for the text may be newer than this interpreter."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            symtable.symtable(text, "<module>", "exec")
+            return parse(text, "<module>", "exec")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+        return None
 
 
 def parsed(unit: Unit, parse: Callable[[str], T]) -> T:
@@ -58,7 +57,7 @@ def parsed(unit: Unit, parse: Callable[[str], T]) -> T:
 def refusal_of(document: Document) -> Unreadable | None:
     try:
         for unit in units_within_limits(document).values():
-            if not python_accepts(unit.text):
+            if by_python(symtable.symtable, unit.text) is None:
                 parsed(unit, libcst.parse_module)
     except Unreadable as error:
         return error.with_traceback(None)

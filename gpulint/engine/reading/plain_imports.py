@@ -1,22 +1,17 @@
 """The imports of a module that shows no sign of mattering, read in a fraction of libcst's time."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 
+from gpulint.engine.reading.parsing import by_python
 from gpulint.semantic.links import Links, distinct_imports
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 def plain_links(text: str) -> Links | None:
-    """None decides nothing, for the text may be newer than this interpreter."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return Links(distinct_imports(_imports(ast.parse(text))))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    """None if Python refuses the text."""
+    return by_python(lambda *source: Links(distinct_imports(_imports(ast.parse(*source)))), text)
 
 
 def _imports(node: ast.AST) -> Iterator[str]:

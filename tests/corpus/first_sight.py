@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from io import BytesIO
 from pathlib import Path
 
 from tests.corpus.diff import CHECKOUT, checkout_of, findings_of
@@ -29,13 +30,15 @@ def rows_of(table):
 def export(clone, commit, root):
     """Blob by blob, because a partial clone lacks its largest files."""
     git = ["git", "-C", clone / "repo" if (clone / "repo").is_dir() else clone]
-    for entry in subprocess.check_output([*git, "ls-tree", "-rz", commit], text=True).split("\0"):
-        if entry.startswith("100") and entry.endswith(PROJECT_FILES):
-            _, _, blob, name = entry.split(None, 3)
-            done = subprocess.run([*git, "cat-file", "blob", blob], capture_output=True)
-            if done.returncode == 0:
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
-                (root / name).write_bytes(done.stdout)
+    entries = os.fsdecode(subprocess.check_output([*git, "ls-tree", "-rz", commit])).split("\0")
+    files = [each.split(None, 3)[2:] for each in entries if each.startswith("100") and each.endswith(PROJECT_FILES)]
+    wanted = "".join(f"{blob}\n" for blob, _ in files).encode()
+    blobs = BytesIO(subprocess.check_output([*git, "cat-file", "--batch=%(objectsize)"], input=wanted))
+    for _, name in files:
+        size = blobs.readline().strip()
+        if size.isdigit():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(blobs.read(int(size) + 1)[:-1])
     (root / ".git").mkdir()
 
 

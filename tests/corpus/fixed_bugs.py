@@ -1,4 +1,4 @@
-"""Checks each repository of `mined/commits.tsv` at the commit before a fix, and counts the bugs that are found.
+"""Checks each repository of a list in `mined/` at the commit before a fix, and counts the bugs that are found.
 
     python -m tests.corpus.fixed_bugs --clones FOLDER
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.corpus.diff import CHECKOUT, checkout_of, findings_of
 from tests.corpus.first_sight import export, rows_of
 
-COMMITS = Path(__file__).parent / "mined" / "commits.tsv"
+LISTS = Path(__file__).parent / "mined"
 
 
 def is_found(row, findings):
@@ -25,9 +25,11 @@ def is_found(row, findings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--clones", type=Path, required=True)
+    latest = max((each.stem for each in LISTS.iterdir()), key=int)
+    parser.add_argument("--list", default=latest, help="default: the latest")
     parser.add_argument("--build", default=str(CHECKOUT), help="a git revision or a checkout (default: this one)")
     arguments = parser.parse_args()
-    rows, found = rows_of(COMMITS), 0
+    rows, found = rows_of(LISTS / f"{arguments.list}.tsv"), 0
     with tempfile.TemporaryDirectory() as scratch:
         build = checkout_of(arguments.build, Path(scratch, "build"))
         for row in rows:

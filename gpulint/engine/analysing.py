@@ -133,9 +133,6 @@ class Analysis:
         world.is_snippet = len(world.modules) == 1
         world.setups = with_deepspeed_files(self._configs.setups())
         world.offered = offered_by(self.summaries, world.setups)
-        world.offers_several_machines = any(each.offers_several_machines for each in self.summaries.values()) or any(
-            each.several_machines for each in world.setups.values()
-        )
         places = {source.place: path for path, source in world.modules.items()}
         world.launches = launches_by_module(self.summaries, places, world.setups)
         world.ties = ties_of(self.summaries, places)

@@ -40,11 +40,6 @@ class RecordingProject:
         return self._world.is_snippet
 
     @property
-    def offers_several_machines(self) -> bool:
-        self._ask(Topic.SETTINGS, "")
-        return self._world.offers_several_machines
-
-    @property
     def offered(self) -> Offered:
         self._ask(Topic.OFFERED, "")
         return self._world.offered

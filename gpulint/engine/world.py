@@ -74,7 +74,6 @@ class World(Struct, dict=True):
     setups: dict[str, Setup] = {}
     offered: Offered = Offered()
     is_snippet: bool = False
-    offers_several_machines: bool = False
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -125,7 +124,7 @@ class World(Struct, dict=True):
             return repr(self.specifiers(subject, importer))
         if topic is Topic.PROCESS:
             return hashlib.sha256(repr(self.runs_with(subject)).encode()).hexdigest()[:16]
-        return repr((self.wrapper_classes, self.main_process_tests, self.is_snippet, self.offers_several_machines))
+        return repr((self.wrapper_classes, self.main_process_tests, self.is_snippet))
 
 
 def tree_name(path: str, digest: str) -> str:

@@ -24,6 +24,8 @@ TRAINERS = frozenset(
 ARGUMENT_CLASSES = frozenset(
     {ARGUMENTS, "transformers.Seq2SeqTrainingArguments", *(f"trl.{each}Config" for each in TRL_METHODS)}
 )
+ARGUMENT_MAKERS = words("TrainingArguments Seq2SeqTrainingArguments parse_args_into_dataclasses")
+"""From their call on, `from_pretrained` knows of DeepSpeed's settings."""
 OBJECTS = frozenset({TRAINER, ARGUMENTS, STATE})
 
 TRAINER_COLLECTIVES = {"train": "all_reduce", "evaluate": "all_gather", "predict": "all_gather"}

@@ -55,6 +55,8 @@ class Launched(Struct, frozen=True):
     on_one_rank: bool = False
     on_one_machine: bool = False
     """Every launch says so."""
+    on_several_machines: bool = False
+    """Some launch says so, or leaves their number open."""
     sharded: bool = False
     """Some launch may turn Accelerate's FSDP or DeepSpeed on."""
     sharding: Sharding = Sharding()
@@ -88,10 +90,6 @@ class Project(Protocol):
     @property
     def is_snippet(self) -> bool:
         """Whether it is a single module, so that its callers and launches may merely not be shown."""
-
-    @property
-    def offers_several_machines(self) -> bool:
-        """Whether a launch script, README or configuration of Accelerate's starts a job on more than one."""
 
     @property
     def offered(self) -> Offered:

@@ -29,7 +29,7 @@ _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 _STARTS_RANKS = re.compile(r"torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|torch\.distributed\.\w+")
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)| -np? 1( |$)")
 _MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1( |$))")
-_SLURM_NODES = re.compile(r"\b(SBATCH|srun)\b.*(--nodes[= ]|-N ?)(?!1\b)")
+_SLURM_NODES = re.compile(r"\b(SBATCH|srun)\b.*(--nodes[= ]|-N)(?! ?1\b)")
 _SHARDS = re.compile(
     r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)"
     r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])",
@@ -72,11 +72,15 @@ class Launch(Struct, frozen=True, array_like=True):
     """It stands in a README."""
     on_one_machine: bool = False
     """The command line says so."""
+    on_several_machines: bool = False
+    """The command line or the script's request to Slurm says so, or leaves their number open."""
 
 
 def script_launches(text: str) -> list[Launch]:
     script = _Script()
     script.run(text, 0)
+    if "SBATCH" in text and any(_SLURM_NODES.search(" ".join(line.split())) for line in text.splitlines()):
+        return [replace(each, on_several_machines=not each.on_one_machine) for each in script.launches]
     return script.launches
 
 
@@ -85,12 +89,6 @@ def documented_launches(text: str) -> list[Launch]:
     blocks = (code for language, code in _FENCED.findall(text) if language.lower() in _SHELLS)
     found = (each for code in blocks if _STARTS_RANKS.search(code) for each in script_launches(code))
     return [replace(each, mask=None, is_example=True) for each in found if each.ranks is RankCount.SEVERAL]
-
-
-def offers_several_machines(text: str) -> bool:
-    """Of a launch script, or of a README that shows launch commands."""
-    lines = (" ".join(line.split()) for line in text.splitlines() if "-" in line)
-    return any(_MACHINES.search(line) or _SLURM_NODES.search(line) for line in lines)
 
 
 def notebook_launches(commands: Sequence[Command]) -> tuple[Mask | None, list[Launch]]:
@@ -156,7 +154,9 @@ def _with_options(launch: Launch, settings: list[str], before: list[str], after:
     counts_ranks = not launchers.keys().isdisjoint(("num_processes", "multi_gpu", "num_machines"))
     launch = replace(launch, flags=flags, config_file=launchers.get("config_file", ""), counts_ranks=counts_ranks)
     machines = {launchers.get(name) for name in ("nnodes", "num_machines", "num_nodes")}
-    return replace(launch, on_one_machine="1" in machines or "standalone" in launchers)
+    is_one, line = "1" in machines or "standalone" in launchers, " ".join(before)
+    is_several = not is_one and bool(_MACHINES.search(line) or _SLURM_NODES.search(line) or "hostfile" in launchers)
+    return replace(launch, on_one_machine=is_one, on_several_machines=is_several)
 
 
 class _Block(Struct):

@@ -85,9 +85,9 @@ def test_the_model_must_run_on_a_gpu(method, use, severity, tmp_path):
     assert severities_of("GPU104", MODEL.format(method=method, use=use), tmp_path) == [severity]
 
 
-@pytest.mark.parametrize(("more", "severity"), [("", "note"), ("loss.backward()", "warning")])
-def test_several_machines_for_one_program_say_nothing_of_a_tool(more, severity, tmp_path):
-    source = f"import os, torch\ntorch.cuda.set_device(int(os.environ['RANK']))\n{more}\n"
+@pytest.mark.parametrize(("more", "severity"), [("", "note"), ("print(args.node_rank)", "warning")])
+def test_several_machines_for_one_program_say_nothing_of_another(more, severity, tmp_path):
+    source = f"import os, torch\ntorch.cuda.set_device(int(os.environ['RANK']))\nloss.backward()\n{more}\n"
     others = {"other.py": "", "run.sh": "torchrun --nnodes=4 other.py\n"}
     assert severities_of("GPU303", source, tmp_path, others) == [severity]
 

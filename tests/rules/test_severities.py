@@ -137,7 +137,8 @@ BY_RANK = "import torch\ntorch.distributed.init_process_group()\ntorch.cuda.set_
         ("run.sh", "torchrun --nnodes=2 train.py", "warning"),
         ("job.slurm", "#SBATCH --nodes=4\nsrun python train.py", "warning"),
         ("README.md", "```sh\ntorchrun --nnodes $N train.py\n```", "warning"),
-        ("options.py", "import torch.distributed as dist\nprint(dist, args.node_rank)", "warning"),
+        ("options.py", "import torch.distributed as dist\nprint(dist, args.node_rank)", "note"),
+        ("job.slurm", "#SBATCH -N 1\nsrun python train.py", "note"),
     ],
 )
 def test_the_job_wide_rank_is_a_note_where_one_machine_is_all_there_is(name, text, severity, tmp_path):

@@ -34,7 +34,7 @@ _MULTI_GPU_FLAG = re.compile(
 _SYNCING_CALL = re.compile(
     r"barrier|broadcast|bcast|gather|reduce|sync|scatter|wait_for|recv|average(?!_param)|all_?mean", re.I
 )
-_COUNTS_MACHINES = re.compile(r"^(-*(n|num[-_]?)?nodes|.*(node|machine)[-_]rank|.*num[-_]machines|slurm_.*)$", re.I)
+_COUNTS_MACHINES = re.compile(r"^(-*(n|num[-_]?)?nodes|.*(node|machine)[-_]rank|.*num[-_]machines)$", re.I)
 _SPANS_MACHINES = re.compile(r"rank|node|^nr$|machine")
 _LOW_RANK = re.compile(r"(^|_)lora|svd|low_?rank|matrix_rank|power_?sgd", re.I)
 _COUNTS = words("world_size get_world_size num_processes n_gpu n_gpus num_gpus ngpu ngpus ngpus_per_node")

@@ -94,6 +94,7 @@ def _setup(launch: Launch, file: str, setups: Setups) -> Setup:
     stages = (deepspeeds.zero_stage,) if flags.deepspeed_file else (flags.zero_stage, accelerates.zero_stage)
     return Setup(
         one_process=accelerates.one_process and not launch.counts_ranks,
+        several_machines=launch.on_several_machines or (accelerates.several_machines and not launch.on_one_machine),
         fsdp=flags.fsdp or accelerates.fsdp,
         deepspeed=flags.deepspeed or accelerates.deepspeed,
         zero_stage=next((each for each in stages if each is not None), None),
@@ -116,6 +117,7 @@ def _together(found: list[_Found]) -> Launched:
         on_several_ranks=RankCount.SEVERAL in counts,
         on_one_rank=RankCount.ONE in counts,
         on_one_machine=all(each.launch.on_one_machine for each in found),
+        on_several_machines=any(each.setup.several_machines for each in found),
         sharded=sharding.is_on or any(each.launch.sharded for each in found),
         sharding=sharding,
     )

@@ -43,7 +43,6 @@ class Summary(Struct, array_like=True):
     requirements: list[tuple[str, str]] = []
     installs: list[str] = []
     """The paths of other lists of requirements that it names, as written."""
-    offers_several_machines: bool = False
 
 
 REPORT_IT = "This is a fault in gpulint, not in your code. Please report it; until then, exclude the file."

@@ -66,8 +66,6 @@ class Jobs:
             summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
         if kinds.declares_requirements(task.path) or not task.is_code:
             summary.installs = requirements.named_lists(decode_leniently(document.data))
-        if not task.is_code:
-            summary.offers_several_machines = launches.offers_several_machines(decode_leniently(document.data))
         if kinds.is_launch_script(task.path):
             summary.launches = launches.script_launches(document.units[""].text)
         elif task.path.endswith(".md"):

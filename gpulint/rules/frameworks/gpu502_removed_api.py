@@ -27,12 +27,14 @@ def check(trace: Trace) -> Results:
             message = f"Lightning 2 no longer has the plugin in {made.site.quote}, so its import fails"
             is_silent = successor == "DDPStrategy" and "find_unused_parameters" not in made.call.keywords
             default = ", with `find_unused_parameters=True`, which was the plugin's default" if is_silent else ""
-            yield Report(ERROR, made.site, message, f"Pass a `{successor}` as `strategy=`{default}", always_fails=True)
+            help = f"Pass a `{successor}` as `strategy=`{default}"
+            yield Report(ERROR, made.site, message, help, reached_by=[made.context], always_fails=True)
         if made.instance.library == TRAINER:
-            yield from _old_arguments(trace, made.call)
+            yield from _old_arguments(trace, made)
 
 
-def _old_arguments(trace: Trace, call: Invocation) -> Results:
+def _old_arguments(trace: Trace, made: Constructed) -> Results:
+    call = made.call
     releases = {name: release for name in call.keywords if (release := removed_in(call, name))}
     removed = [
         name for name, release in releases.items() if not pins.excludes(trace, call.site, pins.LIGHTNING, release)
@@ -47,9 +49,8 @@ def _old_arguments(trace: Trace, call: Invocation) -> Results:
     sites = {name: call.site_of(None, name) for name in removed}
     shown = ", ".join(f"`{name}={site.code if site != call.site else '...'}`" for name, site in sites.items())
     message = f"Lightning 2 rejects {shown}, so the trainer cannot be built"
-    yield Report(
-        ERROR, call.site, message, help, [(site, "removed") for site in sites.values()], repair, always_fails=True
-    )
+    related = [(site, "removed") for site in sites.values()]
+    yield Report(ERROR, call.site, message, help, related, repair, reached_by=[made.context], always_fails=True)
 
 
 def _help_for_lightning_1(call: Invocation, removed: list[str]) -> str:

@@ -76,6 +76,7 @@ def _shuffled_by_rank(sampler: Constructed) -> Results:
         f"{site.quote} differs between ranks, so each shuffles in its own way before it takes its share, and the "
         "shares overlap and miss samples",
         "Give the sampler one seed on all ranks: it picks each rank's share by itself",
+        reached_by=[sampler.context],
     )
 
 
@@ -170,6 +171,7 @@ def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:
             (seeded.site, "seeded here"),
             *((each, "reached through this call") for each in seeded.frame.calls[:1]),
         ],
+        reached_by=[wrapped.context],
     )
 
 
@@ -202,6 +204,7 @@ def _different_starts_under_fabric(trace: Trace, set_up: ModelSetUp) -> Results:
         "checkpoint replaces depend on the number of GPUs",
         "Build the model under one seed, and add the rank to the seed afterwards",
         [(model.site, "built here"), (set_up.site, "sharded here")],
+        reached_by=[set_up.context],
     )
 
 
@@ -224,6 +227,7 @@ def _different_teachers(trace: Trace, wrapped: Wrapped) -> Results:
                 "trains against another teacher",
                 "Copy the model after wrapping it, or build it under one seed",
                 [(seeded.site, "seeded here"), (wrapped.site, "wrapped here"), (call.site, "used in training here")],
+                reached_by=[copied.context, call.context],
             )
 
 
@@ -273,6 +277,7 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Results:
         "give more of it",
         "Add the rank to the seed once the model is built",
         [(event.site, "seeds here"), (noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
+        reached_by=[call.context],
     )
 
 

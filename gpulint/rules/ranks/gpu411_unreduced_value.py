@@ -16,13 +16,15 @@ from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.ranks.variation import exchanges_between, shares_in
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.ranks.lightning import logged_scores
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
 _HELP = "Sum or average it over the ranks with `all_reduce` first"
+_SHARE = "over this rank's share of the data"
 
 
 def check(trace: Trace) -> Results:
@@ -110,13 +112,12 @@ def _evaluates(loop: Iteration) -> bool:
 def _steers(use: Event, loop: Iteration) -> Report:
     message = f"{use.site.quote} gets each rank's own value, so the ranks' learning rates and weights drift apart"
     is_known = isinstance(use, Stepped) and isinstance(use.receiver, Instance)
-    related = [(loop.site, "over this rank's share of the data")]
     return Report(
         ERROR if is_known else WARNING,
         use.site,
         message,
         _HELP,
-        related,
+        [(loop.site, _SHARE)],
         reached_by=[use.context],
         rests_on_absence=True,
     )
@@ -124,9 +125,23 @@ def _steers(use: Event, loop: Iteration) -> Report:
 
 def _picks(use: Event, loop: Iteration) -> Report:
     message = f"{use.site.quote} picks the checkpoint to keep by one rank's share of the validation data alone"
-    return Report(WARNING, use.site, message, _HELP, [(loop.site, "over this rank's share of the data")])
+    severity = NOTE if _may_return_nothing(loop) else WARNING
+    return Report(severity, use.site, message, _HELP, [(loop.site, _SHARE)], reached_by=[use.context])
+
+
+def _may_return_nothing(loop: Iteration) -> bool:
+    """The evaluation ends in `metrics.get(key)`, with a key that its module spells nowhere else."""
+    last = loop.frame.function_or_module.body[-1]
+    call = last.value if isinstance(last, nodes.Return) else None
+    if not isinstance(call, nodes.Call) or nodes.last_name(call) != "get" or not call.arguments:
+        return False
+    key = call.arguments[0]
+    others = (each for each in occurrences_in(loop.site.module).parents if each is not key)
+    return isinstance(key, nodes.Constant) and not any(
+        isinstance(each, nodes.Constant) and each.value == key.value for each in others
+    )
 
 
 def _is_shown(use: Event, loop: Iteration) -> Report:
     message = f"{use.site.quote} reports a score from the main process's share of the validation data alone"
-    return Report(WARNING, use.site, message, _HELP, [(loop.site, "over this rank's share of the data")])
+    return Report(WARNING, use.site, message, _HELP, [(loop.site, _SHARE)], reached_by=[use.context])

@@ -89,6 +89,7 @@ def moved_from_home(trace: Trace) -> Results:
                 "so it crashes if its `device_ids` start with another",
                 "Move it to its `device_ids[0]`",
                 [(test.site, "known to be a DataParallel")],
+                reached_by=[move.context],
             )
 
 

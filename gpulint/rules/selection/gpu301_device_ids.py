@@ -50,15 +50,13 @@ def check(trace: Trace) -> Results:
         choices = [each for each in options_of(ids) if not is_none(each)] if ids is not None else []
         report = _bad_ids(trace, wrapped, choices[0], site) if len(choices) == 1 else None
         if report is not None:
-            yield report
+            yield replace(report, reached_by=[wrapped.context])
         else:
             yield from away_from_home(trace, wrap, ids, calls.get(wrap, []))
             yield from away_from_own_gpu(trace, wrapped, ids, calls.get(wrap, []))
     yield from moved_from_home(trace)
     yield from restored_over_rank(trace)
-    for chosen in trace.events(GpuChosen):
-        if (report := _bad_index(trace, chosen)) is not None:
-            yield report
+    yield from filter(None, (_bad_index(trace, each) for each in trace.events(GpuChosen)))
 
 
 def _bad_index(trace: Trace, chosen: GpuChosen) -> Report | None:

@@ -20,6 +20,8 @@ from gpulint.analysis.domain.values import (
     is_unknown,
     text_of,
 )
+from gpulint.analysis.domain.variation import depends_on_rank
+from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, statements
 from gpulint.libraries.others import MASK_READERS
@@ -37,7 +39,7 @@ from gpulint.syntax.sites import Site
 
 _FORMAT = 'Write the indices with commas between them, as in "0,1"'
 _SET_FIRST = "Set the mask before anything asks CUDA about its devices, or in the shell"
-_REDUNDANT = "Remove it: the same option picks the GPU by its index, which a mask in force would renumber"
+_REDUNDANT = "Remove it: the program picks the same GPU by its index, which a mask in force would renumber"
 _MEANT = "the program is meant to use these GPUs"
 _DELIBERATELY_NONE = words("none no cpu void nodevfiles")
 
@@ -56,12 +58,14 @@ def check(trace: Trace) -> Results:
                     f"{quote} is not a string, so setting the mask raises TypeError",
                     _FORMAT if isinstance(value, Items) else "Convert it with `str(...)`",
                     fix=_repair(trace, mask, text),
+                    reached_by=[mask.context],
                     always_fails=True,
                 )
         elif _is_malformed(text, isinstance(value, Thing)):
             shown = f'"{text}"' if "{}" not in text else f'of the form "{text.replace("{}", "...")}"'
             message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
-            yield Report(ERROR, site, message, _FORMAT, fix=_repair(trace, mask, text), always_fails=True)
+            repair = _repair(trace, mask, text)
+            yield Report(ERROR, site, message, _FORMAT, fix=repair, reached_by=[mask.context], always_fails=True)
         elif mask.cuda_started is not None and not _is_for_others(mask, text):
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
@@ -109,14 +113,19 @@ def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
 
 
 def _picks_same_gpus_by_index(trace: Trace, mask: MaskSet) -> bool:
-    """The option behind the mask also names the GPU, and nothing falls back on the first or on all of them."""
-    if not any(masks.shared_options(mask.value, each.device) for each in trace.events(GpuChosen)):
+    """The option or rank behind the mask also names the GPU, and nothing falls back on the first or on all of them."""
+    chosen = trace.events(GpuChosen)
+    is_by_rank = depends_on_rank([mask.value]) and ranked_choice(trace, mask) is not None
+    if is_by_rank and any(is_fixed_gpu(each.device) and not each.context.fallback for each in chosen):
+        return False
+    if not is_by_rank and not any(masks.shared_options(mask.value, each.device) for each in chosen):
         return False
     if Milestone.DEVICE_SELECTED not in mask.process and any(
         each.process is mask.process for each in trace.events(CurrentDeviceUsed)
     ):
         return False
-    return not any(is_none(each.wrap.call.get(1, "device_ids")) for each in trace.events(Wrapped))
+    wraps = (each.wrap for each in trace.events(Wrapped))
+    return not any(each.strategy.splits_batch and is_none(each.call.get(1, "device_ids")) for each in wraps)
 
 
 def _repair(trace: Trace, mask: MaskSet, text: str) -> Proposal | None:

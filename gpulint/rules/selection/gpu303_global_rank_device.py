@@ -1,10 +1,16 @@
-"""The job-wide rank is used as a GPU index."""
+"""The job-wide rank is used as a GPU index, or the local rank as the job-wide one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.answers import contradict
+from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.events.devices import GpuChosen, MaskSet
+from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.events.wrappers import Wrapped
-from gpulint.analysis.domain.values import Rank, contents_of
+from gpulint.analysis.domain.values import Rank, Value, contents_of
 from gpulint.analysis.guesses.ranks import counts_machines
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
@@ -12,15 +18,13 @@ from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, imports, surgery
 from gpulint.libraries.torch.distributed import THIS_MACHINE, RankScope
 from gpulint.rules.proposals import Proposal
+from gpulint.rules.selection.local_for_global import local_rank_for_job
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
-from gpulint.semantic.effects import Effect
-from gpulint.semantic.project import Launched
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _ONE_MACHINE = "has its ranks meet on its own machine"
-_SEVERAL_MACHINES = "counts its machines"
 _FROM_TORCHRUN = 'int(os.environ["LOCAL_RANK"])'
 _LOCAL_COUNTERPARTS = {
     "SLURM_PROCID": 'int(os.environ["SLURM_LOCALID"])',
@@ -30,46 +34,72 @@ _LOCAL_COUNTERPARTS = {
 }
 
 
+class _Use(NamedTuple):
+    site: Site
+    index: Value | None
+    event: Event
+
+
 def check(trace: Trace) -> Results:
     if "MASTER_ADDR" in trace.uses.strings and not trace.uses.strings.isdisjoint(THIS_MACHINE):
         yield Fact(_ONE_MACHINE)
-    if "distributed" in trace.uses.words and counts_machines(trace.uses):
-        yield Fact(_SEVERAL_MACHINES)
-    uses = [
-        (each.device.site or each.site, each.device.index, each.context)
-        for each in trace.events(GpuChosen)
-        if not each.context.fallback
-    ]
-    for wrapped in trace.events(Wrapped):
-        ids = wrapped.wrap.call.get(1, "device_ids")
-        site = wrapped.wrap.call.site_of(1, "device_ids")
-        uses += [(site, each, wrapped.context) for each in (contents_of(ids) if ids else ())]
-        if (output := wrapped.wrap.call.keywords.get("output_device")) is not None:
-            uses.append((wrapped.wrap.call.site_of(None, "output_device"), output, wrapped.context))
-    masks = [(each.site, each.value, each.context) for each in trace.events(MaskSet) if not each.context.fallback]
-    uses += masks
-    by_rank: dict[Site, list[Site]] = {}
-    for site, index, context in uses:
-        if isinstance(index, Rank) and index.scope is RankScope.GLOBAL and not is_dormant(context):
-            by_rank.setdefault(index.site, []).append(site)
-    for origin, sites in by_rank.items():
-        first, *others = dict.fromkeys(sites)
-        local = _local_counterpart(origin)
+    yield from local_rank_for_job(trace)
+    by_rank: dict[Site, list[_Use]] = {}
+    for use in _uses(trace):
+        if isinstance(use.index, Rank) and use.index.scope is RankScope.GLOBAL and not is_dormant(use.event.context):
+            by_rank.setdefault(use.index.site, []).append(use)
+    for origin, uses in by_rank.items():
+        first, *others = dict.fromkeys(each.site for each in uses)
+        local, sets_mask = _local_counterpart(origin), any(isinstance(each.event, MaskSet) for each in uses)
         report = Report(
             WARNING,
             first,
             f"{first.quote} picks a GPU by the job-wide rank, which is out of range on every machine but the first",
             f"Use the local rank, `{local or _FROM_TORCHRUN}`",
             [(origin, "the job-wide rank"), *((each, "and used here") for each in others[:3])],
-            _use_local_rank([first, *others]) if local is None and not masks else None,
+            _use_local_rank([first, *others]) if local is None and not sets_mask else None,
         )
-        project, launched = trace.project, trace.launched
-        # The machines are offered for training. A tool that only evaluates needs a launch of its own.
-        is_job = launched != Launched() or not trace.is_program or trace.may(Effect.RUNS_BACKWARD)
-        is_offered = project.is_snippet or (project.offers_several_machines and is_job)
-        if not launched.on_one_machine:
-            yield replace(report, requires=() if is_offered else (_SEVERAL_MACHINES,), unless=(_ONE_MACHINE,))
+        harmful = (each for each in uses if _takes_effect(each) and not _is_for_one_launcher(trace, each, origin))
+        if (use_on_several := next(harmful, None)) is not None and _spans_machines(trace, origin):
+            yield replace(report, unless=(_ONE_MACHINE,), reached_by=[use_on_several.event.context])
         yield replace(report, severity=NOTE)
+
+
+def _uses(trace: Trace) -> Iterator[_Use]:
+    for chosen in trace.events(GpuChosen):
+        if not chosen.context.fallback:
+            yield _Use(chosen.device.site or chosen.site, chosen.device.index, chosen)
+    for wrapped in trace.events(Wrapped):
+        call = wrapped.wrap.call
+        ids = call.get(1, "device_ids")
+        yield from (_Use(call.site_of(1, "device_ids"), each, wrapped) for each in (contents_of(ids) if ids else ()))
+        if (output := call.keywords.get("output_device")) is not None:
+            yield _Use(call.site_of(None, "output_device"), output, wrapped)
+    yield from (_Use(each.site, each.value, each) for each in trace.events(MaskSet) if not each.context.fallback)
+
+
+def _spans_machines(trace: Trace, origin: Site) -> bool:
+    """This very program is launched on several, or it, or the code that finds its rank, asks how many there are."""
+    launched = trace.launched
+    if launched.on_one_machine or launched.on_several_machines:
+        return launched.on_several_machines
+    if trace.project.is_snippet:
+        return True
+    finder = uses_of(origin.at(origin.function or origin.statement))
+    return trace.is_program and (counts_machines(trace.uses) or counts_machines(finder))
+
+
+def _takes_effect(use: _Use) -> bool:
+    """`torch.device` accepts any index."""
+    return not isinstance(use.event, GpuChosen) or qualified_name(use.event.site) != "torch.device"
+
+
+def _is_for_one_launcher(trace: Trace, use: _Use, origin: Site) -> bool:
+    """Another branch starts the group in another way, which may be the one for several machines."""
+    if _local_counterpart(origin) is not None:
+        return False
+    starts = (each for each in trace.events(GroupStarted) if each.process is use.event.process)
+    return any(contradict(each.context.conditions(), use.event.context.conditions()) for each in starts)
 
 
 def _local_counterpart(origin: Site) -> str | None:

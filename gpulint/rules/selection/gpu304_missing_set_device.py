@@ -11,7 +11,7 @@ from gpulint.analysis.domain.values import Const, Happened
 from gpulint.analysis.queries.ranks.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Premise, Report, Results
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -42,14 +42,14 @@ def check(trace: Trace) -> Results:
             continue
         use = (moves or found)[0]
         outcome = (
-            "and the job hangs or NCCL reports a duplicate GPU"
+            "means GPU 0 on every rank, and the job hangs or NCCL reports a duplicate GPU"
             if moves
-            else "which costs it memory and can hang the job"
+            else "can make every rank take memory on GPU 0 for a CUDA context"
         )
         yield Report(
-            ERROR if moves else WARNING,
+            ERROR if moves else NOTE,
             group.site,
-            f"no process selects its GPU, so {use.site.quote} means GPU 0 on every rank, {outcome}",
+            f"no process selects its GPU, so {use.site.quote} {outcome}",
             "Call `torch.cuda.set_device(local_rank)` before `init_process_group`",
             [(use.site, "uses the current GPU")],
             unless=(_chosen_for(group.site.module.path),)

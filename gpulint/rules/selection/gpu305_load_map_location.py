@@ -31,7 +31,7 @@ from gpulint.edits import expressions
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
 from gpulint.rules.selection.restoring import is_only_copied
 from gpulint.rules.support.checkpoints import file_pattern
-from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, calls_to, fix, unproved
+from gpulint.rules.support.reporting import WARNING, Fact, Pointer, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
@@ -41,7 +41,8 @@ _OFFLOADS = "gathers weights onto the CPU to save them"
 
 
 def check(trace: Trace) -> Results:
-    yield from _what_is_saved(trace)
+    saves = list(_what_is_saved(trace))
+    yield from saves
     restored: dict[object, list[StateLoaded]] = {}
     for each in trace.events(StateLoaded):
         for mark in each.state.marked(Trait.LOADED):
@@ -71,6 +72,10 @@ def check(trace: Trace) -> Results:
         if files.is_published([loaded.frame.name, *_spelling(loaded, path)]) and None not in evidence:
             needs += unproved("the project wrote this file")
         repair = fix("load onto the CPU", edit, needs=needs)
+        related: list[Pointer] = [(group.site, "one of several processes")]
+        if None in evidence:  # otherwise the required fact points to the save
+            signs = _signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
+            related += [(each.site, each.label) for each in saves if each.name in signs][:1]
         for fact in evidence:
             yield Report(
                 WARNING,
@@ -78,10 +83,11 @@ def check(trace: Trace) -> Results:
                 f"{loaded.site.quote} runs on every rank and restores each tensor to the GPU it was saved from, "
                 "usually GPU 0, which can run out of memory",
                 'Pass `map_location="cpu"`',
-                [(group.site, "one of several processes"), *calls_to(loaded.frame, loaded.site, group.site)],
+                related,
                 repair,
                 requires=(fact,) if fact else (),
                 unless=(_OFFLOADS,),
+                reached_by=[loaded.context],
             )
 
 
@@ -100,6 +106,7 @@ def _onto_one_gpu(trace: Trace, loaded: Loaded, location: Value) -> Results:
             f"{loaded.site.quote} puts every rank's copy on GPU {gpu}, which can run out of memory",
             'Pass `map_location="cpu"`',
             [(getattr(location, "site", None), "the GPU is named here"), (choice, "the rank's own GPU")],
+            reached_by=[loaded.context],
         )
 
 
@@ -166,8 +173,20 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
 def _may_reach(saved: Saved, around: nodes.Node) -> bool:
     """Whether some `state_dict()` there does not go straight into another file."""
     found = occurrences_in(around)
-    takers = [found.call_taking(each) for each in found.calls("state_dict")]
+    calls = (each for each in found.calls("state_dict") if not _is_own_plain_state(saved, each))
+    takers = [found.call_taking(each) for each in calls]
     return any(each is None or each is saved.site.node or name_at(saved.site.at(each)) != "save" for each in takers)
+
+
+def _is_own_plain_state(saved: Saved, call: nodes.Call) -> bool:
+    """`self.state_dict()` of an object that neither is nor holds a model, such as a data set or a counter."""
+    owner = saved.frame.receiver
+    if owner is None or owner.is_module or nodes.dotted(call.function) != "self.state_dict":
+        return False
+    return not any(
+        is_module(bare(value)) or names.is_model(name) or names.is_optimizer(name)
+        for name, value in owner.fields.items()
+    )
 
 
 def _names_handed_state(saved: Saved) -> bool:

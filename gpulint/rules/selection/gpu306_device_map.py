@@ -12,9 +12,11 @@ from gpulint.analysis.queries.ranks.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers
+from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -30,6 +32,9 @@ _SIGNS_OF_RANKS = {*accelerate.MAIN_TESTS, *accelerate.RANKS, *accelerate.ACCELE
 def check(trace: Trace) -> Results:
     for load in trace.events(DeviceMapGiven):
         given = load.call.keywords["device_map"]
+        if _meets_zero_3(trace, load, given):
+            yield _refused(load)
+            continue
         spreads, gpu = text_of(given) in transformers.SPREADING_MAPS, _fixed_gpu(given)
         if not (spreads or gpu is not None) or not given.sure or _may_be_meant(trace, load, given):
             continue
@@ -37,7 +42,8 @@ def check(trace: Trace) -> Results:
         launched = trace.launched
         if not launched.on_several_ranks and (launched.on_one_rank or not _shows_ranks(trace, load, training)):
             continue
-        site = load.call.site_of(None, "device_map")
+        passed = load.call.site_of(None, "device_map")
+        site = _where_written(given) or passed
         if spreads:
             harm = "training it fails" if training else "they compete for the same memory"
             message = f"{site.quote} makes every rank spread its own copy of the model over all GPUs, so {harm}"
@@ -50,10 +56,46 @@ def check(trace: Trace) -> Results:
             site,
             message,
             'Give each rank its own GPU, with `device_map={"": local_rank}`; if the model does not fit, shard it',
-            [(load.site, "loaded here"), (training.site if training else None, "trained on several ranks")],
-            _use_own_gpu(site),
+            [
+                (load.site, "loaded here" if site == passed else EACH_CALLER),
+                (training.site if training else None, "trained on several ranks"),
+            ],
+            _use_own_gpu(passed),
+            explains=[passed],
             reached_by=[load.context],
         )
+
+
+def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
+    """`TrainingArguments` turn it on as they are made. A map that a test chooses may be for another launch."""
+    if 3 not in trace.launched.sharding.zero_stages or load.context.is_optional or load.context.fallback:
+        return False
+    is_written_out = isinstance(load.call.site_of(None, "device_map").node, (nodes.Constant, nodes.DictDisplay))
+    if not is_written_out or is_none(given) or not qualified_name(load.site).startswith("transformers."):
+        return False
+    return bool(trace.events(TrainerBuilt)) and any(
+        call.end <= site.node.start
+        for site in (load.site, *load.frame.calls)
+        for name in transformers.ARGUMENT_MAKERS
+        for call in occurrences_in(site.function_or_module).calls(name)
+    )
+
+
+def _refused(load: DeviceMapGiven) -> Report:
+    site = load.call.site_of(None, "device_map")
+    return Report(
+        WARNING,
+        site,
+        f"{site.quote} is a `device_map`, which transformers refuses when the program is launched with ZeRO-3",
+        "Pass `device_map=None` if `is_deepspeed_zero3_enabled()`",
+        [(load.site, "loaded here")],
+        reached_by=[load.context],
+    )
+
+
+def _where_written(given: Value) -> Site | None:
+    """One map, such as a parameter's default, may serve many loads."""
+    return given.site if isinstance(given, (Const, Entries)) else None
 
 
 def _fixed_gpu(given: Value) -> int | None:

@@ -12,6 +12,7 @@ from gpulint.analysis.queries.ranks.processes import has_own_mask
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import DEVICE_SELECTORS
 from gpulint.libraries.torch.distributed import OBJECT_COLLECTIVES, RANK_VARIABLES
+from gpulint.libraries.torch.tensors import SIZED_FACTORIES
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.semantic.local.bindings import values_of
@@ -33,12 +34,13 @@ def used_before_selection(trace: Trace) -> Results:
             continue
         if _puts_data_there(use.site) and _leads_to(use, selection.route, group.route) and not has_own_mask(use):
             uses.setdefault(selection, []).append(use)
-    for selection, (use, *others) in uses.items():
+    for selection, found in uses.items():
+        use, *others = sorted(found, key=lambda each: _is_thrown_away(each.site))
         if _may_have_selected(trace, use):
             continue
         has_callers = not trace.project.is_snippet and any(each.is_entry for each in use.frame.stack())
         yield Report(
-            NOTE if has_callers else WARNING,
+            NOTE if has_callers or _is_thrown_away(use.site) else WARNING,
             use.site,
             f"{use.site.quote} runs before {selection.site.quote}, so it uses GPU 0 on every rank"
             + (", unless a caller has selected another" if has_callers else ""),
@@ -46,6 +48,7 @@ def used_before_selection(trace: Trace) -> Results:
             [(selection.site, "selected only here"), *((each.site, "also too early") for each in others[:3])],
             explains=[each.site for each in others],
             unless=(_in_time(use.site),) if has_callers else (),
+            reached_by=[use.context],
         )
 
 
@@ -61,6 +64,15 @@ def _is_per_rank(selection: Happened) -> bool:
 def _puts_data_there(site: Site) -> bool:
     is_made_there = isinstance(site.node, nodes.Call) and site.node.keyword("device") is not None
     return is_made_there or name_at(site) in (*_MOVES, *OBJECT_COLLECTIVES)
+
+
+def _is_thrown_away(use: Site) -> bool:
+    """A tensor that is made only to start CUDA costs a context on GPU 0, and nothing else."""
+    statement = use.statement
+    chain = statement.value if isinstance(statement, nodes.Evaluate) else None
+    while isinstance(chain, nodes.Call) and isinstance(inner := use.at(chain).receiver, nodes.Call):
+        chain = inner
+    return isinstance(chain, nodes.Call) and name_at(use.at(chain)) in (*SIZED_FACTORIES, "tensor")
 
 
 def _leads_to(use: UnselectedGpuUsed, selection: Route, group: Route) -> bool:

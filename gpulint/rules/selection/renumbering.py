@@ -10,6 +10,7 @@ from gpulint.diagnostics import Edit
 from gpulint.edits import expressions
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
+from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.selection.mask_changes import is_final
 from gpulint.rules.support import literals
@@ -211,11 +212,16 @@ def shared_option(event: Wrapped | GpuChosen, ids: Value, site: Site | None = No
     shared = shared_options(event.mask.detail, ids)
     if not shared:
         return None
-    site = site or (
-        ids.site if isinstance(ids, Device) and ids.site and not isinstance(ids.index, Const) else event.site
-    )
+    site = site or _where_built(ids) or event.site
     message = (
         f"{site.quote} repeats the option `{shared[0]}`, which also sets `CUDA_VISIBLE_DEVICES`, so it crashes unless "
         "the GPUs are counted from 0"
     )
-    return Report(WARNING, site, message, _RENUMBERED, [(event.mask.site, "the mask is set here")])
+    related = [(event.mask.site, "the mask is set here"), (event.site, EACH_CALLER)]
+    return Report(WARNING, site, message, _RENUMBERED, related, reached_by=[event.context])
+
+
+def _where_built(ids: Value) -> Site | None:
+    """The expression that makes a device of the option. A literal is only the option's default."""
+    site = ids.site if isinstance(ids, Device) else None
+    return None if site is None or isinstance(site.node, nodes.Constant) else site

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.files import Loaded, Saved
@@ -100,6 +101,9 @@ def _surely_shards(wrap: Wrap) -> bool:
 def _clipped(used: ShardsUsed) -> Results:
     message = "measures only this rank's shard of the gradients, so each rank clips by another, too small norm"
     help = "Call the FSDP wrapper's own `clip_grad_norm_` on every rank"
+    tests = (each for each in used.wrap.context.conditions() if not each.by_raising)
+    if not are_among(tests, used.context.conditions()):
+        help += " if `isinstance(model, FSDP)`, and keep this call for a model that is not wrapped"
     yield _report(used, used.wrap, message, help, repair=_clip_by_wrapper(used))
 
 

@@ -69,6 +69,7 @@ class Waited(Event):
 
 class GroupStarted(Event):
     is_nccl: bool
+    call: Invocation
 
 
 class GroupCall(Event):

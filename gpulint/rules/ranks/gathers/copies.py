@@ -9,7 +9,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Value
 from gpulint.analysis.guesses.ranks import may_synchronize, names_rank
 from gpulint.analysis.guesses.variation import computes_loss, holds_features, may_cut_on_purpose
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.torch.tensors import LOSS_FUNCTIONS
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -32,13 +32,19 @@ def check(trace: Trace) -> Results:
         learned = [each for each in reaching if not each.context.no_grad and _is_from_layers(each)]
         if learned and _returns_training_loss(frame):
             yield from (_cut(each, None) for each in learned)
-        elif reaching:
+        elif reaching and not _is_only_logged(trace, frame, reaching):
             yield from _loss_of_copies_alone(frame, reaching)
 
 
 def _reaching(values: list[Value], gathers: list[CopiesGathered]) -> list[CopiesGathered]:
     found = {mark.about for mark in history(values) if mark.trait is Trait.CUT}
     return [each for each in gathers if each in found]
+
+
+def _is_only_logged(trace: Trace, frame: Frame, gathers: list[CopiesGathered]) -> bool:
+    """The trace goes on from a helper's call to backward passes, and its result is in none of them."""
+    passes = [each for each in between(trace.events(Backward), gathers[0].serial) if each.frame in frame.stack()]
+    return bool(passes) and frame.name != "forward" and not _reaching([each.loss for each in passes], gathers)
 
 
 def _loses_gradient(gather: CopiesGathered) -> bool:
@@ -102,7 +108,7 @@ def _loss_of_copies_alone(frame: Frame, gathers: list[CopiesGathered]) -> Result
     if not computes_loss(owner.name if frame.name == "forward" and owner else frame.name):
         return
     required = [each.name for each in function.node.parameters if each.default is None and each.kind == "positional"]
-    inputs = [name for name in required if holds_features(name)]
+    inputs = [name for name in required if holds_features(name) and not computes_loss(name)]
     calls = [site for each in gathers for site in (each.site, *each.frame.calls) if function.site.holds(site)]
     gathered_at = {name: site for site in calls for name in inputs if name in uses_of(site).words}
     found = occurrences_in(function.node)
@@ -115,6 +121,7 @@ def _loss_of_copies_alone(frame: Frame, gathers: list[CopiesGathered]) -> Result
             "so on several GPUs that loss trains nothing",
             _HELP,
             [(gathers[0].site, "gathers here")],
+            reached_by=[gathers[0].context],
         )
 
 

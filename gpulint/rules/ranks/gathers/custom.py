@@ -31,6 +31,7 @@ def check(applied: GatherApplied) -> Results:
                 "against it, so what the other ranks' losses add is lost",
                 "All-reduce the gradient in `backward`, or gather with `torch.distributed.nn.functional.all_gather`",
                 [(pairing, "own samples against gathered ones"), (backward, "does not reduce")],
+                reached_by=[applied.context],
             )
             return
 

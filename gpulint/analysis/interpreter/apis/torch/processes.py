@@ -57,7 +57,7 @@ def _join(flow: Flow, name: str, call: Invocation) -> Value:
     if all(_is_precaution(each) for each in flow.context.conditions()):
         flow.record(Milestone.GROUP_REQUIRED, call.site)
     is_nccl = text_of(backend) == "nccl" or (isinstance(backend, Library) and backend.name.endswith(".NCCL"))
-    flow.emit(GroupStarted, call.site, is_nccl)
+    flow.emit(GroupStarted, call.site, is_nccl, call)
     if is_nccl:
         flow.record(Milestone.NCCL, call.site, Const("device_id" in call.keywords))
     if not name.endswith("init_process_group"):

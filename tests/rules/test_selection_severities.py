@@ -1,0 +1,45 @@
+"""A slip in choosing a GPU is a note unless harm follows from it."""
+
+import pytest
+
+from tests.rules.test_severities import severities_of
+
+START = "import os, torch\nimport torch.distributed as dist\n"
+SELECT = "torch.cuda.set_device(int(os.environ['LOCAL_RANK']))\n"
+JOIN = "dist.init_process_group('nccl')\n"
+ON_TWO_MACHINES = {"other.py": "", "run.sh": "torchrun --nnodes=2 train.py"}
+
+
+@pytest.mark.parametrize(
+    ("code", "severity"),
+    [
+        (f"{JOIN}gpu = torch.device('cuda', dist.get_rank())", "note"),
+        (f"{JOIN}gpu = torch.device('cuda', dist.get_rank())\ntorch.ones(1).to(gpu)", "warning"),
+        (
+            f"if os.getenv('LAPTOP'):\n    {JOIN}    torch.cuda.set_device(dist.get_rank())\n"
+            "else:\n    dist.init_process_group('nccl', init_method=os.environ['MEETING'])",
+            "note",
+        ),
+    ],
+)
+def test_the_job_wide_rank_must_pick_a_gpu_on_several_machines(code, severity, tmp_path):
+    assert severities_of("GPU303", START + code, tmp_path, ON_TWO_MACHINES) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("code", "severity"),
+    [
+        (f"torch.zeros(1).cuda()\n{JOIN}{SELECT}", "note"),
+        (f"torch.ones(1, device='cuda', requires_grad=True).backward()\n{JOIN}{SELECT}", "note"),
+        (f"torch.zeros(1).cuda()\nnet = torch.nn.Linear(2, 2)\nnet.cuda()\n{JOIN}{SELECT}", "warning"),
+        (f"{JOIN}dist.barrier()\ndist.all_reduce(torch.ones(1, device=f'cuda:{{dist.get_rank() % 8}}'))", "note"),
+    ],
+)
+def test_a_spare_context_on_the_first_gpu_is_a_note(code, severity, tmp_path):
+    assert severities_of("GPU304", START + code, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("device", "severity"), [("'cuda'", "note"), ("'cuda:0'", "error")])
+def test_a_late_mask_is_redundant_if_the_rank_has_picked_its_gpu(device, severity, tmp_path):
+    code = f"{JOIN}{SELECT}os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['LOCAL_RANK']\ntorch.ones(1).to({device})"
+    assert severities_of("GPU302", START + code, tmp_path) == [severity]

@@ -99,6 +99,15 @@ class Trace:
     def effects_of(self, function: Callee) -> Effects:
         return self._flow.program.call_graph.effects(function)
 
+    def reached_from(self, callers: Sequence[Callee]) -> set[Callee]:
+        """These, and the project's functions that they call at any depth."""
+        found, pending = set(callers), list(callers)
+        while pending:
+            new = set(self._flow.program.call_graph.callees(pending.pop())) - found
+            found |= new
+            pending += new
+        return found
+
     def class_at(self, site: Site) -> Class:
         return self._flow.program.hierarchy.class_at(site)
 

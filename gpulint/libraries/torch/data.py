@@ -1,4 +1,4 @@
-"""`torch.utils.data`."""
+"""`torch.utils.data`, and what divides the data for it."""
 
 from gpulint.libraries.words import words
 
@@ -9,3 +9,4 @@ BATCH_SAMPLER = "torch.utils.data.BatchSampler"
 INDEXED_DATASETS = words("TensorDataset Subset ConcatDataset", "torch.utils.data.")
 ITERABLE_DATASET = "torch.utils.data.IterableDataset"
 SAMPLER = "torch.utils.data.Sampler"
+NODE_SPLITTER = "datasets.distributed.split_dataset_by_node"

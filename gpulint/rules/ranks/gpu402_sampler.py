@@ -2,45 +2,39 @@
 
 from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
+from gpulint.analysis.domain.events.data import Constructed, Iteration
 from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.loaders import may_be_sharded, samplers_of
 from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Thing, Value, is_none, is_unknown, options_of
-from gpulint.analysis.guesses.data import may_shard_data, names_evaluation, names_training
-from gpulint.analysis.guesses.frameworks import has_loop_owner
+from gpulint.analysis.domain.values import Thing, Value, is_none, is_unknown, options_of
+from gpulint.analysis.guesses.data import may_shard_data
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.ranks.lightning import runs_on_several_devices
 from gpulint.analysis.queries.ranks.processes import Ranks, is_stepped_on
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
-from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.frameworks.trainer_loaders import unprepared_loaders
-from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data import streams
 from gpulint.rules.ranks.data.division import misdivided
-from gpulint.rules.ranks.data.fixes import add_sampler, tell_epoch
+from gpulint.rules.ranks.data.epochs import never_reshuffled
+from gpulint.rules.ranks.data.fixes import add_sampler
 from gpulint.rules.sharding.tensor_parallel_batches import different_batches
-from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
-from gpulint.semantic.effects import Effect
+from gpulint.rules.support.reporting import WARNING, Report, Results
+from gpulint.semantic.effects import Callee
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, names_bound_in, uses_in, uses_of
+from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _SHARD = "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch"
 _PREPARE = "Pass the loader to `accelerator.prepare`, or to `fabric.setup_dataloaders`, too"
 _SKIP = "Let `__iter__` yield only this rank's share, as `islice(samples, rank, None, world_size)` does"
-_SETS_EPOCH = "calls set_epoch"
 
 
 def check(trace: Trace) -> Results:
-    if "set_epoch" in trace.uses.called or (
-        trace.events(Constructed) and not trace.uses.packages.isdisjoint(lightning.PACKAGES)
-    ):
-        yield Fact(_SETS_EPOCH)
     yield from unprepared_loaders(trace)
     yield from different_batches(trace)
     loops = [
@@ -60,9 +54,7 @@ def check(trace: Trace) -> Results:
         ):
             yield from _unsharded(trace, loop)
     yield from misdivided(trace)
-    for made in trace.events(Constructed):
-        if made.instance.library == DISTRIBUTED_SAMPLER and not made.context.fallback:
-            yield from _never_reshuffled(trace, made, loops)
+    yield from never_reshuffled(trace, loops)
 
 
 def _steps_in(trace: Trace, loop: Iteration) -> bool:
@@ -118,16 +110,31 @@ def _fabric_of(trace: Trace, loop: Iteration) -> Site | None:
 
 
 def _may_draw_its_own(trace: Trace, loader: Instance) -> bool:
-    """The rank reads a file of its own before it makes the loader, or seeds the loader's generator."""
+    """The rank loads data of its own before it makes the loader, or seeds the loader's generator."""
     assert loader.site is not None
     made = next((each for each in trace.events(Constructed) if each.instance is loader), None)
     reads = (each for each in trace.events(PathUsed) if each.access is Access.READ and each.path.marked(Trait.RANKED))
     if made is not None and any(each.process is made.process and each.serial < made.serial for each in reads):
         return True
+    if made is not None and _is_loaded_by_rank(trace, made):
+        return True
     if all(is_none(keyword_of(each, "generator")) for each in (loader, *samplers_of(loader))):
         return False
     seedings = occurrences_in(loader.site.module).calls("manual_seed")
     return any(names_rank(uses_of(loader.site.at(each))) for each in seedings)
+
+
+def _is_loaded_by_rank(trace: Trace, made: Constructed) -> bool:
+    """Whether the functions that make the data set ask for the rank, at any depth."""
+    given = made.call.site_of(0, "dataset")
+    written = values_of(given) if isinstance(given.node, nodes.Name) else [given.node]
+    makers = [Callee(given.at(each), made.frame.owner) for each in written if each is not None]
+    running = [each.function.node for each in made.frame.stack() if each.function]
+    for dataset in options_of(made.instance.fields.get("dataset", Thing())):
+        site = dataset.site if isinstance(dataset, Instance) else None
+        if site is not None and site.function is not None and site.function not in running:
+            makers.append(Callee(site.at(site.function)))
+    return any(names_rank(uses_of(each.site)) for each in trace.reached_from(makers))
 
 
 def _unsharded(trace: Trace, loop: Iteration) -> Results:
@@ -146,60 +153,5 @@ def _unsharded(trace: Trace, loop: Iteration) -> Results:
             _PREPARE if by_framework else _SKIP if is_stream else _SHARD,
             [(loop.site, "trained on here"), (shared_by, "wrapped here" if wrap else "one process for each GPU")],
             None if by_framework or is_stream else add_sampler(trace, loop),
+            reached_by=[loop.context],
         )
-
-
-def _never_reshuffled(trace: Trace, made: Constructed, loops: list[Iteration]) -> Results:
-    sampler, shuffle = made.instance, made.call.get(3, "shuffle")
-    if made.call.open or (shuffle is not None and not (isinstance(shuffle, Const) and shuffle.value is True)):
-        return
-    if made.context.loops and ("seed" in made.call.keywords or _has_new_data_each_pass(made)):
-        return
-    told = [each for event in trace.events(EpochSet) if not event.is_constant for each in options_of(event.receiver)]
-    if any(each is sampler or getattr(each, "library", "") != DISTRIBUTED_SAMPLER for each in told):
-        return
-    mentions = sum(map(_mentions_of_set_epoch, trace.modules))
-    if mentions > len({each.site for each in trace.events(EpochSet)}):
-        return
-    own = [each for each in loops if isinstance(each.loader, Instance) and sampler in samplers_of(each.loader)]
-    training = next((each for each in own if each.trains and each.context.loops), None)
-    statement = uses_of(made.site.at(made.site.statement))
-    if training is None:
-        is_for_training = not names_evaluation(statement, made.frame.name)
-        trains = trace.may(Effect.RUNS_BACKWARD) or names_training(statement)
-        if (
-            own
-            or not is_for_training
-            or not trains
-            or Milestone.FRAMEWORK in made.process
-            or has_loop_owner(uses_in(made.site.module))
-        ):
-            return
-    yield Report(
-        NOTE if training is None and made.context.is_optional else WARNING,
-        made.site,
-        f"{made.site.quote} is not told each epoch, so every epoch repeats the same order and the same shards",
-        "Call `sampler.set_epoch(epoch)` at the start of each epoch",
-        [(training.site, "iterated here")] if training else [],
-        _set_epoch(made, training) if training else None,
-        unless=(_SETS_EPOCH,) if training is None and made.frame.function is not None else (),
-    )
-
-
-def _has_new_data_each_pass(made: Constructed) -> bool:
-    """A data set that the loop itself makes may be shuffled, or be another one, each time."""
-    name = nodes.dotted(made.call.site_of(0, "dataset").node)
-    return any(isinstance(each, nodes.Loop) and name in names_bound_in(each.body) for each in made.site.around)
-
-
-def _mentions_of_set_epoch(module: nodes.Module) -> int:
-    uses = uses_in(module)
-    attributes = occurrences_in(module).attributes("set_epoch") if "set_epoch" in uses.words else []
-    return len(attributes) + ("set_epoch" in uses.strings)
-
-
-def _set_epoch(made: Constructed, loop: Iteration) -> Proposal | None:
-    assert isinstance(loop.loader, Instance)
-    if loop.site.module is not made.site.module or loop.loader.fields.get("sampler") is not made.instance:
-        return None
-    return fix("tell the sampler the epoch", tell_epoch(loop), needs=unproved("the order of the batches may change"))

@@ -38,6 +38,7 @@ def check(trace: Trace) -> Results:
                 "only `--local_rank` is read, but torchrun passes no such flag and `torch.distributed.launch` passes "
                 "`--local-rank`, so every rank takes the default or the script exits",
                 'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
+                reached_by=[option.context],
                 requires=(_USES_OPTION,),
                 unless=(_READS_VARIABLE, _NEEDS_OLD_TORCH, *([] if _relies_on_option(trace) else [_READ_BY_A_SCRIPT])),
             )

@@ -151,6 +151,7 @@ def _result_used(call: GroupCall) -> Results:
             f"{call.site.quote} works in place and returns None, but its result is used as a value",
             "Call it as a statement, and go on with the tensor that it was given",
             always_fails=True,
+            reached_by=[call.context],
         )
 
 
@@ -188,6 +189,7 @@ def _of_unequal_sizes(call: Event, given: Value | None) -> Results:
         "wrong values",
         "Pad the tensors to one length, or use `all_gather_object`",
         [(cause.site, "its length differs between ranks")],
+        reached_by=[call.context],
     )
 
 

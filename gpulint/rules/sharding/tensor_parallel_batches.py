@@ -38,6 +38,7 @@ def different_batches(trace: Trace) -> Results:
                     "results for one, so they mix unrelated samples",
                     "Pass the size of the data-parallel mesh as `num_replicas`, and its `get_local_rank()` as `rank`",
                     [(wrap.site, "split across ranks here"), (call.site, "given the batch here")],
+                    reached_by=[call.context],
                 )
                 break
 

@@ -21,8 +21,10 @@ def excludes(trace: Trace, site: Site, packages: Iterable[str], release: str) ->
     """Whether one of the packages is pinned to something older than `release` for the code at the site."""
     limit = Version(release)
     for requirement in (each for package in packages for each in specifiers(trace, site, package)):
+        # Older installers accept a build's label, as in `~=1.13.0+cu116`, with any operator.
+        public = ",".join(each.partition("+")[0] for each in requirement.split(","))
         try:
-            bounds = [(each.operator, Version(each.version.removesuffix(".*"))) for each in SpecifierSet(requirement)]
+            bounds = [(each.operator, Version(each.version.removesuffix(".*"))) for each in SpecifierSet(public)]
         except (InvalidSpecifier, InvalidVersion):
             continue
         for operator, version in bounds:

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.events.data import Constructed, LoaderSharded, ShareTaken
 from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Const, Count, Likely, Value, integer_of, options_of
+from gpulint.analysis.domain.values import Const, Count, Likely, Rank, Value, integer_of, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOADER
 from gpulint.rules.ranks.data import streams
@@ -17,10 +17,13 @@ def misdivided(trace: Trace) -> Results:
     for made in trace.events(Constructed):
         if made.instance.library == LOADER and not made.context.fallback:
             yield from _shuffled_too(made)
-            yield from _cut_without_rank(made.instance)
+            yield from _cut_without_rank(made)
     for again in trace.events(LoaderSharded):
         yield from _sharded_twice(trace, again)
     for share in trace.events(ShareTaken):
+        if isinstance(share.count, Rank) and isinstance(share.index, Count) and not share.context.fallback:
+            message = f"{share.site.quote} gets the rank and the number of ranks in each other's place, so it fails"
+            yield Report(WARNING, share.site, message, "Pass both by keyword", reached_by=[share.context])
         is_fixed = integer_of(share.index) is not None and share.index.sure
         if is_fixed and isinstance(share.count, Count) and share.context.guard is None and not share.context.fallback:
             message = f"{share.site.quote} does not depend on the rank, {_LOST}"
@@ -72,6 +75,7 @@ def _sharded_twice(trace: Trace, again: LoaderSharded) -> Results:
             "most of it",
             "Leave the sampler out and shuffle in the loader, or do not prepare this loader",
             [(again.site, "divided again here")],
+            reached_by=[again.context],
         )
 
 
@@ -82,7 +86,8 @@ def _may_exclude(made: Constructed, again: LoaderSharded) -> bool:
     return bool(own) and (again.context.is_optional or not all(isinstance(each, Likely) and each.sure for each in own))
 
 
-def _cut_without_rank(loader: Instance) -> Results:
+def _cut_without_rank(made: Constructed) -> Results:
+    loader = made.instance
     for source in (*samplers_of(loader), *options_of(loader.fields.get("dataset", Const(None)))):
         if isinstance(source, Instance) and source.cls and (cut := streams.cut_without_rank(source.cls)):
             yield Report(
@@ -91,4 +96,5 @@ def _cut_without_rank(loader: Instance) -> Results:
                 f"{cut.quote} does not start at the rank, {_LOST}",
                 "Start at the rank, as in `items[rank::world_size]`",
                 [(loader.site, "loaded here")],
+                reached_by=[made.context],
             )

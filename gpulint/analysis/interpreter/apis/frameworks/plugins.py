@@ -10,7 +10,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.accelerate import DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION, Sharded
 from gpulint.libraries.transformers import TRAINER
 from gpulint.semantic.project import Sharding
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import uses_in, uses_of
 
 function(DEEPSPEED_PLUGIN, FSDP_PLUGIN, PROJECT_CONFIGURATION)(library_object)
 
@@ -24,13 +24,18 @@ def perform_if_sharded(flow: Flow, owner: Instance, needs: Sharded, call: Invoca
         set_up = "FSDP"
     elif needs is Sharded.WEIGHTS and sharding.splits_weights:
         set_up = "ZeRO-3"
-    elif needs is Sharded.ANYTHING and sharding.deepspeed:
+    elif needs is Sharded.ANYTHING and (sharding.deepspeed or _adapts_to_deepspeed(flow)):
         set_up = "DeepSpeed"
     else:
         return
     if not flow.context.fallback:
         flow.perform("all_gather", call.site)
         flow.control.collectives[-1].only_under = set_up
+
+
+def _adapts_to_deepspeed(flow: Flow) -> bool:
+    """A program that reads or edits the plugin's settings is meant to be launched with it too."""
+    return uses_in(flow.program.root).words.issuperset(("deepspeed_plugin", "deepspeed_config"))
 
 
 def _sharding(flow: Flow, owner: Instance) -> Sharding:

@@ -8,10 +8,19 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Count, Items, Thing, Value, options_of
+from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.libraries.torch.data import BATCH_SAMPLER, DISTRIBUTED_SAMPLER, INDEXED_DATASETS, LOADER, LOCAL_SAMPLERS
+from gpulint.libraries.names import last_part
+from gpulint.libraries.torch.data import (
+    BATCH_SAMPLER,
+    DISTRIBUTED_SAMPLER,
+    INDEXED_DATASETS,
+    LOADER,
+    LOCAL_SAMPLERS,
+    NODE_SPLITTER,
+)
 from gpulint.syntax import nodes
 
 
@@ -50,6 +59,14 @@ def _shard(flow: Flow, dataset: Value, name: str, call: Invocation) -> None:
     count, index = call.get(0, "num_shards"), call.get(1, "index")
     if count is not None and index is not None:
         flow.emit(ShareTaken, call.site, count, index)
+
+
+@function(NODE_SPLITTER)
+def _split_by_node(flow: Flow, name: str, call: Invocation) -> Value:
+    count, index = call.get(2, "world_size"), call.get(1, "rank")
+    if count is not None and index is not None:
+        flow.emit(ShareTaken, call.site, count, index)
+    return opaque_call(flow, last_part(name), None, call)
 
 
 @function(*INDEXED_DATASETS)

@@ -1,0 +1,175 @@
+"""A shuffling `DistributedSampler` is read again and again without being told the epoch."""
+
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.loaders import samplers_of
+from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.values import Const, options_of
+from gpulint.analysis.guesses.conditions import may_choose_parallelism
+from gpulint.analysis.guesses.data import names_evaluation, names_training
+from gpulint.analysis.guesses.frameworks import has_loop_owner
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries import lightning
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
+from gpulint.rules.proposals import Proposal
+from gpulint.rules.ranks.data.fixes import tell_epoch
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.semantic.effects import Effect
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import names_bound_in, uses_in, uses_of
+from gpulint.syntax import nodes
+
+_SETS_EPOCH = "calls set_epoch"
+_TELL = "Call `sampler.set_epoch(epoch)` at the start of each epoch"
+
+
+def never_reshuffled(trace: Trace, loops: list[Iteration]) -> Results:
+    if "set_epoch" in trace.uses.called or (
+        trace.events(Constructed) and not trace.uses.packages.isdisjoint(lightning.PACKAGES)
+    ):
+        yield Fact(_SETS_EPOCH)
+    reports: dict[object, Report] = {}
+    for made in filter(_shuffles, trace.events(Constructed)):
+        if (report := _judge(trace, made, loops)) is None:
+            continue
+        # The samplers that one helper chooses between are all told by one call.
+        key = made.frame if made.frame.results and not report.related else made.serial
+        if (first := reports.setdefault(key, report)).site != report.site:
+            reports[key] = replace(first, related=[*first.related, (report.site, "nor is this one")])
+    yield from reports.values()
+
+
+def _shuffles(made: Constructed) -> bool:
+    if made.instance.library != DISTRIBUTED_SAMPLER or made.context.fallback or made.call.open:
+        return False
+    shuffle = made.call.get(3, "shuffle")
+    return shuffle is None or (isinstance(shuffle, Const) and shuffle.value is True)
+
+
+def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | None:
+    own = [each for each in loops if isinstance(each.loader, Instance) and made.instance in samplers_of(each.loader)]
+    restarts = [each for each in own if _restarts_for_ever(each)]
+    training = next((each for each in own if _trains(each) and (each.context.loops or restarts or _cycles(each))), None)
+    if _may_be_new_each_epoch(trace, made) or (told := _calls_on(trace, made.instance)) is None:
+        return None
+    if told:
+        return _told_in_vain(made, told, training) if training else None
+    report = Report(
+        WARNING,
+        made.site,
+        f"{made.site.quote} is not told each epoch, so every epoch repeats the same order and the same shards",
+        "Replace `itertools.cycle`, which replays its first pass, with a loop that calls `sampler.set_epoch(epoch)`"
+        if training and _cycles(training)
+        else _TELL,
+        reached_by=[made.context],
+    )
+    if training is not None:
+        proposal = None if restarts else _set_epoch(made, training)
+        return replace(report, related=[(training.site, "iterated here")], fix=proposal)
+    if len(own) > len(restarts) or not _may_feed_training(trace, made):
+        return None
+    tests = (uses_of(each.site) for each in made.context.conditions() if not each.left_behind)
+    is_shown = Milestone.TRAINED in made.process and (
+        bool(restarts) or _is_kept_for_training(made) or all(map(may_choose_parallelism, tests))
+    )
+    return replace(
+        report,
+        severity=NOTE if made.context.is_optional and not is_shown else WARNING,
+        unless=(_SETS_EPOCH,) if made.frame.function is not None else (),
+    )
+
+
+def _trains(loop: Iteration) -> bool:
+    """A library's loss scaler may run the backward pass."""
+    return loop.trains or "zero_grad" in uses_of(loop.site).called
+
+
+def _restarts_for_ever(loop: Iteration) -> bool:
+    """A generator hands the batches on, from inside a `while`."""
+    outer = (each for each in loop.site.around[:-1] if isinstance(each, nodes.Loop))
+    is_repeated = bool(loop.frame.yields) and any(each.target is None for each in outer)
+    return is_repeated and any(isinstance(each, nodes.Yield) for each in nodes.walk(loop.site.node))
+
+
+def _cycles(loop: Iteration) -> bool:
+    assert isinstance(loop.site.node, nodes.Loop)
+    return "itertools.cycle" in uses_of(loop.site.at(loop.site.node.subject)).calls
+
+
+def _may_be_new_each_epoch(trace: Trace, made: Constructed) -> bool:
+    """A loop that makes the sampler may give it another seed, or another data set, each time."""
+    if not made.context.loops:
+        return False
+    name = nodes.dotted(made.call.site_of(0, "dataset").node)
+    around = [each for each in made.site.around if isinstance(each, nodes.Loop)]
+    passes = [each for each in trace.events(Backward) if each.process is made.process]
+    if passes and len(around) == made.context.loops:
+        places = (place for each in passes for place in (each.site, *each.frame.calls))
+        if not any(map(made.site.at(around[0]).holds, places)):
+            return False  # that loop only sets things up
+    return "seed" in made.call.keywords or any(name in names_bound_in(each.body) for each in around)
+
+
+def _calls_on(trace: Trace, sampler: Instance) -> list[EpochSet] | None:
+    """Those of `set_epoch` whose number may change. None if they cannot be listed."""
+    calls = trace.events(EpochSet)
+    if sum(map(_mentions_of_set_epoch, trace.modules)) > len({each.site for each in calls}):
+        return None
+    told = [(call, each) for call in calls if not call.is_constant for each in options_of(call.receiver)]
+    if any(getattr(each, "library", "") != DISTRIBUTED_SAMPLER for _, each in told):
+        return None
+    return [call for call, each in told if each is sampler]
+
+
+def _mentions_of_set_epoch(module: nodes.Module) -> int:
+    uses = uses_in(module)
+    attributes = occurrences_in(module).attributes("set_epoch") if "set_epoch" in uses.words else []
+    return len(attributes) + ("set_epoch" in uses.strings)
+
+
+def _told_in_vain(made: Constructed, told: list[EpochSet], training: Iteration) -> Report | None:
+    # Only the functions that are still running are known not to be called again.
+    if not all(each.frame in training.frame.stack() and each.serial < training.serial for each in told):
+        return None
+    site = told[0].site
+    if not any(each.context.loops for each in told) and not training.context.is_assumed:
+        message = "runs only before the first epoch, so every epoch repeats the same order and the same shards"
+        help = _TELL
+    elif training.context.guard is None and all(each.context.guard and each.context.guard.main for each in told):
+        message = "runs on the main process only, so the ranks shuffle differently and their shards overlap"
+        help = "Call it on every rank"
+    else:
+        return None
+    related = [(made.site, "the sampler"), (training.site, "iterated here")]
+    return Report(WARNING, site, f"{site.quote} {message}", help, related, reached_by=[told[0].context])
+
+
+def _may_feed_training(trace: Trace, made: Constructed) -> bool:
+    """For a sampler whose loop is out of sight."""
+    statement = uses_of(made.site.at(made.site.statement))
+    if names_evaluation(statement, made.frame.name) or _is_kept_for_training(made) is False:
+        return False
+    if Milestone.FRAMEWORK in made.process or has_loop_owner(uses_in(made.site.module)):
+        return False
+    return trace.may(Effect.RUNS_BACKWARD) or names_training(statement)
+
+
+def _is_kept_for_training(made: Constructed) -> bool | None:
+    """By the nearest variable that takes it, or the loader around it, and whose name tells."""
+    for site in (made.site, *made.frame.calls):
+        targets = [uses_of(site.at(each)) for each in getattr(site.statement, "targets", ())]
+        if any(map(names_training, targets)):
+            return True
+        if any(names_evaluation(each, "") for each in targets):
+            return False
+    return None
+
+
+def _set_epoch(made: Constructed, loop: Iteration) -> Proposal | None:
+    assert isinstance(loop.loader, Instance)
+    if loop.site.module is not made.site.module or loop.loader.fields.get("sampler") is not made.instance:
+        return None
+    return fix("tell the sampler the epoch", tell_epoch(loop), needs=unproved("the order of the batches may change"))

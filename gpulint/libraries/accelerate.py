@@ -47,6 +47,13 @@ COLLECTIVE_FUNCTIONS = {
 }
 STATE_METHODS = words("save_state load_state unwrap_model wait_for_everyone")
 """The accelerator's own, which neither a model nor its wrapper has."""
+SEVERAL_RANK_MEMBERS = words(
+    "gather_for_metrics gather_object pad_across_processes wait_for_everyone num_processes process_index "
+    "is_main_process main_process_first split_between_processes unwrap_model DistributedDataParallelKwargs"
+)
+"""A program for one GPU has no use for them."""
+DEEPSPEED_STAND_INS = words("DummyOptim DummyScheduler", "accelerate.")
+"""They hold the place of what DeepSpeed's settings define, and work under no other strategy."""
 TENSOR_GATHERERS = words("gather gather_for_metrics reduce")
 RANKS = {"process_index": RankScope.GLOBAL, "local_process_index": RankScope.LOCAL}
 MAIN_TESTS = {"is_main_process": RankScope.GLOBAL, "is_local_main_process": RankScope.LOCAL}

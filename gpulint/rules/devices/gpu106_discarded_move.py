@@ -38,6 +38,7 @@ def check(trace: Trace) -> Results:
             if can_rebind
             else None,
             explains=[each.site for each in (*origins, *meetings)],
+            reached_by=[move.context],
         )
 
 

@@ -90,6 +90,7 @@ def _bad_method(trace: Trace, move: InvalidMove, subject: Value, node: nodes.Cal
         f"Move it with `.{method}(...)`",
         fix=fix(f"use `.{method}`", expressions.rename_method(move.site.module, node, method), needs=needs),
         unless=(_OWN_GPU_METHOD,) if method == "cuda" else (),
+        reached_by=[move.context],
         always_fails=True,
     )
 
@@ -118,5 +119,6 @@ def _bad_string(trace: Trace, move: InvalidMove, spelling: Site) -> Report:
         if spelling.span.start < move.site.span.start or spelling.module is not move.site.module
         else [],
         repair,
+        reached_by=[move.context],
         always_fails=True,
     )

@@ -85,6 +85,7 @@ def _late_switch(wrap: Wrap) -> Results:
             f"{statement.quote} comes after DDP has built its reducer, so {outcome}",
             f"Pass `{_SEARCH}` when the model is wrapped, and wrap it anew to change it",
             [(wrap.site, "wrapped here")],
+            reached_by=[wrap.context],
         )
 
 

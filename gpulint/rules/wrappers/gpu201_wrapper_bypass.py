@@ -1,5 +1,7 @@
 """A model computes without the wrapper that was meant to parallelise it."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Bypass
@@ -12,13 +14,16 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
 from gpulint.rules.wrappers import calling
 from gpulint.rules.wrappers.advice import wrap_the_networks
+from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_WITHOUT_GRADIENTS = ("no_grad", "inference_mode")
 
 
 def check(trace: Trace) -> Results:
@@ -27,6 +32,7 @@ def check(trace: Trace) -> Results:
         # A loss that also came through a wrapper still makes the ranks exchange gradients.
         if not backward.loss.marked(Trait.FORWARDED) and is_stepped_on(trace, backward):
             trained.update({mark.about: backward for mark in backward.loss.marked(Trait.BYPASSED)})
+    causes: dict[object, list[Report]] = {}
     for bypass in trace.events(Bypass):
         wrap, site, inner = bypass.wrap, bypass.site, bypass.inner_backward
         training = inner if inner is not None and is_stepped_on(trace, inner) else trained.get(bypass)
@@ -46,8 +52,8 @@ def check(trace: Trace) -> Results:
             if splits_batch
             else "gradients are not averaged and the ranks drift apart"
         )
-        yield Report(
-            WARNING if _may_run_alone(trace, wrap) else ERROR,
+        report = Report(
+            NOTE if may_stay_unwrapped(trace, wrap) else WARNING if _may_run_alone(trace, wrap) else ERROR,
             site,
             f"{site.quote} skips {wrap.strategy.name}, so {outcome}",
             _advice(bypass),
@@ -61,6 +67,11 @@ def check(trace: Trace) -> Results:
             forbids_fix=not splits_batch and bypass.context.guard is not None,
             reached_by=[bypass.context],
         )
+        # The parts of one unwrapped model that feed one loss all move into `forward` together.
+        is_part = member is None and bypass.method is not None and training is not None
+        causes.setdefault((wrap.site, training.site) if is_part and training else bypass, []).append(report)
+    for first, *others in causes.values():
+        yield replace(first, related=[*first.related, *((each.site, "skips it too") for each in others)])
 
 
 def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:
@@ -70,11 +81,13 @@ def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:
 def _advice(bypass: Bypass) -> str:
     if bypass.inner_backward is not None:
         return wrap_the_networks(bypass.method or "forward")
-    return (
-        "Call the wrapper itself"
-        if bypass.method is None
-        else f"Call the wrapper, and have `forward` call `{bypass.method}`"
-    )
+    if bypass.method is None:
+        return "Call the wrapper itself"
+    model = bypass.wrap.inner
+    forward = model.cls.method("forward") if isinstance(model, Instance) and model.cls else None
+    if forward and any(nodes.last_name(each) in _WITHOUT_GRADIENTS for each in getattr(forward.node, "decorators", ())):
+        return f"The model's `forward` keeps no gradients, so wrap and call a module whose own calls `{bypass.method}`"
+    return f"Call the wrapper, and have `forward` call `{bypass.method}`"
 
 
 @remembered(200)

@@ -1,5 +1,7 @@
 """Code under DataParallel relies on its module being the original, though it runs in a throw-away copy."""
 
+import posixpath
+
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Event
@@ -40,8 +42,7 @@ def check(trace: Trace) -> Results:
         classes = (cls for module in wrapped.modules if module.cls for cls in module.cls.ancestry)
         yield from (Fact(_replicates(cls), wrap.site, "replicated here") for cls in classes)
         if not wrapped.modules and trace.is_program and not names.is_test_file(wrap.site.module.path):
-            for name in {_any_model_of(module) for module in trace.modules}:
-                yield Fact(name, wrap.site, "may be replicated here")
+            yield from (Fact(each, wrap.site, "may be replicated here") for each in trace.once(_models_in_reach))
     yield from _lost_stores(trace)
     yield from _shared_stores(trace)
     yield from _cached_for_inference(trace)
@@ -49,10 +50,21 @@ def check(trace: Trace) -> Results:
     yield from _captured_functions(trace)
 
 
-def _any_model_of(module: nodes.Module) -> str:
-    """One repository may hold unrelated programs, each in its own folder."""
-    folder, is_nested, _ = module.path.partition("/")
-    return f"DataParallel wraps a model of unknown class:{folder if is_nested else ''}"
+def _models_in_reach(trace: Trace) -> list[str]:
+    """One repository may hold unrelated programs. If imports can't tell them apart, each has its own folder."""
+    folders = {posixpath.dirname(each.path) for each in trace.modules}
+    reached = trace.project.runs_with(trace.module.path)
+    return sorted(map(_any_model_in, folders if reached is None else reached))
+
+
+def _any_model_in(place: str) -> str:
+    return f"DataParallel wraps a model of unknown class:{place}"
+
+
+def _if_any_model_is_wrapped(report: Report) -> Results:
+    parts = report.site.module.path.split("/")
+    places = ["/".join(parts[:length]) for length in range(len(parts), 0 if parts[1:] else -1, -1)]
+    yield from (replace(report, requires=(_any_model_in(each),)) for each in places)
 
 
 def _in_replica(event: Event, report: Report) -> Results:
@@ -61,11 +73,8 @@ def _in_replica(event: Event, report: Report) -> Results:
         related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
         yield replace(report, related=related, replicated_by=wrap, reached_by=[event.context])
     elif event.context.replica is None and not in_lightning_step(event.frame):
-        yield replace(
-            report,
-            severity=NOTE if event.context.is_optional else WARNING,
-            requires=(_any_model_of(event.site.module),),
-        )
+        severity = NOTE if event.context.is_optional else WARNING
+        yield from _if_any_model_is_wrapped(replace(report, severity=severity, reached_by=[event.context]))
 
 
 def _shared_stores(trace: Trace) -> Results:
@@ -100,8 +109,9 @@ def _cached_for_inference(trace: Trace) -> Results:
             f"{site.quote} stays on the first GPU, where DataParallel's other copies cannot compute with it",
             "Compute it in `forward`, and cache it there by device",
             [(use, "used by every copy")],
+            reached_by=[written.context],
         )
-        yield replace(report, requires=(_any_model_of(site.module),))
+        yield from _if_any_model_is_wrapped(report)
         yield replace(report, requires=(_replicates(owner.cls),))
 
 

@@ -6,7 +6,7 @@ from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Weights, Wrapper, bare
-from gpulint.analysis.domain.values import Checkpoint, Entries, Value, is_same_object, is_unknown
+from gpulint.analysis.domain.values import Checkpoint, Entries, Value, is_same_object, is_surely_false, is_unknown
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
@@ -22,8 +22,8 @@ from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_HELP = "Save and load the model itself, with `.module.state_dict()` and `.module.load_state_dict(...)`"
-_GETS_PREFIX = "{} gets keys that start with `module.`, saved from a wrapper, so none of them matches"
+_LOAD_INSIDE = "Load into the model itself, with `.module.load_state_dict(...)`"
+_SAVE_INSIDE = "Save the model itself, with `.module.state_dict()`, and strip the prefix from files that have it"
 
 
 def check(trace: Trace) -> Results:
@@ -53,10 +53,7 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             continue
         if isinstance(loaded.target, Wrapper) and loaded.target.only_if and is_told_apart(loaded.target, loaded):
             continue
-        if is_wrapped:
-            message = f"{site.quote} expects keys that start with `module.`, but these were saved from the bare model"
-        else:
-            message = _GETS_PREFIX.format(site.quote)
+        message, help = _message(loaded, is_wrapped), _LOAD_INSIDE if is_wrapped else _SAVE_INSIDE
         repair = _through_module(site) if isinstance(loaded.target, Wrapper) and not loaded.target.only_if else None
         if isinstance(state, Weights) and has_prefix(state.owner) is (not is_wrapped):
             severity = _severity(loaded.target, state.owner)
@@ -66,7 +63,7 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                 severity,
                 site,
                 message,
-                _HELP,
+                help,
                 [(state.site, "the keys come from here")],
                 repair,
                 reached_by=[loaded.context],
@@ -77,16 +74,22 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                 # Two names that are both spelled out stand for one file only if they are the same.
                 file = literal_name(state.path)
                 for ending in (f":as {file}", f":as {ANY_FILE}") if file else ("",):
-                    report = partial(Report, site=site, message=message, help=_HELP, fix=repair)
+                    report = partial(
+                        Report, site=site, message=message, help=help, fix=repair, reached_by=[loaded.context]
+                    )
                     # `prepare` wraps the model only in a run with several processes.
                     needed, prepared = saved_otherwise + ending, f"saved prepared:{name}"
-                    yield report(
-                        _severity(loaded.target),
-                        requires=(needed,),
-                        unless=(saved_alike, prepared),
-                        reached_by=[loaded.context],
-                    )
+                    yield report(_severity(loaded.target), requires=(needed,), unless=(saved_alike, prepared))
                     yield report(WARNING, requires=(needed, prepared), unless=(saved_alike,))
+
+
+def _message(loaded: StateLoaded, is_wrapped: bool) -> str:
+    is_lenient = is_surely_false(loaded.call.get(1, "strict"))
+    outcome = "it loads nothing and raises no error" if is_lenient else "none of them matches"
+    if not is_wrapped:
+        return f"{loaded.site.quote} gets keys that start with `module.`, saved from a wrapper, so {outcome}"
+    message = f"{loaded.site.quote} expects keys that start with `module.`, but these were saved from the bare model"
+    return f"{message}, so {outcome}" if is_lenient else message
 
 
 def _resumed_before_wrapping(trace: Trace) -> Results:
@@ -114,8 +117,8 @@ def _resumed_before_wrapping(trace: Trace) -> Results:
                 yield Report(
                     _severity(wrapper),
                     site,
-                    _GETS_PREFIX.format(site.quote),
-                    _HELP,
+                    _message(loaded, is_wrapped=False),
+                    _SAVE_INSIDE,
                     related,
                     reached_by=[loaded.context],
                 )
@@ -153,6 +156,7 @@ def _missed_unwrappings(trace: Trace) -> Results:
                 "and its checkpoint keys start with `module.`",
                 'Test for that class too, or use `getattr(model, "module", model)`',
                 [(wrap.site, "wrapped here"), *calls_to(test.frame, test.site, wrap.site)],
+                reached_by=[test.context],
             )
 
 

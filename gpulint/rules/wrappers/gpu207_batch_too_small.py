@@ -34,6 +34,7 @@ def check(trace: Trace) -> Results:
             "Use at least one sample for each GPU. To fit a model or sample that is too large for one, split the "
             "model or use FSDP: `gpulint plan` shows which fits",
             [(known[0][1], f"batch size {known[0][0]}")],
+            reached_by=[wrapped.context],
         )
 
 

@@ -98,6 +98,7 @@ def _keywords(call: WrapperCall) -> Results:
             "`forward` there with the keywords alone",
             "Pass them by position, or give the loader `drop_last=True`",
             [(loader.site, "keeps a short last batch"), (call.wrap.site, "wrapped here")],
+            reached_by=[call.context],
         )
 
 

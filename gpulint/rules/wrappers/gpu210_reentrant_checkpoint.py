@@ -11,7 +11,7 @@ from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Entries, Value, is_surely_true
+from gpulint.analysis.domain.values import Const, Entries, Route, Value, is_surely_true
 from gpulint.analysis.queries.optimizers import may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
@@ -69,7 +69,7 @@ def _in_pretrained_models(trace: Trace) -> Results:
                 and _counts_once(trace, wrap)
                 and not contradict(enabled.context.conditions(), wrap.context.conditions())
             ):
-                yield _stated_reentrant(enabled.call.site_of(0, enabled.keyword), cause)
+                yield _stated_reentrant(enabled.call.site_of(0, enabled.keyword), cause, enabled.context)
     for built in trace.events(TrainerBuilt):
         given = built.arguments.built_with if isinstance(built.arguments, Instance) else None
         if given is None or given.open or not is_surely_true(given.keywords.get("ddp_find_unused_parameters")):
@@ -81,18 +81,18 @@ def _in_pretrained_models(trace: Trace) -> Results:
         for name in CHECKPOINTING:
             if is_surely_true(given.keywords.get(name)) and _asks_for_reentrant(given.keywords.get(f"{name}_kwargs")):
                 site = given.site_of(None, f"{name}_kwargs")
-                yield _stated_reentrant(site, ("`ddp_find_unused_parameters` is on", search))
+                yield _stated_reentrant(site, ("`ddp_find_unused_parameters` is on", search), built.context)
 
 
 def _asks_for_reentrant(options: Value | None) -> bool:
     return isinstance(options, Entries) and is_surely_true(options.slots.get("use_reentrant"))
 
 
-def _stated_reentrant(site: Site, cause: _Cause) -> Report:
+def _stated_reentrant(site: Site, cause: _Cause, route: Route) -> Report:
     message = (
         f"{site.quote} makes checkpoints reentrant and {cause[0]}, so DDP crashes on a gradient that is ready twice"
     )
-    return Report(WARNING, site, message, "Set `use_reentrant` to `False`", [cause[1]])
+    return Report(WARNING, site, message, "Set `use_reentrant` to `False`", [cause[1]], reached_by=[route])
 
 
 def _is_off(flag: Value | None) -> bool:

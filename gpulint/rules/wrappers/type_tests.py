@@ -27,7 +27,7 @@ def always_false(trace: Trace) -> Iterator[ClassTested | MemberTested]:
             each.is_module and not each.strategy for each in classes
         )
         if are_models and _hides_model(by_class.wrapper, by_class):
-            known = _classes_inside(by_class.wrapper)
+            known = classes_inside(by_class.wrapper)
             if known is None or any(each in cls.ancestry for cls in known for each in classes):
                 yield by_class
     for by_member in trace.events(MemberTested):
@@ -35,7 +35,7 @@ def always_false(trace: Trace) -> Iterator[ClassTested | MemberTested]:
         if name in wrap.strategy.members or name in wrap.fields or wrap.has_unknown_fields or wrap.cls:
             continue
         if not wrap.forwards_attributes and _hides_model(by_member.wrapper, by_member):
-            known = _classes_inside(by_member.wrapper)
+            known = classes_inside(by_member.wrapper)
             if known is None:
                 known = [
                     cls for site, _ in methods_named(trace.project, name) if (cls := trace.class_at(site)).is_module
@@ -44,7 +44,7 @@ def always_false(trace: Trace) -> Iterator[ClassTested | MemberTested]:
                 yield by_member
 
 
-def _classes_inside(wrapper: Wrapper) -> list[Class] | None:
+def classes_inside(wrapper: Wrapper) -> list[Class] | None:
     """None if the model may be of any class."""
     models = options_of(bare(wrapper))
     known = [each.cls for each in models if isinstance(each, Instance) and each.cls and not each.generic]

@@ -112,6 +112,7 @@ def _loose_parameter(made: OptimizerMade, weight: Tensor, held: set[Value]) -> R
             "apart",
             "Make it an attribute of the model before you wrap that",
             [(made.site, "optimized here")],
+            reached_by=[made.context],
         )
 
 

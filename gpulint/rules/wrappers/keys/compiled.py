@@ -69,6 +69,7 @@ def compiled_prefixes(trace: Trace) -> Results:
                     related,
                     requires=(f"{saved_otherwise}:{name}{ending}",),
                     unless=(f"{saved_alike}:{name}",),
+                    reached_by=[loaded.context],
                 )
 
 

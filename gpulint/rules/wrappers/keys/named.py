@@ -37,6 +37,7 @@ def keys_from_names(trace: Trace) -> Results:
                     "Take the names from `.module` when saving",
                     requires=(f"named:True:{name}",),
                     unless=tuple(f"named:False:{each}" for each in names),
+                    reached_by=[named.context],
                 )
 
 

@@ -39,6 +39,7 @@ from gpulint.libraries.accelerate import (
     ACCELERATOR_COLLECTIVES,
     COLLECTIVE_FUNCTIONS,
     COLLECTIVE_IF_SHARDED,
+    DEEPSPEED_STAND_INS,
     GOES_FIRST,
     PREPARED_DDP,
     PREPARED_PERHAPS_DDP,
@@ -57,7 +58,6 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.transformers import ARGUMENTS
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
-from gpulint.syntax.sites import Site
 
 _DEEPEST = 3
 
@@ -67,6 +67,9 @@ def _construct(flow: Flow, name: str, call: Invocation) -> Value:
     flow.record(Milestone.FRAMEWORK, call.site)
     flow.record(Milestone.GROUP, call.site)
     return library_object(flow, ACCELERATOR, call)
+
+
+function(*DEEPSPEED_STAND_INS)(library_object)
 
 
 @method(ACCELERATOR, *PREPARERS)
@@ -91,7 +94,7 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
     if isinstance(value, Wrapper):
         return value
     if is_module(value):
-        return _prepared_model(flow, accelerator, value, call.site, accelerator.certainty)
+        return _prepared_model(flow, accelerator, value, call, accelerator.certainty)
     if any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value)):
         note_resharding(flow, value, call)
         return prepared_loader(value, call)
@@ -102,11 +105,12 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
     if names.is_loader(name):
         return prepared_loader(value, call)
     if value.from_outside and (names.is_model(name) or (position == 0 and names.may_be_model(name))):
-        return _prepared_model(flow, accelerator, value, call.site, Certainty.GUESSED)
+        return _prepared_model(flow, accelerator, value, call, Certainty.GUESSED)
     return Thing(marks=value.marks)
 
 
-def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site, certainty: Certainty) -> Value:
+def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invocation, certainty: Certainty) -> Value:
+    site = call.site
     options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
     for each in options:
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
@@ -114,7 +118,8 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, site: Site,
         return model  # with nothing to train, it is only moved
     if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
         flow.perform("broadcast", site, reportable=certainty is not Certainty.GUESSED)
-    strategy = PREPARED_SHARDS if _may_shard(flow, accelerator) else _replicating_strategy(flow)
+    has_stand_in = any(isinstance(each, Instance) and each.library in DEEPSPEED_STAND_INS for each in call.arguments)
+    strategy = PREPARED_SHARDS if has_stand_in or _may_shard(flow, accelerator) else _replicating_strategy(flow)
     if strategy is not PREPARED_SHARDS and any(not is_none(keyword_of(accelerator, each)) for each in SHARDING_PLUGINS):
         certainty = Certainty.GUESSED  # only a switch's name says that the plugin is off
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)

@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, TrainerBuilt
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.values import RankTest, Thing, Value
+from gpulint.analysis.domain.values import Likely, RankTest, Thing, Value
 from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.frameworks.plugins import perform_if_sharded
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
@@ -17,6 +17,12 @@ from gpulint.libraries.transformers import ARGUMENTS, STATE, TRAINER
 @function(*transformers.ARGUMENT_CLASSES, STATE)
 def _record(flow: Flow, name: str, call: Invocation) -> Value:
     return library_object(flow, STATE if name == STATE else ARGUMENTS, call)
+
+
+@function("transformers.is_torch_fx_proxy")
+def _is_proxy(flow: Flow, name: str, call: Invocation) -> Value:
+    """True only while `torch.fx` traces the model, when no tensor is on any device."""
+    return Likely(False)
 
 
 @function(*transformers.TRAINERS)

@@ -1,0 +1,122 @@
+"""`.module` is read from a model that some runs do not wrap."""
+
+from gpulint.analysis.domain.answers import answer_of
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.ranks import GroupCall
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
+from gpulint.analysis.domain.objects import Instance, Wrap, bare
+from gpulint.analysis.guesses import conditions, names
+from gpulint.analysis.guesses.wrapper_tests import is_told_apart
+from gpulint.analysis.queries.trace import Trace, between
+from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
+from gpulint.rules.wrappers.advice import model_inside
+from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.semantic.scopes import qualified_name, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+
+def check(trace: Trace, reads: list[WrapperAttribute]) -> Results:
+    """One reference from before the wrap mends all the reads, so each wrap gets one finding."""
+    by_wrap: dict[Site, list[WrapperAttribute]] = {}
+    for read in reads:
+        wrapper = read.wrapper
+        if not wrapper.only_if or wrapper.alternatives or _has_own_module(read):
+            continue
+        if not _needs_group_anyway(trace, read) and not _is_wrapped_otherwise(trace, wrapper.wrap):
+            by_wrap.setdefault(wrapper.wrap.site, []).append(read)
+    for wrapped_at, same in by_wrap.items():
+        first = min(same, key=lambda each: each.context.is_optional)
+        yield Report(
+            WARNING if _is_run_unwrapped(trace, first) else NOTE,
+            first.site,
+            f"{first.site.quote} crashes in a run that does not wrap the model",
+            f"Use `{model_inside(first.site)}`, or keep a reference to the model from before it is wrapped",
+            [
+                (first.wrapper.only_if[0], "wrapped only sometimes"),
+                (wrapped_at, "wrapped here"),
+                *calls_to(first.frame, first.site, wrapped_at),
+                *((each.site, "also read here") for each in same),
+            ],
+            reached_by=[first.context],
+        )
+
+
+def _is_run_unwrapped(trace: Trace, read: WrapperAttribute) -> bool:
+    """Whether the project uses or offers such a run. `prepare` wraps under `torchrun` even for one process."""
+    strategy, launched = read.wrapper.wrap.strategy, trace.launched
+    if all(map(_only_asks_for_cuda, read.wrapper.only_if)):
+        return False
+    if trace.project.is_snippet or strategy.splits_batch or (launched.on_one_rank and not strategy.by_framework):
+        return True
+    if _needs_launcher(trace, read):
+        return False
+    return _expects_bare_model(trace, read) or not (strategy.by_framework or launched.on_several_ranks)
+
+
+def _needs_launcher(trace: Trace, read: WrapperAttribute) -> bool:
+    calls = (each for each in trace.events(GroupCall) if each.process is read.process)
+    return Milestone.GROUP_REQUIRED in read.process or any(
+        not any(conditions.may_choose_parallelism(uses_of(test.site)) for test in each.context.conditions())
+        for each in calls
+    )
+
+
+def _expects_bare_model(trace: Trace, read: WrapperAttribute) -> bool:
+    """Elsewhere the program takes `.module` only after a test."""
+    others = (each for each in trace.events(WrapperAttribute) if each.wrapper.wrap is read.wrapper.wrap)
+    return any(each.name == "module" and is_told_apart(each.wrapper, each, wants_module=True) for each in others)
+
+
+def _is_wrapped_otherwise(trace: Trace, wrap: Wrap) -> bool:
+    """Another function wraps under another value of the same option, and its callers are out of sight."""
+    own, compared = set(map(answer_of, wrap.context.conditions())), _compared_options(wrap)
+    others = (each.wrap for each in trace.events(Wrapped) if each.site.function is not wrap.site.function)
+    return wrap.context.is_assumed and any(
+        compared & _compared_options(each) and own.isdisjoint(map(answer_of, each.context.conditions()))
+        for each in others
+    )
+
+
+def _compared_options(wrap: Wrap) -> set[object]:
+    tests = (each.site.node for each in wrap.context.conditions())
+    return {shape_of(each.operands[0]) for each in tests if isinstance(each, nodes.Compare)}
+
+
+def _has_own_module(read: WrapperAttribute) -> bool:
+    inner = bare(read.wrapper)
+    return isinstance(inner, Instance) and "module" in inner.fields
+
+
+def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:
+    """The model is wrapped whenever there is a group, and a run without one fails at an earlier collective."""
+    if not all(names.is_distributed_flag(nodes.last_name(each.node)) for each in read.wrapper.only_if):
+        return False
+    calls = (each for each in between(trace.events(GroupCall), -1, read.serial) if each.process is read.process)
+    unhandled = (each.context for each in calls if not each.context.catches(ValueError))
+    return any(all(test.by_raising for test in each.conditions()) for each in unhandled)
+
+
+def _only_asks_for_cuda(test: Site) -> bool:
+    """Such a model is wrapped wherever there is a GPU."""
+    if isinstance(test.node, nodes.Call):
+        return qualified_name(test) == "torch.cuda.is_available"
+    return names.is_cuda_flag(nodes.last_name(test.node)) and _always_needs_cuda(test)
+
+
+def _always_needs_cuda(site: Site) -> bool:
+    """Whether the class around it, or else its module, calls `.cuda()` under no test. A CPU run fails there anyway."""
+    found = occurrences_in(next((each for each in site.around if isinstance(each, nodes.ClassDef)), site.module))
+    return not all(
+        any(_is_guard(site.at(each), call) for each in found.ancestors(call)) for call in found.calls("cuda")
+    )
+
+
+def _is_guard(site: Site, call: nodes.Call) -> bool:
+    node = site.node
+    if isinstance(node, nodes.If):
+        return "__name__" not in uses_of(site.at(node.test)).words
+    if isinstance(node, nodes.FunctionDef):  # an early exit guards all that follows
+        earlier = (each for each in node.body if isinstance(each, nodes.If) and each.end <= call.start)
+        return any(isinstance(each.body[-1], (nodes.Return, nodes.Jump)) for each in earlier if each.body)
+    return isinstance(node, (nodes.Conditional, nodes.Logical))

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Collective, GroupCall, Split
 from gpulint.analysis.domain.marks import history
+from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import FIRST_RANKS, Likely, RankTest
 from gpulint.analysis.domain.variation import CAUSES
@@ -13,15 +14,15 @@ from gpulint.analysis.queries.ranks.variation import exchanges_between
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
+from gpulint.rules.ranks.collectives.buffers import Fate, fate_of, is_evaluation
+from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run
+from gpulint.rules.ranks.collectives.wording import consequence, reason, remedy, severity
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Pointer, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Pointer, Premise, Report, Results
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 
 PREMISE = Premise.SEVERAL_RANKS
-_HELP = "Move the collective out of the branch so that every rank calls it, and guard only what is done with the result"
-_EVEN_OUT = "Give every rank as many items, or, if only DDP communicates here, put the loop under `with model.join():`"
-_AGREE = "Let the ranks agree first, with `all_reduce` or `broadcast`, so that all take the same branch"
 
 
 def check(trace: Trace) -> Results:
@@ -41,6 +42,7 @@ def check(trace: Trace) -> Results:
         if (ranks := _ranks_of(split, holds))
     }
     reports: list[tuple[Split, Report]] = []
+    last: dict[Wrap | None, list[Report]] = {}
     for (split, holds), found in lonely.items():
         side, ranks = _is_main(split, holds), _ranks_of(split, holds)
         for each in () if split.is_possible else found:
@@ -55,9 +57,18 @@ def check(trace: Trace) -> Results:
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
-        for collective in _first_of_each_call(found, split):
-            reports.append((split, _report(split, side, ranks, collective)))
+        if any(map(_is_frameworks_backward, found)) and is_nothing_prepared_run(trace, split):
+            found = [each for each in found if not _is_frameworks_backward(each)]
+        fates = {each: fate_of(trace, split, each) for each in found if is_evaluation(each)}
+        for collective in _first_of_each_call([each for each in found if fates.get(each) is not Fate.PAIRED], split):
+            fate = fates.get(collective, Fate.CLASHES)
+            report = _report(split, side, ranks, collective, fate)
+            if fate is Fate.CLASHES:
+                reports.append((split, report))
+            else:
+                last.setdefault(collective.wrap, []).append(report)
     yield from _with_other_causes(reports)
+    yield from map(_surest, last.values())
     for split in trace.events(Split):
         yield from _in_another_order(split)
 
@@ -68,6 +79,17 @@ def _with_other_causes(reports: list[tuple[Split, Report]]) -> Results:
         others = (each for each, other in reports if other.site == report.site and each.site != split.site)
         also = [(each.exit_site or each.site, "ranks also part here") for each in others]
         yield replace(report, related=[*report.related, *also])
+
+
+def _surest(reports: list[Report]) -> Report:
+    """Of the evaluations that follow a model's last step, only one broadcasts."""
+    chosen = next((each for each in reports if each.severity is not NOTE), reports[0])
+    also = dict.fromkeys((each.site, "also evaluated here") for each in reports if each.site != chosen.site)
+    return replace(chosen, related=[*chosen.related, *also])
+
+
+def _is_frameworks_backward(collective: Collective) -> bool:
+    return collective.operation == "backward" and collective.wrap is None
 
 
 def _in_another_order(split: Split) -> Results:
@@ -207,7 +229,9 @@ def _first_of_each_call(found: list[Collective], split: Split) -> list[Collectiv
     return sorted(ordered, key=found.index)[:1] if split.exit or split.test.cause else ordered
 
 
-def _report(split: Split, side: bool | None, ranks: frozenset[int] | None, collective: Collective) -> Report:
+def _report(
+    split: Split, side: bool | None, ranks: frozenset[int] | None, collective: Collective, fate: Fate
+) -> Report:
     site, test = (collective.through or (collective.site,))[0], split.test
     who = {True: "the main process", False: "the other ranks", None: "some ranks"}[side]
     if side is not None and ranks and len(ranks if side else FIRST_RANKS - ranks) > 1:
@@ -221,24 +245,11 @@ def _report(split: Split, side: bool | None, ranks: frozenset[int] | None, colle
     related.append((collective.site, "the collective"))
     if collective.wrap is not None:
         related.append((collective.wrap.site, "wrapped here"))
-    help = _AGREE if test.cause is not None or split.exit in ("break", "continue") or split.is_possible else _HELP
-    if (
-        collective.wrap is not None
-        and collective.wrap.broadcasts_buffers
-        and collective.site != collective.wrap.site
-        and collective.operation == "broadcast"
-    ):
-        help = "DDP broadcasts buffers in `forward`: evaluate on every rank, or call `model.module` here"
-    under = collective.only_under and f" under {collective.only_under}"
-    if split.is_loop:
-        why, help = f"{split.site.quote} can run out on some ranks before the others", _EVEN_OUT
-    else:
-        why = f"{split.site.quote} {'can let' if split.is_possible else 'lets'} only {who} reach it"
     return Report(
-        WARNING if test.cause is not None or split.is_possible or collective.only_under else ERROR,
+        severity(split, collective, fate),
         site,
-        f"{site.quote} needs every rank, but {why}, so the job hangs{under}",
-        help,
+        f"{site.quote} needs every rank, but {reason(split, who)}, so {consequence(collective, fate)}",
+        remedy(split, collective),
         related,
         rests_on=[test],
         reached_by=[split.context, collective.context],

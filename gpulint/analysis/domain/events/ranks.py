@@ -1,5 +1,6 @@
 """Ranks communicate, or part ways."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -27,6 +28,8 @@ class Collective(Struct, eq=False):
     """A function on the way performs it only under a test whose answer is unknown."""
     only_under: str = ""
     """The way of sharding, used or offered by the project, without which it does not communicate."""
+    no_grad: bool = False
+    """Gradients are off at `site`."""
 
     @property
     def is_by_wrapper(self) -> bool:
@@ -65,6 +68,8 @@ class Exchanged(Event):
 
 class Waited(Event):
     """A collective, or a call that performs one, or anything else by which a rank may wait for another."""
+
+    collectives: Sequence[Collective] = ()
 
 
 class GroupStarted(Event):

@@ -105,11 +105,12 @@ def _after_collectives(
 ) -> Value:
     """Performs a callee's collectives in its caller, after which ranks agree on what they exchanged."""
     if collectives and not flow.context.fallback:
-        flow.emit(Waited, call.site)
-        flow.control.collectives += [
+        performed = [
             replace(each, context=flow.context, frame=flow.frame, through=(*step, *each.through[:_MOST_CALLS_KEPT]))
             for each in collectives
         ]
+        flow.emit(Waited, call.site, performed)
+        flow.control.collectives += performed
         if any(each.exchanges_values for each in collectives):
             flow.emit(Exchanged, call.site)
     exchanges = [each.operation for each in collectives if each.operation != "backward"]

@@ -83,8 +83,9 @@ class Flow(ABC):
 
     def perform(self, operation: str, site: Site, reportable: bool = True, wrap: Wrap | None = None) -> None:
         if not self.context.fallback:
-            self.emit(Waited, site)
             collective = Collective(operation, site, self.context, self.frame, reportable, wrap=wrap)
+            collective.no_grad = self.context.no_grad
+            self.emit(Waited, site, [collective])
             self.control.collectives.append(collective)
             if collective.exchanges_values:
                 self.emit(Exchanged, site)

@@ -60,6 +60,7 @@ PATH_REMOVERS = {
 PATH_MOVERS = words("os.rename os.replace shutil.move")
 PATH_METHODS = words("open read_text read_bytes write_text write_bytes mkdir rmdir unlink rename symlink_to")
 """Those of `pathlib.Path` that use the disk, and that a string lacks."""
+FOLDER_LISTERS = words("listdir glob iglob iterdir scandir")
 PATH_TESTS = words("exists isfile is_file isdir is_dir")
 TYPE_TESTS = words("hasattr isinstance type __class__")
 LOOK_UPS = words("get getattr getenv pop next setdefault match search fullmatch find")

@@ -5,7 +5,8 @@ from gpulint.libraries.words import words
 
 SAVER = "save_pretrained"
 SAVES_ON_ONE_RANK_SINCE = "5.0"
-
+REMOVED_BY_5 = words("transformers.AdamW transformers.optimization.AdamW transformers.deepspeed")
+TRAINER_ARGUMENT_REMOVED_BY_5 = "tokenizer"
 
 SAVE_ON_EVERY_RANK = words("peft diffusers")
 """Their own `save_pretrained` does not look at the rank."""
@@ -54,6 +55,7 @@ SAMPLER_MAKER = "_get_train_sampler"
 PREPARES_LOADERS_SINCE = "4.31"
 """Before, the sampler did the sharding."""
 
+ADAPTER_MAKER = "peft.get_peft_model"
 ADAPTER_MODELS = ("PeftModel", "PeftMixedModel")
 """Prefixes of peft's classes that are given a loaded model. They use a `device_map` only if that is offloaded."""
 SPREADING_MAPS = words("auto balanced balanced_low_0 sequential")

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +29,8 @@ _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 _STARTS_RANKS = re.compile(r"torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|torch\.distributed\.\w+")
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)| -np? 1( |$)")
+_ONE_SLOT = re.compile(r"[\w.-]+:\d+")
+_COUNT_RANKS = ("num_gpus", "num_processes", "multi_gpu", "config_file", "hostfile")
 _MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1( |$))")
 _SLURM_NODES = re.compile(r"\b(SBATCH|srun)\b.*(--nodes[= ]|-N)(?! ?1\b)")
 _SHARDS = re.compile(
@@ -115,12 +118,24 @@ def _is_literal(value: str) -> bool:
     return not any(sign in value for sign in f"${{{UNKNOWN}")  # IPython fills in `$name` and `{name}`
 
 
-def _ranks(command: list[str]) -> RankCount:
+def _ranks(command: list[str], mask: Mask | None) -> RankCount:
     """From the words before the program."""
     if any(_STARTS_RANKS.fullmatch(posixpath.basename(word)) for word in command):
         line = " ".join(command)
-        return RankCount.ONE if _ONE_RANK.search(line) and not _MACHINES.search(line) else RankCount.SEVERAL
+        is_one = _ONE_RANK.search(line) or _is_given_one_gpu(command, mask)
+        return RankCount.ONE if is_one and not _MACHINES.search(line) else RankCount.SEVERAL
     return RankCount.UNKNOWN
+
+
+def _is_given_one_gpu(command: list[str], mask: Mask | None) -> bool:
+    """Unless they are told a number, DeepSpeed and Accelerate start a process for each GPU that they may use."""
+    options = _options(command)
+    if posixpath.basename(command[0]) not in ("deepspeed", "accelerate") or not options.keys().isdisjoint(_COUNT_RANKS):
+        return False
+    if "include" in options:
+        return _ONE_SLOT.fullmatch(options["include"]) is not None
+    may_hide_options = any(word == UNKNOWN and not before.startswith("--") for before, word in pairwise(command))
+    return not may_hide_options and options.get("gpu_ids", mask.value if mask else "").isdigit()
 
 
 def _options(words: list[str]) -> dict[str, str]:
@@ -284,7 +299,7 @@ class _Script:
                 continue
             before = arguments[:index]
             sharded = _SHARDS.search(" ".join([*settings, *before])) is not None
-            launch = Launch(program, self._folder, mask if is_launcher else None, _ranks(before), sharded)
+            launch = Launch(program, self._folder, mask if is_launcher else None, _ranks(before, mask), sharded)
             self.launches.append(_with_options(launch, settings, before, arguments[index + 1 :]))
             if is_launcher:
                 return  # further files are the program's own arguments

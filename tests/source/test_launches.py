@@ -108,6 +108,16 @@ def test_notebooks_set_masks_too(cell, own, launched):
         ("accelerate launch --num_processes 1 train.py", RankCount.ONE),
         ("deepspeed --num_gpus=1 train.py", RankCount.ONE),
         ("mpirun -np 1 python train.py", RankCount.ONE),
+        ("deepspeed --include localhost:3 train.py", RankCount.ONE),
+        ("deepspeed --include=localhost:0,1 train.py", RankCount.SEVERAL),
+        ("deepspeed --include a:0@b:0 train.py", RankCount.SEVERAL),
+        ("deepspeed --include localhost:$GPUS train.py", RankCount.SEVERAL),
+        ("CUDA_VISIBLE_DEVICES=1 deepspeed train.py", RankCount.ONE),
+        ("CUDA_VISIBLE_DEVICES=1 deepspeed $OPTIONS train.py", RankCount.SEVERAL),
+        ("CUDA_VISIBLE_DEVICES=1 accelerate launch train.py", RankCount.ONE),
+        ("CUDA_VISIBLE_DEVICES=1 accelerate launch --num_processes 2 train.py", RankCount.SEVERAL),
+        ("CUDA_VISIBLE_DEVICES=0,1 accelerate launch train.py", RankCount.SEVERAL),
+        ("CUDA_VISIBLE_DEVICES=1 srun python train.py", RankCount.SEVERAL),
     ],
 )
 def test_how_many_ranks_are_started(command, ranks):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpulint.analysis.domain.objects import Context, Instance, Stored
 from gpulint.analysis.domain.traits import Mark
-from gpulint.analysis.domain.values import Input, Slots, Value
+from gpulint.analysis.domain.values import Input, RankTest, Slots, Value
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import ModuleScope, name_at
@@ -139,6 +139,8 @@ class Function(Value):
     receiver: Value | None = None
     stored: Stored | None = None
     undecorated: bool = False
+    guard: RankTest | None = None
+    """The test of the rank that its `def` stands under."""
 
     @property
     def site(self) -> Site:

@@ -11,6 +11,7 @@ _PARALLEL = re.compile(
 )
 _PHASE = re.compile(r"train(?!able)|eval|test|infer|phase|mode$", re.I)
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
+_ADAPTER = re.compile(r"lora|peft|adapter", re.I)
 _STRATEGY = re.compile(r"ddp|shard|strategy|parallel|wrap|backend|mode$", re.I)
 
 
@@ -29,6 +30,10 @@ def chooses_phase(test: Uses) -> bool:
 
 def chooses_other_strategy(test: Uses) -> bool:
     return any_matches(_OTHER_STRATEGY, test.words, test.strings)
+
+
+def chooses_adapter(test: Uses) -> bool:
+    return any_matches(_ADAPTER, test.words, test.strings)
 
 
 def names_strategy(test: Uses) -> bool:

@@ -7,6 +7,11 @@ from functools import cache
 from gpulint.analysis.guesses.names import any_matches
 
 _CHECKPOINT = re.compile(r"ckpt|checkpoint|resume|weight|state|snapshot|pretrain|model", re.I)
+_CHECKPOINT_FILE = re.compile(
+    r"((best|last|latest|final|pytorch)[-_])?(ckpt|checkpoint|snapshot|model|weights)"
+    r"([-_.]?(best|last|latest|final|epoch|step|iter|\{\}|\d+))*\.(pt|pth|pth\.tar|ckpt|bin|safetensors)",
+    re.I,
+)
 _LOCAL_COPY = re.compile(r"cache|download|te?mp|data|scratch|local", re.I)
 _PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab|metadata|(?<![a-z])stats?(?![a-z])", re.I)
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
@@ -26,6 +31,11 @@ _VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|exter
 
 def is_checkpoint(names: Iterable[str]) -> bool:
     return any_matches(_CHECKPOINT, names)
+
+
+def is_checkpoint_file(name: str) -> bool:
+    """With `{}` for its unknown parts. `model_args.bin` is none."""
+    return _CHECKPOINT_FILE.fullmatch(name) is not None
 
 
 def is_local_copy(names: Iterable[str]) -> bool:

@@ -4,6 +4,8 @@ import os
 import traceback
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.objects import ClassValue, Context, Instance, Invocation, Wrapper
@@ -129,6 +131,7 @@ class Starter:
 
         def run() -> None:
             flow.process.born = flow.journal.serial  # what the process did outlives the undoing of this run
+            flow.context = replace(flow.context, guard=function.guard)
             call_function(flow, function, Invocation(function.site, open=True), is_entry=True)
 
         action = run if keep_changes else lambda: run_arm(flow, run, flow.context)

@@ -208,7 +208,7 @@ def _function(flow: Flow, node: nodes.FunctionDef) -> None:
     for parameter in node.parameters:
         if isinstance(parameter.default, (nodes.Call, nodes.Conditional)):
             flow.evaluate(parameter.default)
-    function = Function(node, frame.namespace, frame if frame.function else None)
+    function = Function(node, frame.namespace, frame if frame.function else None, guard=flow.context.guard)
     _define(flow, node, function)
 
 

@@ -13,9 +13,11 @@ from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely,
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
+from gpulint.analysis.queries.ranks.fields import tests_ranked_field
 from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
+from gpulint.rules.ranks import counters
 from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_of
@@ -40,6 +42,7 @@ def check(trace: Trace) -> Results:
     for load in trace.events(StateLoaded):
         if isinstance(load.state, Checkpoint) and not load.context.loops and _is_never_copied(trace, load):
             yield from _on_main_alone(trace, load, "loads", "Load on every rank")
+    yield from counters.check(trace)
     yield from prepared_data.check(trace)
 
 
@@ -53,7 +56,9 @@ def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
         return False
     if any(context.catches(each) for each in (UnboundLocalError, AttributeError, TypeError)):
         return False
-    if any(_may_look_for_it(each, use) for each in context.conditions() if not each.by_raising):
+    if any(_may_look_for_it(each, use) for each in _further_tests(trace, use, test)):
+        return False
+    if tests_ranked_field(trace.project, context):
         return False
     # A method without a caller in sight may be meant for the main process, unless it is what trains.
     entry = next((each for each in use.frame.stack() if each.is_entry), None)
@@ -76,7 +81,7 @@ def _ignores_option(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
     """It is bound under `not option or rank == 0`, and no further test keeps the runs with that option from the use."""
     if not use.value.is_unbound:
         return False
-    split = next((each for each in trace.events(Split) if each.frame is use.frame and each.site.holds(test.site)), None)
+    split = _split_at(trace, use, test)
     if split is None or not isinstance(whole := split.site.node, nodes.Logical):
         return False
     setting = whole.right if split.site.at(whole.left).holds(test.site) else whole.left
@@ -87,6 +92,18 @@ def _ignores_option(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
     asked = (each for each in use.context.conditions() if not isinstance(each.value, Likely))
     checks = (each for each in asked if not each.by_raising or option in uses_of(each.site).words)
     return are_among(checks, split.context.conditions())
+
+
+def _split_at(trace: Trace, use: AbsentUsed, test: RankTest) -> Split | None:
+    return next((each for each in trace.events(Split) if each.frame is use.frame and each.site.holds(test.site)), None)
+
+
+def _further_tests(trace: Trace, use: AbsentUsed, test: RankTest) -> list[Condition]:
+    """A test that came before the ranks parted cannot have asked what only some of them then set."""
+    splits = (each for each in trace.events(Split) if each.frame is use.frame and each.test.site == test.site)
+    split = next(splits, None) if use.value.is_unbound else None
+    earlier = list(split.context.conditions()) if split else []
+    return [each for each in use.context.conditions() if not each.by_raising and each not in earlier]
 
 
 def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
@@ -106,7 +123,7 @@ def _absent(use: AbsentUsed, test: RankTest) -> Report:
         ERROR if test.always_splits else WARNING,
         site,
         f"{site.quote} {what} on the main process{when}, but every rank uses it here, so the others crash",
-        "Use it under the same test, or set it on every rank",
+        "Set it on every rank or broadcast it; if only the main process needs this line, put it under the same test",
         [(test.site, "holds on the main process alone"), *calls_to(use.frame, site, test.site)],
         rests_on=[test],
         reached_by=[use.context],

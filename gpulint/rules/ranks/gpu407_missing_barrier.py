@@ -1,12 +1,6 @@
 """Ranks use a path that another rank is still changing."""
 
-from gpulint.analysis.domain.events.base import Event
-from gpulint.analysis.domain.events.calls import NotFollowed
-from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.files import Access, PathUsed
-from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
-from gpulint.analysis.domain.events.training import Backward
-from gpulint.analysis.domain.events.wrappers import Escaped, WrapperCall
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
@@ -22,8 +16,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
-_MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed, Iteration)
-"""Where ranks meet, or may. A pass over the data takes long enough to stand for one."""
 _WAIT = "Let all ranks wait at `dist.barrier()` or `accelerator.wait_for_everyone()` in between"
 _WRITING = (Access.WRITE, Access.FILL)
 _MAKING = (Access.MAKE, Access.CREATE)
@@ -39,7 +31,7 @@ def check(trace: Trace) -> Results:
             yield from _parts_read_early(trace, change, uses[position + 1 :])
         if change.access is Access.READ or guard is None or guard.main is not True:
             continue
-        following = _before_ranks_meet(trace, change, uses[position + 1 :])
+        following = users.before_ranks_meet(trace, change, uses[position + 1 :])
         use = next((each for each in following if _depends_on(each, change) and _races(trace, change, each)), None)
         if use is None or _is_made_by_all(uses, change, use) or (crowd := users.crowd_at(trace, use)) is None:
             continue
@@ -51,10 +43,10 @@ def check(trace: Trace) -> Results:
 def _parts_read_early(trace: Trace, write: PathUsed, later: list[PathUsed]) -> Results:
     """Each rank writes a file of its own, and a loop over the ranks reads them all."""
     name = template_of(write.path).rpartition("/")[2]
-    if "{}" not in name or not name.strip("{}") or users.may_be_kept_from_some_ranks(write):
+    if "{}" not in name or not name.strip("{}") or users.may_be_kept_from_some_ranks(trace, write):
         return
     reads = [each for each in later if each.access is Access.READ and template_of(each.path) == template_of(write.path)]
-    for use in _before_ranks_meet(trace, write, reads) if reads else ():
+    for use in users.before_ranks_meet(trace, write, reads) if reads else ():
         if paths.differs_between_ranks(use.path) or not _is_in_loop_over_ranks(use) or _is_safe_anyway(write, use):
             continue
         if users.crowd_at(trace, write) is not None:
@@ -76,20 +68,6 @@ def _is_in_loop_over_ranks(use: PathUsed) -> bool:
     subjects = [each.subject for each in loops]
     subjects += [clause.iterable for each in lists if site.at(each).holds(site) for clause in each.clauses]
     return any(nodes.last_name(each) == "range" and counts_ranks(uses_of(site.at(each))) for each in subjects)
-
-
-def _before_ranks_meet(trace: Trace, change: PathUsed, later: list[PathUsed]) -> list[PathUsed]:
-    """An unseen call that only the main process makes is no meeting, but a barrier in its branch is."""
-    meetings = [
-        each.serial
-        for kind in _MEETINGS
-        for each in trace.events(kind)
-        if each.serial > change.serial
-        and each.process is change.process
-        and (kind is Waited or each.context.guard is None or each.context.guard.main is not True)
-    ]
-    end = min(meetings, default=None)
-    return [each for each in later if each.process is change.process and (end is None or each.serial < end)]
 
 
 def _depends_on(use: PathUsed, change: PathUsed) -> bool:
@@ -130,7 +108,7 @@ def _races(trace: Trace, change: PathUsed, use: PathUsed) -> bool:
     guard = use.context.guard
     if (guard is not None and guard.main is not False) or paths.differs_between_ranks(change.path):
         return False
-    if guard is None and users.may_be_kept_from_some_ranks(use):
+    if guard is None and users.may_be_kept_from_some_ranks(trace, use):
         return False
     if users.ranks_take_turns(trace, change) or users.ranks_take_turns(trace, use):
         return False
@@ -186,10 +164,13 @@ def _is_made_by_all(uses: list[PathUsed], change: PathUsed, use: PathUsed) -> bo
 def _report(change: PathUsed, use: PathUsed, guard: RankTest, crowd: users.Crowd) -> Report:
     doing = "writing" if change.access in _WRITING else "creating" if change.access in _MAKING else "removing"
     is_proved = change.access in _WRITING and paths.key_of(change.path) == paths.key_of(use.path)
+    # The writer's name for the path means nothing in another function.
+    unnamed = "its folder" if change.access in _MAKING else "that path"
+    path = f"{change.named_by.quote}" if change.frame is use.frame else unnamed
     return Report(
         ERROR if is_proved else WARNING,
         use.site,
-        f"{use.site.quote} runs on the other ranks while the main process may still be {doing} {change.named_by.quote}",
+        f"{use.site.quote} runs on the other ranks while the main process may still be {doing} {path}",
         _WAIT,
         [(change.site, "only the main process does this"), *calls_to(use.frame, use.site, crowd.site)],
         rests_on=[guard],

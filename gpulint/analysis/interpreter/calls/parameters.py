@@ -78,7 +78,7 @@ def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_
             return guess_in_place_of(stated, parameter.name, function.namespace.module, parameter) or Number()
         return Const(default.value, function.site.at(default), certainty=proved_if(not may_be_given))
     home = function.closure or flow.top_frame(function.namespace)
-    with flow.out_of_order(home, Context()):
+    with flow.out_of_order(home, Context(guard=function.guard)):
         value = flow.evaluate(default)
     if may_be_given and type(value) is Items:
         return Items([weakened(item) for item in value.items], exact=False)

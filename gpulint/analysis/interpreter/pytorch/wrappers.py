@@ -54,6 +54,7 @@ from gpulint.libraries.strategy import Strategy
 from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.torch.parallel import BUFFER_SWITCHES
+from gpulint.libraries.transformers import SAVER
 from gpulint.semantic.hierarchy import Class
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -223,7 +224,7 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
         return shards.open_block(flow, Block.GATHERS, call)
     if name in ("cuda", "to", "cpu"):
         return devices.move(flow, wrapper, name, call)
-    if name in ("parameters", "named_parameters"):
+    if name in ("parameters", "named_parameters") or (name == SAVER and made.strategy.forwards_attributes):
         return flow.call_method(made.inner, name, call)
     if name in layers.RETURNS_SELF:
         return wrapper

@@ -1,19 +1,23 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import is_unknown
+from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.python import PATH_CREATORS, PATH_REMOVERS, PATH_TESTS
+from gpulint.libraries.python import FOLDER_LISTERS, PATH_CREATORS, PATH_REMOVERS, PATH_TESTS
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to
-from gpulint.semantic.scopes import name_at, qualified_name, uses_of
+from gpulint.semantic.scopes import name_at, names_bound_by, qualified_name, uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _FAILURES = {Access.CREATE: FileExistsError, Access.REMOVE: FileNotFoundError}
 _MAKING = (Access.MAKE, Access.CREATE, Access.FILL)
@@ -23,35 +27,72 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
     """`reported` holds the uses that already have a finding. A path gets no second one."""
     for use in trace.events(PathUsed):
         failure = _FAILURES.get(use.access)
-        if (
-            failure is None
-            or use.context.guard is not None
-            or use.context.catches(failure)
-            or not _is_shared(trace, use)
-        ):
+        if failure is None or use.context.guard is not None or use.context.catches(failure):
+            continue
+        is_rotation = _rotates_checkpoints(use)
+        if not is_rotation and not _is_shared(trace, use):
             continue
         crowd = users.crowd_at(trace, use)
-        if crowd is None or users.may_be_kept_from_some_ranks(use) or users.ranks_take_turns(trace, use):
+        if crowd is None or users.may_be_kept_from_some_ranks(trace, use) or users.ranks_take_turns(trace, use):
             continue
         is_tested = bool(users.path_tests_before(use)) or _follows_search(use)
         if any(paths.is_same_path(each, use) for each in reported) or (is_tested and _may_be_settled(trace, use)):
             continue
         reported.append(use)
-        verb = "created" if use.access is Access.CREATE else "removed"
-        consequence = (
-            f"a rank raises {failure.__name__} if another has {verb} the path since the test"
-            if is_tested
-            else f"all but the first raise {failure.__name__}"
-        )
-        is_proved = not is_tested and use.group is not None and not use.frame.is_entry
+        is_proved = not is_tested and not is_rotation and use.group is not None and not use.frame.is_entry
+        is_doubtful = not is_rotation and _may_be_done_already(trace, use, is_tested)
+        is_doubtful |= is_tested and use.access is Access.CREATE and not _is_launched(trace, use)
         yield Report(
-            NOTE if _may_be_done_already(trace, use, is_tested) else ERROR if is_proved else WARNING,
+            NOTE if is_doubtful else ERROR if is_proved else WARNING,
             use.site,
-            f"{use.site.quote} runs on every rank, so {consequence}",
+            f"{use.site.quote} runs on every rank, so {_consequence(use, is_tested or is_rotation)}",
             _remedy(use),
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
         )
+
+
+def _consequence(use: PathUsed, has_looked: bool) -> str:
+    failure = _FAILURES[use.access].__name__
+    if qualified_name(use.site) == "shutil.move":
+        failure += " or shutil.Error"  # if the folder that it moves to has the file already
+    verb = "created" if use.access is Access.CREATE else "removed"
+    if has_looked:
+        return f"a rank raises {failure} if another has {verb} the path since it looked"
+    return f"all but the first raise {failure}"
+
+
+def _rotates_checkpoints(use: PathUsed) -> bool:
+    """In training, a loop removes what a listing of the checkpoints has shown to every rank."""
+    site = use.site
+    if use.access is not Access.REMOVE or Milestone.TRAINED not in use.process or paths.differs_between_ranks(use.path):
+        return False
+    loop = next((each for each in reversed(site.around) if isinstance(each, nodes.Loop)), None)
+    if loop is None or loop.target is None or qualified_name(site) not in PATH_REMOVERS:
+        return False
+    sources = _computed_from(site.at(loop.subject))
+    spelled = [name for each in sources for name in (*each.words, *each.strings)]
+    is_listing = any(not each.called.isdisjoint(FOLDER_LISTERS) for each in sources)
+    return is_listing and files.is_checkpoint(spelled) and not any(map(names_rank, [*sources, uses_of(site)]))
+
+
+def _computed_from(expression: Site) -> list[Uses]:
+    """The expression, and the earlier assignments of its function that lead to it."""
+    sources = [uses_of(expression)]
+    statements = nodes.statements_in_scope(expression.function_or_module.body)
+    earlier = (each for each in statements if isinstance(each, nodes.Assign) and each.end <= expression.node.start)
+    for store in sorted(earlier, key=lambda each: -each.start):
+        if any(not each.words.isdisjoint(names_bound_by(store)) for each in sources):
+            sources.append(uses_of(expression.at(store.value)))
+            if not sources[-1].called.isdisjoint(FOLDER_LISTERS):
+                break
+    return sources
+
+
+def _is_launched(trace: Trace, use: PathUsed) -> bool:
+    """The race for a folder is brief and needs a first run, so a mere wrapper does not show it."""
+    is_shown = any(each in use.process for each in (Milestone.SPAWNED, Milestone.GROUP_REQUIRED, Milestone.TESTED_RANK))
+    return is_shown or trace.launched.on_several_ranks or trace.project.is_snippet
 
 
 def _follows_search(use: PathUsed) -> bool:
@@ -92,7 +133,11 @@ def _may_be_settled(trace: Trace, use: PathUsed) -> bool:
     earlier = [each for each in trace.events(PathUsed) if each.serial < use.serial and _is_another(each, use)]
     if use.access is Access.REMOVE:
         return any(each.access in (Access.REMOVE, Access.DISCARD) and _may_be_alike(each, use) for each in earlier)
-    return any(each.access in _MAKING and (_may_be_alike(each, use) or paths.lies_in(each, use)) for each in earlier)
+    if any(each.access in _MAKING and (_may_be_alike(each, use) or paths.lies_in(each, use)) for each in earlier):
+        return True
+    # A folder in which the program has used a file is there.
+    inside = (each for each in earlier if each.access in (Access.READ, Access.WRITE) and paths.lies_in(each, use))
+    return any(are_among(each.context.conditions(), use.context.conditions()) for each in inside)
 
 
 def _is_another(first: PathUsed, later: PathUsed) -> bool:

@@ -1,6 +1,6 @@
 """Puts a write under a test for the main process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.files import Access, PathUsed, Saved
@@ -9,6 +9,7 @@ from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Rank, RankTest, Value
 from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
+from gpulint.diagnostics import Edit
 from gpulint.edits.blocks import indent_under
 from gpulint.edits.imports import Spelling, spell
 from gpulint.libraries import transformers
@@ -29,20 +30,27 @@ from gpulint.syntax.sites import Site
 _TAKES_STATE = ("state_dict", transformers.SAVER)
 
 
-def guard_write(trace: Trace, saved: Saved) -> Proposal | None:
+def guard_writes(trace: Trace, first: Saved, others: Sequence[Saved]) -> Proposal | None:
+    """Those of the others that cannot be guarded are left, and get a finding of their own afterwards."""
+    edits = _guarding(trace, first)
+    if not edits:
+        return None
+    for more in (_guarding(trace, each) for each in others):
+        new = [each for each in more if each not in edits]
+        if all(each.end < made.start or made.end < each.start for each in new for made in edits):
+            edits += new
+    needs = unproved("the main process has all that is to be written, and no other machine needs the file")
+    return fix("write on the main process only", *edits, needs=needs)
+
+
+def _guarding(trace: Trace, saved: Saved) -> list[Edit]:
     statement = saved.site.statement
     whole = saved.site.at(statement)
     if not _only_writes(saved, statement) or _may_communicate(trace, saved, whole) or _is_used_at_once(trace, saved):
-        return None
+        return []
     test = _own_test(trace, saved) or _plain_test(trace, saved)
-    if test is None:
-        return None
-    return fix(
-        "write on the main process only",
-        *test.edits,
-        indent_under(whole.module, f"if {test.code}:", statement),
-        needs=unproved("the main process has all that is to be written, and no other machine needs the file"),
-    )
+    guard = test and indent_under(whole.module, f"if {test.code}:", statement)
+    return [*test.edits, guard] if test and guard else []
 
 
 def _only_writes(saved: Saved, statement: nodes.Stmt) -> bool:

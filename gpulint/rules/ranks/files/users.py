@@ -4,16 +4,20 @@ from typing import NamedTuple
 
 from gpulint.analysis.domain.answers import answer_to, contradict
 from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.files import FolderEntered, PathUsed, Saved
-from gpulint.analysis.domain.events.ranks import Waited
+from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
+from gpulint.analysis.domain.events.training import Backward
+from gpulint.analysis.domain.events.wrappers import Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
 from gpulint.analysis.guesses import files
-from gpulint.analysis.guesses.conditions import may_choose_parallelism, may_single_out_a_rank
+from gpulint.analysis.guesses.conditions import chooses_other_strategy, may_choose_parallelism, may_single_out_a_rank
 from gpulint.analysis.guesses.data import divides_work, may_be_one_share, may_choose_share
 from gpulint.analysis.guesses.ranks import names_rank
+from gpulint.analysis.queries.ranks.fields import tests_ranked_field
 from gpulint.analysis.queries.ranks.paths import differs_between_ranks
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
@@ -25,6 +29,9 @@ from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward, WrapperCall, Escaped, NotFollowed, Iteration)
+"""Where ranks meet, or may. A pass over the data takes long enough to stand for one."""
 
 
 class Crowd(NamedTuple):
@@ -38,12 +45,12 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
     entered = (each for each in trace.events(FolderEntered) if each.process is use.process and each.serial < use.serial)
     if any(differs_between_ranks(each.path) for each in entered):
         return None  # each rank works in a folder of its own
-    group = use.group or _later_group(trace, use)
+    group = use.group or _later_group(trace, use) or _owners_group(use)
     if group is not None:
         return Crowd(group.site) if trace.once(Ranks).are_several(use) and not _is_refused(group, use) else None
     for frame in use.frame.stack():
         cls, crowd = frame.owner, None
-        if cls is not None and _is_callback(frame, cls):
+        if cls is not None and _is_callback(trace, frame, cls):
             crowd = Crowd(cls.site, "a trainer calls this on every rank")
         elif cls is not None and frame.is_entry and frame.name == "__init__":
             crowd = _own_guard(trace, cls)
@@ -71,6 +78,12 @@ def _later_group(trace: Trace, use: Event) -> Happened | None:
     return group if Milestone.SPAWNED in use.process or (trace.is_program and not starts_them) else None
 
 
+def _owners_group(use: Event) -> Happened | None:
+    """A method that tests the rank is meant for every rank of the group that its constructor has started."""
+    group = use.process.get(Milestone.OWNER_GROUP)
+    return group if isinstance(group, Happened) and Milestone.TESTED_RANK in use.process else None
+
+
 def are_alternatives(first: Route, second: Route) -> bool:
     """They lie in different branches of a test, or of one test that is written twice."""
     return contradict(
@@ -78,13 +91,15 @@ def are_alternatives(first: Route, second: Route) -> bool:
     )
 
 
-def _is_callback(frame: Frame, cls: Class) -> bool:
-    """One whose author expects several ranks."""
+def _is_callback(trace: Trace, frame: Frame, cls: Class) -> bool:
+    """One whose author expects several ranks, or that a program uses which is launched on several."""
     bases = [each.split(".") for each in cls.library_bases]
-    return (
-        (frame.name == "__init__" or frame.name.startswith("on_"))
-        and any(each[0] in CALLBACK_PACKAGES and each[-1] in CALLBACK_BASES for each in bases)
-        and any(files.names_main_process(each.words) for each in cls.uses)
+    is_hook = frame.name == "__init__" or frame.name.startswith("on_")
+    if not is_hook or not any(each[0] in CALLBACK_PACKAGES and each[-1] in CALLBACK_BASES for each in bases):
+        return False
+    return any(files.names_main_process(each.words) for each in cls.uses) or any(
+        trace.project.launched(each.path).on_several_ranks and occurrences_in(each).named(cls.name)
+        for each in modules_mentioning(trace.project, cls.name) or ()
     )
 
 
@@ -102,14 +117,29 @@ def _may_be_made_on_one_rank(trace: Trace, cls: Class) -> bool:
     return modules is None or any(
         isinstance(around, nodes.If) and may_single_out_a_rank(uses_of(Site(module, around.test)))
         for module in modules
-        for call in occurrences_in(module).calls(cls.name)
-        for around in nodes.enclosing_statements(module, call.start)
+        for mention in occurrences_in(module).named(cls.name)
+        for around in nodes.enclosing_statements(module, mention.start)
     )
 
 
-def may_be_kept_from_some_ranks(use: Event) -> bool:
+def may_be_kept_from_some_ranks(trace: Trace, use: Event) -> bool:
     """By a test that the analysis cannot answer."""
-    return any(_is_about_ranks(each) for each in use.context.conditions() if not each.by_raising)
+    tests = (each for each in use.context.conditions() if not each.by_raising and _is_about_ranks(each))
+    return any(not _leaves_ddp(trace, use, each) for each in tests) or tests_ranked_field(trace.project, use.context)
+
+
+def _leaves_ddp(trace: Trace, use: Event, condition: Condition) -> bool:
+    """The test finds DeepSpeed or its like to be off, in a program that then trains under DDP."""
+    test, holds = condition.site.node, condition.holds
+    if isinstance(test, nodes.Unary):
+        test, holds = test.operand, not holds
+    if isinstance(test, nodes.Compare) and test.operators in (["!="], ["is"]):
+        holds = not holds
+    uses = uses_of(condition.site)
+    if holds or isinstance(test, nodes.Logical) or not chooses_other_strategy(uses) or may_single_out_a_rank(uses):
+        return False
+    wraps = (each.wrap.strategy for each in trace.events(Wrapped) if each.process is use.process)
+    return any(each.syncs_gradients and (each.by_framework or not each.holds_shard) for each in wraps)
 
 
 def _is_about_ranks(condition: Condition) -> bool:
@@ -177,3 +207,17 @@ def ranks_take_turns(trace: Trace, use: Event) -> bool:
     if last.guard is not None:
         return last.guard.main is not True
     return last.condition is not None and not last.condition.left_behind and _is_about_ranks(last.condition)
+
+
+def before_ranks_meet(trace: Trace, change: PathUsed, later: list[PathUsed]) -> list[PathUsed]:
+    """An unseen call that only the main process makes is no meeting, but a barrier in its branch is."""
+    meetings = [
+        each.serial
+        for kind in _MEETINGS
+        for each in trace.events(kind)
+        if each.serial > change.serial
+        and each.process is change.process
+        and (kind is Waited or each.context.guard is None or each.context.guard.main is not True)
+    ]
+    end = min(meetings, default=None)
+    return [each for each in later if each.process is change.process and (end is None or each.serial < end)]

@@ -50,10 +50,11 @@ def _write(flow: Flow, name: str, call: Invocation) -> Value:
 
 @method(ANY_CLASS, transformers.SAVER, *WRITING_METHODS)
 def _write_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value | None:
-    if not call.arguments:
+    path = call.get(0, "save_directory")
+    if path is None:
         return Thing() if name == transformers.SAVER else None
     if call.keywords.keys().isdisjoint(("is_main_process", "save_function")) and text_of(call.get(None, "mode")) != "a":
-        _save(flow, name, call, call.arguments[0], subject=receiver)
+        _save(flow, name, call, path, subject=receiver)
     return Thing()
 
 

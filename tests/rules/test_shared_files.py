@@ -1,0 +1,27 @@
+"""How grave GPU403 takes a use of the disk to be."""
+
+import pytest
+
+from tests.rules.test_severities import severities_of
+
+LAUNCH = {"run.sh": "torchrun --nproc-per-node 2 train.py\n"}
+GROUP = "import json\nimport torch.distributed as dist\ndist.init_process_group('gloo')\n"
+WRITE = "with open('settings.json', 'w') as file:\n    json.dump({}, file)\n"
+READ = "settings = json.load(open('settings.json'))\n"
+
+
+@pytest.mark.parametrize(
+    ("steps", "severity"),
+    [(WRITE, "note"), (WRITE + READ, "warning"), (READ + WRITE, "warning"), (f"{WRITE}dist.barrier()\n{READ}", "note")],
+)
+def test_a_small_file_matters_if_a_rank_may_read_it_meanwhile(steps, severity, tmp_path):
+    assert severities_of("GPU403", GROUP + steps, tmp_path, LAUNCH) == [severity]
+
+
+@pytest.mark.parametrize(("source", "severity"), [("trainer.predict(rows)", "note"), ("guess(rows)", "warning")])
+def test_the_trainers_predictions_are_alike_on_all_ranks(source, severity, tmp_path):
+    program = (
+        f"from transformers import Trainer\ntrainer = Trainer()\ntrainer.train()\nanswers = {source}\n"
+        "with open('predictions.txt', 'w') as file:\n    file.write(str(answers))\n"
+    )
+    assert severities_of("GPU403", program, tmp_path, LAUNCH) == [severity]

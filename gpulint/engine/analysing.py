@@ -25,7 +25,7 @@ from gpulint.engine.workers.processes import WorkerDied
 from gpulint.engine.world import ModuleSource, Question, Topic, World, tree_name
 from gpulint.semantic.project import Decorated, Project
 from gpulint.source.kinds import is_config
-from gpulint.source.roots import root_package
+from gpulint.source.roots import is_nested, root_package
 from gpulint.source.walk import Role
 
 _BYTES_PER_WORKER = 100_000
@@ -135,7 +135,7 @@ class Analysis:
         world.offered = offered_by(self.summaries, world.setups)
         places = {source.place: path for path, source in world.modules.items()}
         world.launches = launches_by_module(self.summaries, places, world.setups)
-        world.ties = ties_of(self.summaries, places)
+        world.ties = ties_of(self.summaries, places, is_nested(self.contents.root))
 
     def _revise_ledger(self) -> None:
         ledger, layout, spellings = self.ledger, self.world.layout, Spellings(self.world, self.contents)

@@ -7,7 +7,7 @@ from gpulint.engine.evidence.spellings import SEPARATOR, Spellings
 from gpulint.engine.reading.contents import Changed, Contents
 from gpulint.engine.reading.trees import Trees
 from gpulint.engine.world import UNSETTLED, Exchange, Question, Topic, World
-from gpulint.semantic.project import Decorated, Launched, Offered
+from gpulint.semantic.project import Decorated, Launched, Offered, Standing
 from gpulint.source.unreadable import Unreadable
 from gpulint.syntax.nodes import Module
 
@@ -67,6 +67,9 @@ class RecordingProject:
     def launched(self, path: str) -> Launched:
         self._ask(Topic.LAUNCHES, path)
         return self._world.launches.get(path, Launched())
+
+    def standing(self, path: str) -> Standing:
+        return Standing[self._ask(Topic.STANDING, path)]
 
     def decorated_by(self, word: str) -> Sequence[Decorated]:
         self._ask(Topic.DECORATED, word)

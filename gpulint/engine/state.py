@@ -16,7 +16,7 @@ from gpulint.engine.cache.verdict import Verdict
 from gpulint.engine.options import Options
 from gpulint.engine.reading.contents import Contents
 from gpulint.engine.workers.crew import Crew
-from gpulint.source.roots import root_package
+from gpulint.source.roots import is_nested, root_package
 from gpulint.source.walk import Role
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ class ProjectState:
         known = self._verdict or _load(cache)
         fingerprints = contents.fingerprints(roles, known.fingerprints)
         digests = {path: digest for path, (_, digest) in fingerprints.items()}
-        settings = root_package(contents.root), options.wrapper_classes, options.main_process_tests
+        place = root_package(contents.root), is_nested(contents.root)
+        settings = place, options.wrapper_classes, options.main_process_tests
         key = hashlib.sha256(msgspec.msgpack.encode((digests, roles, settings))).hexdigest()
         is_known = known.answers(key, asked)
         if is_known and known.fingerprints == fingerprints:

@@ -12,6 +12,7 @@ from gpulint.engine.imports import Resolver
 from gpulint.engine.ties.environments import Environments
 from gpulint.engine.ties.processes import Processes
 from gpulint.engine.ties.record import Ties
+from gpulint.engine.ties.standings import Standings
 from gpulint.semantic.project import Decorated, Launched, Offered
 from gpulint.source.configs import Setup, setup_named
 from gpulint.source.requirements import canonical
@@ -32,6 +33,7 @@ class Topic(IntEnum):
     OFFERED = 8
     ZERO_STAGE = 9
     PROCESS = 10
+    STANDING = 11
 
 
 Question = tuple[Topic, str, str]
@@ -94,6 +96,10 @@ class World(Struct, dict=True):
     def environments(self) -> Environments:
         return Environments(self.ties, self.processes)
 
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings(self.ties, self.processes)
+
     def specifiers(self, package: str, module: str) -> list[str]:
         name = canonical(package)
         asked = self.requirements.get(name, [])
@@ -122,6 +128,8 @@ class World(Struct, dict=True):
             return hashlib.sha256(repr(self.decorated.get(subject)).encode()).hexdigest()[:16]
         if topic is Topic.REQUIREMENTS:
             return repr(self.specifiers(subject, importer))
+        if topic is Topic.STANDING:
+            return self.standings.of(subject).name
         if topic is Topic.PROCESS:
             return hashlib.sha256(repr(self.runs_with(subject)).encode()).hexdigest()[:16]
         return repr((self.wrapper_classes, self.main_process_tests, self.is_snippet))

@@ -35,3 +35,8 @@ SHARDERS = words(
     "deepspeed DeepSpeedPlugin FullyShardedDataParallelPlugin FSDPStrategy fairscale megatron"
 )
 """Where a project names one of these, taking a state may need every rank."""
+OFTEN_COPIED = words(
+    "transformers diffusers peft trl accelerate timm deepspeed fairscale apex fairseq detectron2 mmcv mmengine mmdet "
+    "mmseg open_clip verl vllm megatron torchtitan"
+)
+"""Projects keep whole copies of these, with examples and tools that they never run."""

@@ -1,31 +1,48 @@
 """Lowers a report's severity to what its evidence supports."""
 
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.values import Route
 from gpulint.analysis.guesses import names
-from gpulint.analysis.queries import proof
+from gpulint.analysis.queries import proof, usage
 from gpulint.analysis.queries.arguments import needs_argument_left_out
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
-from gpulint.diagnostics import Severity
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report
 from gpulint.semantic.everywhere.mentions import is_left_over
+from gpulint.semantic.project import Standing
 
 
-def supported_severity(trace: Trace, report: Report, premise: Premise | None) -> Severity:
+def hedged(trace: Trace, report: Report, premise: Premise | None) -> Report:
+    if report.severity is NOTE:
+        return report
+    if doubt := _doubt(trace, report, premise):
+        return replace(
+            report, severity=NOTE, help=f"{report.help.removesuffix('.')}. This is only a note, since {doubt}"
+        )
+    is_unproved = report.severity is ERROR and not _is_proved(trace, report, premise)
+    return replace(report, severity=WARNING) if is_unproved else report
+
+
+def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
+    """Why no run of the project may fail there."""
+    project, routes = trace.project, report.reached_by
     if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
-        return NOTE  # a test picks its own set-up, mocks it, or fails on purpose
-    if not trace.project.is_snippet and _may_never_fail(trace, report, premise):
-        return NOTE
-    return WARNING if report.severity is ERROR and not _is_proved(trace, report, premise) else report.severity
-
-
-def _may_never_fail(trace: Trace, report: Report, premise: Premise | None) -> bool:
-    if not report.reached_by:
-        return False
-    if any(map(is_dormant, report.reached_by)) or is_left_over(trace.project, report.site):
-        return True
-    if any(needs_argument_left_out(trace, each) for each in report.reached_by):
-        return True
-    return premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
+        return "a test picks its own set-up"
+    if project.is_snippet or not (routes or report.always_fails):
+        return None
+    if project.standing(trace.module.path) is Standing.BUNDLED:
+        return "only a bundled project's own code leads here"
+    if usage.is_unnamed_program(trace, routes[0] if routes else Route()):
+        return "no script or guide names the program that leads here"
+    if not routes:
+        return None
+    if is_left_over(project, report.site) or any(usage.lacks_caller(trace, each) for each in routes):
+        return "none of the project's programs is seen to get here"
+    if any(is_dormant(each) or needs_argument_left_out(trace, each) for each in routes):
+        return "nothing is seen to choose this branch"
+    keeps_to_cpu = premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
+    return "the program keeps to the CPU" if keeps_to_cpu else None
 
 
 def _is_own_model(trace: Trace, report: Report) -> bool:

@@ -18,7 +18,7 @@ from gpulint.diagnostics import Diagnostic, Related, Span
 from gpulint.edits import surgery
 from gpulint.libraries.names import last_part
 from gpulint.rules import reach
-from gpulint.rules.hedging import supported_severity
+from gpulint.rules.hedging import hedged
 from gpulint.rules.outcome import Claim, Outcome
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import facts
@@ -63,9 +63,9 @@ def _run_rules(trace: Trace) -> Outcome:
                     _note(outcome, result)
                 else:
                     specificity = getattr(rule, "SPECIFICITY", _DEFAULT_SPECIFICITY)
-                    hedged = replace(result, severity=supported_severity(trace, result, getattr(rule, "PREMISE", None)))
-                    hedged.unless = facts.narrowed(hedged.unless, trace, hedged.site)
-                    claims.update({_claim(code, specificity, each): None for each in _if_replicated(hedged)})
+                    report = hedged(trace, result, getattr(rule, "PREMISE", None))
+                    report = replace(report, unless=facts.narrowed(report.unless, trace, report.site))
+                    claims.update({_claim(code, specificity, each): None for each in _if_replicated(report)})
         except Exception as error:  # one rule's fault must not silence the others
             outcome.faults.append(describe_fault(f"rule {code}", error))
     outcome.claims = list(claims)

@@ -1,6 +1,7 @@
 """All that the analysis may ask about the world outside one module."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Protocol
 
 from msgspec import Struct
@@ -67,6 +68,21 @@ class Launched(Struct, frozen=True):
         return self.on_one_rank and not self.on_several_ranks
 
 
+class Standing(Enum):
+    """What a project shows of whether it runs a module."""
+
+    OFFERED = auto()
+    """A program that it names, or keeps near its root or beside a named one."""
+    UNNAMED = auto()
+    """It lies deep in a project that names other programs, and nothing names or imports it."""
+    BUNDLED = auto()
+    """It belongs to a copy of another project, and nothing outside the copy names it."""
+    OF_APPLICATION = auto()
+    """Any other module of a project that offers programs."""
+    OF_LIBRARY = auto()
+    """Any other module of a project that offers none."""
+
+
 class Decorated(Struct, frozen=True, array_like=True):
     """A top-level definition whose decorator may put it in a registry."""
 
@@ -112,6 +128,9 @@ class Project(Protocol):
 
     def launched(self, path: str) -> Launched:
         """What the project's scripts tell of how a module is run."""
+
+    def standing(self, path: str) -> Standing:
+        """Whether the project evidently runs a module."""
 
     def decorated_by(self, word: str) -> Sequence[Decorated]:
         """The definitions under `@word`, `@word(...)`, `@word.method(...)` or `@package.word`."""

@@ -25,6 +25,16 @@ def is_launch_script(path: str) -> bool:
     return path.endswith(LAUNCH_SUFFIXES)
 
 
+def is_guide(path: str) -> bool:
+    """Markdown in the root or just below it. Deeper lie whole manuals, which rarely launch anything."""
+    return path.endswith(".md") and path.count("/") < 2
+
+
+def is_evidence(path: str) -> bool:
+    """Whether it may tell how the project is installed or run."""
+    return is_launch_script(path) or is_guide(path) or declares_requirements(path)
+
+
 def is_config(path: str) -> bool:
     return path.endswith(CONFIG_SUFFIXES)
 

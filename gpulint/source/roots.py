@@ -35,6 +35,11 @@ def find_root(path: str, configured: str | None = None) -> str | None:
     return None
 
 
+def is_nested(root: str) -> bool:
+    """Whether the project lies in another."""
+    return find_root(os.path.dirname(root)) is not None
+
+
 def repository_top(root: str) -> str:
     """Where the ignore rules for a project start."""
     return next((folder for folder in _own_folders(root) if os.path.exists(os.path.join(folder, ".git"))), root)

@@ -26,7 +26,7 @@ class Role(IntEnum):
     IMPORTABLE = 1
     """A module that checked code may import, but that is not this project's to check."""
     SUPPORT = 2
-    """A launch script or a list of requirements."""
+    """A launch script, a guide or a list of requirements."""
     CONFIG = 3
     """A YAML or JSON file that may hold settings."""
 
@@ -128,7 +128,7 @@ class Listing:
         elif kinds.is_code(path):
             role = self._role_of_link(entry.path) if entry.is_symlink() else Role.CODE
         else:
-            role = Role.SUPPORT if kinds.is_launch_script(path) or kinds.declares_requirements(path) else None
+            role = Role.SUPPORT if kinds.is_evidence(path) else None
         if role is not None and not self._hidden(entry.path, False, ignores):
             self.files[path] = role
         elif role is None and kinds.is_config(path) and not only_importable and ignores is not IGNORE_ALL:

@@ -22,6 +22,7 @@ def severities_of(code, source, folder, others=None):
         "train.py": source,
         **({"other.py": ""} if others is None else others),
     }.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     return [finding.severity.value for finding in findings_in(folder) if finding.code == code]
 

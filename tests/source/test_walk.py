@@ -65,9 +65,9 @@ def test_links_neither_loop_nor_double_a_file(tmp_path):
 
 
 def test_a_named_file_needs_python_s_suffix_or_shebang(tmp_path):
-    found = listing(write(tmp_path, {"train": "#!/usr/bin/env python3\n", "NOTES.md": "# Hi"}), "train", "NOTES.md")
+    found = listing(write(tmp_path, {"train": "#!/usr/bin/env python3\n", "NOTES.txt": "# Hi"}), "train", "NOTES.txt")
     assert list(found.files) == ["train"]
-    assert found.warnings == [f"skipped {tmp_path / 'NOTES.md'}: not a Python file or a notebook"]
+    assert found.warnings == [f"skipped {tmp_path / 'NOTES.txt'}: not a Python file or a notebook"]
 
 
 def test_a_folder_that_cannot_be_listed_is_told(tmp_path, monkeypatch):

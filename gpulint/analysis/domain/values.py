@@ -80,8 +80,12 @@ class Route(Struct, eq=False):
     """The built-in exceptions that a handler around it swallows."""
     fallback: bool = False
     """Not reached in a multi-GPU run."""
-    is_assumed: bool = False
-    """It starts in a function that the analysis has called itself, for want of a caller."""
+    assumed_start: Site | None = None
+    """The function that the analysis has called itself, for want of a caller, or the class of such a method."""
+
+    @property
+    def is_assumed(self) -> bool:
+        return self.assumed_start is not None
 
     def conditions(self) -> Iterator[Condition]:
         condition = self.condition

@@ -43,11 +43,12 @@ class Starter:
         self._top = Frame(self._namespace, self._namespace.slots)
         self._inherited: dict[Milestone, Value] = {}
         self._steps = _SHARED_STEPS
+        self._assumed: Site | None = None
         self._defined = {each.name for each in self._namespace.scope.definitions}
         self.is_program = _is_program(self._namespace.scope)
 
     def run(self) -> None:
-        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS, is_assumed=False)
+        self._start("the top level", self._run_top_level, self.is_program, _PROGRAM_STEPS)
         called = self._namespace.scope.everything.called
         done: set[nodes.Node] = set()
         while pending := [pair for pair in self._flow.program.definitions.items() if pair[0] not in done]:
@@ -56,22 +57,17 @@ class Starter:
             for node, value in pending:
                 done.add(node)
                 if isinstance(value, ClassValue):
+                    self._assumed = value.cls.site
                     self._run_class(value.cls)
                 elif isinstance(value, Function) and self._has_not_run(value) and not self._only_passes_on(value):
+                    self._assumed = None if self._is_main(value) else value.site
                     self._start_function(value, drives_run(value.uses))
 
-    def _start(
-        self,
-        name: str,
-        action: Callable[[], object],
-        follows_all: bool,
-        steps: int = _ENTRY_STEPS,
-        is_assumed: bool = True,
-    ) -> None:
+    def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
         flow = self._flow
         steps = steps if self._steps > 0 else _FEW_STEPS
         saved = flow.events, flow.memory
-        flow.frame, flow.context, flow.control = self._top, Context(is_assumed=is_assumed), Control()
+        flow.frame, flow.context, flow.control = self._top, Context(assumed_start=self._assumed), Control()
         flow.journal.entries, flow.journal.grown = None, {}
         flow.process, flow.budget = Slots.made_at(), Budget(steps, follows_all)
         flow.process.update(self._inherited)
@@ -135,7 +131,7 @@ class Starter:
             call_function(flow, function, Invocation(function.site, open=True), is_entry=True)
 
         action = run if keep_changes else lambda: run_arm(flow, run, flow.context)
-        self._start(f"`{function.node.name}`", action, follows_all, is_assumed=not self._is_main(function))
+        self._start(f"`{function.node.name}`", action, follows_all)
 
     def _is_main(self, function: Function) -> bool:
         """A program hands it to a library that calls it, as in `fire.Fire(main)`."""

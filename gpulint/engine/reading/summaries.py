@@ -43,6 +43,8 @@ class Summary(Struct, array_like=True):
     requirements: list[tuple[str, str]] = []
     installs: list[str] = []
     """The paths of other lists of requirements that it names, as written."""
+    programs: list[str] = []
+    """The paths of the Python files that it names, as written."""
 
 
 REPORT_IT = "This is a fault in gpulint, not in your code. Please report it; until then, exclude the file."

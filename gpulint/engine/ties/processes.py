@@ -23,15 +23,15 @@ class Processes:
     def shared_with(self, modules: Collection[str]) -> set[str] | None:
         """These, whatever imports them, and all that those import. None if it may be any module."""
         modules = self._links.keys() & modules  # a cached question may be about one that is gone
-        users = reachable(modules, self._importers)
+        users = reachable(modules, self.importers)
         if any(posixpath.basename(path) in _ALWAYS_LOADED for path in users):
             return None
-        if not (any(map(self._is_program, users)) or all(map(_is_of_pytest, modules))):
+        if not (any(map(self._is_program, users)) or all(map(is_of_pytest, modules))):
             # Nothing in sight starts them, so they are loaded by name or offered with the rest of their package.
             if self._loaders:
                 return None
             packages = [each for path in modules for each in self._above(path, "__init__.py")]
-            users |= reachable(packages, self._importers)
+            users |= reachable(packages, self.importers)
         company = reachable(users, self._imported)
         names = {part for path in users for part in posixpath.splitext(self._places[path])[0].split("/")}
         may_be_loaded = any(not names.isdisjoint(self._links[path].hints) for path in self._loaders)
@@ -46,13 +46,13 @@ class Processes:
             path: {
                 *(found for name in links.imports for found in self._resolver.possible(name, path)),
                 *self._above(path, "__init__.py"),
-                *(self._above(path, "conftest.py") if _is_of_pytest(path) else ()),
+                *(self._above(path, "conftest.py") if is_of_pytest(path) else ()),
             }
             for path, links in self._links.items()
         }
 
     @cached_property
-    def _importers(self) -> dict[str, list[str]]:
+    def importers(self) -> dict[str, list[str]]:
         importers: dict[str, list[str]] = {}
         for path, imported in self._imported.items():
             for each in imported:
@@ -81,6 +81,6 @@ def reachable(starts: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[
     return found
 
 
-def _is_of_pytest(path: str) -> bool:
+def is_of_pytest(path: str) -> bool:
     name = posixpath.basename(path)
     return name == "conftest.py" or name.startswith("test_") or name.endswith("_test.py")

@@ -12,3 +12,7 @@ class Ties(Struct, frozen=True):
     """The modules that each script, notebook or README launches."""
     installers: dict[str, list[str]] = {}
     """For a list of requirements, the files that name it."""
+    named: dict[str, list[str]] = {}
+    """For each script, guide or list of requirements, the paths of the Python files that it names, as written."""
+    is_nested: bool = False
+    """The project lies in another."""

@@ -22,6 +22,7 @@ from gpulint.semantic.relevance import matters, shows_sign
 from gpulint.source import kinds, launches, requirements
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.document import Document
+from gpulint.source.named_programs import named_programs
 from gpulint.source.positions import with_lf
 from gpulint.source.suppression import has_directives
 from gpulint.source.unreadable import Unreadable
@@ -66,6 +67,7 @@ class Jobs:
             summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
         if kinds.declares_requirements(task.path) or not task.is_code:
             summary.installs = requirements.named_lists(decode_leniently(document.data))
+            summary.programs = named_programs(decode_leniently(document.data))
         if kinds.is_launch_script(task.path):
             summary.launches = launches.script_launches(document.units[""].text)
         elif task.path.endswith(".md"):

@@ -55,6 +55,7 @@ def check(trace: Trace) -> Results:
                     *([facts.places_model(placement)] if origin is Origin.SHARED else []),
                 ),
                 stands_alone=True,
+                reached_by=[placement.context],
             )
 
 

@@ -1,0 +1,70 @@
+"""Whether the project evidently runs the code that a route starts from."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from gpulint.analysis.domain.values import Route
+from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.everywhere.mentions import modules_mentioning, uses_under_any_alias
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.project import Project, Standing
+from gpulint.semantic.scopes import qualified_name
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_TOP_PACKAGE = re.compile(r"(src/)?([^/]+/)?__init__\.py")
+_PLAIN_DECORATORS = ("torch.", "dataclasses.", "functools.", "contextlib.")
+
+
+def is_unnamed_program(trace: Trace, route: Route) -> bool:
+    """It lies out of the way, and no guide, script or string names it."""
+    project, path = trace.project, trace.module.path
+    if route.is_assumed or project.standing(path) is not Standing.UNNAMED:
+        return False
+    name = posixpath.basename(path)
+    others = filter(None, (project.module(each) for each in project.modules_spelling(name) if each != path))
+    return not any(_commands(module, name) for module in others)
+
+
+def _commands(module: nodes.Module, file_name: str) -> bool:
+    """Whether a string that is put to use has the name, as a command line would."""
+    parents = occurrences_in(module).parents.items()
+    texts = (
+        each.value for each, parent in parents if type(each) is nodes.Constant and type(parent) is not nodes.Evaluate
+    )
+    return any(posixpath.basename(word) == file_name for each in texts if type(each) is str for word in each.split())
+
+
+def lacks_caller(trace: Trace, route: Route) -> bool:
+    """In an application, nothing is seen to call the function that the route starts in, nor offers it to others."""
+    project, start = trace.project, route.assumed_start
+    standing = project.standing(trace.module.path)
+    if start is None or standing is Standing.OF_LIBRARY:
+        return False
+    definition = start.node
+    assert isinstance(definition, (nodes.ClassDef, nodes.FunctionDef))
+    name = definition.name
+    cls = trace.class_at(start) if isinstance(definition, nodes.ClassDef) else None
+    if cls is not None and cls.is_module:
+        return False  # model code is judged for every caller
+    if _may_be_registered(start, definition.decorators) or project.configures(name) or _is_exported(project, name):
+        return False
+    may_be_called_back = standing is Standing.OFFERED or (cls is not None and bool(cls.library_bases))
+    return not (may_be_called_back and _is_used(project, name))
+
+
+def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bool:
+    """Or be made a command."""
+    called = (each.function if isinstance(each, nodes.Call) else each for each in decorators)
+    return any(not (qualified_name(definition.at(each)) or "").startswith(_PLAIN_DECORATORS) for each in called)
+
+
+def _is_exported(project: Project, name: str) -> bool:
+    return any(_TOP_PACKAGE.fullmatch(each.path) for each in modules_mentioning(project, name) or ())
+
+
+def _is_used(project: Project, name: str) -> bool:
+    """By more than an import."""
+    modules = modules_mentioning(project, name)
+    return modules is None or any(uses_under_any_alias(each, name) for each in modules)

@@ -1,0 +1,109 @@
+"""Which programs a project offers, and which only lie in it."""
+
+import posixpath
+from functools import cached_property
+
+from gpulint.engine.ties.processes import Processes, folders_above, is_of_pytest
+from gpulint.engine.ties.record import Ties
+from gpulint.libraries.others import OFTEN_COPIED
+from gpulint.libraries.words import words
+from gpulint.semantic.project import Standing
+from gpulint.source.kinds import declares_requirements, is_notebook
+from gpulint.source.shell import UNKNOWN
+from gpulint.source.written_paths import candidates
+
+_FOLDERS_OF_COPIES = words("third_party third-party thirdparty 3rdparty 3rd_party vendor vendored _vendor")
+
+
+class Standings:
+    def __init__(self, ties: Ties, processes: Processes) -> None:
+        self._ties = ties
+        self._processes = processes
+
+    def of(self, module: str) -> Standing:
+        if module in self._named:
+            return Standing.OFFERED
+        if self._is_in_copy(module):
+            return Standing.BUNDLED
+        if self._is_entry(module) and self._is_out_of_the_way(module):
+            return Standing.UNNAMED
+        if self._is_entry(module) and self._is_script(module):
+            return Standing.OFFERED
+        return Standing.OF_APPLICATION if self._offers_programs else Standing.OF_LIBRARY
+
+    def _is_entry(self, module: str) -> bool:
+        return posixpath.basename(module) != "__init__.py" and module not in self._processes.importers
+
+    def _is_script(self, module: str) -> bool:
+        return is_notebook(module) or (module in self._ties.links and self._ties.links[module].is_script)
+
+    def _is_out_of_the_way(self, module: str) -> bool:
+        is_deep = module.removeprefix("src/").count("/") > 1
+        return is_deep and bool(self._named) and posixpath.dirname(module) not in self._folders_of_named
+
+    @cached_property
+    def _offers_programs(self) -> bool:
+        scripts = (path for path, links in self._ties.links.items() if links.is_script and not is_of_pytest(path))
+        return bool(self._named) or any(path != "setup.py" and self._is_entry(path) for path in scripts)
+
+    @cached_property
+    def _named(self) -> set[str]:
+        """A guide also names modules that it only explains. What a copy says of its own programs does not count."""
+        named = {(file, path) for file, written in self._ties.named.items() for path in self._meant(file, written)}
+        named = {(file, path) for file, path in named if self._is_script(path) or self._is_entry(path)}
+        named.update((file, path) for file, paths in self._ties.started.items() for path in paths)
+        return {path for file, path in named if not self._is_in_copy(file) and not is_of_pytest(path)}
+
+    @cached_property
+    def _folders_of_named(self) -> set[str]:
+        return set(map(posixpath.dirname, self._named))
+
+    def _meant(self, file: str, written: list[str]) -> set[str]:
+        """A name that leads nowhere from the file's own folder may mean any module of that name."""
+        found = {path for each in written for path in candidates(each, posixpath.dirname(file), self._ties.links)}
+        settled = set(map(posixpath.basename, found))
+        for each in written:
+            if (name := posixpath.basename(each)) not in settled:
+                ending = "/" + "/".join(part for part in each.split("/")[-2:] if part not in (".", "..", UNKNOWN))
+                found.update(path for path in self._by_file_name.get(name, ()) if path.endswith(ending))
+        return found
+
+    @cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for path in self._ties.links:
+            index.setdefault(posixpath.basename(path), []).append(path)
+        return index
+
+    def _is_in_copy(self, path: str) -> bool:
+        return any(each in self._copies or _is_for_copies(each) for each in folders_above(path))
+
+    @cached_property
+    def _copies(self) -> set[str]:
+        """The folders that are set up as projects, and hold a well-known library or serve the code around them."""
+        lists = (file for file in self._ties.named if declares_requirements(file) and not file.endswith(".md"))
+        folders = set(map(posixpath.dirname, lists))
+        return {
+            folder
+            for folder in folders
+            if ((folder or self._ties.is_nested) and self._holds_known_library(folder))
+            or (folder and f"{folder}/README.md" in self._ties.named and self._only_serves_others(folder))
+        }
+
+    def _holds_known_library(self, folder: str) -> bool:
+        packages = (posixpath.join(folder, base, name, "__init__.py") for base in ("", "src") for name in OFTEN_COPIED)
+        return any(each in self._ties.links for each in packages)
+
+    def _only_serves_others(self, folder: str) -> bool:
+        """Code outside imports from it, and no file outside names a program of it."""
+        inside = f"{folder}/"
+        imported = (each for path, each in self._processes.importers.items() if path.startswith(inside))
+        if all(importer.startswith(inside) or is_of_pytest(importer) for each in imported for importer in each):
+            return False
+        outer = (item for item in self._ties.named.items() if not item[0].startswith(inside))
+        exact = (candidates(each, posixpath.dirname(file), self._ties.links) for file, named in outer for each in named)
+        return not any(path.startswith(inside) and self._is_script(path) for each in exact for path in each)
+
+
+def _is_for_copies(folder: str) -> bool:
+    return posixpath.basename(folder).lower() in _FOLDERS_OF_COPIES

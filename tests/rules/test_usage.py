@@ -1,0 +1,120 @@
+"""A finding in code that the project does not evidently run is a note, and says why."""
+
+import pytest
+
+from tests.rules.cases import findings_in
+
+HANG = """\
+import torch.distributed as dist
+
+
+def meet():
+    dist.init_process_group("gloo")
+    if dist.get_rank() == 0:
+        dist.barrier()
+"""
+PROGRAM = f'{HANG}\n\nif __name__ == "__main__":\n    meet()\n'
+OWN = {"main.py": 'if __name__ == "__main__":\n    print(1)\n', "README.md": "Run `python main.py`."}
+UNNAMED = "no script or guide names the program that leads here"
+BUNDLED = "only a bundled project's own code leads here"
+UNCALLED = "none of the project's programs is seen to get here"
+
+
+def doubts_in(folder, files):
+    for name, text in {"gpulint.toml": "", **files}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    found = [each for each in findings_in(folder) if each.code == "GPU401"]
+    doubts = [each.help.partition("This is only a note, since ")[2] or None for each in found]
+    assert [each.severity.value == "note" for each in found] == [each is not None for each in doubts]
+    return doubts
+
+
+@pytest.mark.parametrize(
+    ("path", "others", "doubt"),
+    [
+        ("old/runs/fit.py", {}, UNNAMED),
+        ("fit.py", {}, None),
+        ("tools/fit.py", {}, None),
+        ("src/tools/fit.py", {}, None),
+        ("old/runs/fit.py", {"README.md": "No commands."}, None),
+        ("old/runs/fit.py", {"docs/training.md": "See [this](../old/runs/fit.py)."}, None),
+        ("old/runs/fit.py", {"old/runs/README.md": "Start fit.py."}, None),
+        ("old/runs/fit.py", {"go.sh": "python -m old.runs.fit"}, None),
+        ("old/runs/fit.py", {"go.sh": "python /home/me/checkout/old/runs/fit.py"}, None),
+        ("old/runs/main.py", {"README.md": "python main.py, or\ncd old/runs\npython main.py"}, None),
+        ("old/runs/main.py", {}, UNNAMED),
+        ("old/runs/fit.py", {"pyproject.toml": '[project.scripts]\nfit = "old.runs.fit:meet"'}, None),
+        ("old/runs/fit.py", {"old/runs/test.py": "", "go.sh": "python old/runs/test.py"}, None),
+        ("old/runs/fit.py", {"menu.py": 'import os\nos.system("python old/runs/fit.py")'}, None),
+        ("old/runs/fit.py", {"menu.py": 'import os\nos.system(f"{os.sep}python old/runs/fit.py -x")'}, None),
+        ("old/runs/fit.py", {"menu.py": '"Unlike fit.py"\n# see fit.py'}, UNNAMED),
+    ],
+)
+def test_a_program_out_of_the_way_must_be_named(path, others, doubt, tmp_path):
+    assert doubts_in(tmp_path, {**OWN, path: PROGRAM, **others}) == [doubt]
+
+
+BORROWED = {
+    "base/fit.py": PROGRAM,
+    "base/README.md": "torchrun fit.py",
+    "base/requirements.txt": "torch",
+    "base/layers.py": "",
+}
+USES_IT = {"model.py": "from base import layers"}
+
+
+@pytest.mark.parametrize(
+    ("files", "doubt"),
+    [
+        (BORROWED, None),
+        (BORROWED | USES_IT, BUNDLED),
+        (BORROWED | USES_IT | {"go.sh": "torchrun base/fit.py"}, None),
+        (BORROWED | {"base/src/peft/__init__.py": ""}, BUNDLED),
+        (BORROWED | {"base/pyproject.toml": ""}, None),
+        (BORROWED | {"base/pyproject.toml": "", "base/src/peft/__init__.py": ""}, BUNDLED),
+        ({"fit.py": PROGRAM, "setup.py": "", "src/peft/__init__.py": ""}, None),
+        ({"third_party/fit.py": PROGRAM}, BUNDLED),
+        ({"third_party/ranks.py": HANG, "fit.py": "import torch\nfrom third_party.ranks import meet\nmeet()"}, None),
+    ],
+)
+def test_a_bundled_project_counts_where_the_outer_one_runs_it(files, doubt, tmp_path):
+    assert doubts_in(tmp_path, OWN | files) == [doubt]
+
+
+TRAINER = """\
+import torch.distributed as dist
+import toolbox
+
+
+{decorator}
+class Runner({base}):
+    def save(self):
+        if dist.get_rank() == 0:
+            dist.barrier()
+"""
+PLAIN = {"decorator": "", "base": ""}
+BUILDS = {"build.py": "from kit.runner import Runner\ndef build():\n    return Runner()"}
+
+
+@pytest.mark.parametrize(
+    ("change", "others", "doubt"),
+    [
+        ({}, {"other.py": ""}, None),
+        ({}, OWN, UNCALLED),
+        ({}, OWN | BUILDS, UNCALLED),
+        ({}, OWN | {"kit/__init__.py": "from .runner import Runner"}, None),
+        ({}, OWN | {"run.yaml": "_target_: kit.runner.Runner"}, None),
+        ({"decorator": "@toolbox.register()"}, OWN, None),
+        ({"base": "toolbox.Hook"}, OWN | BUILDS, None),
+        ({"base": "toolbox.Hook"}, OWN | {"kit/all.py": "from .runner import Runner"}, UNCALLED),
+    ],
+)
+def test_in_an_application_something_must_call_it_or_be_able_to(change, others, doubt, tmp_path):
+    assert doubts_in(tmp_path, {"kit/runner.py": TRAINER.format(**PLAIN | change), **others}) == [doubt]
+
+
+@pytest.mark.parametrize(("last_line", "doubt"), [("toolbox.submit({'a': run})", None), ("print(1)", UNCALLED)])
+def test_a_program_may_hand_a_function_to_a_library(last_line, doubt, tmp_path):
+    source = f'import toolbox\n{HANG}\ndef main():\n    {last_line}\nif __name__ == "__main__":\n    main()\n'
+    assert doubts_in(tmp_path, OWN | {"fit.py": source.replace("meet", "run")}) == [doubt]

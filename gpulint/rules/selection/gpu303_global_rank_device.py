@@ -36,7 +36,7 @@ _LOCAL_COUNTERPARTS = {
 
 class _Use(NamedTuple):
     site: Site
-    index: Value | None
+    gpu: Value | None
     event: Event
 
 
@@ -46,8 +46,8 @@ def check(trace: Trace) -> Results:
     yield from local_rank_for_job(trace)
     by_rank: dict[Site, list[_Use]] = {}
     for use in _uses(trace):
-        if isinstance(use.index, Rank) and use.index.scope is RankScope.GLOBAL and not is_dormant(use.event.context):
-            by_rank.setdefault(use.index.site, []).append(use)
+        if isinstance(use.gpu, Rank) and use.gpu.scope is RankScope.GLOBAL and not is_dormant(use.event.context):
+            by_rank.setdefault(use.gpu.site, []).append(use)
     for origin, uses in by_rank.items():
         first, *others = dict.fromkeys(each.site for each in uses)
         local, sets_mask = _local_counterpart(origin), any(isinstance(each.event, MaskSet) for each in uses)

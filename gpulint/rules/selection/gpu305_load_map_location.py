@@ -1,26 +1,19 @@
 """Every rank loads a checkpoint onto the GPU that it was saved from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.files import Loaded, Saved
+from gpulint.analysis.domain.events.files import Loaded
 from gpulint.analysis.domain.events.models import StateLoaded
-from gpulint.analysis.domain.models import is_module, place_of
-from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
-    Const,
+    Checkpoint,
     Device,
-    Entries,
     Happened,
-    Kind,
-    Number,
     Thing,
     Value,
-    contents_of,
     is_none,
-    is_unknown,
     text_of,
 )
 from gpulint.analysis.guesses import files, names
@@ -28,26 +21,30 @@ from gpulint.analysis.queries.ranks.processes import Ranks, has_own_mask, may_se
 from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
-from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
 from gpulint.rules.selection.restoring import is_only_copied
+from gpulint.rules.selection.saved_files import (
+    OFFLOADS,
+    class_signs,
+    file_signs,
+    key_signs,
+    saved_only_from_cpu,
+    what_is_saved,
+)
 from gpulint.rules.support.checkpoints import file_pattern
-from gpulint.rules.support.reporting import WARNING, Fact, Pointer, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import WARNING, Pointer, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
-from gpulint.syntax.sites import Site
-
-_OFFLOADS = "gathers weights onto the CPU to save them"
 
 
 def check(trace: Trace) -> Results:
-    saves = list(_what_is_saved(trace))
+    saves = list(what_is_saved(trace))
     yield from saves
     restored: dict[object, list[StateLoaded]] = {}
     for each in trace.events(StateLoaded):
         for mark in each.state.marked(Trait.LOADED):
             restored.setdefault(mark.about, []).append(each)
-    ranks, saved_from_cpu = Ranks(trace), _saved_from_cpu(trace)
+    ranks, saved_from_cpu = Ranks(trace), saved_only_from_cpu(trace)
     for loaded in trace.events(Loaded):
         (module, node), call = loaded.site, loaded.call
         location, path = call.get(1, "map_location"), call.get(0, "f") or Thing()
@@ -74,7 +71,7 @@ def check(trace: Trace) -> Results:
         repair = fix("load onto the CPU", edit, needs=needs)
         related: list[Pointer] = [(group.site, "one of several processes")]
         if None in evidence:  # otherwise the required fact points to the save
-            signs = _signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
+            signs = file_signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
             related += [(each.site, each.label) for each in saves if each.name in signs][:1]
         for fact in evidence:
             yield Report(
@@ -86,7 +83,7 @@ def check(trace: Trace) -> Results:
                 related,
                 repair,
                 requires=(fact,) if fact else (),
-                unless=(_OFFLOADS,),
+                unless=(OFFLOADS,),
                 reached_by=[loaded.context],
             )
 
@@ -110,40 +107,6 @@ def _onto_one_gpu(trace: Trace, loaded: Loaded, location: Value) -> Results:
         )
 
 
-def _what_is_saved(trace: Trace) -> Iterator[Fact]:
-    if not trace.uses.words.isdisjoint(OFFLOAD_SWITCHES):
-        yield Fact(_OFFLOADS)
-    for saved in trace.events(Saved):
-        if saved.api == "torch.save" and saved.content is not None and _may_be_on_gpu(saved, saved.content):
-            keys = saved.content.slots if isinstance(saved.content, Entries) else ()
-            yield from (
-                Fact(each, saved.site, "saves tensors from a GPU") for each in _signs(saved.path, saved.site, keys)
-            )
-
-
-def _saved_from_cpu(trace: Trace) -> set[str]:
-    """What a program saves itself outweighs what another program saves under the same name."""
-    signs: dict[bool, set[str]] = {True: set(), False: set()}
-    for saved in trace.events(Saved):
-        if saved.api == "torch.save" and saved.content is not None:
-            signs[_may_be_on_gpu(saved, saved.content)].update(_signs(saved.path, saved.site, ()))
-    return signs[False] - signs[True]
-
-
-def _signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:
-    """What a save and a load of one file have in common: its name, the option or variable that holds it, or a key."""
-    signs = [*filter(None, [file_pattern(path) or text_of(path)])]
-    if template_of(path) == "{}" and isinstance(call.node, nodes.Call):
-        written = call.node.argument(int(name_at(call) == "save"), "f")
-        signs += [f"option {each.about}" for each in path.marked(Trait.OPTION)]
-        signs += [f"variable {call.module.path} {name}" for name in filter(None, [nodes.dotted(written)])]
-    return [f"saves from a GPU:{each}" for each in signs] + _key_signs(keys)
-
-
-def _key_signs(keys: Iterable[str]) -> list[str]:
-    return [f"saves from a GPU:key {each}" for each in keys]
-
-
 def _keys_read(loaded: Loaded) -> list[str]:
     found = occurrences_in(loaded.frame.function_or_module)
     statement, uses = found.parents.get(loaded.site.node), [loaded.site.node]
@@ -151,66 +114,6 @@ def _keys_read(loaded: Loaded) -> list[str]:
         uses += found.names(statement.targets[0].id)
     indices = [parent.index for each in uses if isinstance(parent := found.parents.get(each), nodes.Subscript)]
     return [each.value for each in indices if isinstance(each, nodes.Constant) and isinstance(each.value, str)]
-
-
-def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
-    if isinstance(content, (Const, Number)) and not is_none(content):
-        return False
-    parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
-    function = saved.frame.function
-    if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
-        return not all(_is_on_cpu(each.owner) for each in weights)
-    # The trace may have lost the weights on their way into the file.
-    if function and _takes_optimizer_state(function.node):
-        return True
-    around = saved.site.at(function.node if function else saved.site.statement)
-    uses = function.uses if function else uses_of(around)
-    takes_weights = "state_dict" in uses.called and _may_reach(saved, around.node)
-    is_handed_in = is_unknown(content) and _names_handed_state(saved)
-    return (takes_weights or is_module(content) or is_handed_in) and "cpu" not in uses.called
-
-
-def _may_reach(saved: Saved, around: nodes.Node) -> bool:
-    """Whether some `state_dict()` there does not go straight into another file."""
-    found = occurrences_in(around)
-    calls = (each for each in found.calls("state_dict") if not _is_own_plain_state(saved, each))
-    takers = [found.call_taking(each) for each in calls]
-    return any(each is None or each is saved.site.node or name_at(saved.site.at(each)) != "save" for each in takers)
-
-
-def _is_own_plain_state(saved: Saved, call: nodes.Call) -> bool:
-    """`self.state_dict()` of an object that neither is nor holds a model, such as a data set or a counter."""
-    owner = saved.frame.receiver
-    if owner is None or owner.is_module or nodes.dotted(call.function) != "self.state_dict":
-        return False
-    return not any(
-        is_module(bare(value)) or names.is_model(name) or names.is_optimizer(name)
-        for name, value in owner.fields.items()
-    )
-
-
-def _names_handed_state(saved: Saved) -> bool:
-    """The function saves one of its arguments, or makes something of them that is named like a checkpoint."""
-    call, inputs = saved.site.node, saved.frame.inputs
-    name = nodes.last_name(call.argument(0, "obj")) if isinstance(call, nodes.Call) else ""
-    return name in inputs or (bool(inputs) and files.is_checkpoint([name]))
-
-
-def _takes_optimizer_state(function: nodes.Node) -> bool:
-    """Straight into a dict, so that it stays on the GPU even where the model's weights are moved off."""
-    found = occurrences_in(function)
-    return any(
-        isinstance(found.parents.get(call), nodes.DictDisplay) and names.is_optimizer(nodes.last_name(each.value))
-        for each in found.attributes("state_dict")
-        if (call := found.call_of(each))
-    )
-
-
-def _is_on_cpu(model: Value) -> bool:
-    place = place_of(bare(model))
-    if place is not None:
-        return place.kind is Kind.CPU
-    return isinstance(model, Instance) and model.is_module and not (model.generic or model.escaped or model.parent)
 
 
 def _spelling(loaded: Loaded, path: Value) -> list[str]:
@@ -229,7 +132,24 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
         return [None]
     around = [*spelled, loaded.frame.name]
     if files.is_published(around):
-        return _key_signs(filter(files.is_own_weights_key, _keys_read(loaded)))
-    if restores and files.is_resumed(around):
+        return key_signs(filter(files.is_own_weights_key, _keys_read(loaded)))
+    if (restores or _restores_adapter(loaded)) and files.is_resumed(around):
         return [None]
-    return _signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
+    if file_pattern(path):
+        return file_signs(path, loaded.site, [])
+    models = (each.target for each in restores if _takes_whole_file(each))
+    return [
+        *file_signs(path, loaded.site, _keys_read(loaded)),
+        *(sign for each in models for sign in class_signs(each)),
+    ]
+
+
+def _restores_adapter(loaded: Loaded) -> bool:
+    return bool(occurrences_in(loaded.frame.function_or_module).calls("set_peft_model_state_dict"))
+
+
+def _takes_whole_file(restore: StateLoaded) -> bool:
+    """Strictly and as it is, so that it was written from a model of this very class."""
+    state = restore.state
+    is_whole = isinstance(state, Checkpoint) and not state.keys and not state.renamed
+    return is_whole and restore.call.get(1, "strict") is None

@@ -22,7 +22,8 @@ def local_rank_for_job(trace: Trace) -> Results:
     for made in trace.events(Constructed) if not starts else ():
         if made.instance.library == DISTRIBUTED_SAMPLER and _gives_local_rank(made, made.call, 2):
             count = made.call.get(1, "num_replicas")
-            if is_none(count) or (isinstance(count, Count) and count.sure and not count.of_gpus):
+            counts_job = isinstance(count, Count) and count.sure and not count.of_gpus
+            if is_none(count) or (counts_job and not trace.mentions("LOCAL_WORLD_SIZE")):
                 yield _report(made, made.call, 2, "all machines read the same shares, and the others are never read")
 
 

@@ -1,0 +1,137 @@
+"""For GPU305: which files a project saves from a GPU, and the signs by which a load is matched with them."""
+
+from collections.abc import Iterable, Iterator
+
+from gpulint.analysis.domain.events.files import Saved
+from gpulint.analysis.domain.models import is_module, place_of
+from gpulint.analysis.domain.objects import Instance, Weights, bare
+from gpulint.analysis.domain.strings import template_of
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import (
+    Const,
+    Entries,
+    Kind,
+    Number,
+    Value,
+    contents_of,
+    is_none,
+    is_unknown,
+    text_of,
+)
+from gpulint.analysis.guesses import files, names
+from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.accelerate import ACCELERATOR
+from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
+from gpulint.rules.support.checkpoints import file_pattern
+from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_SAVERS = ("torch.save", f"{ACCELERATOR}.save")
+OFFLOADS = "gathers weights onto the CPU to save them"
+
+
+def what_is_saved(trace: Trace) -> Iterator[Fact]:
+    # Pipelines have a `cpu_offload` too, which has nothing to do with saving.
+    if not trace.uses.words.isdisjoint(OFFLOAD_SWITCHES) and _configures_state_dict(trace):
+        yield Fact(OFFLOADS)
+    for saved in trace.events(Saved):
+        if saved.api in _SAVERS and saved.content is not None and _may_be_on_gpu(saved, saved.content):
+            keys = saved.content.slots if isinstance(saved.content, Entries) else ()
+            signs = file_signs(saved.path, saved.site, keys)
+            signs += class_signs(saved.content.owner) if isinstance(saved.content, Weights) else []
+            yield from (Fact(each, saved.site, "saves tensors from a GPU") for each in signs)
+
+
+def _configures_state_dict(trace: Trace) -> bool:
+    return any("StateDict" in each or "dict_config" in each for each in trace.uses.words)
+
+
+def saved_only_from_cpu(trace: Trace) -> set[str]:
+    """What a program saves itself outweighs what another program saves under the same name."""
+    signs: dict[bool, set[str]] = {True: set(), False: set()}
+    for saved in trace.events(Saved):
+        if saved.api in _SAVERS and saved.content is not None:
+            signs[_may_be_on_gpu(saved, saved.content)].update(file_signs(saved.path, saved.site, ()))
+    return signs[False] - signs[True]
+
+
+def file_signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:
+    """What a save and a load of one file have in common: its name, the option or variable that holds it, or a key."""
+    signs = [*filter(None, [file_pattern(path) or text_of(path)])]
+    if template_of(path) == "{}" and isinstance(call.node, nodes.Call):
+        written = call.node.argument(int(name_at(call) == "save"), "f")
+        signs += [f"option {each.about}" for each in path.marked(Trait.OPTION)]
+        signs += [f"variable {call.module.path} {name}" for name in filter(None, [nodes.dotted(written)])]
+    return [f"saves from a GPU:{each}" for each in signs] + key_signs(keys)
+
+
+def class_signs(model: Value) -> list[str]:
+    model = bare(model)
+    return [f"saves from a GPU:class {model.cls.site.key}"] if isinstance(model, Instance) and model.cls else []
+
+
+def key_signs(keys: Iterable[str]) -> list[str]:
+    return [f"saves from a GPU:key {each}" for each in keys]
+
+
+def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
+    if isinstance(content, (Const, Number)) and not is_none(content):
+        return False
+    parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
+    function = saved.frame.function
+    if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
+        return not all(_is_on_cpu(each.owner) for each in weights)
+    # The trace may have lost the weights on their way into the file.
+    if function and _takes_optimizer_state(function.node):
+        return True
+    around = saved.site.at(function.node if function else saved.site.statement)
+    uses = function.uses if function else uses_of(around)
+    takes_weights = "unwrap_model" in uses.called or ("state_dict" in uses.called and _may_reach(saved, around.node))
+    is_handed_in = is_unknown(content) and _names_handed_state(saved)
+    return (takes_weights or is_module(content) or is_handed_in) and "cpu" not in uses.called
+
+
+def _may_reach(saved: Saved, around: nodes.Node) -> bool:
+    """Whether some `state_dict()` there does not go straight into another file."""
+    found = occurrences_in(around)
+    calls = (each for each in found.calls("state_dict") if not _is_own_plain_state(saved, each))
+    takers = [found.call_taking(each) for each in calls]
+    return any(each is None or each is saved.site.node or name_at(saved.site.at(each)) != "save" for each in takers)
+
+
+def _is_own_plain_state(saved: Saved, call: nodes.Call) -> bool:
+    """`self.state_dict()` of an object that neither is nor holds a model, such as a data set or a counter."""
+    owner = saved.frame.receiver
+    if owner is None or owner.is_module or nodes.dotted(call.function) != "self.state_dict":
+        return False
+    return not any(
+        is_module(bare(value)) or names.is_model(name) or names.is_optimizer(name)
+        for name, value in owner.fields.items()
+    )
+
+
+def _names_handed_state(saved: Saved) -> bool:
+    """The function saves one of its arguments, or makes something of them that is named like a checkpoint."""
+    call, inputs = saved.site.node, saved.frame.inputs
+    name = nodes.last_name(call.argument(0, "obj")) if isinstance(call, nodes.Call) else ""
+    return name in inputs or (bool(inputs) and files.is_checkpoint([name]))
+
+
+def _takes_optimizer_state(function: nodes.Node) -> bool:
+    """Straight into a dict, so that it stays on the GPU even where the model's weights are moved off."""
+    found = occurrences_in(function)
+    return any(
+        isinstance(found.parents.get(call), nodes.DictDisplay) and names.is_optimizer(nodes.last_name(each.value))
+        for each in found.attributes("state_dict")
+        if (call := found.call_of(each))
+    )
+
+
+def _is_on_cpu(model: Value) -> bool:
+    place = place_of(bare(model))
+    if place is not None:
+        return place.kind is Kind.CPU
+    return isinstance(model, Instance) and model.is_module and not (model.generic or model.escaped or model.parent)

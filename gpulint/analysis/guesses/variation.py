@@ -44,6 +44,11 @@ def names_score(uses: Uses) -> bool:
     return any_matches(_SCORE, uses.words, uses.strings)
 
 
+def names_best(uses: Uses) -> bool:
+    """As in `score > best_score`."""
+    return any("best" in name.lower() for name in (*uses.words, *uses.strings))
+
+
 def holds_features(parameter: str) -> bool:
     return may_be_tensor(parameter) and not may_be_number(parameter) and _LABELS.search(parameter) is None
 
@@ -63,6 +68,10 @@ def pairs_samples_up(function: str) -> bool:
 
 def is_seeder(function: str) -> bool:
     return "seed" in function.lower()
+
+
+def may_seed(function: str) -> bool:
+    return is_seeder(function) or "determinism" in function
 
 
 def names_seed(uses: Uses) -> bool:

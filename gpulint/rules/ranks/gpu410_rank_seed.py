@@ -1,7 +1,7 @@
 """The ranks draw different random numbers where they must agree, or the same where they must differ."""
 
-from gpulint.analysis.domain.events.base import Event, Milestone
-from gpulint.analysis.domain.events.data import Constructed, LoaderSetUp, LoaderSharded
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.frameworks import ModelSetUp
 from gpulint.analysis.domain.events.models import Copied, StateLoaded
@@ -11,7 +11,7 @@ from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Happened, Thing, Value, contents_of, is_none, options_of, text_of
+from gpulint.analysis.domain.values import Const, Happened, options_of, text_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
@@ -19,7 +19,8 @@ from gpulint.analysis.queries.ranks.variation import seed_before, shares_in
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
+from gpulint.rules.ranks.splits import different_splits, is_job
+from gpulint.rules.support.reporting import NOTE, WARNING, Premise, Report, Results
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
@@ -31,36 +32,20 @@ PREMISE = Premise.SEVERAL_RANKS
 
 def check(trace: Trace) -> Results:
     for made in trace.events(Constructed):
-        if made.instance.library == DISTRIBUTED_SAMPLER and _is_job(made):
+        if made.instance.library == DISTRIBUTED_SAMPLER and is_job(made):
             yield from _shuffled_by_rank(made)
-    for divided, dataset in _divided_datasets(trace):
-        if _is_job(divided):
-            yield from _split_by_rank(trace, divided, dataset)
-            yield from _indices_by_rank(trace, divided, dataset)
-    shardings = (each for each in trace.events(Wrapped) if each.wrap.strategy.holds_shard and _is_job(each))
+    yield from different_splits(trace)
+    shardings = (each for each in trace.events(Wrapped) if each.wrap.strategy.holds_shard and is_job(each))
     yield from [report for each in shardings for report in _different_starts(trace, each)][-1:]
     for set_up in trace.events(ModelSetUp):
-        if _is_job(set_up) and _may_shard_unsynced(set_up.fabric):
+        if is_job(set_up) and _may_shard_unsynced(set_up.fabric):
             yield from _different_starts_under_fabric(trace, set_up)
     for wrapped in trace.events(Wrapped):
-        if wrapped.wrap.strategy.needs_every_gradient and _is_job(wrapped):
+        if wrapped.wrap.strategy.needs_every_gradient and is_job(wrapped):
             yield from _different_teachers(trace, wrapped)
     for call in trace.events(WrapperCall):
-        if call.wrap.strategy.syncs_gradients and not call.context.no_grad and _is_job(call):
+        if call.wrap.strategy.syncs_gradients and not call.context.no_grad and is_job(call):
             yield from _same_noise(trace, call)
-
-
-def _divided_datasets(trace: Trace) -> list[tuple[Event, Value]]:
-    samplers = (each for each in trace.events(Constructed) if each.instance.library == DISTRIBUTED_SAMPLER)
-    loaders: list[LoaderSharded | LoaderSetUp] = [*trace.events(LoaderSharded), *trace.events(LoaderSetUp)]
-    return [
-        *((each, each.call.get(0, "dataset") or Thing()) for each in samplers),
-        *((each, each.loader.fields.get("dataset") or Thing()) for each in loaders),
-    ]
-
-
-def _is_job(event: Event) -> bool:
-    return not event.context.fallback and Milestone.ALONE not in event.process
 
 
 def _shuffled_by_rank(sampler: Constructed) -> Results:
@@ -78,66 +63,6 @@ def _shuffled_by_rank(sampler: Constructed) -> Results:
         "Give the sampler one seed on all ranks: it picks each rank's share by itself",
         reached_by=[sampler.context],
     )
-
-
-def _split_by_rank(trace: Trace, sampler: Event, dataset: Value) -> Results:
-    for part in options_of(dataset):
-        if not isinstance(part, Instance) or part.site is None or name_at(part.site) != "random_split":
-            continue
-        if part.built_with is None or part.built_with.open or not is_none(part.built_with.get(2, "generator")):
-            continue
-        seeded = seed_before(trace, part.made_at, sampler)
-        if seeded is not None and depends_on_rank([seeded.seed]):
-            why = "after a seed that differs by rank"
-        elif seeded is None and _is_never_seeded(trace, sampler):
-            why = "with no seed"
-        else:
-            continue
-        yield Report(
-            ERROR if seeded is not None else WARNING,
-            part.site,
-            f"{part.site.quote} runs {why}, so the ranks split the data differently, and one trains on what another "
-            "holds out",
-            "Pass `generator=torch.Generator().manual_seed(0)`",
-            [(seeded.site if seeded else None, "seeded here"), (sampler.site, "divided among the ranks here")],
-            reached_by=[sampler.context, *([seeded.context] if seeded else [])],
-        )
-
-
-def _indices_by_rank(trace: Trace, sampler: Event, part: Value) -> Results:
-    """Two `Subset`s of one draw are a split. One alone may be a sample that need not agree."""
-    draws = _own_draws(part)
-    if not draws:
-        return
-    others = [each.call.first for each in trace.events(Constructed)]
-    others += [each for bound in sampler.frame.bindings.values() for one in bound for each in _with_contents(one.value)]
-    shared = {site for each in others if each is not part for site in draws & _own_draws(each)}
-    for draw in sorted(shared, key=lambda each: each.order)[:1]:
-        yield Report(
-            WARNING,
-            draw,
-            f"{draw.quote} draws other indices on each rank, so the ranks split the data differently, and one trains "
-            "on what another holds out",
-            "Draw them from a generator with one seed on all ranks",
-            [(sampler.site, "divided among the ranks here")],
-            reached_by=[sampler.context],
-        )
-
-
-def _with_contents(value: Value) -> list[Value]:
-    return [value, *contents_of(value)]
-
-
-def _own_draws(part: Value) -> set[Site]:
-    if not isinstance(part, Instance) or not part.library.endswith(".Subset") or part.built_with is None:
-        return set()
-    indices = part.built_with.get(1, "indices") or Thing()
-    return {mark.site for mark in history([indices]) if mark.trait is Trait.OWN_CHANCE}
-
-
-def _is_never_seeded(trace: Trace, event: Event) -> bool:
-    is_from_start = not any(each.is_entry for each in event.frame.stack())
-    return is_from_start and not any(names_seed(uses_in(each)) for each in trace.modules)
 
 
 def _different_starts(trace: Trace, wrapped: Wrapped) -> Results:

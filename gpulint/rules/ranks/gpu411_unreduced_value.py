@@ -1,5 +1,7 @@
 """One rank's own value stands for that of all."""
 
+from collections.abc import Iterator
+
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
 from gpulint.analysis.domain.events.files import Saved
@@ -11,7 +13,7 @@ from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.data import names_evaluation, names_training
-from gpulint.analysis.guesses.variation import names_score
+from gpulint.analysis.guesses.variation import names_best, names_score
 from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.ranks.variation import exchanges_between, shares_in
 from gpulint.analysis.queries.trace import Trace, between
@@ -19,11 +21,13 @@ from gpulint.rules.ranks.lightning import logged_scores
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
 _HELP = "Sum or average it over the ranks with `all_reduce` first"
+_MESSAGES = (nodes.FormattedText, nodes.DictDisplay)
 _SHARE = "over this rank's share of the data"
 
 
@@ -70,9 +74,20 @@ def _follows_metric(step: Stepped) -> bool:
 
 
 def _choices(trace: Trace) -> list[tuple[Event, Marks]]:
-    """The comparisons that decide whether a checkpoint is written."""
+    """The comparisons that decide whether a checkpoint is written, or which result is the best so far."""
     tests = [each.site for saved in trace.events(Saved) for each in saved.context.conditions() if each.holds]
-    return [(each, each.marks) for each in trace.events(Compared) if any(test.holds(each.site) for test in tests)]
+    return [
+        (each, each.marks)
+        for each in trace.events(Compared)
+        if any(test.holds(each.site) for test in tests) or _meets_best(each)
+    ]
+
+
+def _meets_best(compared: Compared) -> bool:
+    """The best score so far, and no fixed limit, is on the other side."""
+    node, uses = compared.site.node, uses_of(compared.site)
+    has_limit = isinstance(node, nodes.Compare) and any(isinstance(each, nodes.Constant) for each in node.operands)
+    return names_best(uses) and not has_limit
 
 
 def _scores(trace: Trace) -> list[tuple[Event, Marks]]:
@@ -81,7 +96,18 @@ def _scores(trace: Trace) -> list[tuple[Event, Marks]]:
         each for each in trace.events(Shown) if each.by_framework or (each.context.guard and each.context.guard.main)
     )
     unranked = (each for each in shown if all(mark.trait is not Trait.RANKED for mark in each.marks))
-    return [(each, each.marks) for each in unranked if names_score(uses_of(each.site))]
+    return [(each, each.marks) for each in unranked if any(map(names_score, _spelled(each.site)))]
+
+
+def _spelled(shown: Site) -> Iterator[Uses]:
+    """The call, and what the function has put into a message or dict that it is handed."""
+    yield uses_of(shown)
+    found = occurrences_in(shown.function_or_module)
+    for argument in getattr(shown.node, "arguments", ()):
+        for use in found.names(argument.id) if isinstance(argument, nodes.Name) else ():
+            store = found.assignment_to(found.with_indices(use)) if use.start < shown.node.start else None
+            if store is not None and (found.with_indices(use) is not use or isinstance(store.value, _MESSAGES)):
+                yield uses_of(shown.at(store))
 
 
 def _unreduced_loop(trace: Trace, use: Event, marks: Marks) -> Iteration | None:
@@ -124,7 +150,7 @@ def _steers(use: Event, loop: Iteration) -> Report:
 
 
 def _picks(use: Event, loop: Iteration) -> Report:
-    message = f"{use.site.quote} picks the checkpoint to keep by one rank's share of the validation data alone"
+    message = f"{use.site.quote} picks the best model by one rank's share of the validation data alone"
     severity = NOTE if _may_return_nothing(loop) else WARNING
     return Report(severity, use.site, message, _HELP, [(loop.site, _SHARE)], reached_by=[use.context])
 

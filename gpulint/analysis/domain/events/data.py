@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.events.ranks import Collective
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.values import Value
+from gpulint.analysis.domain.values import Happened, Value
 
 
 class Constructed(Event):
@@ -35,6 +35,15 @@ class ShareTaken(Event):
 
     count: Value
     index: Value
+
+
+class Shuffled(Event):
+    """Data is put in a random order, or split at random, by NumPy's or Python's global stream."""
+
+    seeder: str
+    """The function that seeds this stream."""
+    seeded: Happened | None
+    splits: bool
 
 
 class LoaderSharded(Event):

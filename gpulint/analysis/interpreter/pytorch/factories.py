@@ -38,7 +38,8 @@ def make_tensor(flow: Flow, name: str, call: Invocation) -> Value | None:
     first = call.get(0, "data")
     if api in tensors.DATA_FACTORIES and type(first) is Thing and is_python_number(call.site_of(0, "data")):
         first = Number()
-    marks = history(call.arguments) if is_legacy or api in (*tensors.DATA_FACTORIES, "full") else frozenset()
+    holds_given = is_legacy or api in (*tensors.DATA_FACTORIES, "full", "from_numpy")
+    marks = history(call.arguments) if holds_given else frozenset()
     size = _size(api, call)
     if size and isinstance(size[0], Const) and size[0].sure and len(size) > 1:
         marks |= {Mark(Trait.BATCH, call.site, size[0])}

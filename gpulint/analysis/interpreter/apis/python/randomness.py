@@ -1,6 +1,7 @@
 """Seeds, and whether the numbers drawn after them are the same on all ranks."""
 
 from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.data import Shuffled
 from gpulint.analysis.domain.events.training import Seeded
 from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Invocation
@@ -8,7 +9,8 @@ from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
 from gpulint.analysis.domain.values import Const, Number, Rank, Thing, Value, is_none
 from gpulint.analysis.domain.variation import cause_in, depends_on_rank
 from gpulint.analysis.guesses.variation import names_seed
-from gpulint.analysis.interpreter.apis.table import function, method
+from gpulint.analysis.interpreter.access.opaque import opaque_call
+from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.apis.torch.tensors import torch_function
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import randomness
@@ -50,6 +52,19 @@ def _torch_draw(flow: Flow, name: str, call: Invocation) -> Value:
 def _host_draw(flow: Flow, name: str, call: Invocation) -> Value:
     marks = history(call.values) | _marks_of_draw(flow, name, call)
     return Thing(marks=marks, array=True) if name in randomness.NUMPY_DRAWS else Number(marks=marks)
+
+
+@function(*randomness.SHUFFLES)
+def _shuffle(flow: Flow, name: str, call: Invocation) -> Value:
+    seeded = flow.happened(_STREAMS[name.partition(".")[0]])
+    flow.emit(Shuffled, call.site, randomness.SHUFFLES[name], seeded, False)
+    return opaque_call(flow, "shuffle", None, call)
+
+
+@method(ANY_CLASS, randomness.SPLITTER)
+def _split(flow: Flow, data: Value, name: str, call: Invocation) -> None:
+    if not call.open and randomness.FIX_A_SPLIT.isdisjoint(call.keywords):
+        flow.emit(Shuffled, call.site, randomness.NUMPY_SEEDER, flow.happened(Milestone.NUMPY_SEED), True)
 
 
 def _marks_of_draw(flow: Flow, name: str, call: Invocation) -> Marks:

@@ -68,7 +68,7 @@ def _clash(trace: Trace, saved: Saved, crowd: users.Crowd) -> Clash:
 
 
 def _each_machine_writes(test: Site, writes: list[Saved]) -> Report:
-    first = next(filter(saves_model, writes), writes[0])
+    first = max(writes, key=lambda each: (each.site.module is test.module, saves_model(each)))
     return Report(
         NOTE,
         first.site,

@@ -20,3 +20,7 @@ MODEL_METHODS = words(
     "get_intermediate_layers encode_image encode_text lock_image_tower lock_text_tower"
 )
 """The commonly used ones that `nn.Module` lacks."""
+MODEL_FACTORIES = words("from_pretrained from_config from_unet get_peft_model create_model instantiate")
+"""Each returns one object, which is a module if it is a model at all. `instantiate` is Hydra's."""
+ADDS_ADAPTER = words("add_adapter")
+"""The new weights are trainable, also in a frozen model."""

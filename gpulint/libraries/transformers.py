@@ -59,3 +59,5 @@ ADAPTER_MAKER = "peft.get_peft_model"
 ADAPTER_MODELS = ("PeftModel", "PeftMixedModel")
 """Prefixes of peft's classes that are given a loaded model. They use a `device_map` only if that is offloaded."""
 SPREADING_MAPS = words("auto balanced balanced_low_0 sequential")
+GIVEN_WRAPPER = words("compute_loss training_step")
+"""The methods of a `Trainer` whose first argument, on several GPUs, is the wrapper around its model."""

@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.answers import contradict
-from gpulint.analysis.domain.events.training import Backward
-from gpulint.analysis.domain.events.wrappers import Bypass
+from gpulint.analysis.domain.events.training import Backward, OptimizerMade
+from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Value, options_of
+from gpulint.analysis.domain.values import Kind, Value, options_of
+from gpulint.analysis.queries.optimizers import family_of, trains
 from gpulint.analysis.queries.proof import runs_on_several_ranks
 from gpulint.analysis.queries.ranks.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
@@ -29,10 +30,12 @@ _WITHOUT_GRADIENTS = ("no_grad", "inference_mode")
 def check(trace: Trace) -> Results:
     trained: dict[object, Backward] = {}
     for backward in trace.events(Backward) if trace.events(Bypass) else ():
-        # A loss that also came through a wrapper still makes the ranks exchange gradients.
-        if not backward.loss.marked(Trait.FORWARDED) and is_stepped_on(trace, backward):
-            trained.update({mark.about: backward for mark in backward.loss.marked(Trait.BYPASSED)})
-    causes: dict[object, list[Report]] = {}
+        around = [mark.about for mark in backward.loss.marked(Trait.BYPASSED) if isinstance(mark.about, Bypass)]
+        if backward.loss.marked(Trait.FORWARDED):  # that makes the ranks exchange gradients, for that wrapper alone
+            around = [each for each in around if each.wrap in trace.once(_trained_but_never_called)]
+        if around and is_stepped_on(trace, backward):
+            trained.update(dict.fromkeys(around, backward))
+    causes: dict[object, list[tuple[bool, Report]]] = {}
     for bypass in trace.events(Bypass):
         wrap, site, inner = bypass.wrap, bypass.site, bypass.inner_backward
         training = inner if inner is not None and is_stepped_on(trace, inner) else trained.get(bypass)
@@ -69,13 +72,28 @@ def check(trace: Trace) -> Results:
         )
         # The parts of one unwrapped model that feed one loss all move into `forward` together.
         is_part = member is None and bypass.method is not None and training is not None
-        causes.setdefault((wrap.site, training.site) if is_part and training else bypass, []).append(report)
-    for first, *others in causes.values():
+        cause = (wrap.site, training.site) if is_part and training else bypass
+        causes.setdefault(cause, []).append((not _computes_with_weights(bypass), report))
+    for ranked in causes.values():
+        first, *others = (report for _, report in sorted(ranked, key=lambda each: each[0]))
         yield replace(first, related=[*first.related, *((each.site, "skips it too") for each in others)])
+
+
+def _trained_but_never_called(trace: Trace) -> set[Wrap]:
+    calls: list[WrapperCall | Escaped] = [*trace.events(WrapperCall), *trace.events(Escaped)]
+    called = {each.wrap for each in calls if not each.context.no_grad}
+    held = {member for wrap in called for member in family_of(wrap.inner)}
+    wraps = (each.wrap for each in trace.events(Wrapped) if each.wrap.strategy.needs_every_gradient)
+    idle = (each for each in wraps if held.isdisjoint(family_of(each.inner)))
+    return {each for each in idle if any(trains(made.optimizer, each.inner) for made in trace.events(OptimizerMade))}
 
 
 def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:
     return not (wrap.strategy.splits_batch or trace.project.is_snippet or trace.once(runs_on_several_ranks))
+
+
+def _computes_with_weights(bypass: Bypass) -> bool:
+    return bypass.result.device is not None and bypass.result.device.kind is Kind.MODEL
 
 
 def _advice(bypass: Bypass) -> str:

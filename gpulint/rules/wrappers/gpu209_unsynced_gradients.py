@@ -7,12 +7,13 @@ from gpulint.analysis.queries.optimizers import may_average_by_hand
 from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import Premise, Results
-from gpulint.rules.wrappers.averaging import passes, unfrozen, weights
+from gpulint.rules.wrappers.averaging import passes, uncalled, unfrozen, weights
 
 PREMISE = Premise.SEVERAL_RANKS
 
 
 def check(trace: Trace) -> Results:
+    yield from uncalled.check(trace)
     is_job = any(
         Milestone.GROUP in each.process and Milestone.ALONE not in each.process for each in trace.events(Backward)
     )

@@ -320,5 +320,6 @@ def _takes_fresh_data(call: Invocation) -> bool:
     node = call.site.node
     given = [*node.arguments, *(each.value for each in node.keywords)] if isinstance(node, nodes.Call) else []
     spelled = [nodes.last_name(each) for each in given if not isinstance(each, nodes.Constant)]
-    is_follow_up = any(mark.trait is Trait.BYPASSED for mark in history(call.values))
+    traits = {mark.trait for mark in history(call.values)}
+    is_follow_up = Trait.BYPASSED in traits and Trait.FORWARDED not in traits
     return not is_follow_up and any(map(names.may_be_tensor, spelled))

@@ -4,9 +4,10 @@ from gpulint.analysis.domain.answers import answer_of
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
-from gpulint.analysis.domain.objects import Instance, Wrap, bare
+from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper, bare
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
-from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
@@ -65,7 +66,17 @@ def _needs_launcher(trace: Trace, read: WrapperAttribute) -> bool:
 def _expects_bare_model(trace: Trace, read: WrapperAttribute) -> bool:
     """Elsewhere the program takes `.module` only after a test."""
     others = (each for each in trace.events(WrapperAttribute) if each.wrapper.wrap is read.wrapper.wrap)
-    return any(each.name == "module" and is_told_apart(each.wrapper, each, wants_module=True) for each in others)
+    shared = set(read.context.conditions())
+    tests = (test for each in others if each.name == "module" for test in each.context.conditions())
+    return any(
+        isinstance(each.value, Likely) or each.value.marked(Trait.TYPE_TEST) or _repeats(each.site, read.wrapper)
+        for each in tests
+        if each not in shared
+    )
+
+
+def _repeats(test: Site, wrapper: Wrapper) -> bool:
+    return shape_of(test.node) in (shape_of(each.node) for each in wrapper.only_if)
 
 
 def _is_wrapped_otherwise(trace: Trace, wrap: Wrap) -> bool:

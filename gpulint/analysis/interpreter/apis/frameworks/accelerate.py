@@ -6,8 +6,8 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.ranks import FrameworkGather, Split
 from gpulint.analysis.domain.marks import PER_RANK, history, without
-from gpulint.analysis.domain.models import has_own_weights, is_module, may_be_frozen
-from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Unwrapped, Wrapper, bare, keyword_of
+from gpulint.analysis.domain.models import is_module, may_be_frozen
+from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper, bare, keyword_of
 from gpulint.analysis.domain.traits import Mark, Marks, Trait
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -19,7 +19,6 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     is_none,
-    is_unknown,
     options_of,
 )
 from gpulint.analysis.guesses import names
@@ -30,8 +29,8 @@ from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.apis.torch.data import note_resharding
 from gpulint.analysis.interpreter.apis.torch.processes import check_on_gpu
 from gpulint.analysis.interpreter.apis.torch.tensors import backward
-from gpulint.analysis.interpreter.lookup.instances import build, library_object
-from gpulint.analysis.interpreter.pytorch import wrappers
+from gpulint.analysis.interpreter.lookup.instances import library_object
+from gpulint.analysis.interpreter.pytorch import trainable, wrappers
 from gpulint.analysis.interpreter.pytorch.gathering import as_copies
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.accelerate import (
@@ -50,16 +49,15 @@ from gpulint.libraries.accelerate import (
     TENSOR_GATHERERS,
 )
 from gpulint.libraries.lightning import FABRIC, LIGHTNING_MODULE
-from gpulint.libraries.names import last_part
+from gpulint.libraries.pretrained import ADDS_ADAPTER, MODEL_FACTORIES
 from gpulint.libraries.strategy import Strategy
-from gpulint.libraries.torch import layers
 from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.transformers import ARGUMENTS
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
-
-_DEEPEST = 3
+from gpulint.syntax.sites import Site
 
 
 @function(*STATES)
@@ -104,9 +102,21 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
         return value
     if names.is_loader(name):
         return prepared_loader(value, call)
-    if value.from_outside and (names.is_model(name) or (position == 0 and names.may_be_model(name))):
+    is_named_so = names.is_model(name) or (position == 0 and names.may_be_model(name))
+    if is_named_so and (value.from_outside or _is_from_factory(call.site_of(position))):
         return _prepared_model(flow, accelerator, value, call, Certainty.GUESSED)
     return Thing(marks=value.marks)
+
+
+def _is_from_factory(given: Site) -> bool:
+    assigned = values_of(given) if isinstance(given.node, nodes.Name) else []
+    return any(isinstance(each, nodes.Call) and nodes.last_name(each) in MODEL_FACTORIES for each in assigned)
+
+
+@method(ANY_CLASS, *ADDS_ADAPTER)
+def _add_adapter(flow: Flow, model: Value, name: str, call: Invocation) -> None:
+    if isinstance(model, Thing):
+        flow.journal.set_status(model, Status.FROZEN, Const(False))
 
 
 def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invocation, certainty: Certainty) -> Value:
@@ -114,15 +124,26 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invoc
     options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
     for each in options:
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
-    if not all(_is_trained(flow, each) for each in options):
+    frozen = [each for each in options if may_be_frozen(each)] if not _comes_with_optimizer(call) else []
+    thawed = [trainable.thawing_tests(flow, each) for each in frozen]
+    if None in thawed or not all(trainable.has_weights(flow, each) for each in options):
         return model  # with nothing to train, it is only moved
+    only_if = (site, *(test for each in thawed for test in each or ()))
     if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
         flow.perform("broadcast", site, reportable=certainty is not Certainty.GUESSED)
     has_stand_in = any(isinstance(each, Instance) and each.library in DEEPSPEED_STAND_INS for each in call.arguments)
     strategy = PREPARED_SHARDS if has_stand_in or _may_shard(flow, accelerator) else _replicating_strategy(flow)
     if strategy is not PREPARED_SHARDS and any(not is_none(keyword_of(accelerator, each)) for each in SHARDING_PLUGINS):
         certainty = Certainty.GUESSED  # only a switch's name says that the plugin is off
-    return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=(site,), certainty=certainty)
+    return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=only_if, certainty=certainty)
+
+
+def _comes_with_optimizer(call: Invocation) -> bool:
+    """The only model beside an optimizer is trained, be it through adapters that unseen code has added."""
+    given = [(each, nodes.last_name(call.site_of(position).node)) for position, each in enumerate(call.arguments)]
+    is_known = any(isinstance(each, Instance) and each.library.startswith("torch.optim.") for each, _ in given)
+    models = sum(is_module(each) or (type(each) is Thing and names.may_be_model(name)) for each, name in given)
+    return models == 1 and (is_known or any(names.is_optimizer(name) for _, name in given))
 
 
 def _replicating_strategy(flow: Flow) -> Strategy:
@@ -132,24 +153,6 @@ def _replicating_strategy(flow: Flow) -> Strategy:
         launched.on_one_rank or any(each.fsdp for _, each in project.offered.unclaimed)
     )
     return PREPARED_DDP if is_ddp else PREPARED_PERHAPS_DDP
-
-
-def _is_trained(flow: Flow, model: Value, depth: int = 0) -> bool:
-    """Whether it has weights to train. Where a class shows none, `prepare` is taken to leave it alone."""
-    if may_be_frozen(model):
-        return False
-    if not isinstance(model, Instance) or model.generic or depth > _DEEPEST:
-        return True
-    if model.cls is None:
-        return has_own_weights(model) or model.layer in layers.CONTAINERS or not model.library.startswith("torch.nn.")
-    if any(not base.startswith("torch.nn.") or last_part(base) in layers.TRAINABLE for base in model.cls.library_bases):
-        return True
-    build(flow, model)
-    fields = model.fields.items()
-    parts = [each for name, each in fields if is_module(each) or (is_unknown(each) and names.is_model(name))]
-    if model.children or any(isinstance(each, Tensor) and each.trainable for _, each in fields):
-        return True
-    return any(_is_trained(flow, each, depth + 1) for each in parts) if parts else model.cls.has_layers
 
 
 def _may_shard(flow: Flow, accelerator: Instance) -> bool:

@@ -1,7 +1,8 @@
-"""A slip in choosing a GPU is a note unless harm follows from it."""
+"""A slip in choosing a GPU or a best model is a note unless harm follows from it, and advice fits the program."""
 
 import pytest
 
+from tests.rules.cases import findings_in
 from tests.rules.test_severities import severities_of
 
 START = "import os, torch\nimport torch.distributed as dist\n"
@@ -43,3 +44,31 @@ def test_a_spare_context_on_the_first_gpu_is_a_note(code, severity, tmp_path):
 def test_a_late_mask_is_redundant_if_the_rank_has_picked_its_gpu(device, severity, tmp_path):
     code = f"{JOIN}{SELECT}os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['LOCAL_RANK']\ntorch.ones(1).to({device})"
     assert severities_of("GPU302", START + code, tmp_path) == [severity]
+
+
+SCORED = """\
+@torch.no_grad()
+def validate(net, data):
+    scores = {{}}
+    for batch in torch.utils.data.DataLoader(data, sampler=torch.utils.data.DistributedSampler(data)):
+        scores[{key}] = net(batch).mean()
+    return scores.get('error')
+if validate(net, data) < args.best:
+    print('better')
+"""
+
+
+@pytest.mark.parametrize(("key", "severity"), [("'error'", "warning"), ("args.name", "note")])
+def test_a_score_that_may_be_missing_picks_nothing(key, severity, tmp_path):
+    assert severities_of("GPU411", START + SELECT + JOIN + SCORED.format(key=key), tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("test", "is_hedged"), [("", False), ("if dist.get_world_size() > 1: ", True)])
+def test_the_advice_on_clipping_allows_for_a_model_that_is_not_wrapped(test, is_hedged, tmp_path):
+    (tmp_path / "train.py").write_text(
+        f"{START}{SELECT}{JOIN}from torch.distributed.fsdp import FullyShardedDataParallel\n"
+        f"net = torch.nn.Linear(2, 2)\n{test}net = FullyShardedDataParallel(net)\n"
+        "torch.nn.utils.clip_grad_norm_(net.parameters(), 1.0)\n"
+    )
+    (finding,) = (each for each in findings_in(tmp_path) if each.code == "GPU602")
+    assert ("isinstance" in finding.help) is is_hedged

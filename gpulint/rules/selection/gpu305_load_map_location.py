@@ -33,7 +33,7 @@ from gpulint.rules.selection.saved_files import (
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import WARNING, Pointer, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 
 
@@ -145,7 +145,8 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
 
 
 def _restores_adapter(loaded: Loaded) -> bool:
-    return bool(occurrences_in(loaded.frame.function_or_module).calls("set_peft_model_state_dict"))
+    function = loaded.frame.function
+    return "set_peft_model_state_dict" in (function.uses if function else uses_in(loaded.site.module)).called
 
 
 def _takes_whole_file(restore: StateLoaded) -> bool:

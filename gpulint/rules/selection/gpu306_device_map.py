@@ -16,7 +16,7 @@ from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import qualified_name, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -74,10 +74,10 @@ def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
     if not is_written_out or is_none(given) or not qualified_name(load.site).startswith("transformers."):
         return False
     return bool(trace.events(TrainerBuilt)) and any(
-        call.end <= site.node.start
+        isinstance(node, nodes.Call) and name_at(site.at(node)) in transformers.ARGUMENT_MAKERS
         for site in (load.site, *load.frame.calls)
-        for name in transformers.ARGUMENT_MAKERS
-        for call in occurrences_in(site.function_or_module).calls(name)
+        for node in occurrences_in(site.function_or_module).parents
+        if node.end <= site.node.start
     )
 
 

@@ -15,7 +15,8 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _SPREAD = "runs a Trainer on several ranks, unsharded"
-_GUARDS = (nodes.If, nodes.Conditional, nodes.Logical, nodes.Try)
+_GUARDS = (nodes.If, nodes.Conditional, nodes.Logical)
+_SWALLOWING = {"AttributeError", "Exception", "BaseException"}
 
 
 def check(trace: Trace) -> Results:
@@ -60,10 +61,16 @@ def _member_reads(step: Site) -> list[nodes.Attribute]:
         for each in members
         if each.name not in DDP.members
         and not each.name.startswith("__")
-        and not any(isinstance(outer, _GUARDS) for outer in found.ancestors(each))
+        and not any(_is_guard(step.at(outer)) for outer in found.ancestors(each))
     ]
     exits = [each for each in function.body if isinstance(each, nodes.If) and _tests_type(step.at(each.test), model)]
     return sorted((each for each in reads if all(each.start < test.start for test in exits)), key=lambda e: e.start)
+
+
+def _is_guard(site: Site) -> bool:
+    if not isinstance(site.node, nodes.Try):
+        return isinstance(site.node, _GUARDS)
+    return any(each is None or not _SWALLOWING.isdisjoint(uses_of(site.at(each)).words) for each in site.node.caught)
 
 
 def _tests_type(test: Site, model: str) -> bool:

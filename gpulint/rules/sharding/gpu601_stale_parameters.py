@@ -1,11 +1,14 @@
-"""An optimizer was built before sharding replaced its parameters."""
+"""An optimizer was built before sharding, or a conversion of layers, replaced its parameters."""
 
+from gpulint.analysis.domain.answers import contradict
+from gpulint.analysis.domain.events.models import NormsReplaced
 from gpulint.analysis.domain.events.training import GradientsSpent, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import may_be_frozen
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.sharding import flag_of, is_within, owners_of
 from gpulint.analysis.domain.values import is_none
+from gpulint.analysis.queries.optimizers import trains
 from gpulint.analysis.queries.ranks.sharding import is_always_sharded, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
@@ -21,6 +24,7 @@ PREMISE = Premise.SEVERAL_RANKS
 
 def check(trace: Trace) -> Results:
     optimizers = trace.events(OptimizerMade)
+    yield from _converted_norms(trace, optimizers)
     shardings = [each for each in trace.events(Wrapped) if _replaces_parameters(each.wrap)] if optimizers else []
     for built in optimizers if shardings else ():
         later = [each for each in shardings if each.serial > built.serial and each.process is built.process]
@@ -39,6 +43,29 @@ def check(trace: Trace) -> Results:
             [(first.site, "replaces the parameters")],
             _build_later(built, later[-1]),
             reached_by=[built.context],
+        )
+
+
+def _converted_norms(trace: Trace, optimizers: list[OptimizerMade]) -> Results:
+    for converted in trace.events(NormsReplaced):
+        own = [
+            each for each in optimizers if each.process is converted.process and trains(each.optimizer, converted.model)
+        ]
+        if not own or own[-1].serial > converted.serial:
+            continue
+        built = own[-1]
+        if contradict(built.context.conditions(), converted.context.conditions()) or any(
+            map(_refills_groups, trace.modules)
+        ):
+            continue
+        yield Report(
+            WARNING,
+            built.site,
+            f"{built.site.quote} holds batch-norm parameters that {converted.site.quote} then replaces, so they are "
+            "never trained",
+            "Convert the model first, or use `torch.nn.SyncBatchNorm.convert_sync_batchnorm`, which keeps them",
+            [(converted.site, "replaces the parameters")],
+            reached_by=[built.context, converted.context],
         )
 
 

@@ -38,6 +38,12 @@ class Compiled(Event):
     model: Value
 
 
+class NormsReplaced(Event):
+    """apex gives a model new batch-norm layers, with parameters of their own. PyTorch's conversion keeps the old."""
+
+    model: Value
+
+
 class PartsNamed(Event):
     """`named_parameters()` or its like, whose names depend on whether the model is wrapped."""
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import GradientGiven, InvalidMove, Moved
-from gpulint.analysis.domain.events.models import Compiled
+from gpulint.analysis.domain.events.models import Compiled, NormsReplaced
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.evidence import is_tensor, needed_on_host, source_of, used_as_tensor
 from gpulint.analysis.domain.marks import history
@@ -96,7 +96,10 @@ def _compile(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function("torch.nn.convert_sync_batchnorm", "apex.convert_syncbn_model")
 def _same_model(flow: Flow, name: str, call: Invocation) -> Value:
-    return call.get(0, "model") or Thing()
+    model = call.get(0, "module") or Thing()
+    if name.startswith("apex."):
+        flow.emit(NormsReplaced, call.site, model)
+    return model
 
 
 @function("torch.no_grad", "torch.inference_mode", "torch.set_grad_enabled")

@@ -79,11 +79,16 @@ def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: 
         return False
     if isinstance(test, RankTest) and test.main and condition.holds and _is_disjunction(condition.site.node):
         return False  # `not distributed or rank == 0` lets a single process through as well
-    if wrapper.only_if == (wrapper.wrap.site,) and _only_repeats_argument(condition.site, wrapper.wrap.site):
-        return False
+    deciding = wrapper.only_if
+    if wrapper.wrap.site in deciding and _only_repeats_argument(condition.site, wrapper.wrap.site):
+        deciding = tuple(each for each in deciding if each != wrapper.wrap.site and _is_named_in(condition.site, each))
     return conditions.may_choose_parallelism(uses) or any(
-        not uses.words.isdisjoint(_decided_by(each)) for each in wrapper.only_if
+        not uses.words.isdisjoint(_decided_by(each)) for each in deciding
     )
+
+
+def _is_named_in(variable: Site, test: Site) -> bool:
+    return not uses_of(variable).words.isdisjoint(uses_of(test).words)
 
 
 def _only_repeats_argument(test: Site, prepare: Site) -> bool:

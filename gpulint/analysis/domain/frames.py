@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpulint.analysis.domain.objects import Context, Instance, Stored
 from gpulint.analysis.domain.traits import Mark
-from gpulint.analysis.domain.values import Input, RankTest, Slots, Value
+from gpulint.analysis.domain.values import Condition, Input, RankTest, Slots, Value
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import ModuleScope, name_at
@@ -141,6 +141,8 @@ class Function(Value):
     undecorated: bool = False
     guard: RankTest | None = None
     """The test of the rank that its `def` stands under."""
+    chosen_by: tuple[Condition, ...] = ()
+    """For a lambda, the tests of unknown outcome around it. They have held whenever it is called."""
 
     @property
     def site(self) -> Site:

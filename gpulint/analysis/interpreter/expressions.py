@@ -340,7 +340,10 @@ def _formatted(flow: Flow, node: nodes.FormattedText) -> Value:
 
 
 def _lambda(flow: Flow, node: nodes.Lambda) -> Value:
-    return Function(node.function, flow.frame.namespace, flow.frame if flow.frame.function else None)
+    frame = flow.frame
+    tests = (each for each in flow.context.conditions() if each.frame is frame and not each.left_behind)
+    chosen_by = tuple(each for each in tests if is_unknown(each.value))
+    return Function(node.function, frame.namespace, frame if frame.function else None, chosen_by=chosen_by)
 
 
 def _walrus(flow: Flow, node: nodes.Walrus) -> Value:

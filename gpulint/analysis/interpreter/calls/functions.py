@@ -61,6 +61,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
         flow.context = replace(outer, captured=function.stored)
     if outer.guard is None and type(function.receiver) is Instance and function.receiver.guard is not None:
         flow.context = replace(flow.context, guard=function.receiver.guard)
+    for test in reversed(function.chosen_by):
+        flow.context = replace(flow.context, condition=replace(test, outer=flow.context.condition))
     in_model = flow.frame.in_model or is_model_entry(function)
     arguments = parameters.match(flow, function, call)
     no_tensors = memory.no_tensors.setdefault(function.node, set())

@@ -20,10 +20,17 @@ class Resolver:
     """`places` maps each module's path to where it lies for imports, which differs only for `%%writefile` cells.
 
     `root_package` is the dotted name under which the root itself may be imported. `declared` names the packages
-    that the project installs, which no guess may shadow.
+    that the project installs, which no guess may shadow. Python looks beside the `scripts` first, even in a package.
     """
 
-    def __init__(self, places: Mapping[str, str], root_package: Sequence[str], declared: Collection[str]) -> None:
+    def __init__(
+        self,
+        places: Mapping[str, str],
+        root_package: Sequence[str],
+        declared: Collection[str],
+        scripts: Collection[str] = (),
+    ) -> None:
+        self._scripts = scripts
         self._places = places
         self._root_package = tuple(root_package)
         self._declared = {name.replace("-", "_") for name in declared}
@@ -81,7 +88,8 @@ class Resolver:
             found = self._modules.get(base + parts)
             shadows = is_foreign and len(parts) == 1 and not self._is_library_itself(base, top, folder)
             if found and not shadows and (found != importer or base + parts in self._packages):
-                yield found
+                own = self._modules.get(folder + parts) if importer in self._scripts else None
+                yield own if own and own != importer else found
         depth = len(self._root_package)
         if depth and parts[:depth] == self._root_package and (() in self._packages or not is_foreign):
             yield from filter(None, [self._modules.get(parts[depth:])])

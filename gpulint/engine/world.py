@@ -80,13 +80,14 @@ class World(Struct, dict=True):
     @cached_property
     def resolver(self) -> Resolver:
         places = {path: source.place for path, source in self.modules.items()}
-        return Resolver(places, self.root_package, self.requirements)
+        return Resolver(places, self.root_package, self.requirements, set(self.ties.scripts))
 
     @property
     def layout(self) -> str:
         """A digest of all that the resolver is given."""
         places = [(path, source.place) for path, source in self.modules.items()]
-        return hashlib.sha256(msgpack.encode((places, self.root_package, list(self.requirements)))).hexdigest()
+        given = places, self.root_package, list(self.requirements), self.ties.scripts
+        return hashlib.sha256(msgpack.encode(given)).hexdigest()
 
     @cached_property
     def processes(self) -> Processes:

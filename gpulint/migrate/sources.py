@@ -32,10 +32,11 @@ class Sources:
         # Python imports a file whether or not it is excluded or ignored.
         listing = Listing(scope, Excludes((), self.root), False, {})
         self.files = [each for each in roles_in(listing) if each.endswith(".py")]
-        self.resolve = Resolver({each: each for each in self.files}, root_package(self.root), ()).resolve
+        script = path_within(path, self.root) or ""
+        self.resolve = Resolver({each: each for each in self.files}, root_package(self.root), (), [script]).resolve
         self.documents: dict[str, Document] = {}
         self._modules: dict[str, nodes.Module] = {}
-        self.entry = self.module(path_within(path, self.root) or "")
+        self.entry = self.module(script)
 
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.root, path))

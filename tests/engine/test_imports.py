@@ -38,6 +38,12 @@ def test_means_the_first_file(name, importer, files):
     assert resolve(name, importer, files) == files.split()[0]
 
 
+@pytest.mark.parametrize(("scripts", "meant"), [(["pkg/a.py"], "pkg/utils.py"), ([], "utils.py")])
+def test_a_script_in_a_package_looks_beside_itself_first(scripts, meant):
+    files = {each: each for each in ("utils.py", "pkg/utils.py", "pkg/__init__.py", "pkg/a.py")}
+    assert Resolver(files, (), (), scripts).resolve("utils", "pkg/a.py") == meant
+
+
 @pytest.mark.parametrize(
     ("name", "importer", "files"),
     [

@@ -16,3 +16,7 @@ class Ties(Struct, frozen=True):
     """For each script, guide or list of requirements, the paths of the Python files that it names, as written."""
     is_nested: bool = False
     """The project lies in another."""
+
+    @property
+    def scripts(self) -> list[str]:
+        return [path for path, links in self.links.items() if links.is_script]

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.rules.cases import findings_in
+from tests.rules.test_severities import severities_of
 
 HANG = """\
 import torch.distributed as dist
@@ -69,6 +70,7 @@ USES_IT = {"model.py": "from base import layers"}
     [
         (BORROWED, None),
         (BORROWED | USES_IT, BUNDLED),
+        (BORROWED | {"twin/layers.py": "", "model.py": "import layers"}, None),
         (BORROWED | USES_IT | {"go.sh": "torchrun base/fit.py"}, None),
         (BORROWED | {"base/src/peft/__init__.py": ""}, BUNDLED),
         (BORROWED | {"base/pyproject.toml": ""}, None),
@@ -118,3 +120,28 @@ def test_in_an_application_something_must_call_it_or_be_able_to(change, others, 
 def test_a_program_may_hand_a_function_to_a_library(last_line, doubt, tmp_path):
     source = f'import toolbox\n{HANG}\ndef main():\n    {last_line}\nif __name__ == "__main__":\n    main()\n'
     assert doubts_in(tmp_path, OWN | {"fit.py": source.replace("meet", "run")}) == [doubt]
+
+
+BLOCK = """\
+from torch import nn
+
+
+class Block(nn.Module):
+    def __init__(self, norm="{default}"):
+        super().__init__()
+        self.norm = norm
+        if self.norm == "layer":
+            self.scale = nn.LayerNorm(4)
+        elif self.norm == "fresh":
+            self.scale = lambda x: nn.BatchNorm1d(4)(x)
+        else:
+            raise ValueError(norm)
+
+    def forward(self, x):
+        return self.scale(x)
+"""
+
+
+@pytest.mark.parametrize(("default", "severity"), [("layer", "note"), ("fresh", "warning")])
+def test_a_lambda_runs_only_where_its_branch_was_taken(default, severity, tmp_path):
+    assert severities_of("GPU103", BLOCK.format(default=default), tmp_path) == [severity]

@@ -1,7 +1,6 @@
 """Whether the project evidently runs the code that a route starts from."""
 
 import posixpath
-import re
 from collections.abc import Sequence
 
 from gpulint.analysis.domain.values import Route
@@ -13,7 +12,6 @@ from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_TOP_PACKAGE = re.compile(r"(src/)?([^/]+/)?__init__\.py")
 _PLAIN_DECORATORS = ("torch.", "dataclasses.", "functools.", "contextlib.")
 
 
@@ -61,7 +59,9 @@ def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bo
 
 
 def _is_exported(project: Project, name: str) -> bool:
-    return any(_TOP_PACKAGE.fullmatch(each.path) for each in modules_mentioning(project, name) or ())
+    """By a top-level package."""
+    paths = (each.path.removeprefix("src/") for each in modules_mentioning(project, name) or ())
+    return any(path.split("/", 1)[-1] == "__init__.py" for path in paths)
 
 
 def _is_used(project: Project, name: str) -> bool:

@@ -17,7 +17,7 @@ class Processes:
         self._links = ties.links
         self._launched = {module for modules in ties.started.values() for module in modules}
         self._places = {path: path for path in ties.links} | dict(places)
-        self._resolver = Resolver(self._places, root_package, ())
+        self._resolver = Resolver(self._places, root_package, (), set(ties.scripts))
         self._loaders = {path for path, links in ties.links.items() if links.loads_by_name}
 
     def shared_with(self, modules: Collection[str]) -> set[str] | None:
@@ -36,6 +36,10 @@ class Processes:
         names = {part for path in users for part in posixpath.splitext(self._places[path])[0].split("/")}
         may_be_loaded = any(not names.isdisjoint(self._links[path].hints) for path in self._loaders)
         return None if may_be_loaded or not company.isdisjoint(self._loaders) else company
+
+    def surely_imports(self, importer: str, module: str) -> bool:
+        """By an import that can mean no other file."""
+        return any(self._resolver.possible(name, importer) == [module] for name in self._links[importer].imports)
 
     def _is_program(self, path: str) -> bool:
         return self._links[path].is_script or is_notebook(path) or path in self._launched

@@ -2,6 +2,7 @@
 
 import posixpath
 from functools import cached_property
+from itertools import starmap
 
 from gpulint.engine.ties.processes import Processes, folders_above, is_of_pytest
 from gpulint.engine.ties.record import Ties
@@ -43,7 +44,7 @@ class Standings:
 
     @cached_property
     def _offers_programs(self) -> bool:
-        scripts = (path for path, links in self._ties.links.items() if links.is_script and not is_of_pytest(path))
+        scripts = (path for path in self._ties.scripts if not is_of_pytest(path))
         return bool(self._named) or any(path != "setup.py" and self._is_entry(path) for path in scripts)
 
     @cached_property
@@ -97,8 +98,14 @@ class Standings:
     def _only_serves_others(self, folder: str) -> bool:
         """Code outside imports from it, and no file outside names a program of it."""
         inside = f"{folder}/"
-        imported = (each for path, each in self._processes.importers.items() if path.startswith(inside))
-        if all(importer.startswith(inside) or is_of_pytest(importer) for each in imported for importer in each):
+        imports = (
+            (importer, path)
+            for path, importers in self._processes.importers.items()
+            if path.startswith(inside)
+            for importer in importers
+            if not importer.startswith(inside) and not is_of_pytest(importer)
+        )
+        if not any(starmap(self._processes.surely_imports, imports)):
             return False
         outer = (item for item in self._ties.named.items() if not item[0].startswith(inside))
         exact = (candidates(each, posixpath.dirname(file), self._ties.links) for file, named in outer for each in named)

@@ -6,14 +6,17 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value, text_of
+from gpulint.libraries.torch.exporting import EXPORT_TESTS
 from gpulint.libraries.torch.tensors import SIZE_ATTRIBUTES, SIZE_METHODS
+from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _MEASURES = SIZE_ATTRIBUTES | SIZE_METHODS
 
 
 def is_dormant(route: Route) -> bool:
-    """A module's setting, a mode that a parameter names, or one shape among several. An option is on offer."""
+    """A module's setting, a parameter's mode, an export, or one shape among several. An option is on offer."""
     return any(map(_is_unthrown, route.conditions()))
 
 
@@ -32,6 +35,8 @@ def _needs_switch(frame: Frame, test: nodes.Node, holds: bool) -> bool:
     if isinstance(test, nodes.Logical):
         sides = [_needs_switch(frame, each, holds) for each in (test.left, test.right)]
         return any(sides) if (test.operator == "and") is holds else all(sides)
+    if isinstance(test, nodes.Call) and qualified_name(Site(frame.namespace.module, test)) in EXPORT_TESTS:
+        return holds
     if not isinstance(test, nodes.Compare):
         value = _setting(frame, test)
         return value is not None and not value.marked(Trait.OPTION) and bool(_stated(value)) is not holds

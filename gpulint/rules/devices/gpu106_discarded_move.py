@@ -1,5 +1,7 @@
 """The result of moving a tensor is thrown away."""
 
+from collections.abc import Iterator
+
 from gpulint.analysis.domain.events.devices import DiscardedMove, Meeting, placements_of
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Tensor
@@ -29,10 +31,13 @@ def check(trace: Trace) -> Results:
             continue
         is_statement = getattr(move.site.statement, "value", None) is node
         can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
+        may_be_there = _may_be_there(move)
         yield Report(
-            WARNING if _is_computed_with(move) else NOTE,
+            WARNING if _is_computed_with(move) and not may_be_there else NOTE,
             move.site,
-            f"{move.site.quote} returns a copy that is thrown away, so the tensor stays where it was",
+            f"{move.site.quote} has no effect, since its result is thrown away"
+            if may_be_there
+            else f"{move.site.quote} returns a copy that is thrown away, so the tensor stays where it was",
             "Only modules move in place: assign the result",
             fix=fix("keep the result", statements.prepend(move.site, f"{name} = "), needs=unproved(_NOT_NEEDED_THERE))
             if can_rebind
@@ -87,6 +92,32 @@ def _is_computed_there(move: DiscardedMove, call: nodes.Call) -> bool:
     return any(
         isinstance(each, nodes.Keyword) and each.name == "device" and shape_of(each.value) == target for each in made
     )
+
+
+def _may_be_there(move: DiscardedMove) -> bool:
+    """It moves with its module, or is computed from what was sent to the same device."""
+    device, call = move.subject.device, move.site.node
+    if (device is not None and device.kind is Kind.CPU) or not isinstance(call, nodes.Call):
+        return False
+    target = call.argument(0, "device")
+    if getattr(move.subject, "registered", False):
+        return isinstance(target, nodes.Attribute) and target.name == "device"
+    moves = (each for each in _ingredients(move) if isinstance(each, nodes.Call) and nodes.last_name(each) == "to")
+    return target is not None and any(shape_of(each.argument(0, "device")) == shape_of(target) for each in moves)
+
+
+def _ingredients(move: DiscardedMove) -> Iterator[nodes.Node]:
+    """The parts of the variable's last assignment, and of those before it that this one builds on."""
+    moved = move.site.receiver
+    if not isinstance(moved, nodes.Name):
+        return
+    found = occurrences_in(move.frame.function_or_module)
+    earlier = (each for each in found.assignments_to(found.names(moved.id)) if each.end <= moved.start)
+    for store in sorted(earlier, key=lambda each: -each.start):
+        parts = list(nodes.walk(store.value))
+        yield from parts
+        if not any(isinstance(each, nodes.Name) and each.id == moved.id for each in parts):
+            return
 
 
 def _is_computed_with(move: DiscardedMove) -> bool:

@@ -12,7 +12,10 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.rules.devices.hand_offs import hand_offs
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, Pointer, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, Pointer, Report, Results
+from gpulint.semantic.everywhere.mentions import modules_mentioning
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
 
 SPECIFICITY = 2
 _HELP = "Hand the tensor over with `.to(...)` before it is used on the other device"
@@ -33,7 +36,7 @@ def check(trace: Trace) -> Results:
         ):
             is_managed = _are_two_gpus(a, b) and _is_placed_by_framework(meeting, a, b)
             yield Report(
-                ERROR,
+                NOTE if any(_is_dummy(trace, meeting, each) for each in (a, b)) else ERROR,
                 meeting.site,
                 f"{meeting.site.quote} combines tensors on {a} and {b}, which crashes",
                 _LEAVE_IT if is_managed else _TO_SPLIT if _are_two_gpus(a, b) else _HELP,
@@ -71,6 +74,18 @@ def _fixed_beside_own(trace: Trace, meeting: Meeting, a: Device, b: Device) -> R
 def _are_two_gpus(a: Device, b: Device) -> bool:
     is_chosen_by_user = any(device.marks for device in (a, b))
     return a.number is not None and b.number is not None and a.number != b.number and not is_chosen_by_user
+
+
+def _is_dummy(trace: Trace, meeting: Meeting, device: Device) -> bool:
+    """Under `__main__`, a function that other modules use is tried on a CPU tensor that is made in the call."""
+    frames = [each for each in meeting.frame.stack() if each.function]
+    call = frames[-1].call_site if frames and not frames[-1].is_entry else None
+    if call is None or device.kind is not Kind.CPU or device.site is None or not call.holds(device.site):
+        return False
+    block = call.around[0]
+    if not isinstance(block, nodes.If) or "__main__" not in uses_of(call.at(block.test)).strings:
+        return False
+    return any(each.path != call.module.path for each in modules_mentioning(trace.project, frames[-1].name) or ())
 
 
 def _later_moves(meeting: Meeting) -> list[str]:

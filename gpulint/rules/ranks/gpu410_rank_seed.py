@@ -1,5 +1,7 @@
 """The ranks draw different random numbers where they must agree, or the same where they must differ."""
 
+from collections.abc import Iterator
+
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.devices import LayerCall
@@ -16,6 +18,7 @@ from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
 from gpulint.analysis.queries.ranks.variation import seed_before, shares_in
+from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
@@ -43,9 +46,13 @@ def check(trace: Trace) -> Results:
     for wrapped in trace.events(Wrapped):
         if wrapped.wrap.strategy.needs_every_gradient and is_job(wrapped):
             yield from _different_teachers(trace, wrapped)
-    for call in trace.events(WrapperCall):
+    # The call nearest to the training loop shows best where the noise goes.
+    noisy: dict[Site, Report] = {}
+    for call in sorted(trace.events(WrapperCall), key=lambda each: (is_dormant(each.context), each.frame.depth)):
         if call.wrap.strategy.syncs_gradients and not call.context.no_grad and is_job(call):
-            yield from _same_noise(trace, call)
+            for report in _same_noise(trace, call):
+                noisy.setdefault(report.site, report)
+    yield from noisy.values()
 
 
 def _shuffled_by_rank(sampler: Constructed) -> Results:
@@ -179,9 +186,14 @@ def _starts_at_random(model: Instance) -> bool:
     return not model.generic and not (model.cls is not None and model.cls.calls(["from_pretrained", "load_state_dict"]))
 
 
-def _same_noise(trace: Trace, call: WrapperCall) -> Results:
+def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
     marks = history(call.call.values)
-    noise = sorted((each for each in marks if each.trait is Trait.SHARED_NOISE), key=lambda each: each.site.order)
+    depths = {each.function_or_module: each.depth for each in call.frame.stack()}
+    noise = sorted(
+        (each for each in marks if each.trait is Trait.SHARED_NOISE),
+        # A helper's own draw is often only the default for noise that its caller hands in.
+        key=lambda each: (depths.get(each.site.function_or_module, call.frame.depth + 1), each.site.order),
+    )
     if not noise or not shares_in(trace, marks) or not call.context.loops or Milestone.TRAINED not in call.process:
         return
     seeded = noise[0].about

@@ -152,7 +152,7 @@ def _steers(use: Event, loop: Iteration) -> Report:
 def _picks(use: Event, loop: Iteration) -> Report:
     message = f"{use.site.quote} picks the best model by one rank's share of the validation data alone"
     severity = NOTE if _may_return_nothing(loop) else WARNING
-    return Report(severity, use.site, message, _HELP, [(loop.site, _SHARE)], reached_by=[use.context])
+    return Report(severity, use.site, message, _help(use), [(loop.site, _SHARE)], reached_by=[use.context])
 
 
 def _may_return_nothing(loop: Iteration) -> bool:
@@ -169,5 +169,15 @@ def _may_return_nothing(loop: Iteration) -> bool:
 
 
 def _is_shown(use: Event, loop: Iteration) -> Report:
-    message = f"{use.site.quote} reports a score from the main process's share of the validation data alone"
-    return Report(WARNING, use.site, message, _HELP, [(loop.site, _SHARE)], reached_by=[use.context])
+    """A logger serves other callers too, so the place to change is the call of it that follows the loop."""
+    around_loop = list(loop.frame.stack())
+    calls = (each.call_site for each in use.frame.stack() if each not in around_loop and each.caller in around_loop)
+    site = next((each for each in calls if each and each.module is not use.site.module), use.site)
+    message = f"{site.quote} reports a score from the main process's share of the validation data alone"
+    related = [(loop.site, _SHARE), (use.site, "shown here")]
+    return Report(WARNING, site, message, _help(use), related, reached_by=[use.context])
+
+
+def _help(use: Event) -> str:
+    """A collective on the line itself would hang."""
+    return _HELP if use.context.guard is None else f"{_HELP}, on every rank and before the test of the rank"

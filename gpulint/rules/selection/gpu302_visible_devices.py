@@ -32,7 +32,7 @@ from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.everywhere.patching import is_as_parsed, may_be_patched
 from gpulint.semantic.local.bindings import values_of
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import names_bound_in, scope_of, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -107,9 +107,20 @@ def _is_for_others(mask: MaskSet, text: str) -> bool:
 
 def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
     """A program that only uses the first GPU gets GPU 0 with such a mask and without it."""
-    starts_at_zero = mask.value.sure and (masks.visible_gpus(text) or [])[:1] == ["0"]
-    spreads = bool(trace.events(Wrapped)) or bool(trace.events(Fitted)) or bool(trace.events(GroupStarted))
-    return starts_at_zero and not spreads and trace.uses.words.isdisjoint(("device_count", "device_map"))
+    if not mask.value.sure or (masks.visible_gpus(text) or [])[:1] != ["0"]:
+        return False
+    # A class may offer DDP to a program that starts no group.
+    wraps = any(each.wrap.strategy.splits_batch or each.context.condition is None for each in trace.events(Wrapped))
+    if wraps or trace.events(Fitted) or trace.events(GroupStarted) or "device_map" in trace.uses.words:
+        return False
+    found = occurrences_in(trace.module)
+    return all(_is_printed(found, each) for each in found.named("device_count"))
+
+
+def _is_printed(found: Occurrences, node: nodes.Node) -> bool:
+    return any(
+        isinstance(each, nodes.Call) and nodes.dotted(each.function) == "print" for each in found.ancestors(node)
+    )
 
 
 def _picks_same_gpus_by_index(trace: Trace, mask: MaskSet) -> bool:
@@ -118,10 +129,10 @@ def _picks_same_gpus_by_index(trace: Trace, mask: MaskSet) -> bool:
     is_by_rank = depends_on_rank([mask.value]) and ranked_choice(trace, mask) is not None
     if is_by_rank and any(is_fixed_gpu(each.device) and not each.context.fallback for each in chosen):
         return False
-    if not is_by_rank and not any(masks.shared_options(mask.value, each.device) for each in chosen):
+    if not is_by_rank and not any(masks.has_same_source(mask, each) for each in chosen):
         return False
     if Milestone.DEVICE_SELECTED not in mask.process and any(
-        each.process is mask.process for each in trace.events(CurrentDeviceUsed)
+        each.process is mask.process and not each.frame.in_model for each in trace.events(CurrentDeviceUsed)
     ):
         return False
     wraps = (each.wrap for each in trace.events(Wrapped))

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.events.devices import GpuChosen, MaskSet
-from gpulint.analysis.domain.events.ranks import GroupStarted
+from gpulint.analysis.domain.events.ranks import GroupCall, GroupStarted
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.values import Rank, Value, contents_of
-from gpulint.analysis.guesses.ranks import counts_machines
+from gpulint.analysis.guesses.ranks import asks_if_group_runs, counts_machines
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
@@ -49,6 +49,8 @@ def check(trace: Trace) -> Results:
         if isinstance(use.gpu, Rank) and use.gpu.scope is RankScope.GLOBAL and not is_dormant(use.event.context):
             by_rank.setdefault(use.gpu.site, []).append(use)
     for origin, uses in by_rank.items():
+        if _is_asked_before_group(trace, origin):
+            continue
         first, *others = dict.fromkeys(each.site for each in uses)
         local, sets_mask = _local_counterpart(origin), any(isinstance(each.event, MaskSet) for each in uses)
         report = Report(
@@ -76,6 +78,18 @@ def _uses(trace: Trace) -> Iterator[_Use]:
         if (output := call.keywords.get("output_device")) is not None:
             yield _Use(call.site_of(None, "output_device"), output, wrapped)
     yield from (_Use(each.site, each.value, each) for each in trace.events(MaskSet) if not each.context.fallback)
+
+
+def _is_asked_before_group(trace: Trace, origin: Site) -> bool:
+    """A helper asks the group only if there is one, and is called before it starts, so its other answer counts."""
+    asked = [each for each in trace.events(GroupCall) if each.site == origin]
+    starts = trace.events(GroupStarted)
+    return bool(asked and starts) and all(
+        each.serial < starts[0].serial
+        and not each.context.is_assumed
+        and any(asks_if_group_runs(uses_of(test.site)) for test in each.context.conditions())
+        for each in asked
+    )
 
 
 def _spans_machines(trace: Trace, origin: Site) -> bool:

@@ -107,7 +107,7 @@ def _fixed_gpu(given: Value) -> int | None:
 
 
 def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
-    """One rank loads it, each has GPUs of its own, or a test keeps it for runs of one process."""
+    """One rank loads it, each has GPUs of its own, or a test chooses it or keeps it for runs of one process."""
     if load.context.fallback or load.context.guard or has_own_mask(load) or Milestone.ALONE in load.process:
         return True
     memory = load.call.keywords.get("max_memory")
@@ -115,6 +115,9 @@ def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
         return True
     tests = [each.site for each in load.context.conditions() if not each.by_raising]
     if isinstance(given, (Const, Entries)) and given.site is not None:
+        around = occurrences_in(given.site.function_or_module).ancestors(given.site.node)
+        if any(isinstance(each, nodes.Conditional) for each in around):
+            return True
         tests += [given.site.at(each.test) for each in given.site.around if isinstance(each, nodes.If)]
     is_chosen = any(may_choose_parallelism(uses_of(each)) for each in tests)
     return is_chosen or trace.mentions(accelerate.BYPASS_DEVICE_MAP)

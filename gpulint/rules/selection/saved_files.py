@@ -30,6 +30,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _SAVERS = ("torch.save", f"{ACCELERATOR}.save")
+_OWN_TENSORS = ("state_dict", "parameters", "named_parameters")
 OFFLOADS = "gathers weights onto the CPU to save them"
 
 
@@ -89,9 +90,21 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
         return True
     around = saved.site.at(function.node if function else saved.site.statement)
     uses = function.uses if function else uses_of(around)
-    takes_weights = "unwrap_model" in uses.called or ("state_dict" in uses.called and _may_reach(saved, around.node))
+    takes_weights = ("unwrap_model" in uses.called and _takes_unwrapped(around.node)) or (
+        "state_dict" in uses.called and _may_reach(saved, around.node)
+    )
     is_handed_in = is_unknown(content) and _names_handed_state(saved)
     return (takes_weights or is_module(content) or is_handed_in) and "cpu" not in uses.called
+
+
+def _takes_unwrapped(around: nodes.Node) -> bool:
+    """What another of the model's methods returns may have been moved to the CPU."""
+    found = occurrences_in(around)
+    members = (found.parents.get(each) for each in found.calls("unwrap_model"))
+    return any(
+        not isinstance(each, nodes.Attribute) or each.name in _OWN_TENSORS or found.call_of(each) is None
+        for each in members
+    )
 
 
 def _may_reach(saved: Saved, around: nodes.Node) -> bool:

@@ -3,11 +3,13 @@
 import re
 from typing import NamedTuple
 
+from gpulint.analysis.domain.events.devices import GpuChosen, MaskSet
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Happened, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Span
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _ENTRY = re.compile(r"\s*(-?\d+|(?:GPU|MIG)-[\w/-]+)\s*")
@@ -35,6 +37,25 @@ def shared_options(mask: Value, gpus: Value) -> list[str]:
         {str(mark.about) for mark in history([each]) if mark.trait is Trait.OPTION} for each in (mask, gpus)
     )
     return sorted(in_mask & in_choice)
+
+
+def has_same_source(mask: MaskSet, chosen: GpuChosen) -> bool:
+    """One option makes both, or one function reads the same setting for both."""
+    if shared_options(mask.value, chosen.device):
+        return True
+    named = chosen.device.site
+    if named is None or named.function is None or named.function is not mask.site.function:
+        return False
+    return not _settings_in(mask.value_site).isdisjoint(_settings_in(named))
+
+
+def _settings_in(site: Site) -> set[str]:
+    """`args.gpu`, but neither `args` nor a function that is called."""
+    parts = list(nodes.walk(site.node))
+    skipped = {each.value for each in parts if isinstance(each, nodes.Attribute)}
+    skipped |= {each.function for each in parts if isinstance(each, nodes.Call)}
+    read = (nodes.dotted(each) for each in parts if isinstance(each, nodes.Attribute) and each not in skipped)
+    return set(filter(None, read))
 
 
 def in_force(trace: Trace, assigned: Happened | None) -> Mask | None:

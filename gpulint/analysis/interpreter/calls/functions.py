@@ -208,6 +208,7 @@ def _context_key(flow: Flow) -> tuple[object, ...]:
         guard,
         context.fallback,
         context.no_grad,
+        context.default_device_set,
         context.unsynced,
         context.caught,
         context.replica,

@@ -6,7 +6,7 @@ from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Kind, Value
+from gpulint.analysis.domain.values import Items, Kind, Value
 from gpulint.analysis.guesses.ranks import may_synchronize, names_rank
 from gpulint.analysis.guesses.variation import computes_loss, holds_features, may_cut_on_purpose
 from gpulint.analysis.queries.trace import Trace, between
@@ -32,8 +32,15 @@ def check(trace: Trace) -> Results:
         learned = [each for each in reaching if not each.context.no_grad and _is_from_layers(each)]
         if learned and _returns_training_loss(frame):
             yield from (_cut(each, None) for each in learned)
-        elif reaching and not _is_only_logged(trace, frame, reaching):
+            continue
+        losses = [_loss_in(value) for value, context in frame.results if not context.no_grad]
+        if (reaching := _reaching(losses, reaching)) and not _is_only_logged(trace, frame, reaching):
             yield from _loss_of_copies_alone(frame, reaching)
+
+
+def _loss_in(result: Value) -> Value:
+    """What follows it in a tuple may be gathered for the log alone."""
+    return result.items[0] if isinstance(result, Items) and result.exact and result.items else result
 
 
 def _reaching(values: list[Value], gathers: list[CopiesGathered]) -> list[CopiesGathered]:

@@ -76,6 +76,8 @@ USES_IT = {"model.py": "from base import layers"}
         (BORROWED | {"base/pyproject.toml": ""}, None),
         (BORROWED | {"base/pyproject.toml": "", "base/src/peft/__init__.py": ""}, BUNDLED),
         ({"fit.py": PROGRAM, "setup.py": "", "src/peft/__init__.py": ""}, None),
+        ({"trl/fit.py": PROGRAM, "trl/trl/__init__.py": ""}, BUNDLED),
+        ({"trl/fit.py": PROGRAM, "trl/__init__.py": ""}, None),
         ({"third_party/fit.py": PROGRAM}, BUNDLED),
         ({"third_party/ranks.py": HANG, "fit.py": "import torch\nfrom third_party.ranks import meet\nmeet()"}, None),
     ],

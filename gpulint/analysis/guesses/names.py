@@ -121,6 +121,10 @@ def tests_version(uses: Uses) -> bool:
     return any("version" in name.lower() for name in uses.words)
 
 
+def is_wrapper_class(name: str) -> bool:
+    return name.endswith(("DataParallel", "DDP"))
+
+
 def is_test_file(path: str) -> bool:
     return _TEST_PATH.search(path) is not None
 

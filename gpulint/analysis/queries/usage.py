@@ -59,9 +59,7 @@ def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bo
 
 
 def _is_exported(project: Project, name: str) -> bool:
-    """By a top-level package."""
-    paths = (each.path.removeprefix("src/") for each in modules_mentioning(project, name) or ())
-    return any(path.split("/", 1)[-1] == "__init__.py" for path in paths)
+    return any(posixpath.basename(each.path) == "__init__.py" for each in modules_mentioning(project, name) or ())
 
 
 def _is_used(project: Project, name: str) -> bool:

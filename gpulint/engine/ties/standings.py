@@ -77,7 +77,11 @@ class Standings:
         return index
 
     def _is_in_copy(self, path: str) -> bool:
-        return any(each in self._copies or _is_for_copies(each) for each in folders_above(path))
+        return any(each in self._copies or self._is_named_as_copy(each) for each in folders_above(path))
+
+    def _is_named_as_copy(self, folder: str) -> bool:
+        name = posixpath.basename(folder).lower()
+        return name in _FOLDERS_OF_COPIES or (name in OFTEN_COPIED and self._holds_known_library(folder))
 
     @cached_property
     def _copies(self) -> set[str]:
@@ -110,7 +114,3 @@ class Standings:
         outer = (item for item in self._ties.named.items() if not item[0].startswith(inside))
         exact = (candidates(each, posixpath.dirname(file), self._ties.links) for file, named in outer for each in named)
         return not any(path.startswith(inside) and self._is_script(path) for each in exact for path in each)
-
-
-def _is_for_copies(folder: str) -> bool:
-    return posixpath.basename(folder).lower() in _FOLDERS_OF_COPIES

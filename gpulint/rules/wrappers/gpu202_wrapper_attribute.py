@@ -41,7 +41,6 @@ def check(trace: Trace) -> Results:
             [(wrap.site, "wrapped here"), *calls_to(test.frame, test.site, wrap.site)],
             reached_by=[test.context],
         )
-    repeats: dict[object, dict[Site, Report]] = {}
     unwrappings: list[WrapperAttribute] = []
     for read in map(partial(_on_strictest_wrapper, trace), trace.events(WrapperAttribute)):
         wrapper, wrap = read.wrapper, read.wrapper.wrap
@@ -54,16 +53,9 @@ def check(trace: Trace) -> Results:
         elif read.name == "module":
             unwrappings.append(read)
         elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_accelerators(trace, read):
-            same = (wrap, read.frame, read.name, read.context.condition)
-            repeats.setdefault(same, {}).setdefault(read.site, _hidden_member(trace, read))
-    yield from (_as_one(*each.values()) for each in repeats.values())
+            yield _hidden_member(trace, read)
     yield from bare_models.check(trace, unwrappings)
     yield from trainer_models.check(trace)
-
-
-def _as_one(first: Report, *others: Report) -> Report:
-    """One variable mends a block's reads of one member. Once the first is fixed, the next is reported."""
-    return replace(first, related=[*first.related, *((each.site, "also read here") for each in others)])
 
 
 def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:

@@ -9,38 +9,74 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.trace import Trace, between
+from gpulint.diagnostics import Severity
+from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
 from gpulint.semantic.occurrences import occurrences_in, shape_of
-from gpulint.semantic.scopes import qualified_name, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
 def check(trace: Trace, reads: list[WrapperAttribute]) -> Results:
-    """One reference from before the wrap mends all the reads, so each wrap gets one finding."""
-    by_wrap: dict[Site, list[WrapperAttribute]] = {}
+    """Each statement that crashes gets a warning. Where no such run is shown, one note is enough for a wrap."""
+    doubtful: dict[Site, list[WrapperAttribute]] = {}
+    firsts: dict[nodes.Stmt, Site] = {}
     for read in reads:
-        wrapper = read.wrapper
-        if not wrapper.only_if or wrapper.alternatives or _has_own_module(read):
+        if not _may_be_bare(trace, read) or firsts.setdefault(read.site.statement, read.site) != read.site:
             continue
-        if not _needs_group_anyway(trace, read) and not _is_wrapped_otherwise(trace, wrapper.wrap):
-            by_wrap.setdefault(wrapper.wrap.site, []).append(read)
-    for wrapped_at, same in by_wrap.items():
-        first = min(same, key=lambda each: each.context.is_optional)
-        yield Report(
-            WARNING if _is_run_unwrapped(trace, first) else NOTE,
-            first.site,
-            f"{first.site.quote} crashes in a run that does not wrap the model",
-            f"Use `{model_inside(first.site)}`, or keep a reference to the model from before it is wrapped",
-            [
-                (first.wrapper.only_if[0], "wrapped only sometimes"),
-                (wrapped_at, "wrapped here"),
-                *calls_to(first.frame, first.site, wrapped_at),
-                *((each.site, "also read here") for each in same),
-            ],
-            reached_by=[first.context],
-        )
+        if _is_run_unwrapped(trace, read):
+            yield _report(WARNING, read, [])
+        else:
+            doubtful.setdefault(read.wrapper.wrap.site, []).append(read)
+    for same in doubtful.values():
+        yield _report(NOTE, min(same, key=lambda each: each.context.is_optional), same)
+
+
+def _report(severity: Severity, read: WrapperAttribute, others: list[WrapperAttribute]) -> Report:
+    wrapped_at = read.wrapper.wrap.site
+    return Report(
+        severity,
+        read.site,
+        f"{read.site.quote} crashes in a run that does not wrap the model",
+        f"Use `{model_inside(read.site)}`, or keep a reference to the model from before it is wrapped",
+        [
+            (read.wrapper.only_if[0], "wrapped only sometimes"),
+            (wrapped_at, "wrapped here"),
+            *calls_to(read.frame, read.site, wrapped_at),
+            *((each.site, "also read here") for each in others),
+        ],
+        reached_by=[read.context],
+    )
+
+
+def _may_be_bare(trace: Trace, read: WrapperAttribute) -> bool:
+    wrapper = read.wrapper
+    if not wrapper.only_if or wrapper.alternatives or _has_own_module(read) or _is_peeled_in_loop(read.site):
+        return False
+    if _follows_unknown_wrapper(wrapper.wrap.site):
+        return False
+    return not _needs_group_anyway(trace, read) and not _is_wrapped_otherwise(trace, wrapper.wrap)
+
+
+def _is_peeled_in_loop(site: Site) -> bool:
+    """As in `while isinstance(model, WRAPPERS): model = model.module`."""
+    loops = (each for each in site.around if isinstance(each, nodes.Loop) and each.target is None)
+    return any(not uses_of(site.at(each.subject)).words.isdisjoint(TYPE_TESTS) for each in loops)
+
+
+def _follows_unknown_wrapper(wrap: Site) -> bool:
+    """Its variable already holds what some library's `...DataParallel` returned, on every path to the wrap."""
+    targets = shape_of(getattr(wrap.statement, "targets", []))
+    blocks = (wrap.function_or_module.body, *(each for outer in wrap.around for each in nodes.blocks_of(outer)))
+    on_the_way = (block for block in blocks if block and block[0].start <= wrap.node.start < block[-1].end)
+    return any(
+        shape_of(each.targets) == targets and names.is_wrapper_class(name_at(wrap.at(each.value)))
+        for block in on_the_way
+        for each in block
+        if isinstance(each, nodes.Assign) and isinstance(each.value, nodes.Call) and each.end < wrap.node.start
+    )
 
 
 def _is_run_unwrapped(trace: Trace, read: WrapperAttribute) -> bool:

@@ -16,6 +16,7 @@ from gpulint.analysis.interpreter.calls.functions import call_function, is_model
 from gpulint.analysis.interpreter.lookup.instances import instantiate
 from gpulint.analysis.interpreter.lookup.members import bound
 from gpulint.analysis.interpreter.methods import MethodPlan, plan_for, users_of_wrappers
+from gpulint.analysis.interpreter.nested import calls_left
 from gpulint.analysis.interpreter.state.branches import run_arm
 from gpulint.analysis.interpreter.state.control import Control
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -61,7 +62,7 @@ class Starter:
                     self._run_class(value.cls)
                 elif isinstance(value, Function) and self._has_not_run(value) and not self._only_passes_on(value):
                     self._assumed = None if self._is_main(value) else value.site
-                    self._start_function(value, drives_run(value.uses))
+                    self._start_as_called(value)
 
     def _start(self, name: str, action: Callable[[], object], follows_all: bool, steps: int = _ENTRY_STEPS) -> None:
         flow = self._flow
@@ -122,13 +123,21 @@ class Starter:
             and not may_start_run(scope.everything)
         )
 
-    def _start_function(self, function: Function, follows_all: bool, keep_changes: bool = False) -> None:
+    def _start_as_called(self, function: Function) -> None:
+        """Unknown arguments would take a nested function into branches that none of its calls can reach."""
+        left = calls_left(self._flow, function)
+        for call, guard in [(None, None)] if left is None else left:
+            self._start_function(replace(function, guard=guard or function.guard), drives_run(function.uses), call=call)
+
+    def _start_function(
+        self, function: Function, follows_all: bool, keep_changes: bool = False, call: Invocation | None = None
+    ) -> None:
         flow = self._flow
 
         def run() -> None:
             flow.process.born = flow.journal.serial  # what the process did outlives the undoing of this run
             flow.context = replace(flow.context, guard=function.guard)
-            call_function(flow, function, Invocation(function.site, open=True), is_entry=True)
+            call_function(flow, function, call or Invocation(function.site, open=True), is_entry=True)
 
         action = run if keep_changes else lambda: run_arm(flow, run, flow.context)
         self._start(f"`{function.node.name}`", action, follows_all)

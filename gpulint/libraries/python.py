@@ -57,6 +57,7 @@ PATH_REMOVERS = {
     "shutil.rmtree": (0, "path", 1, "ignore_errors"),
 }
 """Likewise, those that fail if it is missing."""
+MEMOISERS = words("functools.cache functools.lru_cache functools.cached_property")
 PATH_MOVERS = words("os.rename os.replace shutil.move")
 PATH_METHODS = words("open read_text read_bytes write_text write_bytes mkdir rmdir unlink rename symlink_to")
 """Those of `pathlib.Path` that use the disk, and that a string lacks."""

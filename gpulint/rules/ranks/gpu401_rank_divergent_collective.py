@@ -1,7 +1,5 @@
 """Only some ranks reach a collective, so they wait for the others for ever."""
 
-from msgspec.structs import replace
-
 from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Collective, GroupCall, Split
 from gpulint.analysis.domain.marks import history
@@ -15,10 +13,12 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.ranks.collectives.buffers import Fate, fate_of, is_evaluation
+from gpulint.rules.ranks.collectives.grouping import one_for_each_test, surest
+from gpulint.rules.ranks.collectives.memoised import may_be_remembered
 from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run
 from gpulint.rules.ranks.collectives.wording import consequence, reason, remedy, severity
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Pointer, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, Fact, Pointer, Premise, Report, Results
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 
@@ -53,7 +53,7 @@ def check(trace: Trace) -> Results:
         if _no_share_is_empty(split):
             continue
         found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
-        found = [each for each in found if not _is_excused(split, each)]
+        found = [each for each in found if not _is_excused(split, each) and not may_be_remembered(trace, split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
@@ -67,25 +67,10 @@ def check(trace: Trace) -> Results:
                 reports.append((split, report))
             else:
                 last.setdefault(collective.wrap, []).append(report)
-    yield from _with_other_causes(reports)
-    yield from map(_surest, last.values())
+    yield from one_for_each_test(reports)
+    yield from map(surest, last.values())
     for split in trace.events(Split):
         yield from _in_another_order(split)
-
-
-def _with_other_causes(reports: list[tuple[Split, Report]]) -> Results:
-    """A collective gets one finding, however many tests keep ranks from it. Each of them needs the remedy."""
-    for split, report in reports:
-        others = (each for each, other in reports if other.site == report.site and each.site != split.site)
-        also = [(each.exit_site or each.site, "ranks also part here") for each in others]
-        yield replace(report, related=[*report.related, *also])
-
-
-def _surest(reports: list[Report]) -> Report:
-    """Of the evaluations that follow a model's last step, only one broadcasts."""
-    chosen = next((each for each in reports if each.severity is not NOTE), reports[0])
-    also = dict.fromkeys((each.site, "also evaluated here") for each in reports if each.site != chosen.site)
-    return replace(chosen, related=[*chosen.related, *also])
 
 
 def _is_frameworks_backward(collective: Collective) -> bool:

@@ -10,6 +10,7 @@ from gpulint.analysis.domain.events.training import Backward, GradientsSpent
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Happened, Items, text_of
+from gpulint.analysis.queries.ranks.alone import follows_crash_of_others, is_in_one_process_class
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.names import last_part
 from gpulint.libraries.others import DEVICE_SELECTORS
@@ -56,6 +57,8 @@ class Ranks:
     def are_several(self, event: Event) -> bool:
         process = event.process
         if Milestone.ALONE in process:
+            return False
+        if is_in_one_process_class(self._trace, event) or follows_crash_of_others(self._trace, event):
             return False
         if Milestone.SPAWNED in process:
             return True

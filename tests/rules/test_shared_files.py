@@ -25,3 +25,8 @@ def test_the_trainers_predictions_are_alike_on_all_ranks(source, severity, tmp_p
         "with open('predictions.txt', 'w') as file:\n    file.write(str(answers))\n"
     )
     assert severities_of("GPU403", program, tmp_path, LAUNCH) == [severity]
+
+
+def test_a_path_that_each_rank_clears_first_clashes_by_timing(tmp_path):
+    steps = "import shutil\nshutil.rmtree('copy', ignore_errors=True)\nshutil.copytree('runs', 'copy')\n"
+    assert severities_of("GPU403", GROUP + steps, tmp_path, LAUNCH) == ["warning"]

@@ -34,6 +34,7 @@ from gpulint.analysis.domain.values import (
     is_same_object,
     is_unknown,
     options_of,
+    proved_if,
     text_of,
 )
 from gpulint.libraries.torch.distributed import RankScope
@@ -114,7 +115,8 @@ def _narrowed(options: Sequence[Value], test: Site | None, depth: int) -> Value:
     if chosen is not None:
         return chosen
     if kinds <= {Const, Number} and all(map(_is_number, options)):
-        return Number(marks=history(options))
+        may_be_none = any(type(each) is Number and not each.sure for each in options)
+        return Number(marks=history(options), certainty=proved_if(not may_be_none))
     if kinds <= _PLAIN:
         return _unknown(options)
     if depth > _DEEPEST:

@@ -20,6 +20,7 @@ from gpulint.analysis.domain.values import (
     Kind,
     Library,
     Likely,
+    Number,
     Rank,
     RankTest,
     Thing,
@@ -108,7 +109,7 @@ def compare(symbol: str, left: Value, right: Value, site: Site) -> Value | None:
     if isinstance(right, (Rank, Count)) and type(left) is not Rank and "in" not in symbol:
         symbol, left, right = _MIRRORED.get(symbol, symbol), right, left
     if is_none(right) and symbol in ("is", "is not", "==", "!="):
-        absent = _is_absent(left)
+        absent = _is_absent(left, site)
         return absent if symbol in ("is", "==") else negated(absent)
     if type(right) is Library and right.name == "os.environ":
         name = text_of(left)
@@ -130,11 +131,13 @@ def compare(symbol: str, left: Value, right: Value, site: Site) -> Value | None:
     return None
 
 
-def _is_absent(value: Value) -> Value:
+def _is_absent(value: Value, site: Site) -> Value:
     if isinstance(value, Const):
         return Const(value.value is None, value.site) if value.sure else Thing()
     if isinstance(value, (Rank, Count)) or value.marked(Trait.SCATTERED):
         return Likely(False)
+    if isinstance(value, Number) and value.sure:
+        return Const(False, site)
     if isinstance(value, Instance) and value.site is not None and not value.generic:
         return Const(False, value.site)
     if isinstance(value, (Items, Entries)) and value.site is not None:

@@ -15,6 +15,7 @@ from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import transformers
+from gpulint.libraries.names import last_part
 from gpulint.libraries.python import WRITING_METHODS
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.outcome import EACH_CALLER
@@ -96,8 +97,7 @@ def _every_rank_writes(trace: Trace, clash: Clash, others: list[Clash], callers:
 
 def _remedy(trace: Trace, clash: Clash) -> str:
     saved, read = clash.saved, clash.read
-    test = "accelerator.is_main_process" if name_at(clash.crowd.site) == "Accelerator" else "dist.get_rank() == 0"
-    guard = f"on the main process only, under `if {test}:`"
+    guard = f"on the main process only, under `if {_main_process_test(trace, clash)}:`"
     if read is not None and read.serial < saved.serial:
         return f"Read and rewrite it {guard}"
     is_split = trace.launched.sharding.splits_weights or trace.project.offered.anywhere.splits_weights
@@ -105,6 +105,21 @@ def _remedy(trace: Trace, clash: Clash) -> str:
         instead = "call `trainer.save_model` on" if trace.events(TrainerBuilt) else "first gather the state on"
         return f"Write {guard}; under ZeRO-3 or FSDP that alone saves a shard, so {instead} every rank"
     return f"Write {guard}, " + ("and let all ranks wait before the read" if read else "or put the rank in the path")
+
+
+def _main_process_test(trace: Trace, clash: Clash) -> str:
+    """`get_rank` raises without a group, and many programs also run without one."""
+    saved = clash.saved
+    bases = (base for each in saved.frame.stack() if each.owner for base in each.owner.library_bases)
+    if any(last_part(each) == "TrainerCallback" for each in bases):
+        return "state.is_world_process_zero"
+    if built := [each for each in trace.events(TrainerBuilt) if each.process is saved.process]:
+        return "trainer.is_world_process_zero()" if built[0].serial < saved.serial else "training_args.should_save"
+    if name_at(clash.crowd.site) == "Accelerator":
+        return "accelerator.is_main_process"
+    if saved.group is None or Milestone.GROUP_REQUIRED in saved.process:
+        return "dist.get_rank() == 0"
+    return "not dist.is_initialized() or dist.get_rank() == 0"
 
 
 def _may_clash(saved: Saved) -> bool:
@@ -126,7 +141,8 @@ def _is_one_file(trace: Trace, saved: Saved) -> bool:
     """A name that is computed in an unknown way may differ between ranks."""
     path = saved.path
     file_name, around = template_of(path).rpartition("/")[2], names_around(saved)
-    if "{}" not in file_name or (files.is_local_copy(around) and not _is_asked_for(saved)):
+    is_copy = files.is_local_copy(around) and not _is_asked_for(saved) and not _is_trained_model(saved)
+    if "{}" not in file_name or is_copy:
         return "{}" not in file_name
     is_option = file_name == "{}" and bool(path.marked(Trait.OPTION)) and not is_text(path)
     if is_option or files.is_checkpoint([*around, file_name]):
@@ -139,6 +155,11 @@ def _is_one_file(trace: Trace, saved: Saved) -> bool:
 def _is_asked_for(saved: Saved) -> bool:
     """A table or figure that goes where an option says is a result, not a cache."""
     return saved.api in WRITING_METHODS and bool(saved.path.marked(Trait.OPTION))
+
+
+def _is_trained_model(saved: Saved) -> bool:
+    """Nor are the weights that training puts there, whatever the model is called."""
+    return Milestone.TRAINED in saved.process and saves_model(saved) and bool(saved.path.marked(Trait.OPTION))
 
 
 def _may_be_cache(saved: Saved) -> bool:

@@ -75,7 +75,7 @@ def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_
             if default.value is None or isinstance(default.value, bool):
                 return Thing(from_outside=True)
             stated = Const(default.value, certainty=Certainty.DEFAULT)
-            return guess_in_place_of(stated, parameter.name, function.namespace.module, parameter) or Number()
+            return guess_in_place_of(stated, parameter.name, function.namespace.module, parameter) or _stated_number()
         return Const(default.value, function.site.at(default), certainty=proved_if(not may_be_given))
     home = function.closure or flow.top_frame(function.namespace)
     with flow.out_of_order(home, Context(guard=function.guard)):
@@ -83,6 +83,11 @@ def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_
     if may_be_given and type(value) is Items:
         return Items([weakened(item) for item in value.items], exact=False)
     return weakened(value) if may_be_given else value
+
+
+def _stated_number() -> Number:
+    """A default, a hint or one caller says so, and another caller may still pass None."""
+    return Number(certainty=Certainty.DEFAULT)
 
 
 def signature(arguments: dict[str, Value], in_model: bool) -> list[object]:
@@ -130,7 +135,7 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
     frame, name = flow.frame, parameter.name
     if frame.in_model and type(value) is Const and text_of(value) is None:
         # Model code is judged for every caller, so one caller's flags must not hide a branch.
-        value = Thing() if is_none(value) else Number()
+        value = Thing() if is_none(value) else _stated_number()
     hint = hint_of(flow.site(parameter.annotation)) if parameter.annotation else None
     if is_unknown(value):
         known = guess_in_place_of(value, name, flow.module, parameter) or _hinted(flow, parameter, hint, value)
@@ -165,7 +170,7 @@ def _received(flow: Flow, parameter: nodes.Parameter, value: Value, primary: boo
 
 def _hinted(flow: Flow, parameter: nodes.Parameter, hint: Hint | None, value: Value) -> Value | None:
     if hint is Hint.NUMBER and not value.marks:
-        return Number()
+        return _stated_number()
     if hint is Hint.NUMBERS and not value.marks:
         return Items([Number()], exact=False)
     if flow.budget.follows_all and isinstance(parameter.annotation, nodes.Name) and not getattr(value, "slots", None):

@@ -39,27 +39,37 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         if any(paths.is_same_path(each, use) for each in reported) or (is_tested and _may_be_settled(trace, use)):
             continue
         reported.append(use)
-        is_proved = not is_tested and not is_rotation and use.group is not None and not use.frame.is_entry
+        is_remade = use.access is Access.CREATE and _follows_removal(trace, use)
+        is_proved = not (is_tested or is_rotation or is_remade) and use.group is not None and not use.frame.is_entry
         is_doubtful = not is_rotation and _may_be_done_already(trace, use, is_tested)
         is_doubtful |= is_tested and use.access is Access.CREATE and not _is_launched(trace, use)
         yield Report(
             NOTE if is_doubtful else ERROR if is_proved else WARNING,
             use.site,
-            f"{use.site.quote} runs on every rank, so {_consequence(use, is_tested or is_rotation)}",
+            f"{use.site.quote} runs on every rank, so {_consequence(use, is_tested or is_rotation, is_remade)}",
             _remedy(use),
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
         )
 
 
-def _consequence(use: PathUsed, has_looked: bool) -> str:
+def _consequence(use: PathUsed, has_looked: bool, is_remade: bool) -> str:
     failure = _FAILURES[use.access].__name__
     if qualified_name(use.site) == "shutil.move":
         failure += " or shutil.Error"  # if the folder that it moves to has the file already
     verb = "created" if use.access is Access.CREATE else "removed"
     if has_looked:
         return f"a rank raises {failure} if another has {verb} the path since it looked"
+    if is_remade:
+        return f"a rank raises {failure}, or removes what another has just made"
     return f"all but the first raise {failure}"
+
+
+def _follows_removal(trace: Trace, use: PathUsed) -> bool:
+    """Each rank clears the path first, so timing decides what goes wrong."""
+    removals = (each for each in trace.events(PathUsed) if each.access in (Access.REMOVE, Access.DISCARD))
+    own = (each for each in removals if each.serial < use.serial and each.context.guard is None)
+    return any(paths.is_same_path(each, use) and users.before_ranks_meet(trace, each, [use]) for each in own)
 
 
 def _rotates_checkpoints(use: PathUsed) -> bool:

@@ -106,6 +106,12 @@ def _change(flow: Flow, path: Value, name: str, call: Invocation) -> None:
         use_path(flow, Access.DISCARD if _may_be_set(call, 0, "missing_ok") else Access.REMOVE, path, call)
 
 
+@method(ANY_CLASS, "zfill", "rjust")
+def _pad(flow: Flow, text: Value, name: str, call: Invocation) -> Value | None:
+    """A padded counter in a file's name is still that counter."""
+    return text if is_text(text) else None
+
+
 @method(ANY_CLASS, "read_text", "read_bytes")
 def _read_path(flow: Flow, path: Value, name: str, call: Invocation) -> None:
     use_path(flow, Access.READ, path, call)

@@ -157,3 +157,18 @@ def validate(net, data):
     (found,) = (each for each in findings_in(tmp_path) if each.code == "GPU411")
     assert found.message.startswith("`show(")
     assert found.help.endswith("before the test of the rank")
+
+
+@pytest.mark.parametrize(("method", "count"), [("host_copy", 0), ("state_dict", 1)])
+def test_a_file_that_was_just_saved_holds_what_was_put_in(method, count, tmp_path):
+    code = f"""\
+from accelerate import Accelerator
+def check(accelerator, net, spare):
+    path = 'latest.pt'
+    if accelerator.is_main_process:
+        accelerator.save(accelerator.unwrap_model(net).{method}(), path)
+    accelerator.wait_for_everyone()
+    spare.load_state_dict(torch.load(path))
+{JOIN}check(Accelerator(), net, nn.Linear(2, 2))
+"""
+    assert len(severities_of("GPU305", START + code, tmp_path)) == count

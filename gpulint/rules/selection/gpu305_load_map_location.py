@@ -31,6 +31,7 @@ from gpulint.rules.selection.saved_files import (
     file_signs,
     key_signs,
     saved_only_from_cpu,
+    was_just_saved_from_cpu,
     what_is_saved,
 )
 from gpulint.rules.support.checkpoints import file_pattern
@@ -67,7 +68,7 @@ def check(trace: Trace) -> Results:
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
         if not evidence or not saved_from_cpu.isdisjoint(evidence) or not ranks.are_several(loaded):
             continue
-        if _is_in_class_for_one_gpu(trace, loaded):
+        if was_just_saved_from_cpu(trace, loaded, path) or _is_in_class_for_one_gpu(trace, loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
         needs = is_only_copied(trace, loaded, restores)

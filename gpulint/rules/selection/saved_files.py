@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gpulint.analysis.domain.events.files import Saved
+from gpulint.analysis.domain.events.files import Loaded, Saved
 from gpulint.analysis.domain.models import is_module, place_of
 from gpulint.analysis.domain.objects import Instance, Weights, bare
 from gpulint.analysis.domain.strings import template_of
@@ -57,6 +57,16 @@ def saved_only_from_cpu(trace: Trace) -> set[str]:
         if saved.api in _SAVERS and saved.content is not None:
             signs[_may_be_on_gpu(saved, saved.content)].update(file_signs(saved.path, saved.site, ()))
     return signs[False] - signs[True]
+
+
+def was_just_saved_from_cpu(trace: Trace, loaded: Loaded, path: Value) -> bool:
+    """The function reads back its own file, so what that holds outweighs what its name suggests."""
+    own = [
+        (each, each.content)
+        for each in trace.events(Saved)
+        if each.frame is loaded.frame and each.serial < loaded.serial and each.path is path and each.content is not None
+    ]
+    return bool(own) and not any(_may_be_on_gpu(*each) for each in own)
 
 
 def file_signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:

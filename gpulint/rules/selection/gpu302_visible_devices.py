@@ -111,7 +111,7 @@ def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
         return False
     # A class may offer DDP to a program that starts no group.
     wraps = any(each.wrap.strategy.splits_batch or each.context.condition is None for each in trace.events(Wrapped))
-    if wraps or trace.events(Fitted) or trace.events(GroupStarted) or "device_map" in trace.uses.words:
+    if wraps or bool(trace.events(Fitted)) or bool(trace.events(GroupStarted)) or "device_map" in trace.uses.words:
         return False
     found = occurrences_in(trace.module)
     return all(_is_printed(found, each) for each in found.named("device_count"))

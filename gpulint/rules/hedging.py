@@ -6,7 +6,7 @@ from gpulint.analysis.domain.values import Route
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import proof, usage
 from gpulint.analysis.queries.arguments import needs_argument_left_out
-from gpulint.analysis.queries.switches import is_dormant
+from gpulint.analysis.queries.switches import is_dormant, is_side_branch
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report
 from gpulint.semantic.everywhere.mentions import is_left_over
@@ -41,6 +41,9 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
         return "none of the project's programs is seen to get here"
     if any(is_dormant(each) or needs_argument_left_out(trace, each) for each in routes):
         return "nothing is seen to choose this branch"
+    is_one_gpu_crash = report.fails_on_one_gpu and project.standing(trace.module.path) is not Standing.OF_LIBRARY
+    if is_one_gpu_crash and any(is_side_branch(each, report.site) for each in routes):
+        return "it would fail on one GPU too, so the project's programs may never take this branch"
     keeps_to_cpu = premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
     return "the program keeps to the CPU" if keeps_to_cpu else None
 

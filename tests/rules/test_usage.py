@@ -147,3 +147,23 @@ class Block(nn.Module):
 @pytest.mark.parametrize(("default", "severity"), [("layer", "note"), ("fresh", "warning")])
 def test_a_lambda_runs_only_where_its_branch_was_taken(default, severity, tmp_path):
     assert severities_of("GPU103", BLOCK.format(default=default), tmp_path) == [severity]
+
+
+PADDING = """\
+import torch
+
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        if {test}:
+            x = torch.cat([x, torch.zeros(2, 4)])
+        return x
+"""
+
+
+@pytest.mark.parametrize(
+    ("test", "others", "severity"),
+    [("len(x) < 8", OWN, "note"), ("len(x) < 8", None, "warning"), ("1", OWN, "warning")],
+)
+def test_an_application_may_never_take_a_branch_that_fails_on_any_gpu(test, others, severity, tmp_path):
+    assert severities_of("GPU103", PADDING.format(test=test), tmp_path, others) == [severity]

@@ -5,7 +5,7 @@ from itertools import pairwise
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value, text_of
+from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value, is_unknown, text_of
 from gpulint.libraries.torch.exporting import EXPORT_TESTS
 from gpulint.libraries.torch.tensors import SIZE_ATTRIBUTES, SIZE_METHODS
 from gpulint.semantic.scopes import qualified_name
@@ -18,6 +18,12 @@ _MEASURES = SIZE_ATTRIBUTES | SIZE_METHODS
 def is_dormant(route: Route) -> bool:
     """A module's setting, a parameter's mode, an export, or one shape among several. An option is on offer."""
     return any(map(_is_unthrown, route.conditions()))
+
+
+def is_side_branch(route: Route, site: Site) -> bool:
+    """In the site's own function, a test that is no option decides whether it runs."""
+    own = (each for each in route.conditions() if each.site.function is site.function and not each.left_behind)
+    return any(is_unknown(each.value) and not each.value.marked(Trait.OPTION) for each in own)
 
 
 def _is_unthrown(condition: Condition) -> bool:

@@ -47,6 +47,7 @@ def check(trace: Trace) -> Results:
                         stands_alone=True,
                         explains=[meeting.site],
                         reached_by=[made.context, meeting.context],
+                        fails_on_one_gpu=True,
                     )
     for collective in trace.events(HostCollective):
         if not collective.context.fallback:

@@ -43,6 +43,7 @@ def check(trace: Trace) -> Results:
                 [*_placed(a), *_placed(b)],
                 hand_offs(trace, meeting, b) if _are_two_gpus(a, b) and not is_managed else None,
                 forbids_fix=is_managed,
+                fails_on_one_gpu=not _are_two_gpus(a, b),
                 reached_by=[meeting.context],
                 unless=(
                     *([facts.DEFAULT_DEVICE_CHANGED] if Kind.CPU in (a.kind, b.kind) else []),

@@ -45,6 +45,8 @@ class Report(Struct):
     """An error needs these to lead there from a program's start in every run. Behind an unused switch it is a note."""
     always_fails: bool = False
     """The line is wrong whoever runs it and however, so an error needs no `reached_by`."""
+    fails_on_one_gpu: bool = False
+    """An application that works on one GPU therefore does not take its branch, unless an option offers that."""
     rests_on_absence: bool = False
     """It holds because no code does something, which is proved only if the trace has seen all the code."""
     replicated_by: Wrap | None = None

@@ -70,6 +70,11 @@ class Call(Node):
     def keyword(self, name: str) -> Keyword | None:
         return next((keyword for keyword in self.keywords if keyword.name == name), None)
 
+    @property
+    def unpacks(self) -> bool:
+        """It has `*args` or `**kwargs`."""
+        return any(type(each) is Starred for each in self.arguments) or any(not each.name for each in self.keywords)
+
     def argument(self, position: int, name: str) -> Expr | None:
         if position < len(self.arguments):
             return self.arguments[position]

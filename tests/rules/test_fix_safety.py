@@ -690,3 +690,12 @@ with open("out/log.txt", "w") as file:
 def test_a_write_is_not_guarded_if_every_rank_reads_its_variables(later, safety, project):
     project.write({"main.py": f"{LOGS}{later}\n"})
     assert safety_of("GPU403", project) == {safety}
+
+
+@pytest.mark.parametrize("arguments", ["0, *rest", "*rest", "**dict(rest)"])
+def test_a_move_keeps_the_arguments_that_it_unpacks(arguments, project):
+    method = f"def forward(self, x, *rest):\n        return x + torch.ones(4).cuda({arguments})"
+    source = f"{HEAD}class Net(nn.Module):\n    {method}\nNet()(torch.ones(4).cuda())\n"
+    project.write({"main.py": source})
+    assert "GPU001" not in project.run("fix", "--unsafe-fixes").out
+    assert f".cuda({arguments})" in project.read("main.py")

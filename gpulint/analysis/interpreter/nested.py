@@ -38,7 +38,7 @@ def _literals(function: Function, node: nodes.Call) -> Invocation:
             else Thing(from_outside=True)
         )
 
-    if nodes.Starred in map(type, node.arguments) or any(each.name is None for each in node.keywords):
+    if node.unpacks:
         return Invocation(function.site, open=True)
     keywords = {each.name: value(each.value) for each in node.keywords if each.name}
     return Invocation(function.site, [*map(value, node.arguments)], keywords)

@@ -89,6 +89,8 @@ def origin_of(placement: Placement) -> Origin:
         return Origin.LITERAL
     if placement.device.marked(Trait.OPTION):
         return Origin.CONFIGURED
+    if _is_chosen_by_builder(spelled):
+        return Origin.CONFIGURED
     if named_by.holds(spelled):
         return Origin.LITERAL
     around = nodes.enclosing_blocks(spelled.module, spelled.node.start)
@@ -115,6 +117,16 @@ def origin_of(placement: Placement) -> Origin:
 
 def _has_alternative(statement: nodes.Stmt) -> bool:
     return any(isinstance(each, nodes.Logical) and each.operator == "or" for each in nodes.walk(statement))
+
+
+def _is_chosen_by_builder(spelled: Site) -> bool:
+    """As `f"cuda:{index}"` is, for a parameter of the constructor."""
+    function = spelled.function
+    if function is None or function.name != "__init__" or type(spelled.node) is nodes.Constant:
+        return False
+    given = {each.name for each in function.parameters[1:]}
+    parts = spelled.node.arguments if type(spelled.node) is nodes.Call else [spelled.node]
+    return any(type(each) is nodes.Name and each.id in given for part in parts for each in nodes.walk(part))
 
 
 def parameters_of(frame: Frame) -> list[str]:

@@ -49,6 +49,8 @@ STATELESS = words(
 WEIGHTED_LOSSES = words("CrossEntropyLoss NLLLoss BCELoss BCEWithLogitsLoss")
 """These hold a tensor only if they are given a `weight` or `pos_weight`."""
 
+MOVES_ITS_TARGETS = words("CTCLoss")
+
 MAKES_WEIGHTS = TRAINABLE | {"Parameter"}
 VISION_MODEL = re.compile(
     r"torchvision\.models\.(\w+\.)?"

@@ -74,6 +74,8 @@ SAME_DEVICE = words(
     "searchsorted isin"
 )
 """Refuse any CPU operand beside GPU ones."""
+ELEMENTWISE_LOSSES = words("l1_loss binary_cross_entropy_with_logits")
+"""They are composed of elementwise operations, so they take a CPU tensor without dimensions."""
 LOSS_FUNCTIONS = words(
     "cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy "
     "binary_cross_entropy_with_logits kl_div margin_ranking_loss triplet_margin_loss cosine_embedding_loss"

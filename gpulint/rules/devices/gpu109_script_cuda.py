@@ -50,7 +50,7 @@ def _selects(path: str) -> str:
 def _use_one_device(placement: Placement) -> Proposal | None:
     module, node = placement.site
     torch = imported_name(module, "torch")
-    if torch is None or not isinstance(node, nodes.Call) or placement.device.number not in (None, 0):
+    if torch is None or not isinstance(node, nodes.Call) or node.unpacks or placement.device.number not in (None, 0):
         return None
     if name := _one_device(module):
         return fix(f"use `{name}`", expressions.move_to(module, node, name), needs=unproved(_MAY_USE_CPU))

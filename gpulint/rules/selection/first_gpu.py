@@ -127,7 +127,7 @@ def _may_be_setting(trace: Trace, gpu: Value) -> bool:
 
 def _move_home(move: Placement, home: int) -> Proposal | None:
     module, node = move.site
-    if not isinstance(node, nodes.Call) or nodes.last_name(node) not in ("cuda", "to"):
+    if not isinstance(node, nodes.Call) or node.unpacks or nodes.last_name(node) not in ("cuda", "to"):
         return None
     return fix(
         f"move the model to GPU {home}",

@@ -197,7 +197,9 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
             flow.emit(Moved, call.site, subject)
         return _relocate(flow, subject, Device(Kind.CPU, site=call.site))
     if method == "cuda":
-        device = ELSEWHERE if call.open else parse_gpu(flow, argument, named_by, call)
+        # What one caller leaves out of `.cuda(*args)`, another may give.
+        is_passed_on = argument is None and type(call.site.node) is nodes.Call and call.site.node.unpacks
+        device = ELSEWHERE if call.open or is_passed_on else parse_gpu(flow, argument, named_by, call)
     elif argument is None or is_none(argument) or _names_dtype(argument, named_by):
         return _relocate(flow, subject, ELSEWHERE) if call.open else subject
     elif argument.device is not None and is_tensor(argument):

@@ -214,7 +214,7 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
                 source.on_device = True
                 if value.device.part is not None:
                     value.device.part.on_device = True
-    elif len(inputs) > 1:
+    elif len(inputs) > 1 and kind not in layers.MOVES_ITS_TARGETS:
         meet(flow, call.site, inputs[0], inputs[1], accepts_scalar=False)
     if layers.is_loss(kind) and layer.built_with is not None and layer.parent is None and device is None:
         for weight in layer.built_with.values:  # a buffer, but of a module that nothing moves

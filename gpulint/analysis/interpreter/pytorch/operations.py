@@ -75,9 +75,14 @@ def _is_array(value: Value) -> bool:
     return isinstance(value, Thing) and value.array
 
 
+def _may_be_cpu_scalar(value: Value) -> bool:
+    is_on_cpu = value.device is not None and value.device.kind is Kind.CPU
+    return is_on_cpu and isinstance(value, Tensor) and value.scalar is not False
+
+
 def _decides_device(value: Value) -> bool:
     if isinstance(value, Tensor):
-        return not (value.scalar is not False and value.device is not None and value.device.kind is Kind.CPU)
+        return not _may_be_cpu_scalar(value)
     return is_tensor(value) or (
         value.device is not None and value.device.kind is not Kind.INPUT and not _is_unplaced(value)
     )
@@ -209,6 +214,8 @@ def _strict_operation(flow: Flow, name: str, subject: Value, call: Invocation) -
     operands = [each for value in given for each in (value.items if isinstance(value, Items) else [value])]
     for operand in subject.items if isinstance(subject, Items) else given[1:2] if name in _TWO_TENSORS else ():
         used_as_tensor(operand, flow.context, shaped=True)
+    if name in tensors.ELEMENTWISE_LOSSES:
+        operands[1:] = [each for each in operands[1:] if not _may_be_cpu_scalar(each)]
     result = as_tensor(combine(flow, call.site, operands, elementwise=False))
     if name not in tensors.LOSS_FUNCTIONS:
         return replace(result, scalar=None if name in ("dot", "einsum", "matmul") else False)

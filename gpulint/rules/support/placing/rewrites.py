@@ -16,7 +16,7 @@ from gpulint.syntax import nodes
 
 def rewrites_of(placement: Placement, anchor: Anchor) -> Iterator[tuple[Edit, list[Precondition]]]:
     module, node = placement.site
-    if not isinstance(node, nodes.Call) or placement.call.open:
+    if not isinstance(node, nodes.Call) or node.unpacks:
         return
     if placement.form in (Form.LEGACY_CONSTRUCTOR, Form.LEGACY_TYPE):
         yield from legacy_types.rewrites(placement, anchor)

@@ -136,6 +136,7 @@ class Analysis:
         places = {source.place: path for path, source in world.modules.items()}
         world.launches = launches_by_module(self.summaries, places, world.setups)
         world.ties = ties_of(self.summaries, places, is_nested(self.contents.root))
+        world.ties.named.update(self._configs.programs())
 
     def _revise_ledger(self) -> None:
         ledger, layout, spellings = self.ledger, self.world.layout, Spellings(self.world, self.contents)

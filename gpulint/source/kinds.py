@@ -6,6 +6,8 @@ MODULE_SUFFIXES = (".py", ".pyw")
 NOTEBOOK_SUFFIX = ".ipynb"
 LAUNCH_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+_RECIPES = ("Dockerfile", "Makefile")
+_LICENCES = ("LICENSE", "LICENSE.txt", "LICENSE.md")
 _REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py", ".md")
 _REQUIREMENTS = re.compile(
     r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:env|conda)[^/]*\.ya?ml"
@@ -26,13 +28,18 @@ def is_launch_script(path: str) -> bool:
 
 
 def is_guide(path: str) -> bool:
-    """Markdown in the root or just below it. Deeper lie whole manuals, which rarely launch anything."""
-    return path.endswith(".md") and path.count("/") < 2
+    """A page near the root. Deeper lie whole manuals, which rarely launch anything."""
+    return path.endswith((".md", ".rst")) and path.removeprefix("docs/").count("/") < 2
+
+
+def is_licence(path: str) -> bool:
+    return path.rpartition("/")[2] in _LICENCES
 
 
 def is_evidence(path: str) -> bool:
-    """Whether it may tell how the project is installed or run."""
-    return is_launch_script(path) or is_guide(path) or declares_requirements(path)
+    """Whether it may tell how the project is installed or run, or which folders are other projects."""
+    has_commands = is_launch_script(path) or is_guide(path) or path.endswith(_RECIPES)
+    return has_commands or declares_requirements(path) or is_licence(path)
 
 
 def is_config(path: str) -> bool:

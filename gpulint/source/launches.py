@@ -31,8 +31,8 @@ _STARTS_RANKS = re.compile(r"torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|t
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)| -np? 1( |$)")
 _ONE_SLOT = re.compile(r"[\w.-]+:\d+")
 _COUNT_RANKS = ("num_gpus", "num_processes", "multi_gpu", "config_file", "hostfile")
-_MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1( |$))")
-_SLURM_NODES = re.compile(r"\b(SBATCH|srun)\b.*(--nodes[= ]|-N)(?! ?1\b)")
+_MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1(:1)?( |$))")
+_SLURM_NODES = re.compile(r"(^#SBATCH|^[^#]*\bsrun)\b.* (--nodes[= ]|-N)(?! ?1\b(?!-))")
 _SHARDS = re.compile(
     r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)"
     r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])",
@@ -170,7 +170,8 @@ def _with_options(launch: Launch, settings: list[str], before: list[str], after:
     launch = replace(launch, flags=flags, config_file=launchers.get("config_file", ""), counts_ranks=counts_ranks)
     machines = {launchers.get(name) for name in ("nnodes", "num_machines", "num_nodes")}
     is_one, line = "1" in machines or "standalone" in launchers, " ".join(before)
-    is_several = not is_one and bool(_MACHINES.search(line) or _SLURM_NODES.search(line) or "hostfile" in launchers)
+    has_hosts = launchers.get("hostfile", "").lower() not in _SWITCHED_OFF
+    is_several = not is_one and bool(_MACHINES.search(line) or _SLURM_NODES.search(line) or has_hosts)
     return replace(launch, on_one_machine=is_one, on_several_machines=is_several)
 
 

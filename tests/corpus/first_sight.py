@@ -20,6 +20,7 @@ from tests.corpus.diff import CHECKOUT, checkout_of, findings_of
 SAMPLES = Path(__file__).parent / "samples"
 COUNTED_APART = {"GPU001", "GPU101"}
 PROJECT_FILES = (".py", ".ipynb", ".toml", ".cfg", ".txt", ".sh", ".yaml", ".yml", ".json", ".slurm", ".sbatch", ".md")
+PROJECT_FILES += (".rst", "LICENSE", "Dockerfile", "Makefile")
 
 
 def rows_of(table):

@@ -15,7 +15,7 @@ def meet():
         dist.barrier()
 """
 PROGRAM = f'{HANG}\n\nif __name__ == "__main__":\n    meet()\n'
-OWN = {"main.py": 'if __name__ == "__main__":\n    print(1)\n', "README.md": "Run `python main.py`."}
+OWN = {"main.py": 'import torch\nif __name__ == "__main__":\n    print(1)\n', "README.md": "Run `python main.py`."}
 UNNAMED = "no script or guide names the program that leads here"
 BUNDLED = "only a bundled project's own code leads here"
 UNCALLED = "none of the project's programs is seen to get here"
@@ -45,6 +45,13 @@ def doubts_in(folder, files):
         ("old/runs/fit.py", {"go.sh": "python /home/me/checkout/old/runs/fit.py"}, None),
         ("old/runs/main.py", {"README.md": "python main.py, or\ncd old/runs\npython main.py"}, None),
         ("old/runs/main.py", {}, UNNAMED),
+        ("old/runs/fit.py", {"main.py": "print('downloading')"}, None),
+        ("old/runs/fit.py", {"README.md": "python setup.py install", "setup.py": "import torch"}, None),
+        ("old/runs/fit.py", {"go.sh": "python old/$1/fit.py"}, None),
+        ("old/runs/fit.py", {"go.sh": "python old/${KIND}s/fit.py"}, None),
+        ("old/runs/fit.py", {"Dockerfile": 'CMD ["torchrun", "-m", "old.runs.fit"]'}, None),
+        ("old/runs/fit.py", {"job.yaml": "run: torchrun old/runs/fit.py"}, None),
+        ("old/runs/fit.py", {"docs/source/use.rst": "Start ``old/runs/fit.py``."}, None),
         ("old/runs/fit.py", {"pyproject.toml": '[project.scripts]\nfit = "old.runs.fit:meet"'}, None),
         ("old/runs/fit.py", {"old/runs/test.py": "", "go.sh": "python old/runs/test.py"}, None),
         ("old/runs/fit.py", {"menu.py": 'import os\nos.system("python old/runs/fit.py")'}, None),
@@ -60,6 +67,7 @@ BORROWED = {
     "base/fit.py": PROGRAM,
     "base/README.md": "torchrun fit.py",
     "base/requirements.txt": "torch",
+    "base/LICENSE": "",
     "base/layers.py": "",
 }
 USES_IT = {"model.py": "from base import layers"}
@@ -70,6 +78,7 @@ USES_IT = {"model.py": "from base import layers"}
     [
         (BORROWED, None),
         (BORROWED | USES_IT, BUNDLED),
+        ({path: text for path, text in BORROWED.items() if path != "base/LICENSE"} | USES_IT, None),
         (BORROWED | {"twin/layers.py": "", "model.py": "import layers"}, None),
         (BORROWED | USES_IT | {"go.sh": "torchrun base/fit.py"}, None),
         (BORROWED | {"base/src/peft/__init__.py": ""}, BUNDLED),
@@ -106,6 +115,7 @@ BUILDS = {"build.py": "from kit.runner import Runner\ndef build():\n    return R
     [
         ({}, {"other.py": ""}, None),
         ({}, OWN, UNCALLED),
+        ({}, {"tools/release.py": 'if __name__ == "__main__":\n    print(1)'}, None),
         ({}, OWN | BUILDS, UNCALLED),
         ({}, OWN | {"kit/__init__.py": "from .runner import Runner"}, None),
         ({}, OWN | {"run.yaml": "_target_: kit.runner.Runner"}, None),
@@ -122,6 +132,18 @@ def test_in_an_application_something_must_call_it_or_be_able_to(change, others, 
 def test_a_program_may_hand_a_function_to_a_library(last_line, doubt, tmp_path):
     source = f'import toolbox\n{HANG}\ndef main():\n    {last_line}\nif __name__ == "__main__":\n    main()\n'
     assert doubts_in(tmp_path, OWN | {"fit.py": source.replace("meet", "run")}) == [doubt]
+
+
+@pytest.mark.parametrize(
+    ("others", "doubt"),
+    [
+        ({}, UNCALLED),
+        ({"pyproject.toml": '[project.scripts]\nfit = "kit.ranks:meet"'}, None),
+        ({"main.py": "import torch, toolbox\nfrom kit.ranks import meet\ntoolbox.launch(meet, 4)"}, None),
+    ],
+)
+def test_a_launcher_or_an_entry_point_may_call_a_function(others, doubt, tmp_path):
+    assert doubts_in(tmp_path, {**OWN, "kit/ranks.py": HANG, **others}) == [doubt]
 
 
 BLOCK = """\

@@ -144,3 +144,20 @@ def test_whether_accelerate_is_told_to_shard(command, sharded):
 def test_a_notebooks_launch_has_ranks_and_sharding():
     _, (launch,) = notebook_launches(translate("!accelerate launch --use_fsdp train.py").commands)
     assert (launch.ranks, launch.sharded) == (RankCount.SEVERAL, True)
+
+
+@pytest.mark.parametrize(
+    ("script", "is_several"),
+    [
+        ("#SBATCH -N 2\nsrun python a.py", True),
+        ("#SBATCH --nodes=1-4\nsrun python a.py", True),
+        ("srun -N2 python a.py", True),
+        ("deepspeed --hostfile hosts a.py", True),
+        ("#SBATCH --job-name=train-NLP --partition=A100-NVLink\nsrun python a.py", False),
+        ("##SBATCH --nodes=2\nsrun python a.py", False),
+        ("torchrun --nnodes 1:1 a.py", False),
+        ("deepspeed --hostfile=None a.py", False),
+    ],
+)
+def test_only_a_count_of_machines_means_several(script, is_several):
+    assert [each.on_several_machines for each in script_launches(script)] == [is_several]

@@ -48,6 +48,10 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
         return False  # model code is judged for every caller
     if _may_be_registered(start, definition.decorators) or project.configures(name) or _is_exported(project, name):
         return False
+    if standing is Standing.OFFERED and "__main__" not in trace.uses.strings:
+        return False  # an entry point of the package
+    if cls is None and _is_handed_on(project, name):
+        return False
     may_be_called_back = standing is Standing.OFFERED or (cls is not None and bool(cls.library_bases))
     return not (may_be_called_back and _is_used(project, name))
 
@@ -60,6 +64,15 @@ def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bo
 
 def _is_exported(project: Project, name: str) -> bool:
     return any(posixpath.basename(each.path) == "__init__.py" for each in modules_mentioning(project, name) or ())
+
+
+def _is_handed_on(project: Project, name: str) -> bool:
+    """As a worker is to a launcher, which then calls it."""
+    return any(
+        occurrences_in(module).call_of(use) is None
+        for module in modules_mentioning(project, name) or ()
+        for use in uses_under_any_alias(module, name)
+    )
 
 
 def _is_used(project: Project, name: str) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from gpulint.engine.reading.contents import Contents
 from gpulint.source import configs
 from gpulint.source.configs import Setup
+from gpulint.source.named_programs import named_programs
 from gpulint.source.unreadable import Unreadable
 
 
@@ -18,6 +19,10 @@ class Configs:
     def setups(self) -> dict[str, Setup]:
         found = {path: configs.setup_in(path, text) for path, text in self._texts.items()}
         return {path: setup for path, setup in found.items() if setup is not None}
+
+    def programs(self) -> dict[str, list[str]]:
+        """Those that each file names, as a job's description does."""
+        return {path: named_programs(text) for path, text in self._texts.items() if ".py" in text}
 
     def answer(self, class_name: str) -> str:
         """Empty if no file names the class."""

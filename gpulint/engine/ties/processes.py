@@ -37,6 +37,9 @@ class Processes:
         may_be_loaded = any(not names.isdisjoint(self._links[path].hints) for path in self._loaders)
         return None if may_be_loaded or not company.isdisjoint(self._loaders) else company
 
+    def imports_own_code(self, path: str) -> bool:
+        return any(self._resolver.possible(name, path) for name in self._links[path].imports)
+
     def surely_imports(self, importer: str, module: str) -> bool:
         """By an import that can mean no other file."""
         return any(self._resolver.possible(name, importer) == [module] for name in self._links[importer].imports)

@@ -13,7 +13,7 @@ class Ties(Struct, frozen=True):
     installers: dict[str, list[str]] = {}
     """For a list of requirements, the files that name it."""
     named: dict[str, list[str]] = {}
-    """For each script, guide or list of requirements, the paths of the Python files that it names, as written."""
+    """For each file that is no module, the paths of the Python files that it names, as written."""
     is_nested: bool = False
     """The project lies in another."""
 

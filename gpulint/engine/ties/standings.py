@@ -9,7 +9,7 @@ from gpulint.engine.ties.record import Ties
 from gpulint.libraries.others import OFTEN_COPIED
 from gpulint.libraries.words import words
 from gpulint.semantic.project import Standing
-from gpulint.source.kinds import declares_requirements, is_notebook
+from gpulint.source.kinds import declares_requirements, is_licence, is_notebook
 from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates
 
@@ -40,12 +40,23 @@ class Standings:
 
     def _is_out_of_the_way(self, module: str) -> bool:
         is_deep = module.removeprefix("src/").count("/") > 1
-        return is_deep and bool(self._named) and posixpath.dirname(module) not in self._folders_of_named
+        return is_deep and self._names_main_programs and posixpath.dirname(module) not in self._folders_of_named
 
     @cached_property
     def _offers_programs(self) -> bool:
-        scripts = (path for path in self._ties.scripts if not is_of_pytest(path))
-        return bool(self._named) or any(path != "setup.py" and self._is_entry(path) for path in scripts)
+        scripts = (path for path in self._ties.scripts if not is_of_pytest(path) and self._is_entry(path))
+        return self._names_main_programs or any(map(self._does_main_work, scripts))
+
+    @cached_property
+    def _names_main_programs(self) -> bool:
+        return any(map(self._does_main_work, self._named))
+
+    def _does_main_work(self, path: str) -> bool:
+        """A tool that downloads data or builds the package says nothing of the rest."""
+        if posixpath.basename(path) == "setup.py":
+            return False
+        packages = {name.partition(".")[0] for name in self._ties.links[path].imports}
+        return "torch" in packages or self._processes.imports_own_code(path)
 
     @cached_property
     def _named(self) -> set[str]:
@@ -85,15 +96,11 @@ class Standings:
 
     @cached_property
     def _copies(self) -> set[str]:
-        """The folders that are set up as projects, and hold a well-known library or serve the code around them."""
+        """The folders that install a well-known library, or have their own licence and serve the code around them."""
         lists = (file for file in self._ties.named if declares_requirements(file) and not file.endswith(".md"))
-        folders = set(map(posixpath.dirname, lists))
-        return {
-            folder
-            for folder in folders
-            if ((folder or self._ties.is_nested) and self._holds_known_library(folder))
-            or (folder and f"{folder}/README.md" in self._ties.named and self._only_serves_others(folder))
-        }
+        installed = {each for each in map(posixpath.dirname, lists) if each or self._ties.is_nested}
+        licensed = set(map(posixpath.dirname, filter(is_licence, self._ties.named))) - {""}
+        return {*filter(self._holds_known_library, installed), *filter(self._only_serves_others, licensed)}
 
     def _holds_known_library(self, folder: str) -> bool:
         packages = (posixpath.join(folder, base, name, "__init__.py") for base in ("", "src") for name in OFTEN_COPIED)

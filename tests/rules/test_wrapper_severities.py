@@ -73,3 +73,81 @@ def test_a_lenient_load_is_said_to_load_nothing(tmp_path):
     [finding] = findings_of(BEHIND_A_FLAG.format(use=use), TORCHRUN, tmp_path)
     assert "loads nothing" in finding.message
     assert finding.help.startswith("Save the model itself")
+
+
+SHARED_SET_UP = """\
+import torch.distributed as dist
+from torch import nn
+
+
+def build():
+    net = nn.Linear(4, 4)
+    if dist.is_initialized():
+        net = nn.parallel.DistributedDataParallel(net)
+    return net
+"""
+GROUP = "import torch.distributed as dist\n\ndist.init_process_group('gloo')\n"
+
+
+@pytest.mark.parametrize(("start", "severity"), [("", "note"), (GROUP, "warning")])
+def test_a_program_without_a_group_is_not_wrapped(start, severity, tmp_path):
+    source = f"{start}from shared import build\n\nif __name__ == '__main__':\n    print(build().bias)\n"
+    others = {"shared.py": SHARED_SET_UP, "other.py": GROUP}
+    assert [each.severity.value for each in findings_of(source, others, tmp_path)] == [severity]
+
+
+SET_UP_THEN_PREPARED = """\
+from accelerate import Accelerator
+
+
+class Job:
+    def __init__(self, parts):
+        self.accelerator = Accelerator()
+        self.parts = parts
+
+    def load(self):
+        {freeze}
+        print(self.accelerator.num_processes)
+
+    def prepare(self):
+        self.parts.vae = self.accelerator.prepare(self.parts.vae)
+        print(self.parts.vae.config)
+"""
+
+
+@pytest.mark.parametrize(("frozen", "is_warned"), [("vae", False), ("unet", True)])
+def test_a_model_that_its_file_freezes_may_stay_unwrapped(frozen, is_warned, tmp_path):
+    source = SET_UP_THEN_PREPARED.format(freeze=f"{frozen} = find()\n        {frozen}.requires_grad_(False)")
+    found = findings_of(source + "\n\nJob(collect()).prepare()\n", TORCHRUN, tmp_path)
+    assert any(each.severity.value == "warning" for each in found) is is_warned
+
+
+HOOKED_JOB = """\
+from torch import nn
+
+
+class Base:
+    def __init__(self):
+        self.net = nn.Linear(4, 4)
+
+    def wrap_model(self):
+        self.net = nn.DataParallel(self.net)
+
+    def run(self):
+        {first}
+        {second}
+
+
+class Job(Base):
+    def describe(self):
+        return "job"
+"""
+
+
+@pytest.mark.parametrize("wraps_first", [True, False])
+def test_a_read_before_the_call_that_wraps_is_no_warning(wraps_first, tmp_path):
+    steps = ["print(self.net.bias)", "self.wrap_model()"]
+    first, second = reversed(steps) if wraps_first else steps
+    source = HOOKED_JOB.format(first=first, second=second)
+    found = findings_of(source, {"other.py": "from train import Job\n\nJob().run()\n"}, tmp_path)
+    assert any(each.severity.value != "note" for each in found) is wraps_first

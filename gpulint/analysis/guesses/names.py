@@ -26,6 +26,7 @@ _HOST_SIDE = re.compile(
     r"|seqlen|[xyi]lens",
     re.I,
 )
+_PROVIDES_DATA = re.compile(r"(loader|dataset)s?$|^_?(format|collate|prepare|preprocess|move)_batch", re.I)
 _TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
 _SETUP = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 
@@ -53,6 +54,10 @@ def may_be_model(name: str) -> bool:
 
 def is_loader(name: str) -> bool:
     return "loader" in name or name.endswith("dl")
+
+
+def provides_data(method: str) -> bool:
+    return _PROVIDES_DATA.search(method) is not None
 
 
 def is_tensor_or_model(name: str) -> bool:

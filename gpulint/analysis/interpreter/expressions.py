@@ -247,6 +247,10 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     if type(subject) is nodes.Call and nodes.dotted(subject.function) == "type" and len(subject.arguments) == 1:
         test = flow.call(Library("isinstance"), Invocation(site, [flow.evaluate(subject.arguments[0]), right]))
         return truth.negated(test) if symbol in ("is not", "!=", "not in") else test
+    listed = node.operands[1]
+    if type(listed) is nodes.Call and nodes.dotted(listed.function) == "dir" and len(listed.arguments) == 1:
+        test = flow.call(Library("hasattr"), Invocation(site, [flow.evaluate(listed.arguments[0]), left]))
+        return truth.negated(test) if symbol == "not in" else test
     known = truth.compare(symbol, left, right, site)
     if known is not None:
         return known

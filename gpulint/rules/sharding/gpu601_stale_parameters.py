@@ -14,12 +14,14 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.libraries import fsdp
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
+_VISION_MODELS = ("torchvision", "timm")
 
 
 def check(trace: Trace) -> Results:
@@ -59,7 +61,7 @@ def _converted_norms(trace: Trace, optimizers: list[OptimizerMade]) -> Results:
         ):
             continue
         yield Report(
-            WARNING,
+            WARNING if trace.project.is_snippet or any(map(_may_build_norms, trace.modules)) else NOTE,
             built.site,
             f"{built.site.quote} holds batch-norm parameters that {converted.site.quote} then replaces, so they are "
             "never trained",
@@ -67,6 +69,16 @@ def _converted_norms(trace: Trace, optimizers: list[OptimizerMade]) -> Results:
             [(converted.site, "replaces the parameters")],
             reached_by=[built.context, converted.context],
         )
+
+
+def _may_build_norms(module: nodes.Module) -> bool:
+    """A layer that `forward` makes is no part of the model."""
+    uses, found = uses_in(module), occurrences_in(module)
+    norms = [word for word in uses.words if word.startswith("BatchNorm")]
+    places = (Site(module, each) for word in norms for each in (*found.names(word), *found.attributes(word)))
+    return not uses.packages.isdisjoint(_VISION_MODELS) or any(
+        getattr(each.function, "name", "") != "forward" for each in places
+    )
 
 
 def _replaces_parameters(wrap: Wrap) -> bool:

@@ -17,7 +17,7 @@ from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.advice import model_inside, wrap_the_networks
-from gpulint.rules.wrappers.attributes import bare_models, trainer_models
+from gpulint.rules.wrappers.attributes import bare_models, doubts, trainer_models
 from gpulint.rules.wrappers.attributes.unwrapping import read_from_model
 from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.effects import Callee, Effect, Effects
@@ -52,6 +52,8 @@ def check(trace: Trace) -> Results:
             continue  # a test picks its own set-up
         elif read.name == "module":
             unwrappings.append(read)
+        elif doubts.is_probed(read):
+            continue
         elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_accelerators(trace, read):
             yield _hidden_member(trace, read)
     yield from bare_models.check(trace, unwrappings)
@@ -62,7 +64,12 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
     wrapper, wrap, site = read.wrapper, read.wrapper.wrap, read.site
     when, effects = " on several GPUs" if wrapper.only_if else "", _effects_of_method(trace, read)
     rewrites = read_from_model(trace, read) if effects is None or Effect.RUNS_BACKWARD not in effects else []
-    is_doubtful = may_stay_unwrapped(trace, wrap) or _model_may_lack_it(trace, read)
+    is_doubtful = (
+        may_stay_unwrapped(trace, wrap)
+        or _model_may_lack_it(trace, read)
+        or doubts.may_be_frozen_unseen(read)
+        or doubts.may_come_before_wrap(trace, read)
+    )
     return Report(
         NOTE if is_doubtful else WARNING if wrapper.only_if else ERROR,
         site,

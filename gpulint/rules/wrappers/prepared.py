@@ -1,14 +1,28 @@
-"""Whether a project runs `prepare` in the way that gives DDP."""
+"""Whether a project runs a program in the way that gives DDP."""
 
+from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.accelerate import SEVERAL_RANK_MEMBERS
+from gpulint.semantic.effects import Effect
+from gpulint.semantic.everywhere.mentions import is_mentioned
 
 
 def may_stay_unwrapped(trace: Trace, wrap: Wrap) -> bool:
     """Accelerate also serves programs for one GPU, and a file of its settings may choose another wrapper."""
-    if not wrap.strategy.by_framework or trace.project.is_snippet or trace.launched.on_several_ranks:
+    if trace.project.is_snippet or trace.launched.on_several_ranks:
         return False
+    if not wrap.strategy.by_framework:
+        return _lacks_group(trace, wrap)
     if trace.launched.on_one_rank or trace.project.offered.unclaimed_for(trace.module.path).is_on:
         return True
     return not trace.mentions(*SEVERAL_RANK_MEMBERS)
+
+
+def _lacks_group(trace: Trace, wrap: Wrap) -> bool:
+    """A tool borrows code that wraps under a test, but not the code with which the project starts its group."""
+    if wrap.strategy.splits_batch or not trace.is_program or wrap.site.module is trace.module:
+        return False
+    if wrap.context.is_assumed or not wrap.context.conditions() or trace.events(GroupStarted):
+        return False
+    return not trace.may(Effect.JOINS_GROUP) and is_mentioned(trace.project, "init_process_group")

@@ -271,7 +271,7 @@ def bypassing(
     result = compute()
     if not isinstance(model, Unwrapped) and _is_read_from_wrapped_field(made, method, call):
         return result
-    if method is not None and not _takes_fresh_data(call):
+    if method is not None and (names.provides_data(method) or not _takes_fresh_data(call)):
         return result
     inner = next((each for each in passes[earlier:] if not each.loss.marked(Trait.FORWARDED)), None)
     unwrapped_at = model.site if isinstance(model, Unwrapped) else None

@@ -99,8 +99,9 @@ def is_stepped_on(trace: Trace, backward: Backward) -> bool:
         return spent[position].steps
     if _steps_in_same_function(backward):
         return True
+    callers = [each.function.uses for each in backward.frame.stack() if each.function]
     reads = any(
-        each.function and not each.function.uses.words.isdisjoint(_READS_GRADIENTS) for each in backward.frame.stack()
+        not each.words.isdisjoint(_READS_GRADIENTS) for each in callers or [scope_of(backward.site.module).top_level]
     )
     return not reads and not any(each.steps and each.process is backward.process for each in spent)
 

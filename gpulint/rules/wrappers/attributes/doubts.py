@@ -1,0 +1,53 @@
+"""Why a member that seems to be read from a wrapper may never be."""
+
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
+from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.effects import Callee
+from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.syntax import nodes
+
+
+def is_probed(read: WrapperAttribute) -> bool:
+    """A test on the way hands the model and the member's name to a helper, as in `implements(model, "fit")`."""
+    if not isinstance(read.site.node, nodes.Attribute):
+        return False
+    holder = shape_of(read.site.node.value)
+    parts = (part for each in read.context.conditions() if each.holds for part in nodes.walk(each.site.node))
+    return any(
+        holder in map(shape_of, call.arguments)
+        and any(isinstance(each, nodes.Constant) and each.value == read.name for each in call.arguments)
+        for call in parts
+        if isinstance(call, nodes.Call)
+    )
+
+
+def may_come_before_wrap(trace: Trace, read: WrapperAttribute) -> bool:
+    """The analysis ran the wrapping method first, though it is the reading method that leads to it."""
+    wrap = read.wrapper.wrap
+    if not read.context.is_assumed or wrap.site.function is None:
+        return False
+    if any(each.wrap is wrap and each.process is read.process for each in trace.events(Wrapped)):
+        return False
+    readers = [  # a base class's order holds even if an override leaves the wrap out
+        Callee(each.function.site, cls)
+        for each in read.frame.stack()
+        if each.function and each.owner
+        for cls in each.owner.ancestry
+    ]
+    return any(each.site.node is wrap.site.function for each in trace.reached_from(readers))
+
+
+def may_be_frozen_unseen(read: WrapperAttribute) -> bool:
+    """`prepare` alone is given a model of unseen origin, and its file freezes one of that name and never thaws it."""
+    wrap = read.wrapper.wrap
+    given = wrap.site.node.arguments if isinstance(wrap.site.node, nodes.Call) else []
+    if not wrap.strategy.by_framework or isinstance(bare(read.wrapper), Instance) or len(given) != 1:
+        return False
+    name = nodes.last_name(given[0])
+    switches = [
+        getattr(call.arguments[0], "value", None) if call.arguments else None
+        for call in occurrences_in(wrap.site.module).calls("requires_grad_")
+        if nodes.last_name(getattr(call.function, "value", None)) == name
+    ]
+    return bool(switches) and all(each is False for each in switches)

@@ -19,12 +19,18 @@ _OWN_SHARE = re.compile(r"rank|process_index|offset|shard_?i", re.I)
 _EVALUATION = re.compile(r"(^|[^a-z])(val|test|eval|dev(?!ice))", re.I)
 _SHARE = re.compile(r"loader|dl$|batch|shard|chunk|local|mine|^my_|part|sampler|iter|pbar|progress", re.I)
 _CHOOSES_SHARE = re.compile(r"rank|process|world|start|begin|offset|gpu", re.I)
+_DATA_SOURCE = re.compile(r"(^|_)(sampler|(data)?loader|dataset)$", re.I)
 _DIVIDES_WORK = re.compile(r"split_between|array_split|split_by|shard|chunk|partition", re.I)
 
 
 @cache
 def prepares_data(name: str) -> bool:
     return _DATA_PIPELINE.search(name) is not None
+
+
+def is_data_source(variable: str) -> bool:
+    """A sampler, loader or data set. An `upsampler` is a model."""
+    return _DATA_SOURCE.search(variable) is not None
 
 
 def may_shard_data(uses: Uses) -> bool:

@@ -2,10 +2,7 @@
 
 import re
 
-from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen, MaskSet
-from gpulint.analysis.domain.events.ranks import GroupStarted
-from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
+from gpulint.analysis.domain.events.devices import MaskSet
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
@@ -20,20 +17,18 @@ from gpulint.analysis.domain.values import (
     is_unknown,
     text_of,
 )
-from gpulint.analysis.domain.variation import depends_on_rank
-from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, statements
-from gpulint.libraries.others import MASK_READERS
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
+from gpulint.rules.selection.late_masks import changes_nothing, is_for_others, is_put_back, picks_same_gpus_by_index
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.everywhere.patching import is_as_parsed, may_be_patched
 from gpulint.semantic.local.bindings import values_of
-from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import names_bound_in, scope_of, uses_in
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import names_bound_in, scope_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -66,12 +61,12 @@ def check(trace: Trace) -> Results:
             message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
             repair = _repair(trace, mask, text)
             yield Report(ERROR, site, message, _FORMAT, fix=repair, reached_by=[mask.context], always_fails=True)
-        elif mask.cuda_started is not None and not _is_for_others(mask, text):
+        elif mask.cuda_started is not None and not is_for_others(mask, text) and not is_put_back(mask):
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
-            is_redundant = _picks_same_gpus_by_index(trace, mask)
+            is_redundant = picks_same_gpus_by_index(trace, mask)
             yield Report(
-                NOTE if is_redundant or _changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
+                NOTE if is_redundant or changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
                 site,
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
                 _REDUNDANT if is_redundant else _SET_FIRST,
@@ -90,53 +85,6 @@ def _is_malformed(text: str, is_template: bool) -> bool:
     if is_template:
         return text.startswith(("[", "(", "cuda"))
     return "{}" not in text and masks.visible_gpus(text) is None and text.lower() not in _DELIBERATELY_NONE
-
-
-def _is_for_others(mask: MaskSet, text: str) -> bool:
-    """A late mask still reaches child processes and other libraries."""
-    if Milestone.STARTED_CHILD in mask.process or mask.context.fallback:
-        return True
-    if text in ("", "-1") and mask.value.sure:
-        return True
-    function = mask.frame.function
-    uses = function.uses if function else uses_in(mask.site.module)
-    return not uses.words.isdisjoint(MASK_READERS | {"Popen", "Process", "spawn"}) or not uses.packages.isdisjoint(
-        MASK_READERS
-    )
-
-
-def _changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
-    """A program that only uses the first GPU gets GPU 0 with such a mask and without it."""
-    if not mask.value.sure or (masks.visible_gpus(text) or [])[:1] != ["0"]:
-        return False
-    # A class may offer DDP to a program that starts no group.
-    wraps = any(each.wrap.strategy.splits_batch or each.context.condition is None for each in trace.events(Wrapped))
-    if wraps or bool(trace.events(Fitted)) or bool(trace.events(GroupStarted)) or "device_map" in trace.uses.words:
-        return False
-    found = occurrences_in(trace.module)
-    return all(_is_printed(found, each) for each in found.named("device_count"))
-
-
-def _is_printed(found: Occurrences, node: nodes.Node) -> bool:
-    return any(
-        isinstance(each, nodes.Call) and nodes.dotted(each.function) == "print" for each in found.ancestors(node)
-    )
-
-
-def _picks_same_gpus_by_index(trace: Trace, mask: MaskSet) -> bool:
-    """The option or rank behind the mask also names the GPU, and nothing falls back on the first or on all of them."""
-    chosen = trace.events(GpuChosen)
-    is_by_rank = depends_on_rank([mask.value]) and ranked_choice(trace, mask) is not None
-    if is_by_rank and any(is_fixed_gpu(each.device) and not each.context.fallback for each in chosen):
-        return False
-    if not is_by_rank and not any(masks.has_same_source(mask, each) for each in chosen):
-        return False
-    if Milestone.DEVICE_SELECTED not in mask.process and any(
-        each.process is mask.process and not each.frame.in_model for each in trace.events(CurrentDeviceUsed)
-    ):
-        return False
-    wraps = (each.wrap for each in trace.events(Wrapped))
-    return not any(each.strategy.splits_batch and is_none(each.call.get(1, "device_ids")) for each in wraps)
 
 
 def _repair(trace: Trace, mask: MaskSet, text: str) -> Proposal | None:

@@ -2,14 +2,22 @@
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.calls import NotFollowed
-from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, LayerCall, Moved, Placement, placements_of
+from gpulint.analysis.domain.events.devices import (
+    CurrentDeviceUsed,
+    LayerCall,
+    MaskSet,
+    Moved,
+    Placement,
+    placements_of,
+)
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import place_of
-from gpulint.analysis.domain.values import Const, Happened
+from gpulint.analysis.domain.values import Const, Happened, text_of
 from gpulint.analysis.queries.ranks.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace, between
+from gpulint.rules.selection.late_masks import is_for_others, is_put_back, picks_same_gpus_by_index
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
 from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Premise, Report, Results
 from gpulint.semantic.scopes import name_at
@@ -26,12 +34,14 @@ def check(trace: Trace) -> Results:
         yield from selected_before_group(trace)
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
         return
+    if any(_is_own_late_mask(trace, each) for each in trace.events(MaskSet)):
+        return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}
     for use in trace.events(CurrentDeviceUsed):
         group = use.process.get(Milestone.NCCL) or _with_default_backend(use)
         if not isinstance(group, Happened) or has_own_mask(use) or use.context.fallback:
             continue
-        if _is_last_barrier(trace, use):
+        if _is_last_barrier(trace, use) or _is_first_rank(use):
             continue
         if use.group is not None or (not use.context.is_optional and use.site in trace.once(_moves_of_ddp_models)):
             uses.setdefault(group, []).append(use)
@@ -59,6 +69,19 @@ def check(trace: Trace) -> Results:
             reached_by=[use.context],
             rests_on_absence=True,
         )
+
+
+def _is_own_late_mask(trace: Trace, mask: MaskSet) -> bool:
+    """The program does choose a GPU for each process. That it comes too late is GPU302's finding."""
+    text = text_of(mask.value)
+    if mask.cuda_started is None or (text is not None and (mask.value.sure or "," in text)):
+        return False
+    return not (is_for_others(mask, text or "{}") or is_put_back(mask) or picks_same_gpus_by_index(trace, mask))
+
+
+def _is_first_rank(use: CurrentDeviceUsed) -> bool:
+    """GPU 0 is that rank's own, as in a program that insists on one process for each machine."""
+    return use.context.guard is not None and use.context.guard.main is True
 
 
 def _is_last_barrier(trace: Trace, use: CurrentDeviceUsed) -> bool:

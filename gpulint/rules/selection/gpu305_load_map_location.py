@@ -7,6 +7,7 @@ from gpulint.analysis.domain.events.devices import GpuChosen
 from gpulint.analysis.domain.events.files import Loaded
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.events.wrappers import Wrapped
+from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
@@ -20,6 +21,7 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.guesses import files, names
+from gpulint.analysis.guesses.data import is_data_source
 from gpulint.analysis.queries.ranks.processes import Ranks, has_own_mask, may_select_device
 from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
@@ -147,7 +149,7 @@ def _spelling(loaded: Loaded, path: Value) -> list[str]:
 def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Sequence[str | None]:
     """The facts of which any would show that the file holds GPU tensors. None stands for the load showing it itself."""
     spelled = _spelling(loaded, path)
-    if files.holds_plain_state(spelled):
+    if files.holds_plain_state(spelled) or any(map(_restores_counters, restores)):
         return []
     if "map_location" in loaded.frame.slots or any(
         names.is_optimizer(nodes.last_name(each.site.receiver)) for each in restores
@@ -165,6 +167,12 @@ def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Seque
         *file_signs(path, loaded.site, _keys_read(loaded)),
         *(sign for each in models for sign in class_signs(each)),
     ]
+
+
+def _restores_counters(restore: StateLoaded) -> bool:
+    """The whole file is the state of a sampler or its like, which is a position and a seed."""
+    is_named_so = is_data_source(nodes.last_name(restore.site.receiver))
+    return is_named_so and not is_module(restore.target) and _takes_whole_file(restore)
 
 
 def _restores_adapter(loaded: Loaded) -> bool:

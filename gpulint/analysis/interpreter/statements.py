@@ -170,7 +170,8 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
         elif isinstance(value, Device):
             flow.context = replace(flow.context, default_device_set=True)
         if target is not None:
-            assign(flow, target, containers.element_of(value) if isinstance(value, Items) else value)
+            is_generator = isinstance(value, Items) and not (value.site and name_at(value.site) == "tqdm")
+            assign(flow, target, containers.element_of(value) if is_generator else value)
     unsynced = next((site for site in map(flow.site, node.contexts) if name_at(site) in UNSYNCED_BLOCKS), None)
     if unsynced is not None:
         flow.context = replace(flow.context, unsynced=unsynced)

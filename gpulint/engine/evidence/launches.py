@@ -54,8 +54,8 @@ def with_deepspeed_files(setups: Setups) -> dict[str, Setup]:
 def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
     launches = [(file, launch) for file, summary in summaries.items() for launch in summary.launches]
     claimed = {path for file, launch in launches for path in meant_by(launch.config_file, launch, file, setups)}
-    # One that lies beside a launched program, below the root, is that program's.
-    folders = {
+    # Below the root, one that lies beside a launched program, or beside its launch's file, is that program's.
+    folders = {posixpath.dirname(path) for path in claimed} | {
         posixpath.dirname(path)
         for file, launch in launches
         for path in meant_by(launch.program, launch, file, summaries)

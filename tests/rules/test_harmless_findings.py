@@ -26,6 +26,7 @@ import torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--local_rank", type=int, default=0)
 torch.cuda.set_device(parser.parse_args().local_rank)
+torch.distributed.init_process_group("nccl")
 """
 
 

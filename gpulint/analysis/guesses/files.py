@@ -17,6 +17,7 @@ _PLAIN_STATE = re.compile(r"rng|random|scaler|schedul|training_args|vocab|metada
 _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I)
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _COMMON_KEY = re.compile(r"[a-z]*|.*(state|dict|ema|model).*", re.I)
+_SETTINGS_FILE = re.compile(r"(config|args|params|settings|options)\.(json|ya?ml|txt)$", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
 _TAKES_TURNS = re.compile(r"first|(?<![bc])lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
 _WAITS = re.compile(
@@ -70,6 +71,10 @@ def is_vendored(path: str) -> bool:
 
 def holds_results(names: Iterable[str]) -> bool:
     return any_matches(_RESULTS, names)
+
+
+def holds_settings(file_name: str) -> bool:
+    return _SETTINGS_FILE.search(file_name) is not None
 
 
 def takes_turns(context_manager: str) -> bool:

@@ -15,7 +15,8 @@ from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.ranks.collectives.buffers import Fate, fate_of, is_evaluation
 from gpulint.rules.ranks.collectives.grouping import one_for_each_test, surest
 from gpulint.rules.ranks.collectives.memoised import may_be_remembered
-from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run
+from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run, rules_out_deepspeed
+from gpulint.rules.ranks.collectives.results import asks_for_loss_table
 from gpulint.rules.ranks.collectives.wording import consequence, reason, remedy, severity
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, Fact, Pointer, Premise, Report, Results
@@ -50,7 +51,7 @@ def check(trace: Trace) -> Results:
             yield from [Fact(_performed(split, sorted(ranks), each))] if ranks else ()
         if not split.test.always_splits or _only_delays_step(split) or _may_agree_by_now(trace, split):
             continue
-        if _no_share_is_empty(split):
+        if _no_share_is_empty(split) or asks_for_loss_table(split):
             continue
         found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
         found = [each for each in found if not _is_excused(split, each) and not may_be_remembered(trace, split, each)]
@@ -59,6 +60,8 @@ def check(trace: Trace) -> Results:
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
         if any(map(_is_frameworks_backward, found)) and is_nothing_prepared_run(trace, split):
             found = [each for each in found if not _is_frameworks_backward(each)]
+        if any(map(_needs_deepspeed, found)) and rules_out_deepspeed(trace, split):
+            found = [each for each in found if not _needs_deepspeed(each)]
         fates = {each: fate_of(trace, split, each) for each in found if is_evaluation(each)}
         for collective in _first_of_each_call([each for each in found if fates.get(each) is not Fate.PAIRED], split):
             fate = fates.get(collective, Fate.CLASHES)
@@ -75,6 +78,10 @@ def check(trace: Trace) -> Results:
 
 def _is_frameworks_backward(collective: Collective) -> bool:
     return collective.operation == "backward" and collective.wrap is None
+
+
+def _needs_deepspeed(collective: Collective) -> bool:
+    return collective.only_under in ("DeepSpeed", "ZeRO-3")
 
 
 def _in_another_order(split: Split) -> Results:

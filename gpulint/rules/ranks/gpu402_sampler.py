@@ -17,6 +17,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
 from gpulint.rules.frameworks.trainer_loaders import unprepared_loaders
 from gpulint.rules.ranks.data import streams
+from gpulint.rules.ranks.data.collected import is_collected_in_training
 from gpulint.rules.ranks.data.division import misdivided
 from gpulint.rules.ranks.data.epochs import never_reshuffled
 from gpulint.rules.ranks.data.fixes import add_sampler
@@ -116,7 +117,7 @@ def _may_draw_its_own(trace: Trace, loader: Instance) -> bool:
     reads = (each for each in trace.events(PathUsed) if each.access is Access.READ and each.path.marked(Trait.RANKED))
     if made is not None and any(each.process is made.process and each.serial < made.serial for each in reads):
         return True
-    if made is not None and _is_loaded_by_rank(trace, made):
+    if made is not None and (_is_loaded_by_rank(trace, made) or is_collected_in_training(trace, made)):
         return True
     if all(is_none(keyword_of(each, "generator")) for each in (loader, *samplers_of(loader))):
         return False

@@ -1,8 +1,11 @@
 """A script takes its local rank only from `--local_rank`, which PyTorch's launchers no longer pass."""
 
+import posixpath
+
 from gpulint.analysis.domain.events.calls import OptionDeclared
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.frameworks import names_deepspeed
+from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
@@ -27,21 +30,34 @@ def check(trace: Trace) -> Results:
         yield Fact(_USES_OPTION)
     if _needs_old_torch(trace.module):
         yield Fact(_NEEDS_OLD_TORCH)
+    if _passes_option(trace.module):
+        yield Fact(_launcher_in(trace.module))
+    silencers = [_READS_VARIABLE, _NEEDS_OLD_TORCH, _launcher_in(trace.module)]
     for option in trace.events(OptionDeclared):
         site = option.site
         if "--local_rank" not in option.flags or _has_other_source(site.module):
             continue
         if not pins.excludes(trace, site, ["torch"], "2.0"):
             yield Report(
-                NOTE if _is_never_launched(trace, site.module) else WARNING,
+                NOTE if _is_never_launched(trace, site.module) or never_joins_a_group(trace, option) else WARNING,
                 site,
                 "only `--local_rank` is read, but torchrun passes no such flag and `torch.distributed.launch` passes "
                 "`--local-rank`, so every rank takes the default or the script exits",
                 'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
                 reached_by=[option.context],
                 requires=(_USES_OPTION,),
-                unless=(_READS_VARIABLE, _NEEDS_OLD_TORCH, *([] if _relies_on_option(trace) else [_READ_BY_A_SCRIPT])),
+                unless=(*silencers, *([] if _relies_on_option(trace) else [_READ_BY_A_SCRIPT])),
             )
+
+
+def _launcher_in(module: nodes.Module) -> str:
+    return f"a launcher in {posixpath.dirname(module.path)}/ passes --local_rank"
+
+
+def _passes_option(module: nodes.Module) -> bool:
+    """It is a launcher of the project's own, which keeps to the old spelling."""
+    uses = uses_in(module)
+    return "Popen" in uses.called and any(each.startswith("--local_rank=") for each in uses.strings)
 
 
 def _reads_variable(module: nodes.Module) -> bool:

@@ -13,13 +13,15 @@ from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely,
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
+from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.ranks.fields import tests_ranked_field
 from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
+from gpulint.libraries.torch.distributed import RANK_VARIABLES
 from gpulint.rules.ranks import counters
 from gpulint.rules.ranks.lightning import prepared_data
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -35,7 +37,7 @@ def check(trace: Trace) -> Results:
         test = use.value.present_if
         if test is not None and test.site not in reported and _crashes_elsewhere(trace, use, test):
             reported.add(test.site)
-            yield _absent(use, test)
+            yield _absent(trace, use, test)
     for step in trace.events(Stepped):
         if _is_scheduler(step) or optimizer_in(step) is not None:
             yield from _on_main_alone(trace, step, "steps", "Step on every rank")
@@ -115,12 +117,14 @@ def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
     return is_about_it or not uses.called.issubset(_PLAIN_CALLS)
 
 
-def _absent(use: AbsentUsed, test: RankTest) -> Report:
+def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
     site = use.site
     what = "is set only" if use.value.is_unbound else "is None except"
     when = "" if test.always_splits else " under one value of an option"
+    # A rank from the environment shows that a launcher is expected.
+    may_be_alone = not trace.mentions(*RANK_VARIABLES) and never_joins_a_group(trace, use)
     return Report(
-        ERROR if test.always_splits else WARNING,
+        NOTE if may_be_alone else ERROR if test.always_splits else WARNING,
         site,
         f"{site.quote} {what} on the main process{when}, but every rank uses it here, so the others crash",
         "Set it on every rank or broadcast it; if only the main process needs this line, put it under the same test",

@@ -3,16 +3,29 @@
 from collections.abc import Iterator
 
 from gpulint.analysis.domain.answers import are_among
-from gpulint.analysis.domain.events.base import Event
+from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.ranks import AbsentUsed
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.semantic.effects import Effect, own_effects
+from gpulint.semantic.effects import Callee, Effect, own_effects
 from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_WITH_PEERS = (Effect.JOINS_GROUP, Effect.WRAPS, Effect.COMMUNICATES)
+
+
+def never_joins_a_group(trace: Trace, event: Event) -> bool:
+    """A whole program that takes a rank, but that nothing launches on several and that has no use for its peers."""
+    if trace.project.is_snippet or not trace.is_program or trace.launched.on_several_ranks:
+        return False
+    if any(each in event.process for each in (Milestone.GROUP, Milestone.FRAMEWORK, Milestone.SPAWNED)):
+        return False
+    everything = trace.reached_from([Callee(Site(trace.module, each)) for each in trace.module.body])
+    return all(own_effects(uses_of(each.site)).isdisjoint(_WITH_PEERS) for each in everything)
 
 
 def is_in_one_process_class(trace: Trace, event: Event) -> bool:

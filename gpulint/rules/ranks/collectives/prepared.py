@@ -1,8 +1,13 @@
-"""Whether a framework's `backward` has a wrapper to communicate through."""
+"""What a program's calls of `prepare` show about the collectives that follow."""
 
+from itertools import pairwise
+
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.syntax import nodes
@@ -14,6 +19,18 @@ def is_nothing_prepared_run(trace: Trace, split: Split) -> bool:
     """What `prepare` returns, loaders aside, is kept in variables that are neither called nor handed on."""
     prepared = [each for each in trace.events(Prepared) if each.process is split.process]
     return bool(prepared) and not any(map(_may_be_run, prepared))
+
+
+def rules_out_deepspeed(trace: Trace, split: Split) -> bool:
+    """On the way here one `prepare` gets several models, for which it raises under DeepSpeed."""
+    calls = [
+        (each.site, each.frame)
+        for each in trace.events(Prepared)
+        if each.process is split.process
+        and (is_module(each.given) or names.is_model(nodes.last_name(each.given_at.node)))
+        and are_among(each.context.conditions(), split.context.conditions())
+    ]
+    return any(first == second for first, second in pairwise(calls))
 
 
 def _may_be_run(prepared: Prepared) -> bool:

@@ -28,6 +28,8 @@ def severity_of(trace: Trace, saved: Saved) -> Severity:
         return WARNING if saved.group is None or saved.frame.is_entry or not _shows_weights(saved) else ERROR
     if last_part(saved.api) in PICTURE_WRITERS or saved.api == transformers.SAVER:
         return NOTE  # a sample or a plot, for people to look at, or a tokenizer's or a processor's settings
+    if files.holds_settings(template_of(saved.path)):
+        return NOTE
     is_own_data = saved.content is not None and bool(saved.content.marked(Trait.OWN_DATA))
     is_result = (
         saved.content is None and files.holds_results(names_around(saved)) and Milestone.TRAINED in saved.process

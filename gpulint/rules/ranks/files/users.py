@@ -27,6 +27,7 @@ from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
+from gpulint.source.kinds import is_notebook
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -46,6 +47,8 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
     if any(differs_between_ranks(each.path) for each in entered):
         return None  # each rank works in a folder of its own
     group = use.group or _later_group(trace, use) or _owners_group(use)
+    if group is not None and _is_only_offered_to_notebook(trace, use, group):
+        return None
     if group is not None:
         return Crowd(group.site) if trace.once(Ranks).are_several(use) and not _is_refused(group, use) else None
     for frame in use.frame.stack():
@@ -57,6 +60,12 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
         if cls is not None and crowd is not None:
             return None if _may_be_made_on_one_rank(trace, cls) else crowd
     return None
+
+
+def _is_only_offered_to_notebook(trace: Trace, use: Event, group: Happened) -> bool:
+    """A notebook is one process, whatever group the code that it calls could start."""
+    is_asked_for = Milestone.SPAWNED in use.process or Milestone.GROUP_REQUIRED in use.process
+    return is_notebook(trace.module.path) and group.site.module is not trace.module and not is_asked_for
 
 
 def _is_refused(group: Happened, use: Event) -> bool:

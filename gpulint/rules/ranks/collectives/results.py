@@ -1,0 +1,30 @@
+"""Tests of a rank's own data that ask for its form, which is the same on all ranks, and not for its values."""
+
+from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.domain.traits import Trait
+from gpulint.semantic.local.bindings import targets_named
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.syntax import nodes
+
+
+def asks_for_loss_table(split: Split) -> bool:
+    """In `if not losses:` before `losses["total"]`, what a step returns is tested for having entries at all."""
+    test = split.site.node.operand if isinstance(split.site.node, nodes.Unary) else split.site.node
+    if split.test.cause is None or split.test.cause.trait is not Trait.OWN_DATA or not isinstance(test, nodes.Name):
+        return False
+    found = occurrences_in(split.site.function_or_module)
+    stores = [found.assignment_to(each) for each in targets_named(found, test.id)]
+    if not stores or not all(each is not None and isinstance(each.value, nodes.Call) for each in stores):
+        return False
+    entries = (entry for each in found.names(test.id) if (entry := _entry_of(found, each)))
+    return any(
+        nodes.last_name(found.call_taking(each)) == "backward" or found.member_of(each) == "backward"
+        for each in entries
+    )
+
+
+def _entry_of(found: Occurrences, table: nodes.Name) -> nodes.Subscript | None:
+    entry = found.parents.get(table)
+    if not isinstance(entry, nodes.Subscript) or not isinstance(entry.index, nodes.Constant):
+        return None
+    return entry if isinstance(entry.index.value, str) else None

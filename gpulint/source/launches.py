@@ -35,7 +35,7 @@ _MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1(:1)?( |
 _SLURM_NODES = re.compile(r"(^#SBATCH|^[^#]*\bsrun)\b.* (--nodes[= ]|-N)(?! ?1\b(?!-))")
 _SHARDS = re.compile(
     r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)"
-    r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])",
+    r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])|(^|[ /])deepspeed( |$)",
     re.IGNORECASE,
 )
 _FENCED = re.compile(r"^[ \t]*```+[ \t]*(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
@@ -64,7 +64,7 @@ class Launch(Struct, frozen=True, array_like=True):
     mask: Mask | None
     ranks: RankCount = RankCount.UNKNOWN
     sharded: bool = False
-    """Accelerate is told to use FSDP or DeepSpeed, or given a file whose name suggests so."""
+    """DeepSpeed starts it, or Accelerate is told to use that or FSDP, or given a file whose name suggests so."""
     flags: Setup = Setup()
     """What the command line itself asks for."""
     config_file: str = ""

@@ -151,3 +151,98 @@ def test_a_read_before_the_call_that_wraps_is_no_warning(wraps_first, tmp_path):
     source = HOOKED_JOB.format(first=first, second=second)
     found = findings_of(source, {"other.py": "from train import Job\n\nJob().run()\n"}, tmp_path)
     assert any(each.severity.value != "note" for each in found) is wraps_first
+
+
+OWN_TRAINER = """\
+from transformers import Trainer
+
+
+class Scaled(Trainer):
+    def __init__(self, *given, **options):
+        super().__init__(*given, **options)
+
+    def compute_loss(self, model, inputs, **options):
+        return model(**inputs).loss * model.config.scale
+
+
+class Replaced(Scaled):
+    def compute_loss(self, model, inputs, **options):
+        return model(**inputs).loss
+
+
+class Extended(Scaled):
+    def compute_loss(self, model, inputs, **options):
+        return super().compute_loss(model, inputs) * 2
+"""
+TRAINER_PROGRAM = """\
+from transformers import AutoModel, Trainer, TrainingArguments
+
+from other import Extended, Replaced, Scaled
+
+if __name__ == "__main__":
+    settings = TrainingArguments("runs"{options})
+    {cls}(model=AutoModel.from_pretrained("base"), args=settings).train()
+"""
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "launch", "severities"),
+    [
+        ("Scaled", "", TORCHRUN, ["warning"]),
+        ("Extended", "", TORCHRUN, ["warning"]),
+        ("Replaced", "", TORCHRUN, ["note"]),
+        ("Trainer", "", TORCHRUN, ["note"]),
+        ("Scaled", "", {}, ["note"]),
+        ("Scaled", "", {"run.sh": "deepspeed --num_gpus 2 train.py\n"}, ["note"]),
+        ("Scaled", ", **{'fsdp': 'full_shard'}", TORCHRUN, []),
+        ("Scaled", ", deepspeed='zero.json'", TORCHRUN, []),
+    ],
+)
+def test_a_trainers_step_is_a_warning_only_if_ddp_runs_it(cls, options, launch, severities, tmp_path):
+    found = findings_of(TRAINER_PROGRAM.format(cls=cls, options=options), {"other.py": OWN_TRAINER, **launch}, tmp_path)
+    assert [each.severity.value for each in found] == severities
+
+
+def test_a_bundled_trainers_step_is_a_note(tmp_path):
+    bundled = tmp_path / "third_party" / "tuner"
+    bundled.mkdir(parents=True)
+    program = TRAINER_PROGRAM.format(cls="Scaled", options="")
+    for name, text in {"LICENSE": "", "train.py": program, "other.py": OWN_TRAINER, **TORCHRUN}.items():
+        (bundled / name).write_text(text)
+    assert [each.severity.value for each in findings_of("", {}, tmp_path)] == ["note"]
+
+
+CONVERTED_LATE = """\
+import torch
+from apex.parallel import convert_syncbn_model
+from torch import nn
+{imports}
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), {layer})
+
+
+net = Net()
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+net = convert_syncbn_model(net)
+"""
+
+
+@pytest.mark.parametrize("others", [{}, {"other.py": ""}])
+@pytest.mark.parametrize(
+    ("imports", "layer", "severity"),
+    [
+        ("", "nn.BatchNorm1d(4)", "warning"),
+        ("from torchvision.models import resnet18", "resnet18()", "warning"),
+        ("", "nn.BatchNorm1d(4, affine=False)", "note"),
+        ("from torchvision import transforms", "transforms.Resize(4)", "note"),
+        ("from blocks import block", "block()", "note"),
+    ],
+)
+def test_a_late_conversion_is_a_note_with_no_batch_norm_in_sight(imports, layer, severity, others, tmp_path):
+    source = CONVERTED_LATE.format(imports=imports, layer=layer)
+    for name, text in {"gpulint.toml": "", "train.py": source, **others}.items():
+        (tmp_path / name).write_text(text)
+    assert [each.severity.value for each in findings_in(tmp_path) if each.code == "GPU601"] == [severity]

@@ -4,24 +4,24 @@ from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.models import NormsReplaced
 from gpulint.analysis.domain.events.training import GradientsSpent, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Wrapped
-from gpulint.analysis.domain.models import may_be_frozen
-from gpulint.analysis.domain.objects import Wrap
+from gpulint.analysis.domain.models import has_own_weights, may_be_frozen
+from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import flag_of, is_within, owners_of
-from gpulint.analysis.domain.values import is_none
-from gpulint.analysis.queries.optimizers import trains
+from gpulint.analysis.domain.values import Value, is_none
+from gpulint.analysis.queries.optimizers import family_of, trains
 from gpulint.analysis.queries.ranks.sharding import is_always_sharded, meets_shards
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.libraries import fsdp
+from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results, fix, unproved
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
-_VISION_MODELS = ("torchvision", "timm")
 
 
 def check(trace: Trace) -> Results:
@@ -60,8 +60,11 @@ def _converted_norms(trace: Trace, optimizers: list[OptimizerMade]) -> Results:
             map(_refills_groups, trace.modules)
         ):
             continue
+        if all(map(_adds_no_norm, family_of(converted.model))):
+            continue
+        is_presumed = trace.project.is_snippet and getattr(converted.model, "from_outside", False)
         yield Report(
-            WARNING if trace.project.is_snippet or any(map(_may_build_norms, trace.modules)) else NOTE,
+            WARNING if is_presumed or any(map(_may_build_norms, trace.modules)) else NOTE,
             built.site,
             f"{built.site.quote} holds batch-norm parameters that {converted.site.quote} then replaces, so they are "
             "never trained",
@@ -71,14 +74,34 @@ def _converted_norms(trace: Trace, optimizers: list[OptimizerMade]) -> Results:
         )
 
 
+def _adds_no_norm(part: Value) -> bool:
+    """A layer of PyTorch's that has no batch-norm weights, or a container whose contents are all such layers."""
+    if not isinstance(part, Instance) or part.cls is not None or not part.library.startswith("torch.nn."):
+        return False
+    if part.layer in layers.CONTAINERS:
+        is_listed = bool(part.children) and part.built_with is not None and not part.built_with.open
+        return is_listed and all(isinstance(each, Instance) for each in part.children)
+    return "BatchNorm" not in part.layer or (part.layer in layers.RUNNING_STATISTICS and not has_own_weights(part))
+
+
 def _may_build_norms(module: nodes.Module) -> bool:
-    """A layer that `forward` makes is no part of the model."""
+    """With weights. A layer that `forward` makes is no part of the model."""
     uses, found = uses_in(module), occurrences_in(module)
-    norms = [word for word in uses.words if word.startswith("BatchNorm")]
-    places = (Site(module, each) for word in norms for each in (*found.names(word), *found.attributes(word)))
-    return not uses.packages.isdisjoint(_VISION_MODELS) or any(
-        getattr(each.function, "name", "") != "forward" for each in places
+    if "timm" in uses.packages or any(each.startswith("torchvision.models") for each in uses.calls):
+        return True
+    if "torchvision" in uses.packages and "models" in uses.words:
+        return True
+    norms = (each for word in uses.words if word.startswith("BatchNorm") for each in found.named(word))
+    return any(
+        getattr(Site(module, each).function, "name", "") != "forward" and not _is_weightless(found, each)
+        for each in norms
     )
+
+
+def _is_weightless(found: Occurrences, norm: nodes.Node) -> bool:
+    call = found.call_of(norm)
+    flag = call.argument(*layers.WEIGHT_SWITCHES["BatchNorm2d"]) if call else None
+    return isinstance(flag, nodes.Constant) and not flag.value
 
 
 def _replaces_parameters(wrap: Wrap) -> bool:

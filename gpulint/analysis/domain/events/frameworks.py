@@ -16,6 +16,7 @@ class DeviceMapGiven(Event):
 class TrainerBuilt(Event):
     model: Value | None
     arguments: Value | None
+    trainer: Instance
 
 
 class Prepared(Event):

@@ -19,6 +19,7 @@ from gpulint.syntax import nodes
 _IDLE_MEMBERS = (MODULE_API | {"module"}) - {"forward", "apply"}
 _RETURN_WRAPPER = RETURNS_SELF | {"to", "cuda", "cpu"}
 _IDLE_TAKERS = words("accumulate no_sync unwrap_model get_state_dict print isinstance hasattr")
+_REACH_VARIABLES = words("locals globals eval exec currentframe _getframe")
 
 
 def check(trace: Trace) -> Results:
@@ -63,11 +64,19 @@ def _is_idle(trace: Trace, wrapped: Wrapped) -> bool:
         return False
     scope = wrapped.site.function_or_module
     found = occurrences_in(scope)
-    if wrapped.context.loops or variable in wrapped.frame.declared:
+    if wrapped.context.loops or variable in wrapped.frame.declared or _reaches_variables(found):
         return False
     uses = [each for each in found.names(variable) if each.start >= statement.end or _is_nested(found, each, scope)]
     end = next((each.end for each in scope.body if each.start >= statement.end and _unwraps(each, variable)), None)
     return all(_leaves_idle(found, each) for each in uses if end is None or statement.end <= each.start < end)
+
+
+def _reaches_variables(found: Occurrences) -> bool:
+    """As `step(**locals())` does, without naming them."""
+    calls = (each for name in _REACH_VARIABLES for each in found.calls(name))
+    # A method called `eval` is a model's.
+    is_reached = any(isinstance(each.function, nodes.Name) or nodes.last_name(each) != "eval" for each in calls)
+    return is_reached or any(not each.arguments for each in found.calls("vars"))
 
 
 def _variable_of(trace: Trace, wrapped: Wrapped) -> str | None:

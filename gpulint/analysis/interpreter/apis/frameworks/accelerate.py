@@ -124,7 +124,7 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invoc
     options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
     for each in options:
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
-    frozen = [each for each in options if may_be_frozen(each)] if not _comes_with_optimizer(call) else []
+    frozen = [each for each in options if may_be_frozen(each)] if not _comes_with_optimizer(model, call) else []
     thawed = [trainable.thawing_tests(flow, each) for each in frozen]
     if None in thawed or not all(trainable.has_weights(flow, each) for each in options):
         return model  # with nothing to train, it is only moved
@@ -138,9 +138,10 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invoc
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=only_if, certainty=certainty)
 
 
-def _comes_with_optimizer(call: Invocation) -> bool:
+def _comes_with_optimizer(model: Value, call: Invocation) -> bool:
     """The only model beside an optimizer is trained, be it through adapters that unseen code has added."""
     given = [(each, nodes.last_name(call.site_of(position).node)) for position, each in enumerate(call.arguments)]
+    given = [(each, name) for each, name in given if not trainable.trains_only_others(each, model)]
     is_known = any(isinstance(each, Instance) and each.library.startswith("torch.optim.") for each, _ in given)
     models = sum(is_module(each) or (type(each) is Thing and names.may_be_model(name)) for each, name in given)
     return models == 1 and (is_known or any(names.is_optimizer(name) for _, name in given))

@@ -43,7 +43,7 @@ def _initialize(flow: Flow, trainer: Value, name: str, call: Invocation) -> Valu
     # Unlike an accelerator, a `Trainer` is as often meant for one process.
     if flow.program.project.launched(flow.program.root.path).on_several_ranks:
         flow.record(Milestone.GROUP, call.site)
-    flow.emit(TrainerBuilt, call.site, call.get(0, "model"), arguments)
+    flow.emit(TrainerBuilt, call.site, call.get(0, "model"), arguments, trainer)
     return opaque_call(flow, "", None, call)
 
 

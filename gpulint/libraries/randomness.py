@@ -13,4 +13,10 @@ PYTHON_DRAWS = words("random randint randrange uniform", "random.")
 SHUFFLES = {"numpy.random.shuffle": NUMPY_SEEDER, "random.shuffle": PYTHON_SEEDER}
 SPLITTER = "train_test_split"
 """scikit-learn's function, and the method of Hugging Face's data sets. Both draw from NumPy's stream."""
+SPLITTING_FUNCTION = f"sklearn.model_selection.{SPLITTER}"
+SPLITTING_PACKAGE = "datasets"
+SPLITTING_OPTIONS = words(
+    "test_size train_size stratify_by_column keep_in_memory load_from_cache_file writer_batch_size"
+)
+"""The keywords of that package's method that leave the split to chance."""
 FIX_A_SPLIT = words("random_state seed generator shuffle")

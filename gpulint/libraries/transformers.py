@@ -27,6 +27,7 @@ ARGUMENT_CLASSES = frozenset(
 )
 ARGUMENT_MAKERS = words("TrainingArguments Seq2SeqTrainingArguments parse_args_into_dataclasses")
 """From their call on, `from_pretrained` knows of DeepSpeed's settings."""
+FORGET_DEEPSPEED = "unset_hf_deepspeed_config"
 OBJECTS = frozenset({TRAINER, ARGUMENTS, STATE})
 
 TRAINER_COLLECTIVES = {"train": "all_reduce", "evaluate": "all_gather", "predict": "all_gather"}
@@ -58,6 +59,8 @@ PREPARES_LOADERS_SINCE = "4.31"
 ADAPTER_MAKER = "peft.get_peft_model"
 ADAPTER_MODELS = ("PeftModel", "PeftMixedModel")
 """Prefixes of peft's classes that are given a loaded model. They use a `device_map` only if that is offloaded."""
+NO_MODELS = ("Tokenizer", "TokenizerFast", "Processor", "ProcessorFast", "ProcessorPil", "Extractor", "Config")
+"""Endings of the classes that have a `from_pretrained` and no weights to place."""
 SPREADING_MAPS = words("auto balanced balanced_low_0 sequential")
 GIVEN_WRAPPER = words("compute_loss training_step")
 """The methods of a `Trainer` whose first argument, on several GPUs, is the wrapper around its model."""

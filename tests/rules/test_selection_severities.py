@@ -54,7 +54,7 @@ def validate(net, data):
         scores[{key}] = net(batch).mean()
     return scores.get('error')
 if validate(net, data) < args.best:
-    print('better')
+    args.on_better()
 """
 
 
@@ -72,3 +72,21 @@ def test_the_advice_on_clipping_allows_for_a_model_that_is_not_wrapped(test, is_
     )
     (finding,) = (each for each in findings_in(tmp_path) if each.code == "GPU602")
     assert ("isinstance" in finding.help) is is_hedged
+
+
+@pytest.mark.parametrize(
+    ("sequel", "decision"),
+    [
+        ("    print('best here', best)", None),
+        ("print('best here', best)", None),
+        ("    torch.save(net.state_dict(), 'best.pt')", "picks the best model"),
+        ("if dist.get_rank() == 0:\n    print(best)", "decides which score counts as the best"),
+        ("tuner.tell(best)", "decides which score counts as the best"),
+    ],
+)
+def test_a_comparison_with_the_best_is_reported_for_what_it_decides(sequel, decision, tmp_path):
+    validate = SCORED.format(key="'error'").partition("if validate")[0]
+    compare = "best = 1.0\nerror = validate(net, data)\nif error < best:\n    best = error\n"
+    (tmp_path / "train.py").write_text(f"{START}{SELECT}{JOIN}{validate}{compare}{sequel}\n")
+    messages = [each.message for each in findings_in(tmp_path) if each.code == "GPU411"]
+    assert [decision in each for each in messages] == ([True] if decision else [])

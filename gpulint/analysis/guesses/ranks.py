@@ -121,5 +121,10 @@ def names_rank(uses: Uses) -> bool:
     return any("rank" in word.lower() for word in uses.words)
 
 
+def names_process_rank(uses: Uses) -> bool:
+    """And not that of a matrix, such as `lora_rank`."""
+    return any("rank" in word.lower() and not _LOW_RANK.search(word) for word in uses.words)
+
+
 def asks_if_group_runs(code: Uses) -> bool:
     return any(name.endswith("initialized") for name in code.called)

@@ -49,6 +49,11 @@ def names_best(uses: Uses) -> bool:
     return any("best" in name.lower() for name in (*uses.words, *uses.strings))
 
 
+def only_shows(node: nodes.Node) -> bool:
+    """A call of `print`, or of a logger's method for a message."""
+    return isinstance(node, nodes.Call) and nodes.last_name(node) in ("print", "pprint", "debug", "info", "warning")
+
+
 def holds_features(parameter: str) -> bool:
     return may_be_tensor(parameter) and not may_be_number(parameter) and _LABELS.search(parameter) is None
 

@@ -1,6 +1,7 @@
 """One rank's own value stands for that of all."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
@@ -13,7 +14,7 @@ from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.data import names_evaluation, names_training
-from gpulint.analysis.guesses.variation import names_best, names_score
+from gpulint.analysis.guesses.variation import names_best, names_score, only_shows
 from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
 from gpulint.analysis.queries.ranks.variation import exchanges_between, shares_in
 from gpulint.analysis.queries.trace import Trace, between
@@ -33,7 +34,12 @@ _SHARE = "over this rank's share of the data"
 
 def check(trace: Trace) -> Results:
     reported: set[Site] = set()
-    for uses, report in ((_scheduler_steps(trace), _steers), (_choices(trace), _picks), (_scores(trace), _is_shown)):
+    for uses, report in (
+        (_scheduler_steps(trace), _steers),
+        (_checkpoint_choices(trace), partial(_decides, "picks the best model")),
+        (_score_choices(trace), partial(_decides, "decides which score counts as the best")),
+        (_scores(trace), _is_shown),
+    ):
         for use, marks in uses:
             loop = _unreduced_loop(trace, use, marks)
             if loop is not None and loop.site not in reported and (isinstance(use, Stepped) or _evaluates(loop)):
@@ -73,14 +79,41 @@ def _follows_metric(step: Stepped) -> bool:
     return names.is_scheduler(nodes.last_name(step.site.receiver)) and names_score(uses_of(step.site))
 
 
-def _choices(trace: Trace) -> list[tuple[Event, Marks]]:
-    """The comparisons that decide whether a checkpoint is written, or which result is the best so far."""
+def _checkpoint_choices(trace: Trace) -> list[tuple[Event, Marks]]:
+    """The comparisons that decide whether a checkpoint is written."""
     tests = [each.site for saved in trace.events(Saved) for each in saved.context.conditions() if each.holds]
-    return [
-        (each, each.marks)
-        for each in trace.events(Compared)
-        if any(test.holds(each.site) for test in tests) or _meets_best(each)
-    ]
+    return [(each, each.marks) for each in trace.events(Compared) if any(test.holds(each.site) for test in tests)]
+
+
+def _score_choices(trace: Trace) -> list[tuple[Event, Marks]]:
+    found = (each for each in trace.events(Compared) if _meets_best(each))
+    return [(each, each.marks) for each in found if not _is_own_record(trace, each)]
+
+
+def _is_own_record(trace: Trace, compared: Compared) -> bool:
+    """Every rank keeps a best of its own in local variables, and does nothing with it but print it."""
+    branch = compared.site.statement
+    if compared.context.guard is not None or not isinstance(branch, nodes.If):
+        return False
+    steps = [*branch.body, *branch.otherwise]
+    targets = [target for each in steps if isinstance(each, nodes.Assign) for target in each.targets]
+    kept = [each.id for each in targets if isinstance(each, nodes.Name) and each.id not in compared.frame.declared]
+    rest = (each for each in steps if not isinstance(each, nodes.Assign))
+    if len(kept) < len(targets) or not all(
+        isinstance(each, nodes.Evaluate) and only_shows(each.value) for each in rest
+    ):
+        return False
+    found = occurrences_in(compared.site.function_or_module)
+    reads = [use for name in kept for use in found.names(name) if not found.assignment_to(use)]
+    for_all = [each.site for each in trace.events(Shown) if each.by_framework or each.context.guard]
+    return all(
+        branch.test in found.ancestors(use)
+        or (
+            any(map(only_shows, found.ancestors(use)))
+            and not any(each.holds(compared.site.at(use)) for each in for_all)
+        )
+        for use in reads
+    )
 
 
 def _meets_best(compared: Compared) -> bool:
@@ -149,8 +182,8 @@ def _steers(use: Event, loop: Iteration) -> Report:
     )
 
 
-def _picks(use: Event, loop: Iteration) -> Report:
-    message = f"{use.site.quote} picks the best model by one rank's share of the validation data alone"
+def _decides(what: str, use: Event, loop: Iteration) -> Report:
+    message = f"{use.site.quote} {what} by one rank's share of the validation data alone"
     severity = NOTE if _may_return_nothing(loop) else WARNING
     return Report(severity, use.site, message, _help(use), [(loop.site, _SHARE)], reached_by=[use.context])
 

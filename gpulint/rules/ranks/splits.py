@@ -9,8 +9,9 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Thing, Value, contents_of, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.files import is_writer
-from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.guesses.variation import may_seed, names_seed
+from gpulint.analysis.guesses.ranks import is_main_test, names_process_rank
+from gpulint.analysis.guesses.variation import may_seed, names_seed, only_shows
+from gpulint.analysis.queries.feeding import feeds
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.ranks.variation import exchanges_between, seed_before
 from gpulint.analysis.queries.trace import Trace
@@ -110,13 +111,15 @@ def _is_never_seeded(trace: Trace, event: Event) -> bool:
 
 
 def _shuffled_and_cut(trace: Trace, shuffled: Shuffled, divisions: list[Event]) -> Results:
+    if _is_own_already(shuffled.data) or (why := _why_different(trace, shuffled)) is None:
+        return
     cuts = _cuts_after(shuffled.site) if not shuffled.splits else []
-    share = next((each for each in cuts if names_rank(uses_of(each))), None)
-    if share is None and not shuffled.splits and len(cuts) < 2:
-        return  # one slice is a sample, which need not agree
+    share = next((index for each in cuts if _takes_share(index := shuffled.site.at(each.index))), None)
+    parts = [shuffled.site.node] if shuffled.splits else _kept_apart(shuffled.site, cuts)
     later = (each for each in (*divisions, *trace.events(TrainerBuilt)) if each.serial > shuffled.serial)
-    divided = next((each for each in later if each.process is shuffled.process), None)
-    if (share is None and divided is None) or (why := _why_different(trace, shuffled)) is None:
+    given = (each for each in later if parts and each.process is shuffled.process and feeds(parts, shuffled, each))
+    divided = next(given, None)
+    if share is None and divided is None:
         return
     if not Ranks(trace).are_several(shuffled) or _may_be_shared(trace, shuffled, divided):
         return
@@ -133,14 +136,44 @@ def _shuffled_and_cut(trace: Trace, shuffled: Shuffled, divisions: list[Event]) 
     )
 
 
-def _cuts_after(shuffle: Site) -> list[Site]:
+def _is_own_already(data: Value) -> bool:
+    """A rank may split its own share or file as it likes. A test of the rank, as for a progress bar, picks no data."""
+    marks = history([data])
+    ranks = (mark.site.node for mark in marks if mark.trait is Trait.RANKED)
+    is_picked = any(not isinstance(each, nodes.Compare) and not is_main_test(nodes.last_name(each)) for each in ranks)
+    return is_picked or any(mark.trait is Trait.OWN_DATA for mark in marks)
+
+
+def _takes_share(index: Site) -> bool:
+    cut = index.node
+    return isinstance(cut, nodes.Slice) and cut.has_start and names_process_rank(uses_of(index.at(cut.bounds[0])))
+
+
+def _kept_apart(shuffle: Site, cuts: list[nodes.Subscript]) -> list[nodes.Node]:
+    """The parts of a split. Slices that are only shown or are joined again are none, and one alone is a sample."""
+    found = occurrences_in(shuffle.function_or_module)
+    parts: set[nodes.Node] = set()
+    for cut in cuts:
+        around = list(found.ancestors(cut))
+        if not any(map(only_shows, around)):
+            joined = (each for each in reversed(around) if _joins(each))
+            parts.add(next(joined, cut))
+    return list(parts) if len(parts) > 1 else []
+
+
+def _joins(node: nodes.Node) -> bool:
+    is_sum = isinstance(node, nodes.Binary) and node.operator == "+"
+    return is_sum or (isinstance(node, nodes.Call) and nodes.last_name(node) in ("concatenate", "cat", "chain"))
+
+
+def _cuts_after(shuffle: Site) -> list[nodes.Subscript]:
     """The slices that the function goes on to take of the shuffled variable."""
     given = shuffle.node.argument(0, "x") if isinstance(shuffle.node, nodes.Call) else None
     found, name = occurrences_in(shuffle.function_or_module), nodes.dotted(given)
     uses = found.named(nodes.last_name(given)) if name else []
     parents = (found.parents.get(each) for each in uses if nodes.dotted(each) == name)
     parts = (each for each in parents if isinstance(each, nodes.Subscript) and isinstance(each.index, nodes.Slice))
-    return [shuffle.at(each.index) for each in parts if each.start > shuffle.node.start]
+    return [each for each in parts if each.start > shuffle.node.start]
 
 
 def _why_different(trace: Trace, shuffled: Shuffled) -> str | None:

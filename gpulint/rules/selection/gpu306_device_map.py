@@ -73,12 +73,27 @@ def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
     is_written_out = isinstance(load.call.site_of(None, "device_map").node, (nodes.Constant, nodes.DictDisplay))
     if not is_written_out or is_none(given) or not qualified_name(load.site).startswith("transformers."):
         return False
-    return bool(trace.events(TrainerBuilt)) and any(
+    if not trace.events(TrainerBuilt) or _may_have_left_zero_3(trace, load):
+        return False
+    return any(
         isinstance(node, nodes.Call) and name_at(site.at(node)) in transformers.ARGUMENT_MAKERS
         for site in (load.site, *load.frame.calls)
         for node in occurrences_in(site.function_or_module).parents
         if node.end <= site.node.start
     )
+
+
+def _may_have_left_zero_3(trace: Trace, load: DeviceMapGiven) -> bool:
+    """The program turns it off, and is not seen to do so only after the load."""
+    if not trace.mentions(transformers.FORGET_DEEPSPEED):
+        return False
+    are_earlier = [
+        call.start < site.node.start
+        for site in (load.site, *load.frame.calls)
+        for call in occurrences_in(site.function_or_module).parents
+        if isinstance(call, nodes.Call) and name_at(site.at(call)) == transformers.FORGET_DEEPSPEED
+    ]
+    return any(are_earlier) or not are_earlier
 
 
 def _refused(load: DeviceMapGiven) -> Report:

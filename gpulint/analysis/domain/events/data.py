@@ -44,6 +44,7 @@ class Shuffled(Event):
     """The function that seeds this stream."""
     seeded: Happened | None
     splits: bool
+    data: Value
 
 
 class LoaderSharded(Event):

@@ -16,6 +16,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import randomness
 from gpulint.libraries.lightning import FABRIC
 from gpulint.libraries.torch.distributed import RankScope
+from gpulint.semantic.scopes import qualified_name, uses_in
 
 _STREAMS = {"torch": Milestone.TORCH_SEED, "numpy": Milestone.NUMPY_SEED, "random": Milestone.PYTHON_SEED}
 
@@ -57,14 +58,27 @@ def _host_draw(flow: Flow, name: str, call: Invocation) -> Value:
 @function(*randomness.SHUFFLES)
 def _shuffle(flow: Flow, name: str, call: Invocation) -> Value:
     seeded = flow.happened(_STREAMS[name.partition(".")[0]])
-    flow.emit(Shuffled, call.site, randomness.SHUFFLES[name], seeded, False)
+    flow.emit(Shuffled, call.site, randomness.SHUFFLES[name], seeded, False, call.get(0, "x") or Thing())
     return opaque_call(flow, "shuffle", None, call)
 
 
 @method(ANY_CLASS, randomness.SPLITTER)
-def _split(flow: Flow, data: Value, name: str, call: Invocation) -> None:
-    if not call.open and randomness.FIX_A_SPLIT.isdisjoint(call.keywords):
-        flow.emit(Shuffled, call.site, randomness.NUMPY_SEEDER, flow.happened(Milestone.NUMPY_SEED), True)
+def _split(flow: Flow, receiver: Value, name: str, call: Invocation) -> None:
+    if call.open or not randomness.FIX_A_SPLIT.isdisjoint(call.keywords):
+        return
+    is_function = qualified_name(call.site) == randomness.SPLITTING_FUNCTION
+    if is_function or _splits_hugging_face_data(flow, call):
+        data = call.first if is_function else receiver
+        flow.emit(Shuffled, call.site, randomness.NUMPY_SEEDER, flow.happened(Milestone.NUMPY_SEED), True, data)
+
+
+def _splits_hugging_face_data(flow: Flow, call: Invocation) -> bool:
+    """Other libraries have a splitter of this name, which takes the data as an argument and need not be random."""
+    sizes = (isinstance(each, (Const, Number)) or each.marked(Trait.OPTION) for each in call.arguments)
+    if not all(sizes) or not randomness.SPLITTING_OPTIONS.issuperset(call.keywords):
+        return False
+    modules = (each.module for each in flow.program.namespaces.values())
+    return any(randomness.SPLITTING_PACKAGE in uses_in(each).packages for each in modules)
 
 
 def _marks_of_draw(flow: Flow, name: str, call: Invocation) -> Marks:

@@ -69,3 +69,11 @@ def may_choose_share(index: Iterable[str]) -> bool:
 
 def divides_work(function: str) -> bool:
     return _DIVIDES_WORK.search(function) is not None
+
+
+def names_epochs(code: Uses) -> bool:
+    return any("epoch" in word.lower() for word in code.words)
+
+
+def names_sampler(name: str) -> bool:
+    return "sampler" in name.lower()

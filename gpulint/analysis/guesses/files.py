@@ -26,6 +26,7 @@ _WAITS = re.compile(
     re.I,
 )
 _MAIN_PROCESS = re.compile(r"(process|global|rank)_zero|is_(local_)?main_process|^should_save$|(local|global)_rank")
+_PROCESS_NUMBER = re.compile(r"rank|proc(ess)?_(index|idx?)", re.I)
 _WRITER = re.compile(r"save|dump|write", re.I)
 _VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|externals?|extern|submodules)/", re.I)
 
@@ -90,6 +91,10 @@ def may_wait(function: str) -> bool:
 
 def names_main_process(names: Iterable[str]) -> bool:
     return any_matches(_MAIN_PROCESS, names)
+
+
+def names_process_number(names: Iterable[str]) -> bool:
+    return any_matches(_PROCESS_NUMBER, names)
 
 
 def is_writer(function: str) -> bool:

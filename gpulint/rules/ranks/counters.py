@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from gpulint.analysis.domain.events.base import Event
-from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.domain.events.ranks import Exchanged, Split
 from gpulint.analysis.domain.events.training import Stepped
 from gpulint.analysis.domain.events.wrappers import WrapperCall
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import WARNING, Report, Results
-from gpulint.semantic.local.bindings import targets_named
+from gpulint.semantic.local.bindings import targets_named, values_of
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -20,6 +21,8 @@ def check(trace: Trace) -> Results:
         if not (test.main and test.always_splits and context.loops) or test.cause or context.guard is not None:
             continue
         for update, loop in _only_updates(split):
+            if _may_be_exchanged(trace, split.site.at(update.target), loop):
+                continue
             for use, steering in _steered_by(trace, split, nodes.last_name(update.target), loop):
                 site = split.site.at(update)
                 yield Report(
@@ -46,6 +49,16 @@ def _only_updates(split: Split) -> Iterator[tuple[nodes.Update, Site]]:
             continue
         if targets_named(occurrences_in(loop), nodes.last_name(each.target)) == [each.target]:
             yield each, split.site.at(loop)
+
+
+def _may_be_exchanged(trace: Trace, counter: Site, loop: Site) -> bool:
+    """A collective in the loop may overwrite it in place. A tensor may get there under another name."""
+    places = (place for each in trace.events(Exchanged) for place in (each.site, *each.frame.calls))
+    exchanges = list(filter(loop.holds, places))
+    if any(occurrences_in(each.node).names(nodes.last_name(counter.node)) for each in exchanges):
+        return True
+    values = (counter.at(each) for each in values_of(counter) if each is not None)
+    return bool(exchanges) and any(call.startswith("torch.") for each in values for call in uses_of(each).calls)
 
 
 def _steered_by(trace: Trace, split: Split, name: str, loop: Site) -> Iterator[tuple[Event, Site]]:

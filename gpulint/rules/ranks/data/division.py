@@ -9,6 +9,10 @@ from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOADER
 from gpulint.rules.ranks.data import streams
 from gpulint.rules.ranks.data.fixes import drop_shuffle
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.semantic.local.bindings import values_of
+from gpulint.semantic.scopes import qualified_name
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _LOST = "so every rank gets the same part of the data and the rest is never used"
 
@@ -21,6 +25,8 @@ def misdivided(trace: Trace) -> Results:
     for again in trace.events(LoaderSharded):
         yield from _sharded_twice(trace, again)
     for share in trace.events(ShareTaken):
+        if not _has_known_order(share.site):
+            continue
         if isinstance(share.count, Rank) and isinstance(share.index, Count) and not share.context.fallback:
             message = f"{share.site.quote} gets the rank and the number of ranks in each other's place, so it fails"
             yield Report(WARNING, share.site, message, "Pass both by keyword", reached_by=[share.context])
@@ -28,6 +34,27 @@ def misdivided(trace: Trace) -> Results:
         if is_fixed and isinstance(share.count, Count) and share.context.guard is None and not share.context.fallback:
             message = f"{share.site.quote} does not depend on the rank, {_LOST}"
             yield Report(WARNING, share.site, message, "Pass the rank of the process", reached_by=[share.context])
+
+
+def _has_known_order(site: Site) -> bool:
+    """Many libraries have a `shard`, and some take the index first."""
+    call = site.node
+    if not isinstance(call, nodes.Call) or nodes.last_name(call) != "shard" or call.keyword("num_shards"):
+        return True
+    return bool(call.keyword("index")) or _comes_from_datasets(site.at(call.function), set())
+
+
+def _comes_from_datasets(site: Site, seen: set[str]) -> bool:
+    """Whether a chain of methods and subscripts starts at a call into Hugging Face's `datasets`."""
+    root = site.node
+    while isinstance(root, (nodes.Call, nodes.Attribute, nodes.Subscript)):
+        if isinstance(root, nodes.Call) and qualified_name(site.at(root)).startswith("datasets."):
+            return True
+        root = root.function if isinstance(root, nodes.Call) else root.value
+    if not isinstance(root, nodes.Name) or root.id in seen:
+        return False
+    seen.add(root.id)
+    return any(_comes_from_datasets(site.at(each), seen) for each in values_of(site.at(root)) if each is not None)
 
 
 def _is_distributed(sampler: Value) -> bool:

@@ -9,7 +9,7 @@ from gpulint.analysis.domain.loaders import samplers_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, options_of
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
-from gpulint.analysis.guesses.data import names_evaluation, names_training
+from gpulint.analysis.guesses.data import names_epochs, names_evaluation, names_sampler, names_training
 from gpulint.analysis.guesses.frameworks import has_loop_owner
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
@@ -18,9 +18,11 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data.fixes import tell_epoch
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
+from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import names_bound_in, uses_in, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _SETS_EPOCH = "calls set_epoch"
 _TELL = "Call `sampler.set_epoch(epoch)` at the start of each epoch"
@@ -54,6 +56,8 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
     restarts = [each for each in own if _restarts_for_ever(each)]
     training = next((each for each in own if _trains(each) and (each.context.loops or restarts or _cycles(each))), None)
     if _may_be_new_each_epoch(trace, made) or (told := _calls_on(trace, made.instance)) is None:
+        return None
+    if _is_reseeded_by_hand(trace, made):
         return None
     if told:
         return _told_in_vain(made, told, training) if training else None
@@ -113,6 +117,40 @@ def _may_be_new_each_epoch(trace: Trace, made: Constructed) -> bool:
     return "seed" in made.call.keywords or any(name in names_bound_in(each.body) for each in around)
 
 
+def _is_reseeded_by_hand(trace: Trace, made: Constructed) -> bool:
+    """The order follows from `seed + epoch`, and `set_epoch` does no more than store the latter."""
+    holders = {nodes.last_name(each) for each in getattr(made.site.statement, "targets", ())}
+    for module in trace.modules:
+        for field in uses_in(module).words & {"epoch", "seed"}:
+            found = occurrences_in(module)
+            for store in (each for each in found.attributes(field) if is_bound(found, each)):
+                owner, site = nodes.last_name(store.value), Site(module, store)
+                may_repeat = site.function is not None or any(isinstance(each, nodes.Loop) for each in site.around)
+                if may_repeat and (owner in holders or names_sampler(owner)):
+                    return True
+    return False
+
+
+def _runs_for_epochs(training: Iteration) -> bool:
+    """Other loops around it, over trials or settings, may be meant to see one order."""
+    if _restarts_for_ever(training) or _cycles(training):
+        return True
+    for site in (training.site, *training.frame.calls):
+        for loop in (each for each in site.around if isinstance(each, nodes.Loop) and each is not training.site.node):
+            if loop.target is None:
+                return True
+            is_named = any(names_epochs(uses_of(site.at(each))) for each in (loop.target, loop.subject))
+            if is_named and not _is_one_pass(loop.subject):
+                return True
+    return False
+
+
+def _is_one_pass(subject: nodes.Expr) -> bool:
+    if not isinstance(subject, nodes.Call) or nodes.last_name(subject) != "range":
+        return False
+    return [getattr(each, "value", None) for each in subject.arguments] in ([1], [0, 1])
+
+
 def _calls_on(trace: Trace, sampler: Instance) -> list[EpochSet] | None:
     """Those of `set_epoch` whose number may change. None if they cannot be listed."""
     calls = trace.events(EpochSet)
@@ -135,7 +173,7 @@ def _told_in_vain(made: Constructed, told: list[EpochSet], training: Iteration) 
     if not all(each.frame in training.frame.stack() and each.serial < training.serial for each in told):
         return None
     site = told[0].site
-    if not any(each.context.loops for each in told) and not training.context.is_assumed:
+    if not any(each.context.loops for each in told) and not training.context.is_assumed and _runs_for_epochs(training):
         message = "runs only before the first epoch, so every epoch repeats the same order and the same shards"
         help = _TELL
     elif training.context.guard is None and all(each.context.guard and each.context.guard.main for each in told):

@@ -83,7 +83,16 @@ def _rotates_checkpoints(use: PathUsed) -> bool:
     sources = _computed_from(site.at(loop.subject))
     spelled = [name for each in sources for name in (*each.words, *each.strings)]
     is_listing = any(not each.called.isdisjoint(FOLDER_LISTERS) for each in sources)
-    return is_listing and files.is_checkpoint(spelled) and not any(map(names_rank, [*sources, uses_of(site)]))
+    is_own = any(names_rank(each) or _reads_ranked_value(use, each) for each in (*sources, uses_of(site)))
+    return is_listing and files.is_checkpoint(spelled) and not is_own
+
+
+def _reads_ranked_value(use: PathUsed, code: Uses) -> bool:
+    """A variable or a field may hold the rank under any name."""
+    frame = use.frame
+    scopes = (frame.slots, frame.namespace.slots, *([frame.receiver.fields] if frame.receiver else []))
+    values = (scope.get(word) for scope in scopes for word in code.words)
+    return any(each is not None and each.marked(Trait.RANKED) for each in values)
 
 
 def _computed_from(expression: Site) -> list[Uses]:

@@ -23,6 +23,7 @@ from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
 from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
+from gpulint.rules.ranks.files.instances import may_differ_between_ranks
 from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
@@ -58,7 +59,7 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
         elif cls is not None and frame.is_entry and frame.name == "__init__":
             crowd = _own_guard(trace, cls)
         if cls is not None and crowd is not None:
-            return None if _may_be_made_on_one_rank(trace, cls) else crowd
+            return None if may_differ_between_ranks(trace, cls, use.path) else crowd
     return None
 
 
@@ -119,16 +120,6 @@ def _own_guard(trace: Trace, cls: Class) -> Crowd | None:
             if isinstance(test.value, RankTest) and test.value.main is not None and cls.site.holds(test.site):
                 return Crowd(test.site, "its class expects to be made on every rank")
     return None
-
-
-def _may_be_made_on_one_rank(trace: Trace, cls: Class) -> bool:
-    modules = modules_mentioning(trace.project, cls.name)
-    return modules is None or any(
-        isinstance(around, nodes.If) and may_single_out_a_rank(uses_of(Site(module, around.test)))
-        for module in modules
-        for mention in occurrences_in(module).named(cls.name)
-        for around in nodes.enclosing_statements(module, mention.start)
-    )
 
 
 def may_be_kept_from_some_ranks(trace: Trace, use: Event) -> bool:

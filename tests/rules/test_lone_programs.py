@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cli.harness import notebook
+from tests.rules.cases import FIXTURES, copy_case, findings_in
 
 OPTION = """import argparse
 import torch
@@ -65,3 +66,11 @@ def test_settings_are_no_results(project, name, fails):
 def test_a_notebook_is_one_process(project, name, text):
     project.write({"library.py": LIBRARY, name: text})
     assert bool(failing(project, "GPU403")) is name.endswith(".py")
+
+
+@pytest.mark.parametrize(
+    ("case", "severity"), [("only_a_helper_tests_the_rank", "note"), ("script_starts_the_group", "error")]
+)
+def test_a_rank_test_in_another_module_does_not_show_several_ranks(case, severity, tmp_path):
+    folder = copy_case(FIXTURES / "rules" / "GPU406" / case, tmp_path)
+    assert [each.severity.value for each in findings_in(folder) if each.code == "GPU406"] == [severity]

@@ -126,5 +126,10 @@ def names_process_rank(uses: Uses) -> bool:
     return any("rank" in word.lower() and not _LOW_RANK.search(word) for word in uses.words)
 
 
+def reads_process_rank(uses: Uses) -> bool:
+    """By name, or by key as in `info["rank"]`."""
+    return names_process_rank(uses) or any(_meaning(each) is Rank for each in uses.strings)
+
+
 def asks_if_group_runs(code: Uses) -> bool:
     return any(name.endswith("initialized") for name in code.called)

@@ -9,12 +9,14 @@ from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Likely, RankTest
+from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Happened, Likely, RankTest
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
+from gpulint.analysis.guesses.ranks import reads_process_rank
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.ranks.fields import tests_ranked_field
+from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
@@ -22,7 +24,7 @@ from gpulint.libraries.torch.distributed import RANK_VARIABLES
 from gpulint.rules.ranks import counters
 from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results, calls_to
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 
 PREMISE = Premise.SEVERAL_RANKS
@@ -124,7 +126,11 @@ def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
     # A rank from the environment shows that a launcher is expected.
     may_be_alone = not trace.mentions(*RANK_VARIABLES) and never_joins_a_group(trace, use)
     return Report(
-        NOTE if may_be_alone else ERROR if test.always_splits else WARNING,
+        NOTE
+        if may_be_alone or _only_helper_expects_ranks(trace, use, test)
+        else ERROR
+        if test.always_splits
+        else WARNING,
         site,
         f"{site.quote} {what} on the main process{when}, but every rank uses it here, so the others crash",
         "Set it on every rank or broadcast it; if only the main process needs this line, put it under the same test",
@@ -132,6 +138,16 @@ def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
         rests_on=[test],
         reached_by=[use.context],
     )
+
+
+def _only_helper_expects_ranks(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
+    """Another module's test of the rank serves its other callers too, so it does not show how this one is run."""
+    if test.site.module in (use.site.module, trace.module) or reads_process_rank(uses_in(use.site.module)):
+        return False
+    starts = (use.process.get(each) for each in (Milestone.GROUP, Milestone.FRAMEWORK))
+    if any(isinstance(each, Happened) and each.site.module in (use.site.module, trace.module) for each in starts):
+        return False
+    return not Ranks(trace).are_several(use)
 
 
 def _is_scheduler(step: Stepped) -> bool:

@@ -55,7 +55,7 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
     own = [each for each in loops if isinstance(each.loader, Instance) and made.instance in samplers_of(each.loader)]
     restarts = [each for each in own if _restarts_for_ever(each)]
     training = next((each for each in own if _trains(each) and (each.context.loops or restarts or _cycles(each))), None)
-    if _may_be_new_each_epoch(trace, made) or (told := _calls_on(trace, made.instance)) is None:
+    if _may_be_new_each_epoch(trace, made) or (told := _calls_on(trace, made)) is None:
         return None
     if _is_reseeded_by_hand(trace, made):
         return None
@@ -151,7 +151,7 @@ def _is_one_pass(subject: nodes.Expr) -> bool:
     return [getattr(each, "value", None) for each in subject.arguments] in ([1], [0, 1])
 
 
-def _calls_on(trace: Trace, sampler: Instance) -> list[EpochSet] | None:
+def _calls_on(trace: Trace, made: Constructed) -> list[EpochSet] | None:
     """Those of `set_epoch` whose number may change. None if they cannot be listed."""
     calls = trace.events(EpochSet)
     if sum(map(_mentions_of_set_epoch, trace.modules)) > len({each.site for each in calls}):
@@ -159,7 +159,18 @@ def _calls_on(trace: Trace, sampler: Instance) -> list[EpochSet] | None:
     told = [(call, each) for call in calls if not call.is_constant for each in options_of(call.receiver)]
     if any(getattr(each, "library", "") != DISTRIBUTED_SAMPLER for _, each in told):
         return None
-    return [call for call, each in told if each is sampler]
+    own = [call for call, each in told if each is made.instance]
+    twins = {id(each.instance): each for each in trace.events(Constructed) if each.site == made.site}
+    if not own and any(id(each) in twins and _is_made_alike(made, twins[id(each)], call) for call, each in told):
+        return None
+    return own
+
+
+def _is_made_alike(made: Constructed, twin: Constructed, call: EpochSet) -> bool:
+    """Another run of one function, with other arguments, gets its sampler by the same calls and tells that one."""
+    running = list(call.frame.stack())
+    depth = sum(each not in running for each in twin.frame.stack())
+    return made.frame.calls[:depth] == twin.frame.calls[:depth]
 
 
 def _mentions_of_set_epoch(module: nodes.Module) -> int:

@@ -65,6 +65,8 @@ ELEMENTWISE = words(
     "true_divide floor_divide remainder fmod atan2 lerp addcmul addcdiv addcmul_ addcdiv_"
 )
 """Accept a 0-dim CPU operand beside GPU ones."""
+NUMBER_MAY_LEAD = words("add sub mul div pow true_divide floor_divide remainder")
+"""As functions, they also take a plain number first."""
 SAME_DEVICE = words(
     "cat concat concatenate stack hstack vstack matmul mm bmm mv dot addmm baddbmm einsum outer cross cdist kron "
     "tensordot gather index_select scatter scatter_ scatter_add scatter_add_ index_add index_add_ index_fill "

@@ -1,5 +1,6 @@
 """Sends each call to whatever knows its callee."""
 
+from collections.abc import Container
 from functools import partial
 
 from msgspec.structs import replace
@@ -88,12 +89,19 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
     if type(callee) is Partial:
         earlier = callee.call
         arguments, keywords = [*earlier.arguments, *call.arguments], {**earlier.keywords, **call.keywords}
+        if _fills_twice(callee.function, len(arguments), earlier.keywords):
+            return Thing()  # the call is for another of the things that its variable may hold
         return call_value(flow, callee.function, Invocation(call.site, arguments, keywords, call.open or earlier.open))
     if type(callee) is Probe:
         callee.called_in.append(flow.context)
     around = wrappers.wrap_around(flow, callee)
     compute = partial(_call_object, flow, bare(callee), call)
     return wrappers.bypassing(flow, around, callee, None, call, compute) if around else compute()
+
+
+def _fills_twice(function: Value, positional: int, keywords: Container[str]) -> bool:
+    leading = function.node.parameters[:positional] if type(function) is Function else []
+    return any(each.kind == "positional" and each.name in keywords for each in leading)
 
 
 def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:

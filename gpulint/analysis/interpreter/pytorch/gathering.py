@@ -13,15 +13,18 @@ from gpulint.syntax.sites import Site
 
 GATHERING_APPLY = "torch.autograd.apply_gather"
 """Stands for the `apply` of such a function in the table of library calls."""
+REDUCING_APPLY = "torch.autograd.apply_reduce"
 
 
 def applier_of(owner: ClassValue, site: Site) -> Partial | None:
-    """The `apply` of an autograd function whose forward pass gathers."""
+    """The `apply` of an autograd function whose forward pass gathers or reduces."""
     forward = owner.cls.method("forward")
     if forward is None or "torch.autograd.Function" not in owner.cls.library_bases:
         return None
-    gathers = not uses_of(forward).called.isdisjoint(PLAIN_GATHERS)
-    return Partial(Library(GATHERING_APPLY), Invocation(site, [owner])) if gathers else None
+    called = uses_of(forward).called
+    if not called.isdisjoint(PLAIN_GATHERS):
+        return Partial(Library(GATHERING_APPLY), Invocation(site, [owner]))
+    return Partial(Library(REDUCING_APPLY), Invocation(site)) if "all_reduce" in called else None
 
 
 def as_copies(flow: Flow, result: Value, given: Value, site: Site, buffers: Site | None = None) -> Value:

@@ -26,7 +26,7 @@ from gpulint.analysis.interpreter.access import environment
 from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
-from gpulint.analysis.interpreter.pytorch.gathering import GATHERING_APPLY, fill_with_copies
+from gpulint.analysis.interpreter.pytorch.gathering import GATHERING_APPLY, REDUCING_APPLY, fill_with_copies
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import deepspeed
 from gpulint.libraries.names import last_part
@@ -112,6 +112,11 @@ def _collective(flow: Flow, name: str, call: Invocation) -> Value:
 
 def _use_group(flow: Flow, name: str, call: Invocation, is_world: bool) -> None:
     flow.emit(GroupCall, call.site, last_part(name), call, is_world, flow.happened(Milestone.GROUP_ENDED))
+
+
+@function(REDUCING_APPLY)
+def _apply_reduce(flow: Flow, name: str, call: Invocation) -> Value:
+    return opaque_call(flow, "all_reduce", None, call)
 
 
 @function(GATHERING_APPLY)

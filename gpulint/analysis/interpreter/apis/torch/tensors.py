@@ -49,7 +49,8 @@ def torch_function(flow: Flow, name: str, call: Invocation) -> Value | None:
     subject, rest = call.arguments[position], replace(call, arguments=call.arguments[position + 1 :])
     result = squeezed(flow, subject, rest) if last == "squeeze" else None
     result = result or operations.operate(flow, last, subject, rest)
-    if result is not None and package != "einops" and last not in tensors.JOINERS:
+    may_be_other = package == "einops" or last in tensors.JOINERS or last in tensors.NUMBER_MAY_LEAD
+    if result is not None and not may_be_other:
         is_shaped = last in tensors.NEEDS_DIMENSIONS or last in tensors.LOSS_FUNCTIONS or "dim" in call.keywords
         used_as_tensor(subject, flow.context, is_shaped)
     return result

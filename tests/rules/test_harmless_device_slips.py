@@ -100,8 +100,8 @@ AutoModel.from_pretrained('tiny', **extra)
     assert len(severities_of("GPU306", START + code, tmp_path)) == count
 
 
-@pytest.mark.parametrize(("gpu", "count"), [("args.slot", 0), ("int(os.environ['LOCAL_RANK'])", 1)])
-def test_a_sibling_without_a_wrapper_runs_on_one_gpu(gpu, count, tmp_path):
+@pytest.mark.parametrize(("wrap", "count"), [("", 0), ("nn.parallel.DistributedDataParallel", 1)])
+def test_a_sibling_without_a_wrapper_runs_on_one_gpu(wrap, count, tmp_path):
     code = f"""\
 class Task:
     def __init__(self):
@@ -111,13 +111,15 @@ class Large(Task):
         return nn.parallel.DistributedDataParallel(nn.Linear(2, 2).cuda())
 class Small(Task):
     def build(self):
-        return nn.Linear(2, 2).cuda({gpu})
+        return {wrap}(nn.Linear(2, 2).cuda(args.slot))
     def fit(self):
         self.net.load_state_dict(torch.load(args.resume))
+        self.net(args.batch).sum().backward()
 {JOIN}if args.large:
-    Large()
+    task = Large()
 else:
-    Small().fit()
+    task = Small()
+    task.fit()
 """
     assert len(severities_of("GPU305", START + code, tmp_path)) == count
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.devices import GpuChosen
 from gpulint.analysis.domain.events.files import Loaded
 from gpulint.analysis.domain.events.models import StateLoaded
-from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
@@ -14,7 +12,6 @@ from gpulint.analysis.domain.values import (
     Checkpoint,
     Device,
     Happened,
-    Rank,
     Thing,
     Value,
     is_none,
@@ -70,7 +67,7 @@ def check(trace: Trace) -> Results:
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
         if not evidence or not saved_from_cpu.isdisjoint(evidence) or not ranks.are_several(loaded):
             continue
-        if was_just_saved_from_cpu(trace, loaded, path) or _is_in_class_for_one_gpu(trace, loaded):
+        if was_just_saved_from_cpu(trace, loaded, path):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
         needs = is_only_copied(trace, loaded, restores)
@@ -113,23 +110,6 @@ def _onto_one_gpu(trace: Trace, loaded: Loaded, location: Value) -> Results:
             [(getattr(location, "site", None), "the GPU is named here"), (choice, "the rank's own GPU")],
             reached_by=[loaded.context],
         )
-
-
-def _is_in_class_for_one_gpu(trace: Trace, loaded: Loaded) -> bool:
-    """Of several classes with one base, each builds its model by the same method, and only others wrap it."""
-    own = loaded.frame.owner
-    if own is None or own.is_module:
-        return False
-    wraps = [each for each in trace.events(Wrapped) if each.wrap.strategy.syncs_gradients]
-    by_rank = (each for each in trace.events(GpuChosen) if isinstance(each.device.index, Rank))
-    if not wraps or any(each.frame.owner is own for each in (*wraps, *by_rank)):
-        return False
-    return all(
-        (other := each.frame.owner) is not None
-        and not set(other.ancestry).isdisjoint(own.ancestry)
-        and own.defines(each.frame.name)
-        for each in wraps
-    )
 
 
 def _keys_read(loaded: Loaded) -> list[str]:

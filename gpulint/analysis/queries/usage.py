@@ -58,8 +58,7 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
 
 def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bool:
     """Or be made a command."""
-    called = (each.function if isinstance(each, nodes.Call) else each for each in decorators)
-    return any(not (qualified_name(definition.at(each)) or "").startswith(_PLAIN_DECORATORS) for each in called)
+    return any(not qualified_name(definition.at(each)).startswith(_PLAIN_DECORATORS) for each in decorators)
 
 
 def _is_exported(project: Project, name: str) -> bool:

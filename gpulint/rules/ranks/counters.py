@@ -53,7 +53,7 @@ def _only_updates(split: Split) -> Iterator[tuple[nodes.Update, Site]]:
 
 def _may_be_exchanged(trace: Trace, counter: Site, loop: Site) -> bool:
     """A collective in the loop may overwrite it in place. A tensor may get there under another name."""
-    places = (place for each in trace.events(Exchanged) for place in (each.site, *each.frame.calls))
+    places = (place for each in trace.events(Exchanged) for place in each.way_there)
     exchanges = list(filter(loop.holds, places))
     if any(occurrences_in(each.node).names(nodes.last_name(counter.node)) for each in exchanges):
         return True

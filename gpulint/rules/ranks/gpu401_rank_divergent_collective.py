@@ -155,7 +155,7 @@ def _may_agree_by_now(trace: Trace, split: Split) -> bool:
         return False
     assert isinstance(cause.about, int)
     plain = [each for each in trace.events(GroupCall) if _leaves_alone(each, cause)]
-    harmless = {site for each in plain for site in (each.site, *each.frame.calls)}
+    harmless = {site for each in plain for site in each.way_there}
     exchanges = [each for each in exchanges_between(trace, cause.about, split.serial) if each.site not in harmless]
     return any(all(test.site != split.site for test in each.context.conditions()) for each in exchanges)
 

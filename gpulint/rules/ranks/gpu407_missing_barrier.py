@@ -124,8 +124,8 @@ def _is_safe_anyway(change: PathUsed, use: PathUsed) -> bool:
 
 def _leaves_first(change: PathUsed, use: PathUsed) -> bool:
     """The branch that makes the change returns before the use."""
-    reached = users.sites_leading_to(use)
-    for site in users.sites_leading_to(change):
+    reached = use.way_there
+    for site in change.way_there:
         around = site.around
         function = site.function
         later = next((each for each in reached if function and site.at(function).holds(each)), None)
@@ -145,7 +145,7 @@ def _polls_between(change: PathUsed, use: PathUsed) -> bool:
         and each.target is None
         and not site.at(each).holds(change.site)
         and not uses_of(site.at(each.subject)).called.isdisjoint(PATH_TESTS)
-        for frame, site in zip(use.frame.stack(), users.sites_leading_to(use), strict=False)
+        for frame, site in zip(use.frame.stack(), use.way_there, strict=False)
         for each in nodes.statements_in_scope(frame.function_or_module.body)
     )
 

@@ -77,7 +77,7 @@ def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
         return False
     return any(
         isinstance(node, nodes.Call) and name_at(site.at(node)) in transformers.ARGUMENT_MAKERS
-        for site in (load.site, *load.frame.calls)
+        for site in load.way_there
         for node in occurrences_in(site.function_or_module).parents
         if node.end <= site.node.start
     )
@@ -89,7 +89,7 @@ def _may_have_left_zero_3(trace: Trace, load: DeviceMapGiven) -> bool:
         return False
     are_earlier = [
         call.start < site.node.start
-        for site in (load.site, *load.frame.calls)
+        for site in load.way_there
         for call in occurrences_in(site.function_or_module).parents
         if isinstance(call, nodes.Call) and name_at(site.at(call)) == transformers.FORGET_DEEPSPEED
     ]

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Context
 from gpulint.analysis.domain.values import Occurrence, Slots
+from gpulint.syntax.sites import Site
 
 
 class Milestone(Enum):
@@ -52,3 +53,8 @@ class Event(Occurrence):
     context: Context
     process: Slots[Milestone]
     """What the process has done by the end of its program."""
+
+    @property
+    def way_there(self) -> list[Site]:
+        """Its own site, then each call on the way to it."""
+        return [self.site, *self.frame.calls]

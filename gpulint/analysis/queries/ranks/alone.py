@@ -24,6 +24,10 @@ def never_joins_a_group(trace: Trace, event: Event) -> bool:
         return False
     if any(each in event.process for each in (Milestone.GROUP, Milestone.FRAMEWORK, Milestone.SPAWNED)):
         return False
+    return trace.once(_has_no_use_for_peers)
+
+
+def _has_no_use_for_peers(trace: Trace) -> bool:
     everything = trace.reached_from([Callee(Site(trace.module, each)) for each in trace.module.body])
     return all(own_effects(uses_of(each.site)).isdisjoint(_WITH_PEERS) for each in everything)
 

@@ -29,10 +29,6 @@ class _Step(NamedTuple):
     event: Waited
     collective: Collective
 
-    @property
-    def places(self) -> list[Site]:
-        return [self.event.site, *self.event.frame.calls]
-
 
 def is_evaluation(collective: Collective) -> bool:
     is_forward = collective.wrap is not None and collective.site != collective.wrap.site
@@ -108,12 +104,12 @@ def _fate_at(steps: Sequence[_Step], position: int) -> Fate:
 
 def _loops_around(step: _Step) -> Iterator[Site]:
     """Innermost first."""
-    for place in step.places:
+    for place in step.event.way_there:
         yield from (place.at(each) for each in reversed(place.around) if isinstance(each, nodes.Loop))
 
 
 def _is_in(loop: Site, step: _Step) -> bool:
-    return any(map(loop.holds, step.places))
+    return any(map(loop.holds, step.event.way_there))
 
 
 def _clashes(step: _Step) -> bool:

@@ -4,7 +4,6 @@ from gpulint.analysis.domain.events.ranks import Collective, Split, Waited
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import MEMOISERS
 from gpulint.semantic.scopes import qualified_name
-from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
@@ -22,5 +21,4 @@ def may_be_remembered(trace: Trace, split: Split, collective: Collective) -> boo
 
 def _is_memoised(place: Site) -> bool:
     decorators = place.function.decorators if place.function else []
-    named = (each.function if isinstance(each, nodes.Call) else each for each in decorators)
-    return any(qualified_name(place.at(each)) in MEMOISERS for each in named)
+    return any(qualified_name(place.at(each)) in MEMOISERS for each in decorators)

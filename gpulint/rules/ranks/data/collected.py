@@ -4,7 +4,6 @@ from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.trace import Trace
-from gpulint.rules.ranks.files.users import sites_leading_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -17,7 +16,7 @@ def is_collected_in_training(trace: Trace, loader: Constructed) -> bool:
         return False
     entries = (each.function for each in loader.frame.stack() if each.is_entry and each.function)
     unfollowed = [call for each in entries for call in calls_of(trace, each) or ()]
-    return any(map(_is_given_what_loop_fills, [*sites_leading_to(loader), *unfollowed]))
+    return any(map(_is_given_what_loop_fills, [*loader.way_there, *unfollowed]))
 
 
 def _is_given_what_loop_fills(call: Site) -> bool:

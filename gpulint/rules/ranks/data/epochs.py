@@ -111,7 +111,7 @@ def _may_be_new_each_epoch(trace: Trace, made: Constructed) -> bool:
     around = [each for each in made.site.around if isinstance(each, nodes.Loop)]
     passes = [each for each in trace.events(Backward) if each.process is made.process]
     if passes and len(around) == made.context.loops:
-        places = (place for each in passes for place in (each.site, *each.frame.calls))
+        places = (place for each in passes for place in each.way_there)
         if not any(map(made.site.at(around[0]).holds, places)):
             return False  # that loop only sets things up
     return "seed" in made.call.keywords or any(name in names_bound_in(each.body) for each in around)
@@ -135,7 +135,7 @@ def _runs_for_epochs(training: Iteration) -> bool:
     """Other loops around it, over trials or settings, may be meant to see one order."""
     if _restarts_for_ever(training) or _cycles(training):
         return True
-    for site in (training.site, *training.frame.calls):
+    for site in training.way_there:
         for loop in (each for each in site.around if isinstance(each, nodes.Loop) and each is not training.site.node):
             if loop.target is None:
                 return True
@@ -208,7 +208,7 @@ def _may_feed_training(trace: Trace, made: Constructed) -> bool:
 
 def _is_kept_for_training(made: Constructed) -> bool | None:
     """By the nearest variable that takes it, or the loader around it, and whose name tells."""
-    for site in (made.site, *made.frame.calls):
+    for site in made.way_there:
         targets = [uses_of(site.at(each)) for each in getattr(site.statement, "targets", ())]
         if any(map(names_training, targets)):
             return True

@@ -18,7 +18,6 @@ from gpulint.libraries.others import SHARDERS
 from gpulint.libraries.python import LOCAL_CALLS, LOCAL_PACKAGES
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import fix, unproved
 from gpulint.semantic.everywhere.mentions import is_mentioned
 from gpulint.semantic.local.bindings import is_bound
@@ -174,7 +173,7 @@ def _plain_test(trace: Trace, saved: Saved) -> Spelling | None:
 
 def _may_have_ended(saved: Saved) -> bool:
     """Whether an earlier statement may have destroyed the group, itself or through a function of its module."""
-    for site in users.sites_leading_to(saved):
+    for site in saved.way_there:
         if "destroy_process_group" not in uses_in(site.module).called:
             continue
         found = occurrences_in(site.module)

@@ -155,17 +155,11 @@ def path_tests_before(use: Event) -> list[Condition]:
     return [each for each in use.context.conditions() if not uses_of(each.site).called.isdisjoint(PATH_TESTS)]
 
 
-def sites_leading_to(use: Event) -> list[Site]:
-    """Its own, then each call on the way to it."""
-    calls = [each.call_site for each in use.frame.stack() if each.call_site and not each.is_entry]
-    return [use.site, *calls]
-
-
 def blocks_around(use: Event) -> list[Site]:
     """The open `with` statements, in callers too."""
     return [
         site.at(each)
-        for site in sites_leading_to(use)
+        for site in use.way_there
         for each in site.around
         if isinstance(each, nodes.With) and each.header_end <= site.node.start
     ]
@@ -174,7 +168,7 @@ def blocks_around(use: Event) -> list[Site]:
 def may_be_shared_out(trace: Trace, use: Event) -> bool:
     """Whether a loop around it may give each rank other items, and so other paths."""
     batches = {each.site.node for each in trace.events(Iteration)}
-    for site in sites_leading_to(use) if use.context.loops else ():
+    for site in use.way_there if use.context.loops else ():
         for loop in (each for each in site.around if isinstance(each, nodes.Loop) and each.target is not None):
             subject = uses_of(site.at(loop.subject))
             if loop in batches or may_be_one_share(subject.words):

@@ -116,7 +116,7 @@ def _loss_of_copies_alone(frame: Frame, gathers: list[CopiesGathered]) -> Result
         return
     required = [each.name for each in function.node.parameters if each.default is None and each.kind == "positional"]
     inputs = [name for name in required if holds_features(name) and not computes_loss(name)]
-    calls = [site for each in gathers for site in (each.site, *each.frame.calls) if function.site.holds(site)]
+    calls = [site for each in gathers for site in each.way_there if function.site.holds(site)]
     gathered_at = {name: site for site in calls for name in inputs if name in uses_of(site).words}
     found = occurrences_in(function.node)
     if gathered_at and all(_is_only_gathered(found, name, gathered_at.get(name)) for name in inputs):

@@ -31,10 +31,7 @@ from gpulint.source import kinds
 
 T = TypeVar("T")
 _FIX_ALL_TITLE = "gpulint: apply all safe fixes"
-_WATCHED = (
-    *(*kinds.MODULE_SUFFIXES, kinds.NOTEBOOK_SUFFIX, *kinds.LAUNCH_SUFFIXES, *kinds.CONFIG_SUFFIXES),
-    *(".toml", ".txt", ".in", ".cfg", ".md", ".gitignore"),
-)
+_WATCHED = ",".join(sorted({*kinds.ALL_ENDINGS, ".gitignore"}))
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
     [types.NotebookDocumentFilterWithCells(cells=[types.NotebookCellLanguage("python")])], save=True
 )
@@ -81,8 +78,7 @@ class Server:
 
     def _start(self, params: object) -> None:
         if self._supports("workspace.did_change_watched_files.dynamic_registration"):
-            pattern = f"**/*.{{{','.join(suffix[1:] for suffix in _WATCHED)}}}"
-            options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(pattern)])
+            options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(f"**/*{{{_WATCHED}}}")])
             watching = types.Registration("gpulint", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
             self._editor.client_register_capability(types.RegistrationParams([watching]))
         self._publishing = asyncio.create_task(self._publisher.run())

@@ -6,6 +6,7 @@ MODULE_SUFFIXES = (".py", ".pyw")
 NOTEBOOK_SUFFIX = ".ipynb"
 LAUNCH_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+_GUIDE_SUFFIXES = (".md", ".rst")
 _RECIPES = ("Dockerfile", "Makefile")
 _LICENCES = ("LICENSE", "LICENSE.txt", "LICENSE.md")
 _REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py", ".md")
@@ -13,6 +14,11 @@ _REQUIREMENTS = re.compile(
     r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:env|conda)[^/]*\.ya?ml"
     r"|[^/]*(?:requirements|constraints)[^/]*(?:/[^/]+)?\.(?:txt|in)|(?i:readme|install(?:ation)?)\.md)$"
 )
+ALL_ENDINGS = (
+    *(*MODULE_SUFFIXES, NOTEBOOK_SUFFIX, *LAUNCH_SUFFIXES, *CONFIG_SUFFIXES),
+    *(*_GUIDE_SUFFIXES, *_RECIPES, *_LICENCES, *_REQUIREMENT_SUFFIXES),
+)
+"""Of the files that are read without being named."""
 
 
 def is_notebook(path: str) -> bool:
@@ -29,7 +35,7 @@ def is_launch_script(path: str) -> bool:
 
 def is_guide(path: str) -> bool:
     """A page near the root. Deeper lie whole manuals, which rarely launch anything."""
-    return path.endswith((".md", ".rst")) and path.removeprefix("docs/").count("/") < 2
+    return path.endswith(_GUIDE_SUFFIXES) and path.removeprefix("docs/").count("/") < 2
 
 
 def is_licence(path: str) -> bool:

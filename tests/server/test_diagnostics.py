@@ -65,7 +65,10 @@ def test_a_change_on_the_disk_counts_too(editor):
     (editor.root / "builder.py").unlink()
     editor.touched("builder.py")
     editor.diagnostics("user.py", [])
-    assert "toml" in editor.registered[0].register_options["watchers"][0]["globPattern"]
+    pattern = editor.registered[0].register_options["watchers"][0]["globPattern"]
+    endings = tuple(pattern.removeprefix("**/*{").removesuffix("}").split(","))
+    for name in ("pyproject.toml", "README.rst", "LICENSE", "gpu.Dockerfile", "Makefile", "Pipfile", "run.slurm"):
+        assert name.endswith(endings)
 
 
 def test_a_finding_that_only_a_closed_caller_shows_follows_after_a_pause(editor):

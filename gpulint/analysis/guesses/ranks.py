@@ -118,17 +118,13 @@ def counts_machines(uses: Uses) -> bool:
 
 
 def names_rank(uses: Uses) -> bool:
-    return any("rank" in word.lower() for word in uses.words)
-
-
-def names_process_rank(uses: Uses) -> bool:
-    """And not that of a matrix, such as `lora_rank`."""
+    """A process's, and not that of a matrix, such as `lora_rank`."""
     return any("rank" in word.lower() and not _LOW_RANK.search(word) for word in uses.words)
 
 
 def reads_process_rank(uses: Uses) -> bool:
     """By name, or by key as in `info["rank"]`."""
-    return names_process_rank(uses) or any(_meaning(each) is Rank for each in uses.strings)
+    return names_rank(uses) or any(_meaning(each) is Rank for each in uses.strings)
 
 
 def asks_if_group_runs(code: Uses) -> bool:

@@ -9,7 +9,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Thing, Value, contents_of, is_none, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.files import is_writer
-from gpulint.analysis.guesses.ranks import is_main_test, names_process_rank
+from gpulint.analysis.guesses.ranks import is_main_test, names_rank
 from gpulint.analysis.guesses.variation import may_seed, names_seed, only_shows
 from gpulint.analysis.queries.feeding import feeds
 from gpulint.analysis.queries.ranks.processes import Ranks
@@ -146,7 +146,7 @@ def _is_own_already(data: Value) -> bool:
 
 def _takes_share(index: Site) -> bool:
     cut = index.node
-    return isinstance(cut, nodes.Slice) and cut.has_start and names_process_rank(uses_of(index.at(cut.bounds[0])))
+    return isinstance(cut, nodes.Slice) and cut.has_start and names_rank(uses_of(index.at(cut.bounds[0])))
 
 
 def _kept_apart(shuffle: Site, cuts: list[nodes.Subscript]) -> list[nodes.Node]:

@@ -6,6 +6,8 @@ TORCH_SEEDERS = words("torch.manual_seed torch.random.manual_seed torch.cuda.man
 SEED_ALL_STREAMS = words("lightning.seed_everything accelerate.set_seed transformers.set_seed")
 NUMPY_SEEDER = "numpy.random.seed"
 PYTHON_SEEDER = "random.seed"
+GENERATOR_SEEDERS = words("manual_seed seed RandomState default_rng Random")
+"""The last names of calls that start any stream from a number."""
 TORCH_NOISE = words("randn randn_like", "torch.")
 TORCH_DRAWS = TORCH_NOISE | words("rand rand_like randint randperm", "torch.")
 NUMPY_DRAWS = words("rand random randint uniform choice permutation", "numpy.random.")

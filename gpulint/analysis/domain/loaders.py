@@ -3,7 +3,7 @@
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Value, is_none, options_of
-from gpulint.libraries.torch.data import BATCH_SAMPLER, LOCAL_SAMPLERS
+from gpulint.libraries.torch.data import BATCH_SAMPLER, DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
 
 
 def samplers_of(holder: Instance) -> list[Value]:
@@ -14,6 +14,13 @@ def samplers_of(holder: Instance) -> list[Value]:
     return [each for each in given if each not in batchers] + [
         inner for each in batchers for inner in samplers_of(each)
     ]
+
+
+def is_distributed(sampler: Value) -> bool:
+    """PyTorch's `DistributedSampler`, or a subclass of it."""
+    if not isinstance(sampler, Instance):
+        return False
+    return DISTRIBUTED_SAMPLER in (sampler.cls.library_bases if sampler.cls else (sampler.library,))
 
 
 def may_be_sharded(loader: Instance) -> bool:

@@ -13,6 +13,10 @@ class Constructed(Event):
     call: Invocation
 
 
+class OwnSamplerMade(Constructed):
+    """An iterable of the project's own that can be told the epoch."""
+
+
 class EpochSet(Event):
     receiver: Value
     is_constant: bool

@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.events.data import OwnSamplerMade
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper
 from gpulint.analysis.domain.values import Const, Device, Kind, Rank, Value, text_of
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.transformers import TRAINER, TRAINERS
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.scopes import name_at
@@ -45,6 +47,8 @@ def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False)
     if ((flow.budget.follows_all or instance.library) and not is_put_off) or any(map(is_telling, call.values)):
         instance.unbuilt = None
         _initialize(flow, instance)
+    if not cls.is_module and (DISTRIBUTED_SAMPLER in cls.library_bases or cls.defines("set_epoch")):
+        flow.emit(OwnSamplerMade, call.site, instance, call)
     return instance
 
 

@@ -1,11 +1,11 @@
 """Data is divided between the ranks, but twice, without an offset, or in a way that the loader rejects."""
 
 from gpulint.analysis.domain.events.data import Constructed, LoaderSharded, ShareTaken
-from gpulint.analysis.domain.loaders import samplers_of
+from gpulint.analysis.domain.loaders import is_distributed, samplers_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Const, Count, Likely, Rank, Value, integer_of, options_of
+from gpulint.analysis.domain.values import Const, Count, Likely, Rank, integer_of, options_of
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, LOADER
+from gpulint.libraries.torch.data import LOADER
 from gpulint.rules.ranks.data import streams
 from gpulint.rules.ranks.data.fixes import drop_shuffle
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
@@ -57,17 +57,11 @@ def _comes_from_datasets(site: Site, seen: set[str]) -> bool:
     return any(_comes_from_datasets(site.at(each), seen) for each in values_of(site.at(root)) if each is not None)
 
 
-def _is_distributed(sampler: Value) -> bool:
-    if not isinstance(sampler, Instance):
-        return False
-    return DISTRIBUTED_SAMPLER in (sampler.cls.library_bases if sampler.cls else (sampler.library,))
-
-
 def _shuffled_too(made: Constructed) -> Results:
     shuffle, given = made.call.get(2, "shuffle"), made.call.get(3, "sampler")
     if given is None or not (isinstance(shuffle, Const) and shuffle.sure and shuffle.value is True):
         return
-    sampler = next((each for each in options_of(given) if _is_distributed(each)), None)
+    sampler = next((each for each in options_of(given) if is_distributed(each)), None)
     # The test that chose the sampler may also keep it from this loader.
     if isinstance(sampler, Instance) and (sampler is given or not _is_under_own_test(made)):
         yield Report(
@@ -87,7 +81,7 @@ def _is_under_own_test(made: Constructed) -> bool:
 
 def _sharded_twice(trace: Trace, again: LoaderSharded) -> Results:
     samplers = samplers_of(again.loader)
-    if again.context.fallback or len(samplers) != 1 or not _is_distributed(sampler := samplers[0]):
+    if again.context.fallback or len(samplers) != 1 or not is_distributed(sampler := samplers[0]):
         return
     assert isinstance(sampler, Instance) and sampler.built_with is not None
     made = next((each for each in trace.events(Constructed) if each.instance is sampler), None)

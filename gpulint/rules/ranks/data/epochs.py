@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
+from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration, OwnSamplerMade
 from gpulint.analysis.domain.events.training import Backward
-from gpulint.analysis.domain.loaders import samplers_of
+from gpulint.analysis.domain.loaders import is_distributed, samplers_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, options_of
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
@@ -16,6 +16,7 @@ from gpulint.libraries import lightning
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data.fixes import tell_epoch
+from gpulint.rules.ranks.data.streams import shuffles_by_epoch
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.local.bindings import is_bound
@@ -34,8 +35,8 @@ def never_reshuffled(trace: Trace, loops: list[Iteration]) -> Results:
     ):
         yield Fact(_SETS_EPOCH)
     reports: dict[object, Report] = {}
-    for made in filter(_shuffles, trace.events(Constructed)):
-        if (report := _judge(trace, made, loops)) is None:
+    for made in (*trace.events(Constructed), *trace.events(OwnSamplerMade)):
+        if not _may_shuffle(trace, made) or (report := _judge(trace, made, loops)) is None:
             continue
         # The samplers that one helper chooses between are all told by one call.
         key = made.frame if made.frame.results and not report.related else made.serial
@@ -44,11 +45,24 @@ def never_reshuffled(trace: Trace, loops: list[Iteration]) -> Results:
     yield from reports.values()
 
 
-def _shuffles(made: Constructed) -> bool:
-    if made.instance.library != DISTRIBUTED_SAMPLER or made.context.fallback or made.call.open:
+def _may_shuffle(trace: Trace, made: Constructed) -> bool:
+    sampler = made.instance
+    if made.context.fallback or made.call.open:
         return False
-    shuffle = made.call.get(3, "shuffle")
-    return shuffle is None or (isinstance(shuffle, Const) and shuffle.value is True)
+    if sampler.cls is None:
+        if sampler.library != DISTRIBUTED_SAMPLER:
+            return False
+        shuffle = made.call.get(3, "shuffle")
+    elif shuffles_by_epoch(sampler.cls):
+        shuffle = made.call.keywords.get("shuffle") or trace.built_afresh(sampler).fields.get("shuffle")
+    else:
+        return False
+    return not isinstance(shuffle, Const) or shuffle.value is True
+
+
+def _is_plain_shuffler(made: Constructed) -> bool:
+    """Any other is judged only by a training loop in sight."""
+    return made.instance.cls is None and isinstance(made.call.get(3, "shuffle") or Const(True), Const)
 
 
 def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | None:
@@ -73,7 +87,7 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
     if training is not None:
         proposal = None if restarts else _set_epoch(made, training)
         return replace(report, related=[(training.site, "iterated here")], fix=proposal)
-    if len(own) > len(restarts) or not _may_feed_training(trace, made):
+    if len(own) > len(restarts) or not _is_plain_shuffler(made) or not _may_feed_training(trace, made):
         return None
     tests = (uses_of(each.site) for each in made.context.conditions() if not each.left_behind)
     is_shown = Milestone.TRAINED in made.process and (
@@ -87,8 +101,12 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
 
 
 def _trains(loop: Iteration) -> bool:
-    """A library's loss scaler may run the backward pass."""
-    return loop.trains or "zero_grad" in uses_of(loop.site).called
+    """A library's loss scaler may run the backward pass, and so may a model whose class is not known."""
+    if loop.trains or "zero_grad" in uses_of(loop.site).called:
+        return True
+    assert isinstance(loop.site.node, nodes.Loop)
+    is_named_so = names_training(uses_of(loop.site.at(loop.site.node.subject)))
+    return is_named_so and not loop.context.no_grad and _runs_for_epochs(loop)
 
 
 def _restarts_for_ever(loop: Iteration) -> bool:
@@ -157,7 +175,7 @@ def _calls_on(trace: Trace, made: Constructed) -> list[EpochSet] | None:
     if sum(map(_mentions_of_set_epoch, trace.modules)) > len({each.site for each in calls}):
         return None
     told = [(call, each) for call in calls if not call.is_constant for each in options_of(call.receiver)]
-    if any(getattr(each, "library", "") != DISTRIBUTED_SAMPLER for _, each in told):
+    if not all(is_distributed(each) for _, each in told):
         return None
     own = [call for call, each in told if each is made.instance]
     twins = {id(each.instance): each for each in trace.events(Constructed) if each.site == made.site}

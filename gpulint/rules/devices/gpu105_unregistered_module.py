@@ -8,6 +8,7 @@ from gpulint.analysis.domain.values import Entries, Value, contents_of, options_
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, surgery
 from gpulint.edits.imports import imported_name
+from gpulint.rules.devices import listed_layers
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
@@ -26,6 +27,9 @@ def check(trace: Trace) -> Results:
             continue
         if not isinstance(owner, Instance) or owner.cls is None or written.in_place or written.frame.in_model:
             continue
+        registered = [each for each in _modules_in(written.value) if each.parent is not None and _has_weights(each)]
+        if registered and written.frame.builds_module:
+            yield from listed_layers.check(trace, written, registered)
         # A model that was passed in and put in a list is hidden from its holder on purpose.
         held = [each for each in _modules_in(written.value) if each.maker is owner and not each.generic]
         loose = [each for each in held if each.parent is None and not each.escaped and _has_weights(each)]

@@ -4,7 +4,6 @@ import posixpath
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.models import FieldRead, FieldWritten, FirstParameter
 from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
@@ -15,14 +14,14 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.names import names_device
 from gpulint.analysis.queries.anchors.choosing import anchors_at
 from gpulint.analysis.queries.anchors.spots import Ground, Spot
-from gpulint.analysis.queries.placements import in_lightning_step
 from gpulint.analysis.queries.ranks.processes import data_parallel_replica, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support.placing import grounds
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.rules.support.replicas import any_model_in, if_any_model_is_wrapped, in_replica
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
@@ -54,27 +53,7 @@ def _models_in_reach(trace: Trace) -> list[str]:
     """One repository may hold unrelated programs. If imports can't tell them apart, each has its own folder."""
     folders = {posixpath.dirname(each.path) for each in trace.modules}
     reached = trace.project.runs_with(trace.module.path)
-    return sorted(map(_any_model_in, folders if reached is None else reached))
-
-
-def _any_model_in(place: str) -> str:
-    return f"DataParallel wraps a model of unknown class:{place}"
-
-
-def _if_any_model_is_wrapped(report: Report) -> Results:
-    parts = report.site.module.path.split("/")
-    places = ["/".join(parts[:length]) for length in range(len(parts), 0 if parts[1:] else -1, -1)]
-    yield from (replace(report, requires=(_any_model_in(each),)) for each in places)
-
-
-def _in_replica(event: Event, report: Report) -> Results:
-    """An error where the wrapper is known; a warning where the project wraps whatever model it is given."""
-    if (wrap := data_parallel_replica(event)) is not None:
-        related = [*report.related, (wrap.site, "replicated here"), *calls_to(event.frame, event.site, wrap.site)]
-        yield replace(report, related=related, replicated_by=wrap, reached_by=[event.context])
-    elif event.context.replica is None and not in_lightning_step(event.frame):
-        severity = NOTE if event.context.is_optional else WARNING
-        yield from _if_any_model_is_wrapped(replace(report, severity=severity, reached_by=[event.context]))
+    return sorted(map(any_model_in, folders if reached is None else reached))
 
 
 def _shared_stores(trace: Trace) -> Results:
@@ -89,7 +68,7 @@ def _shared_stores(trace: Trace) -> Results:
             and _is_shared_slot(trace, written)
         ):
             message = f"{site.quote} is shared by all of DataParallel's copies, which overwrite each other's tensors"
-            yield from _in_replica(written, Report(ERROR, site, message, "Return the value, or key it by device"))
+            yield from in_replica(written, Report(ERROR, site, message, "Return the value, or key it by device"))
 
 
 def _cached_for_inference(trace: Trace) -> Results:
@@ -111,7 +90,7 @@ def _cached_for_inference(trace: Trace) -> Results:
             [(use, "used by every copy")],
             reached_by=[written.context],
         )
-        yield from _if_any_model_is_wrapped(report)
+        yield from if_any_model_is_wrapped(report)
         yield replace(report, requires=(_replicates(owner.cls),))
 
 
@@ -200,7 +179,7 @@ def _first_parameters(trace: Trace) -> Results:
             _use_input(trace, first),
             stands_alone=True,
         )
-        yield from _in_replica(first, report)
+        yield from in_replica(first, report)
 
 
 def _use_input(trace: Trace, first: FirstParameter) -> list[Proposal | None]:

@@ -17,7 +17,7 @@ from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.advice import model_inside, wrap_the_networks
-from gpulint.rules.wrappers.attributes import bare_models, doubts, trainer_models
+from gpulint.rules.wrappers.attributes import bare_models, doubts, lost_writes, never_wrapped, trainer_models
 from gpulint.rules.wrappers.attributes.unwrapping import read_from_model
 from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.effects import Callee, Effect, Effects
@@ -57,6 +57,8 @@ def check(trace: Trace) -> Results:
         elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_accelerators(trace, read):
             yield _hidden_member(trace, read)
     yield from bare_models.check(trace, unwrappings)
+    yield from never_wrapped.check(trace)
+    yield from lost_writes.check(trace)
     yield from trainer_models.check(trace)
 
 

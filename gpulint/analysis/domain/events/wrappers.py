@@ -46,6 +46,14 @@ class WrapperAttribute(Event):
     is_called: bool = False
 
 
+class WrapperWritten(Event):
+    """An attribute is set on the wrapper itself."""
+
+    wrapper: Wrapper
+    name: str
+    value: Value
+
+
 class Bypass(Event):
     """A wrapped model computes without its wrapper."""
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.devices import EarlyDeviceRead
 from gpulint.analysis.domain.events.models import FieldRead, FieldWritten
+from gpulint.analysis.domain.events.wrappers import WrapperWritten
 from gpulint.analysis.domain.evidence import source_of, used_as_tensor
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import GRAPH, history, without
@@ -240,6 +241,7 @@ def _bound(flow: Flow, member: Value, receiver: Value, node: nodes.Node) -> Valu
 def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None:
     if type(owner) is Wrapper:
         owner.wrap.fields[name] = value
+        flow.emit(WrapperWritten, site, owner, name, value)
         if name == SYNC_FIELD:
             note_sync_switch(flow, owner, value, site)
     elif type(owner) is Unwrapped:

@@ -1,0 +1,76 @@
+"""`.module` is read from a model that no run has wrapped by then."""
+
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.calls import NotFollowed
+from gpulint.analysis.domain.events.models import FieldRead
+from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
+from gpulint.analysis.domain.sharding import is_same_model
+from gpulint.analysis.domain.values import Condition, Likely, RankTest
+from gpulint.analysis.guesses import conditions
+from gpulint.analysis.queries.trace import Trace, between
+from gpulint.libraries.python import TYPE_TESTS
+from gpulint.rules.support.reporting import WARNING, Report, Results, calls_to
+from gpulint.rules.wrappers.advice import model_inside
+from gpulint.semantic.effects import Effect
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+
+
+def check(trace: Trace) -> Results:
+    reported = set()
+    for read in trace.events(FieldRead):
+        model, site, context = read.owner, read.site, read.context
+        if read.name != "module" or nodes.dotted(site.node) is None or model in reported:
+            continue
+        if context.is_assumed or context.fallback or context.catches(AttributeError) or not _lacks_module(read):
+            continue
+        if any(_may_ask_for_wrapper(each, read) for each in context.conditions()) or _may_be_wrapped(trace, read):
+            continue
+        reported.add(model)
+        yield Report(
+            WARNING,
+            site,
+            f"{site.quote} crashes: nothing has wrapped this model, so it has no `module`",
+            f"Use the model itself, or `{model_inside(site)}` if it may be wrapped",
+            [(model.site, "made here"), *calls_to(read.frame, site, model.site)],
+            reached_by=[context],
+        )
+
+
+def _lacks_module(read: FieldRead) -> bool:
+    model, cls = read.owner, read.owner.cls
+    if model.generic or model.escaped or model.parent is not None or "module" in model.assigned:
+        return False
+    if cls is None:
+        return bool(model.layer) and not model.children
+    is_plain = cls.library_bases == {"torch.nn.Module"} and not cls.defines("__getattr__")
+    return is_plain and not cls.mentions("module") and not any("module" in each.strings for each in cls.uses)
+
+
+def _may_ask_for_wrapper(test: Condition, read: FieldRead) -> bool:
+    """A test that only asks for several ranks does not tell whether this model is wrapped for them."""
+    uses = uses_of(test.site)
+    if test.by_raising or isinstance(test.value, RankTest):
+        return False
+    if not uses.words.isdisjoint(TYPE_TESTS):
+        return True
+    if isinstance(test.value, Likely):
+        return Milestone.GROUP not in read.process
+    is_last_choice = test is read.context.condition and test.frame is read.frame and _has_two_arms(test)
+    return is_last_choice or conditions.may_choose_parallelism(uses) or conditions.names_strategy(uses)
+
+
+def _has_two_arms(test: Condition) -> bool:
+    statement = test.site.statement
+    return test.left_behind or not isinstance(statement, nodes.If) or bool(statement.otherwise)
+
+
+def _may_be_wrapped(trace: Trace, read: FieldRead) -> bool:
+    """Earlier, in a previous pass of a loop, or by a call that was not followed."""
+    wraps = trace.events(Wrapped) if read.context.loops else between(trace.events(Wrapped), -1, read.serial)
+    if any(is_same_model(each.wrap.inner, read.owner) for each in wraps):
+        return True
+    if any(each.site == read.site and each.process is read.process for each in trace.events(WrapperAttribute)):
+        return True
+    skipped = between(trace.events(NotFollowed), read.owner.made_at, read.serial)
+    return any(Effect.WRAPS in trace.effects_of(each.function.callee) for each in skipped)

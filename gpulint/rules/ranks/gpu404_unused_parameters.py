@@ -2,13 +2,14 @@
 
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Escaped, Fitted, Wrapped, WrapperCall
-from gpulint.analysis.domain.models import has_own_weights
+from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value, is_surely_false, options_of
 from gpulint.analysis.queries.optimizers import may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import LIGHTNING_MODULE
+from gpulint.rules.ranks import late_freezing
 from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
@@ -30,6 +31,7 @@ def check(trace: Trace) -> Results:
         yield from _late_switch(wrapped.wrap)
         if _needs_every_gradient(trace, wrapped.wrap):
             yield from _unused_layers(trace, wrapped)
+            yield from late_freezing.check(trace, wrapped)
     for fitted in trace.events(Fitted):
         if not pins.excludes(trace, fitted.site, pins.LIGHTNING, "2.0"):  # before, DDP looked for unused ones
             yield from _unused_layers(trace, fitted)
@@ -167,7 +169,10 @@ def _reaches_any_layer(found: Occurrences, receiver: nodes.Name) -> bool:
 
 def _is_trainable(value: Value | None) -> bool:
     if isinstance(value, Instance):
-        return has_own_weights(value) or any(map(_is_trainable, value.children))
+        if value.cls is not None and value.unbuilt is not None:
+            return value.cls.has_layers
+        parts = [each for each in parts_of(value) if each.parent is value]
+        return has_own_weights(value) or any(map(_is_trainable, parts))
     return isinstance(value, Tensor) and value.trainable
 
 

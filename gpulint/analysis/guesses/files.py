@@ -55,6 +55,11 @@ def is_resumed(names: Iterable[str]) -> bool:
     return any_matches(_RESUMED, names)
 
 
+def continues_run(option: str) -> bool:
+    """Its file is one that the program itself has saved."""
+    return "resume" in option.lower() and not is_published([option])
+
+
 def is_published(names: Iterable[str]) -> bool:
     """Made by someone else, so that nothing shows where its tensors were."""
     return any_matches(_PUBLISHED, names)

@@ -5,18 +5,19 @@ from functools import partial
 from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.evidence import source_of
-from gpulint.analysis.domain.objects import Weights, Wrapper, bare
-from gpulint.analysis.domain.values import Checkpoint, Entries, Value, is_same_object, is_surely_false, is_unknown
+from gpulint.analysis.domain.objects import Weights, Wrapper
+from gpulint.analysis.domain.values import Checkpoint, Value, is_surely_false
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.checkpoints import file_pattern, literal_name
+from gpulint.rules.support.checkpoints import literal_name
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix, unproved
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.keys.compiled import compiled_prefixes
 from gpulint.rules.wrappers.keys.named import keys_from_names
+from gpulint.rules.wrappers.keys.resuming import saved_on_other_side
 from gpulint.rules.wrappers.keys.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -28,7 +29,7 @@ _SAVE_INSIDE = "Save the model itself, with `.module.state_dict()`, and strip th
 
 def check(trace: Trace) -> Results:
     yield from _wrapper_prefixes(trace)
-    yield from _resumed_before_wrapping(trace)
+    yield from _resumed_in_same_run(trace)
     yield from _missed_unwrappings(trace)
     yield from keys_from_names(trace)
     yield from compiled_prefixes(trace)
@@ -92,49 +93,28 @@ def _message(loaded: StateLoaded, is_wrapped: bool) -> str:
     return f"{message}, so {outcome}" if is_lenient else message
 
 
-def _resumed_before_wrapping(trace: Trace) -> Results:
-    """A model of unknown class is known to be bare where the same run wraps it later."""
+def _resumed_in_same_run(trace: Trace) -> Results:
     for loaded in trace.events(StateLoaded):
-        target, state, site = loaded.target, loaded.state, loaded.site
-        if not is_unknown(target) or not isinstance(state, Checkpoint) or state.renamed:
+        target, site = loaded.target, loaded.site
+        weights = saved_on_other_side(trace, loaded)
+        if weights is None or loaded.context.catches(RuntimeError) or renames_keys(site.module):
             continue
-        if loaded.context.catches(RuntimeError) or renames_keys(site.module):
+        is_wrapped = isinstance(target, Wrapper)
+        wrapper = target if is_wrapped else weights.owner
+        assert isinstance(wrapper, Wrapper)
+        if is_wrapped and wrapper.only_if and is_told_apart(wrapper, loaded):
             continue
-        forms = [
-            (weights, has_prefix(weights.owner))
-            for saved in trace.events(Saved)
-            for keys, weights in weights_in(saved.content, ())
-            if keys == state.keys and saved.process is loaded.process and _is_same_file(trace, saved, state)
-        ]
-        for weights, _ in forms if all(is_wrapped for _, is_wrapped in forms) else ():
-            wrapper = weights.owner
-            if (
-                isinstance(wrapper, Wrapper)
-                and wrapper.wrap.serial > loaded.serial
-                and is_same_object(bare(wrapper), target)
-            ):
-                related = [(weights.site, "saved with `module.` keys"), (wrapper.wrap.site, "wrapped only here")]
-                yield Report(
-                    _severity(wrapper),
-                    site,
-                    _message(loaded, is_wrapped=False),
-                    _SAVE_INSIDE,
-                    related,
-                    reached_by=[loaded.context],
-                )
-
-
-def _is_same_file(trace: Trace, saved: Saved, state: Checkpoint) -> bool:
-    """By its name, or because the run also restores another of the saved entries from it."""
-    pattern = file_pattern(state.path)
-    if saved.path is state.path or pattern is not None:
-        return saved.path is state.path or (pattern, literal_name(state.path)) == (
-            file_pattern(saved.path),
-            literal_name(saved.path),
+        yield Report(
+            _severity(wrapper),
+            site,
+            _message(loaded, is_wrapped),
+            _LOAD_INSIDE if is_wrapped else _SAVE_INSIDE,
+            [
+                (weights.site, f"saved {'without' if is_wrapped else 'with'} `module.` keys"),
+                (wrapper.wrap.site, "wrapped here"),
+            ],
+            reached_by=[loaded.context],
         )
-    others = (each.state for each in trace.events(StateLoaded) if isinstance(each.state, Checkpoint))
-    restored = {each.keys[0] for each in others if each.keys and each.marks == state.marks}
-    return isinstance(saved.content, Entries) and len(restored) > 1 and restored <= saved.content.slots.keys()
 
 
 def _missed_unwrappings(trace: Trace) -> Results:

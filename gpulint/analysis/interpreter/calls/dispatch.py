@@ -221,6 +221,8 @@ def _object_method(flow: Flow, receiver: Thing | Unwrapped, name: str, call: Inv
         result = wrappers.bypassing(
             flow, around, receiver, name, call, partial(_bare_method, flow, owner, name, call, node)
         )
+    if type(result) is Weights and result.owner is owner and is_unknown(owner):
+        result.owner = receiver  # whatever the model is, what comes out of a wrapper is bare
     is_same = result is owner or (name in ("cuda", "to", "cpu") and isinstance(receiver, Unwrapped))
     return receiver if is_same else result
 

@@ -4,8 +4,8 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.models import FieldRead
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
-from gpulint.analysis.domain.sharding import is_same_model
-from gpulint.analysis.domain.values import Condition, Likely, RankTest
+from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.values import Condition, Likely, RankTest, options_of
 from gpulint.analysis.guesses import conditions
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
@@ -66,9 +66,10 @@ def _has_two_arms(test: Condition) -> bool:
 
 
 def _may_be_wrapped(trace: Trace, read: FieldRead) -> bool:
-    """Earlier, in a previous pass of a loop, or by a call that was not followed."""
+    """Earlier, as a model that the analysis has lost, in a previous pass of a loop, or by a call not followed."""
     wraps = trace.events(Wrapped) if read.context.loops else between(trace.events(Wrapped), -1, read.serial)
-    if any(is_same_model(each.wrap.inner, read.owner) for each in wraps):
+    inside = (option for each in wraps for option in options_of(bare(each.wrap.inner)))
+    if any(each is read.owner or not isinstance(each, Instance) for each in inside):
         return True
     if any(each.site == read.site and each.process is read.process for each in trace.events(WrapperAttribute)):
         return True

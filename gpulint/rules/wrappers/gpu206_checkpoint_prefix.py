@@ -16,6 +16,7 @@ from gpulint.rules.support.checkpoints import literal_name
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix, unproved
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.keys.compiled import compiled_prefixes
+from gpulint.rules.wrappers.keys.factories import factory_names, only_evaluates_bare_model
 from gpulint.rules.wrappers.keys.named import keys_from_names
 from gpulint.rules.wrappers.keys.resuming import saved_on_other_side
 from gpulint.rules.wrappers.keys.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
@@ -43,13 +44,15 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             is_wrapped = has_prefix(weights.owner)
             for form in (True, False) if is_wrapped is None else (is_wrapped,):
                 label = "saved with `module.` keys" if form else "saved without `module.` keys"
-                for name in names_of(saved.path, keys, weights.owner):
+                for name in (*names_of(saved.path, keys, weights.owner), *factory_names(saved, weights.owner, keys)):
                     if isinstance(weights.owner, Wrapper) and weights.owner.wrap.strategy.by_framework:
                         yield Fact(f"saved prepared:{name}")
                     yield Fact(f"saved:{form}:{name}", weights.site, label)
                     yield Fact(f"saved:{form}:{name}:as {literal_name(saved.path) or ANY_FILE}", weights.site, label)
     for loaded in trace.events(StateLoaded):
         is_wrapped, state, site = has_prefix(loaded.target), loaded.state, loaded.site
+        if is_wrapped is None and only_evaluates_bare_model(trace, loaded):
+            is_wrapped = False
         if is_wrapped is None or loaded.context.catches(RuntimeError) or renames_keys(site.module):
             continue
         if isinstance(loaded.target, Wrapper) and loaded.target.only_if and is_told_apart(loaded.target, loaded):
@@ -70,7 +73,8 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                 reached_by=[loaded.context],
             )
         elif isinstance(state, Checkpoint) and not state.renamed:
-            for name in names_of(state.path, state.keys, loaded.target)[:1]:
+            by_factory = factory_names(loaded, loaded.target, state.keys)
+            for name in [*names_of(state.path, state.keys, loaded.target), *by_factory][:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
                 # Two names that are both spelled out stand for one file only if they are the same.
                 file = literal_name(state.path)
@@ -80,7 +84,12 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                     )
                     # `prepare` wraps the model only in a run with several processes.
                     needed, prepared = saved_otherwise + ending, f"saved prepared:{name}"
-                    yield report(_severity(loaded.target), requires=(needed,), unless=(saved_alike, prepared))
+                    is_known = has_prefix(loaded.target) is not None and name not in by_factory
+                    yield report(
+                        _severity(loaded.target) if is_known else WARNING,
+                        requires=(needed,),
+                        unless=(saved_alike, prepared),
+                    )
                     yield report(WARNING, requires=(needed, prepared), unless=(saved_alike,))
 
 

@@ -174,6 +174,8 @@ def _calls_on(trace: Trace, made: Constructed) -> list[EpochSet] | None:
     calls = trace.events(EpochSet)
     if sum(map(_mentions_of_set_epoch, trace.modules)) > len({each.site for each in calls}):
         return None
+    if calls and made.instance.cls is not None:
+        return None  # a `set_epoch` of its own is followed like any method, and leaves no event
     told = [(call, each) for call in calls if not call.is_constant for each in options_of(call.receiver)]
     if not all(is_distributed(each) for _, each in told):
         return None

@@ -66,10 +66,18 @@ PATH_TESTS = words("exists isfile is_file isdir is_dir")
 TYPE_TESTS = words("hasattr isinstance type __class__")
 LOOK_UPS = words("get getattr getenv pop next setdefault match search fullmatch find")
 """They may return None for what is missing."""
-CLOCKS = words("time.time time.monotonic time.perf_counter datetime.datetime.now timeit.default_timer")
-PER_PROCESS_NAMES = words(
-    "os.getpid uuid.uuid4 uuid.uuid1 socket.gethostname tempfile.mkdtemp tempfile.mkstemp tempfile.mktemp "
-    "tempfile.TemporaryDirectory tempfile.NamedTemporaryFile tempfile.TemporaryFile io.BytesIO io.StringIO"
+CLOCKS = words(
+    "time.time time.monotonic time.perf_counter timeit.default_timer "
+    "datetime.datetime.now datetime.datetime.utcnow datetime.datetime.today"
+)
+CLOCKS_BY_DEFAULT = {"time.localtime": 0, "time.gmtime": 0, "time.strftime": 1}
+"""They read the clock unless they are given a time, in this position."""
+SECOND_FIELDS = words("%S %s %f %T %X %c %r")
+MINUTE_FIELDS = words("%M %R")
+UNIQUE_NAMES = words("uuid.uuid4 uuid.uuid1 tempfile.mkdtemp tempfile.TemporaryDirectory")
+PER_PROCESS_NAMES = UNIQUE_NAMES | words(
+    "os.getpid socket.gethostname tempfile.mkstemp tempfile.mktemp "
+    "tempfile.NamedTemporaryFile tempfile.TemporaryFile io.BytesIO io.StringIO"
 )
 CHILD_STARTERS = words(
     "subprocess.run subprocess.call subprocess.Popen subprocess.check_call subprocess.check_output os.system "

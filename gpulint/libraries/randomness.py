@@ -12,6 +12,7 @@ TORCH_NOISE = words("randn randn_like", "torch.")
 TORCH_DRAWS = TORCH_NOISE | words("rand rand_like randint randperm", "torch.")
 NUMPY_DRAWS = words("rand random randint uniform choice permutation", "numpy.random.")
 PYTHON_DRAWS = words("random randint randrange uniform", "random.")
+WHOLE_DRAWS = words("random.randint random.randrange numpy.random.randint")
 SHUFFLES = {"numpy.random.shuffle": NUMPY_SEEDER, "random.shuffle": PYTHON_SEEDER}
 SPLITTER = "train_test_split"
 """scikit-learn's function, and the method of Hugging Face's data sets. Both draw from NumPy's stream."""

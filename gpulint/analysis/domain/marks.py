@@ -51,9 +51,9 @@ def without(marks: Marks, traits: Collection[Trait]) -> Marks:
     return frozenset(mark for mark in marks if mark.trait not in traits) if marks else marks
 
 
-def as_text(marks: Marks) -> Marks:
+def as_text(marks: Marks, layout: str | None = None) -> Marks:
     return (
-        frozenset(mark._replace(trait=Trait.TIMESTAMP) if mark.trait is Trait.CLOCK else mark for mark in marks)
+        frozenset(Mark(Trait.TIMESTAMP, mark.site, layout) if mark.trait is Trait.CLOCK else mark for mark in marks)
         if marks
         else marks
     )

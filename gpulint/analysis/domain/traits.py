@@ -22,7 +22,9 @@ class Trait(Enum):
     CUT = auto()
     """Gathered from the ranks in a way that autograd cannot follow."""
     TIMESTAMP = auto()
-    """Holds the time as text, as a run's name does. It decides nothing."""
+    """Holds the time as text, as a run's name does. It decides nothing. It is about the format, if that is known."""
+    PICKED = auto()
+    """A free port, or a whole number from a stream that has not been seeded."""
     RANKED = auto()
     """Built from the rank or another per-process name."""
     OPTION = auto()

@@ -13,6 +13,7 @@ from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.ranks import paths
+from gpulint.analysis.queries.ranks.picks import is_inherited, picks_in
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import transformers
 from gpulint.libraries.names import last_part
@@ -46,7 +47,7 @@ def check(trace: Trace) -> Results:
             continue
         if guard is None:
             crowd = users.crowd_at(trace, saved)
-            if crowd is not None and _may_clash(saved) and not _may_single_out_a_rank(trace, saved):
+            if crowd is not None and _may_clash(trace, saved) and not _may_single_out_a_rank(trace, saved):
                 clashes.append(_clash(trace, saved, crowd))
         elif (test := _once_per_machine(saved, guard)) is not None:
             by_local_test.setdefault(test, []).append(saved)
@@ -62,7 +63,7 @@ def check(trace: Trace) -> Results:
 
 
 def _clash(trace: Trace, saved: Saved, crowd: users.Crowd) -> Clash:
-    if not _is_a_job(trace, saved, crowd) or paths.holds_time(saved.path):
+    if not _is_a_job(trace, saved, crowd) or _holds_own_time(trace, saved):
         return Clash(saved, crowd, NOTE, None)
     severity, read = severity_of(trace, saved), racing_read(trace, saved)
     return Clash(saved, crowd, WARNING if severity is NOTE and read else severity, read)
@@ -82,7 +83,7 @@ def _each_machine_writes(test: Site, writes: list[Saved]) -> Report:
 
 def _every_rank_writes(trace: Trace, clash: Clash, others: list[Clash], callers: Sequence[Pointer]) -> Report:
     saved = clash.saved
-    harm = ", or leave a copy each if their clocks differ" if paths.holds_time(saved.path) else " and can corrupt it"
+    harm = ", or leave a copy each if their clocks differ" if _holds_own_time(trace, saved) else " and can corrupt it"
     reads = [(each.read.site, "a rank may read it half written") for each in (clash, *others) if each.read]
     return Report(
         clash.severity,
@@ -122,8 +123,17 @@ def _main_process_test(trace: Trace, clash: Clash) -> str:
     return "not dist.is_initialized() or dist.get_rank() == 0"
 
 
-def _may_clash(saved: Saved) -> bool:
-    """A folder that is named after the time may be meant to be each rank's own."""
+def _holds_own_time(trace: Trace, saved: Saved) -> bool:
+    """All ranks have the same if their parent has read it, or if it is written without minutes."""
+    times = [each for each in picks_in(trace, saved.path, saved) if each.is_time]
+    is_shared = bool(times) and all(is_inherited(each, saved) or each.is_coarse for each in times)
+    return paths.holds_time(saved.path) and not is_shared
+
+
+def _may_clash(trace: Trace, saved: Saved) -> bool:
+    """A folder that is named after the time may be meant to be each rank's own, but not for copies of one model."""
+    if not _holds_own_time(trace, saved) or (saves_model(saved) and Milestone.TRAINED in saved.process):
+        return True
     parts = pieces_of(saved.path)
     timed = next((position for position, each in enumerate(parts) if paths.holds_time(each)), None)
     if timed is None:

@@ -22,6 +22,7 @@ from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.torch.distributed import RANK_VARIABLES
 from gpulint.rules.ranks import counters
+from gpulint.rules.ranks.files.own_names import named_apart
 from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results, calls_to
 from gpulint.semantic.scopes import uses_in, uses_of
@@ -47,6 +48,7 @@ def check(trace: Trace) -> Results:
         if isinstance(load.state, Checkpoint) and not load.context.loops and _is_never_copied(trace, load):
             yield from _on_main_alone(trace, load, "loads", "Load on every rank")
     yield from counters.check(trace)
+    yield from named_apart(trace)
     yield from prepared_data.check(trace)
 
 

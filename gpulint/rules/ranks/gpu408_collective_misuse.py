@@ -11,6 +11,7 @@ from gpulint.analysis.queries.ranks.variation import may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.torch.distributed import COLLECTIVES, SAME_SIZE_INPUT
+from gpulint.rules.ranks.collectives.ports import own_port
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -26,6 +27,7 @@ def check(trace: Trace) -> Results:
     calls = [each for each in trace.events(GroupCall) if not each.context.fallback]
     for started in trace.events(GroupStarted):
         yield from _too_early(trace, started, calls)
+        yield from own_port(trace, started)
     for call in calls:
         if Milestone.ALONE in call.process:
             continue

@@ -62,13 +62,19 @@ def check(trace: Trace) -> Results:
             f"no process selects its GPU, so {use.site.quote} {outcome}",
             "Call `torch.cuda.set_device(local_rank)` before `init_process_group`",
             [(use.site, "uses the current GPU")],
-            unless=(_chosen_for(group.site.module.path),)
-            if group.site.module is not trace.module or use.frame.function is not None
-            else (),
+            unless=_callers_choice(trace, group, use),
             explains=[each.site for each in found],
             reached_by=[use.context],
             rests_on_absence=True,
         )
+
+
+def _callers_choice(trace: Trace, group: Happened, use: CurrentDeviceUsed) -> tuple[str, ...]:
+    """Another program that shares a helper selects nothing for this one, unless it calls into this one too."""
+    if use.context.is_assumed or not trace.is_program:
+        return (_chosen_for(group.site.module.path),)
+    is_started_here = trace.launched.on_several_ranks or use.frame.function is None
+    return () if is_started_here else (_chosen_for(trace.module.path),)
 
 
 def _is_own_late_mask(trace: Trace, mask: MaskSet) -> bool:

@@ -72,6 +72,16 @@ class Waited(Event):
     collectives: Sequence[Collective] = ()
 
 
+class Picked(Event):
+    """A process reads its clock, or picks a name or a number, for itself. The result's mark has the same site."""
+
+
+class PortSet(Event):
+    """`MASTER_PORT` is assigned."""
+
+    port: Value
+
+
 class GroupStarted(Event):
     is_nccl: bool
     call: Invocation

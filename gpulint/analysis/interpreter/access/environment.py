@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import MaskSet
+from gpulint.analysis.domain.events.ranks import PortSet
 from gpulint.analysis.domain.frames import Namespace
 from gpulint.analysis.domain.objects import Context
 from gpulint.analysis.domain.values import Count, Happened, Rank, Slots, Thing, Value, text_of
@@ -52,6 +53,8 @@ def write_variable(flow: Flow, name: Value, value: Value, site: Site, is_default
         flow.record(Milestone.NVML_CHECK, site)
     elif variable in accelerate.SHARDING_VARIABLES:
         flow.record(Milestone.SHARDING_CHOSEN, site)
+    elif variable == "MASTER_PORT" and not is_default:
+        flow.emit(PortSet, site, value)
     elif variable == "MASTER_ADDR" and text_of(value) in THIS_MACHINE and value.sure and not is_default:
         flow.record(Milestone.ONE_MACHINE, site)
 

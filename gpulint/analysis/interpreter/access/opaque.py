@@ -23,6 +23,7 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     contents_of,
+    text_of,
 )
 from gpulint.analysis.guesses.files import may_wait
 from gpulint.analysis.guesses.ranks import guess, may_synchronize
@@ -57,7 +58,7 @@ def opaque_call(
     if name == "from_pretrained":
         marks |= device_map_marks(flow, call)
     if name in ("strftime", "isoformat"):
-        marks = as_text(marks)
+        marks = as_text(marks, text_of(call.get(0)) if name == "strftime" else "%T")
     if may_synchronize_too and may_synchronize(name):
         flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)
         synchronized(flow, call)

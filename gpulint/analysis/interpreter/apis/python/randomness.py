@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.data import Shuffled
+from gpulint.analysis.domain.events.ranks import Picked
 from gpulint.analysis.domain.events.training import Seeded
 from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Invocation
@@ -52,6 +53,10 @@ def _torch_draw(flow: Flow, name: str, call: Invocation) -> Value:
 @function(*randomness.NUMPY_DRAWS, *randomness.PYTHON_DRAWS)
 def _host_draw(flow: Flow, name: str, call: Invocation) -> Value:
     marks = history(call.values) | _marks_of_draw(flow, name, call)
+    is_before_set_up = Milestone.GROUP not in flow.process and _STREAMS[name.partition(".")[0]] not in flow.process
+    if is_before_set_up and name in randomness.WHOLE_DRAWS:
+        flow.emit(Picked, call.site)
+        marks |= {Mark(Trait.PICKED, call.site)}
     return Thing(marks=marks, array=True) if name in randomness.NUMPY_DRAWS else Number(marks=marks)
 
 

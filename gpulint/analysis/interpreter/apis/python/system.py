@@ -1,12 +1,18 @@
 """The environment, clocks and child processes."""
 
+from msgspec.structs import replace
+
+from gpulint.analysis.domain.events.ranks import Picked
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Const, Entries, Exited, Number, Thing, Value
+from gpulint.analysis.domain.values import Const, Entries, Exited, Items, Number, Thing, Value
 from gpulint.analysis.interpreter.access import environment
-from gpulint.analysis.interpreter.apis.table import function
+from gpulint.analysis.interpreter.access.opaque import opaque_call
+from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.state.flow import Flow
-from gpulint.libraries.python import CHILD_STARTERS, CLOCKS, EXITS, PER_PROCESS_NAMES
+from gpulint.libraries.names import last_part
+from gpulint.libraries.python import CHILD_STARTERS, CLOCKS, CLOCKS_BY_DEFAULT, EXITS, PER_PROCESS_NAMES, UNIQUE_NAMES
+from gpulint.semantic.scopes import uses_of
 
 
 @function(*EXITS)
@@ -35,11 +41,30 @@ def _update_environment(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function(*CLOCKS)
 def _clock(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.emit(Picked, call.site)
     return Number(marks=frozenset({Mark(Trait.CLOCK, call.site)}))
+
+
+@function(*CLOCKS_BY_DEFAULT)
+def _time_or_clock(flow: Flow, name: str, call: Invocation) -> Value:
+    if len(call.arguments) == CLOCKS_BY_DEFAULT[name] and not call.open:
+        call = replace(call, arguments=[*call.arguments, _clock(flow, name, call)])
+    return opaque_call(flow, last_part(name), None, call)
+
+
+@method(ANY_CLASS, "getsockname")
+def _own_address(flow: Flow, socket: Value, name: str, call: Invocation) -> Value:
+    """A socket that connects is asked for the machine's address, and one that only binds for a free port."""
+    if "connect" in uses_of(call.site.at(call.site.function or call.site.statement)).called:
+        return Thing()
+    flow.emit(Picked, call.site)
+    return Items([Thing(), Number(marks=frozenset({Mark(Trait.PICKED, call.site)}))])
 
 
 @function(*PER_PROCESS_NAMES)
 def _per_process(flow: Flow, name: str, call: Invocation) -> Value:
+    if name in UNIQUE_NAMES:
+        flow.emit(Picked, call.site)
     return Thing(marks=frozenset({Mark(Trait.RANKED, call.site)}))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.marks import derived, history
+from gpulint.analysis.domain.marks import PER_RANK, derived, history
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
@@ -30,7 +30,9 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.domain.variation import cause_in
+from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, SIZE_VARIABLES, RankScope
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
@@ -61,8 +63,18 @@ def truth(value: Value, site: Site) -> Value:
     if type(value) is Either and value.present_if is not None:
         return value.present_if
     if value.marks and not value.marked(Trait.PLACEHOLDER) and (cause := cause_in(value.marks)) is not None:
-        return RankTest(site, RankScope.GLOBAL, None, cause=cause)
+        return Thing() if _is_loader(value, site) else RankTest(site, RankScope.GLOBAL, None, cause=cause)
     return value if is_unknown(value) else Thing(marks=value.marks)
+
+
+def _is_loader(value: Value, site: Site) -> bool:
+    """Its batches differ between ranks, but not whether it has any."""
+    if isinstance(value, Instance):
+        return value.library == LOADER
+    prepared = {mark.site for mark in value.marked(Trait.PREPARED)}
+    is_only_prepared = all(mark.site in prepared for mark in value.marks if mark.trait in PER_RANK)
+    is_variable = isinstance(site.node, (nodes.Name, nodes.Attribute))
+    return is_variable and is_only_prepared and not value.marked(Trait.PREPARED_BATCH)
 
 
 def negated(test: Value) -> Value:

@@ -40,6 +40,10 @@ def rounds(code: nodes.Node) -> bool:
     return any(not isinstance(each, nodes.Constant) for each in divisors)
 
 
+def may_run_backward(uses: Uses) -> bool:
+    return any("backward" in name for name in uses.called)
+
+
 def names_score(uses: Uses) -> bool:
     return any_matches(_SCORE, uses.words, uses.strings)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain import strings, truth
 from gpulint.analysis.domain.events.training import Compared
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.marks import GRAPH, derived, history, remarked, without
+from gpulint.analysis.domain.marks import GRAPH, PER_RANK, derived, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
 from gpulint.analysis.domain.preference import one_of
 from gpulint.analysis.domain.traits import Mark, Trait
@@ -235,7 +235,8 @@ def _logical(flow: Flow, node: nodes.Logical) -> Value:
         return truth.both(test, other) if is_and else truth.either(test, other)
     if isinstance(right, Const) and isinstance(right.value, bool) and right.sure and right.value is not is_and:
         return right
-    return derived((left, right)) if is_and else one_of(left, right)
+    # Neither side's truth differs between ranks here, whatever a loader or a list on it holds.
+    return remarked(derived((left, right)), drop=PER_RANK) if is_and else one_of(left, right)
 
 
 def _compare(flow: Flow, node: nodes.Compare) -> Value:

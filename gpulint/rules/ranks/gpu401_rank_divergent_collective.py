@@ -13,13 +13,14 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.ranks.collectives.buffers import Fate, fate_of, is_evaluation
+from gpulint.rules.ranks.collectives.doubts import doubt_about
 from gpulint.rules.ranks.collectives.grouping import one_for_each_test, surest
 from gpulint.rules.ranks.collectives.memoised import may_be_remembered
 from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run, rules_out_deepspeed
-from gpulint.rules.ranks.collectives.results import asks_for_loss_table
+from gpulint.rules.ranks.collectives.results import asks_for_loss_table, has_backward_on_both_arms
 from gpulint.rules.ranks.collectives.wording import consequence, reason, remedy, severity
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, Fact, Pointer, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, Fact, Pointer, Premise, Report, Results, as_note
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 
@@ -60,12 +61,16 @@ def check(trace: Trace) -> Results:
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
         if any(map(_is_frameworks_backward, found)) and is_nothing_prepared_run(trace, split):
             found = [each for each in found if not _is_frameworks_backward(each)]
+        if found and has_backward_on_both_arms(split):
+            found = [each for each in found if each.operation != "backward"]
         if any(map(_needs_deepspeed, found)) and rules_out_deepspeed(trace, split):
             found = [each for each in found if not _needs_deepspeed(each)]
         fates = {each: fate_of(trace, split, each) for each in found if is_evaluation(each)}
         for collective in _first_of_each_call([each for each in found if fates.get(each) is not Fate.PAIRED], split):
             fate = fates.get(collective, Fate.CLASHES)
             report = _report(split, side, ranks, collective, fate)
+            if not trace.project.is_snippet and (doubt := doubt_about(trace, split)):
+                report = as_note(report, doubt)
             if fate is Fate.CLASHES:
                 reports.append((split, report))
             else:

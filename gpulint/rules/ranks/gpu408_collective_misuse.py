@@ -113,12 +113,15 @@ def _too_late(trace: Trace, call: GroupCall) -> Results:
         return
     earlier = (each for each in between(trace.events(GroupCall), end.serial, call.serial) if each.is_world)
     if _is_reached(call, shared=set()) and not any(_is_reached(each, set()) for each in earlier):
+        # A helper serves earlier callers too, so what comes too late is the first call made since.
+        running = list(end.frame.stack())
+        site = call.way_there[min(sum(each not in running for each in call.frame.stack()), len(call.frame.calls))]
         yield Report(
             ERROR,
-            call.site,
-            f"{call.site.quote} needs the process group, but runs after it is destroyed, so it crashes",
+            site,
+            f"{site.quote} needs the process group, but runs after it is destroyed, so it crashes",
             "Destroy the group last, or keep the rank in a variable",
-            [(ended.site, "destroyed here")],
+            [(ended.site, "destroyed here"), (call.site, "needs the group")],
             reached_by=[call.context],
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Wrap
@@ -67,6 +68,11 @@ class Fact(Struct):
 
 
 Results = Iterator[Report | Fact]
+
+
+def as_note(report: Report, doubt: str) -> Report:
+    """`doubt` says why no run may fail there, and reads after "since"."""
+    return replace(report, severity=NOTE, help=f"{report.help.removesuffix('.')}. This is only a note, since {doubt}")
 
 
 def fix(title: str, *edits: Edit | None, needs: Iterable[Precondition], rank: int = 0) -> Proposal | None:

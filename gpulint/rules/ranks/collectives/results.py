@@ -1,9 +1,11 @@
-"""Tests of a rank's own data that ask for its form, which is the same on all ranks, and not for its values."""
+"""Tests that keep no rank from its backward pass: they ask for the form of a result, or choose how to run it."""
 
 from gpulint.analysis.domain.events.ranks import Split
 from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.guesses.variation import may_run_backward
 from gpulint.semantic.local.bindings import targets_named
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
 
@@ -20,6 +22,14 @@ def asks_for_loss_table(split: Split) -> bool:
     return any(
         nodes.last_name(found.call_taking(each)) == "backward" or found.member_of(each) == "backward"
         for each in entries
+    )
+
+
+def has_backward_on_both_arms(split: Split) -> bool:
+    """The other arm may get there by a way that the analysis does not follow, such as from a given gradient."""
+    branch = split.site.statement
+    return isinstance(branch, nodes.If) and all(
+        any(may_run_backward(uses_of(split.site.at(each))) for each in arm) for arm in (branch.body, branch.otherwise)
     )
 
 

@@ -78,7 +78,7 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
     report = Report(
         WARNING,
         made.site,
-        f"{made.site.quote} is not told each epoch, so every epoch repeats the same order and the same shards",
+        f"{made.site.quote} is not told each epoch, so {_consequence(made)}",
         "Replace `itertools.cycle`, which replays its first pass, with a loop that calls `sampler.set_epoch(epoch)`"
         if training and _cycles(training)
         else _TELL,
@@ -98,6 +98,12 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
         severity=NOTE if made.context.is_optional and not is_shown else WARNING,
         unless=(_SETS_EPOCH,) if made.frame.function is not None else (),
     )
+
+
+def _consequence(made: Constructed) -> str:
+    count = made.call.get(1, "num_replicas") if made.instance.cls is None else None
+    is_whole = isinstance(count, Const) and count.sure and count.value == 1
+    return "every epoch repeats the same order" + ("" if is_whole else " and the same shards")
 
 
 def _trains(loop: Iteration) -> bool:
@@ -205,7 +211,7 @@ def _told_in_vain(made: Constructed, told: list[EpochSet], training: Iteration) 
         return None
     site = told[0].site
     if not any(each.context.loops for each in told) and not training.context.is_assumed and _runs_for_epochs(training):
-        message = "runs only before the first epoch, so every epoch repeats the same order and the same shards"
+        message = f"runs only before the first epoch, so {_consequence(made)}"
         help = _TELL
     elif training.context.guard is None and all(each.context.guard and each.context.guard.main for each in told):
         message = "runs on the main process only, so the ranks shuffle differently and their shards overlap"

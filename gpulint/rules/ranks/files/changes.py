@@ -40,13 +40,14 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
             continue
         reported.append(use)
         is_remade = use.access is Access.CREATE and _follows_removal(trace, use)
-        is_proved = not (is_tested or is_rotation or is_remade) and use.group is not None and not use.frame.is_entry
+        has_looked = is_tested or is_rotation or _follows_listing(use)
+        is_proved = not (has_looked or is_remade) and use.group is not None and not use.frame.is_entry
         is_doubtful = not is_rotation and _may_be_done_already(trace, use, is_tested)
         is_doubtful |= is_tested and use.access is Access.CREATE and not _is_launched(trace, use)
         yield Report(
             NOTE if is_doubtful else ERROR if is_proved else WARNING,
             use.site,
-            f"{use.site.quote} runs on every rank, so {_consequence(use, is_tested or is_rotation, is_remade)}",
+            f"{use.site.quote} runs on every rank, so {_consequence(use, has_looked, is_remade)}",
             _remedy(use),
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
@@ -63,6 +64,12 @@ def _consequence(use: PathUsed, has_looked: bool, is_remade: bool) -> str:
     if is_remade:
         return f"a rank raises {failure}, or removes what another has just made"
     return f"all but the first raise {failure}"
+
+
+def _follows_listing(use: PathUsed) -> bool:
+    """A rank that finds the folder empty does not get here."""
+    tests = (uses_of(each.site) for each in use.context.conditions())
+    return use.access is Access.REMOVE and any(not each.called.isdisjoint(FOLDER_LISTERS) for each in tests)
 
 
 def _follows_removal(trace: Trace, use: PathUsed) -> bool:

@@ -28,6 +28,7 @@ from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.source.kinds import is_notebook
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -177,7 +178,16 @@ def may_be_shared_out(trace: Trace, use: Event) -> bool:
                 is_source = isinstance(each, nodes.Assign) and not subject.words.isdisjoint(names_bound_by(each))
                 if (is_source or each is loop) and _divides_work(site.at(loop.subject if each is loop else each)):
                     return True
+                if isinstance(each, nodes.If) and _deals_out(site.at(each), each, subject):
+                    return True
     return False
+
+
+def _deals_out(site: Site, branch: nodes.If, items: Uses) -> bool:
+    """As in `if index % world == rank: mine.append(item)`."""
+    calls = (each.value for each in branch.body if isinstance(each, nodes.Evaluate))
+    filled = {nodes.last_name(site.at(each).receiver) for each in calls if nodes.last_name(each) in ("append", "add")}
+    return not items.words.isdisjoint(filled) and names_rank(uses_of(site.at(branch.test)))
 
 
 def _divides_work(site: Site) -> bool:

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
 from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import WeightOverwritten
-from gpulint.analysis.domain.events.training import Compared, Shown, Stepped
+from gpulint.analysis.domain.events.training import Backward, Compared, Shown, Stepped
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance
@@ -129,7 +129,18 @@ def _scores(trace: Trace) -> list[tuple[Event, Marks]]:
         each for each in trace.events(Shown) if each.by_framework or (each.context.guard and each.context.guard.main)
     )
     unranked = (each for each in shown if all(mark.trait is not Trait.RANKED for mark in each.marks))
-    return [(each, each.marks) for each in unranked if any(map(names_score, _spelled(each.site)))]
+    scores = (each for each in unranked if any(map(names_score, _spelled(each.site))))
+    return [(each, each.marks) for each in scores if not _logs_training(trace, each)]
+
+
+def _logs_training(trace: Trace, shown: Shown) -> bool:
+    """No pass over the data lies between a backward pass and this, so it shows that step's loss."""
+    passes = [each for each in between(trace.events(Backward), -1, shown.serial) if each.process is shown.process]
+    if not passes:
+        return False
+    return not any(
+        between(trace.events(kind), passes[-1].serial, shown.serial) for kind in (Iteration, PreparedIteration)
+    )
 
 
 def _spelled(shown: Site) -> Iterator[Uses]:

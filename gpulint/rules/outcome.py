@@ -1,5 +1,6 @@
 """What checking one module yields, and how the outcomes of a whole project become its diagnostics."""
 
+import posixpath
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -41,11 +42,10 @@ class Outcome(Struct):
 
 def conclude(outcomes: Iterable[Outcome]) -> list[Diagnostic]:
     outcomes = list(outcomes)
-    facts: dict[str, Related | None] = {}
+    facts: dict[str, list[Related]] = {}
     for outcome in outcomes:
         for name, place in outcome.facts.items():
-            known = facts.get(name)
-            facts[name] = place if known is None or (place is not None and place.span < known.span) else known
+            facts.setdefault(name, []).extend([place] if place else [])
     claims = [
         claim
         for outcome in outcomes
@@ -64,9 +64,9 @@ def conclude(outcomes: Iterable[Outcome]) -> list[Diagnostic]:
     return [_merged(groups[key], facts, can_fix=key[0] not in unfixable) for key in sorted(groups)]
 
 
-def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool) -> Diagnostic:
+def _merged(claims: list[Claim], facts: dict[str, list[Related]], can_fix: bool) -> Diagnostic:
     """Several traces may reach one place. The gravest account wins, whatever order they came in."""
-    claims.sort(key=_order)
+    claims.sort(key=lambda claim: _order(claim, facts))
     first = claims[0]
     pooled = sorted(
         {each: None for claim in claims if claim.stands_alone for each in claim.proposals},
@@ -74,13 +74,24 @@ def _merged(claims: list[Claim], facts: dict[str, Related | None], can_fix: bool
     )
     by_path = [claim.proposals for claim in claims if not claim.stands_alone]
     fix = choose([*by_path, pooled] if pooled else by_path, facts) if can_fix else None
-    elsewhere = tuple(place for name in first.requires if (place := facts[name]) is not None)
     own = first.diagnostic.related
     callers = {each: None for claim in claims for each in claim.diagnostic.related if each.message == EACH_CALLER}
     others = [each for each in callers if each not in own][:_MOST_CALLERS]
-    return replace(first.diagnostic, fix=fix, related=(*own, *others, *elsewhere))
+    return replace(first.diagnostic, fix=fix, related=(*own, *others, *_shown_for(first, facts)))
 
 
-def _order(claim: Claim) -> tuple[object, ...]:
+def _shown_for(claim: Claim, facts: dict[str, list[Related]]) -> list[Related]:
+    """Of the places that state a required fact, the nearest is the likeliest to belong to the same program."""
+    stated = filter(None, (facts[name] for name in claim.requires))
+    return list({min(places, key=lambda each: _distance(claim, each)): None for places in stated})
+
+
+def _distance(claim: Claim, place: Related) -> tuple[int, Span, str]:
+    shared = posixpath.commonprefix([claim.diagnostic.span.path.split("/"), place.span.path.split("/")])
+    return -len(shared), place.span, place.message
+
+
+def _order(claim: Claim, facts: dict[str, list[Related]]) -> tuple[object, ...]:
     diagnostic = claim.diagnostic
-    return (-_GRAVITY[diagnostic.severity], diagnostic.message, [each.span for each in diagnostic.related])
+    distances = [_distance(claim, each) for each in _shown_for(claim, facts)]
+    return (-_GRAVITY[diagnostic.severity], diagnostic.message, [each.span for each in diagnostic.related], distances)

@@ -174,3 +174,52 @@ def check(accelerator, net, spare):
 {JOIN}check(Accelerator(), net, nn.Linear(2, 2))
 """
     assert len(severities_of("GPU305", START + code, tmp_path)) == count
+
+
+@pytest.mark.parametrize(("use", "severity"), [("rows.sum()", "note"), ("rows.numpy()", "warning")])
+def test_a_lost_move_to_the_cpu_matters_where_the_cpu_is_needed(use, severity, tmp_path):
+    code = f"rows = torch.ones(3).cuda()\nrows.to('cpu')\nprint({use})\n"
+    assert severities_of("GPU106", START + code, tmp_path, {"other.py": "import torch\n"}) == [severity]
+
+
+@pytest.mark.parametrize(("call", "severity"), [("", "note"), ("total(torch.ones(3), 'cuda')\n", "warning")])
+def test_a_lost_move_needs_a_tensor_from_elsewhere(call, severity, tmp_path):
+    code = "def total(rows: torch.Tensor, device):\n    rows.to(device)\n    return rows.sum()\n"
+    assert severities_of("GPU106", START + code + call, tmp_path, {"other.py": "import torch\n"}) == [severity]
+
+
+@pytest.mark.parametrize(("test", "is_note"), [("% 2 == 1", True), ("% 2 != 0", True), ("% 2 == 0", False)])
+def test_padding_for_a_size_that_does_not_divide(test, is_note, tmp_path):
+    code = f"""\
+class Pad(nn.Module):
+    def forward(self, x):
+        if x.shape[1] {test}:
+            x = torch.cat([x, torch.zeros(4, 1)], 1)
+        return x
+"""
+    (severity,) = severities_of("GPU103", START + code, tmp_path, {"other.py": "import torch\n"})
+    assert (severity == "note") is is_note
+
+
+@pytest.mark.parametrize(("method", "is_note"), [("rank", True), ("score", False)])
+def test_a_method_that_the_model_lacks_too(method, is_note, tmp_path):
+    code = f"""\
+class Judge(nn.Module):
+    def score(self, x):
+        return x
+nn.DataParallel(Judge()).{method}(1)
+"""
+    (severity,) = severities_of("GPU202", START + code, tmp_path, {"other.py": "import torch\n"})
+    assert (severity == "note") is is_note
+
+
+def test_the_save_that_is_shown_is_the_nearest(tmp_path):
+    save = "torch.save(nn.Linear(2, 2).cuda().state_dict(), 'stage.pt')\n"
+    programs = {"a/train.py": save, "b/train.py": save, "b/score.py": JOIN + "torch.load('stage.pt')\n"}
+    (tmp_path / "gpulint.toml").touch()
+    for name, code in programs.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(START + code)
+    (load,) = (each for each in findings_in(tmp_path) if each.code == "GPU305")
+    assert "b/train.py" in repr(load.related)
+    assert "a/train.py" not in repr(load.related)

@@ -95,6 +95,8 @@ class Instance(Thing):
     built_with: Invocation | None = None
     unbuilt: Context | None = None
     """Set while `__init__` has not been run: most layers are never looked into."""
+    made_in: Context | None = None
+    """For an object of the project's, the way to the call of its class."""
     generic: bool = False
     """Made by the analysis to stand for any instance."""
     maker: Instance | None = None

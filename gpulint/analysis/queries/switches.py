@@ -54,6 +54,8 @@ def _needs_switch(frame: Frame, test: nodes.Node, holds: bool) -> bool:
     is_equal = (test.operators == ["=="]) is holds
     if nodes.last_name(subject) in _MEASURES:
         return is_equal and frame.in_model
+    if isinstance(subject, nodes.Binary) and subject.operator == "%" and nodes.last_name(subject.left) in _MEASURES:
+        return is_equal is bool(wanted.value) and frame.in_model  # a size that does not divide
     value = _setting(frame, subject) or _mode(frame, subject)
     return value is not None and not value.marked(Trait.OPTION) and (_stated(value) == wanted.value) is not is_equal
 

@@ -1,6 +1,6 @@
 """The result of moving a tensor is thrown away."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpulint.analysis.domain.events.devices import DiscardedMove, Meeting, placements_of
 from gpulint.analysis.domain.evidence import source_of
@@ -9,7 +9,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Thing, Value
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
-from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, as_note, fix, unproved
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
@@ -32,7 +32,8 @@ def check(trace: Trace) -> Results:
         is_statement = getattr(move.site.statement, "value", None) is node
         can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
         may_be_there = _may_be_there(move)
-        yield Report(
+        doubt = None if may_be_there or trace.project.is_snippet else _doubt(move)
+        report = Report(
             WARNING if _is_computed_with(move) and not may_be_there else NOTE,
             move.site,
             f"{move.site.quote} has no effect, since its result is thrown away"
@@ -45,6 +46,25 @@ def check(trace: Trace) -> Results:
             explains=[each.site for each in (*origins, *meetings)],
             reached_by=[move.context],
         )
+        yield as_note(report, doubt) if doubt else report
+
+
+def _doubt(move: DiscardedMove) -> str | None:
+    """Why no later line may miss the move."""
+    call, device = move.site.node, move.subject.device
+    target = call.argument(0, "device") if isinstance(call, nodes.Call) else None
+    if target is not None and any(getattr(each, "value", None) == "cpu" for each in _spelled(target)):
+        found = occurrences_in(move.frame.function_or_module)
+        is_converted = any(each.start > call.end for each in found.named("numpy"))
+        return None if is_converted else "no later line is seen to need it on the CPU"
+    is_unplaced = device is None or device.kind in (Kind.INPUT, Kind.ELSEWHERE)
+    if is_unplaced and move.context.is_assumed and not move.subject.marked(Trait.UNPACKED):
+        return "no program is seen to bring a tensor here from another device"
+    return None
+
+
+def _spelled(device: nodes.Node) -> Sequence[nodes.Node]:
+    return device.arguments if isinstance(device, nodes.Call) and nodes.last_name(device) == "device" else [device]
 
 
 def _is_surely_tensor(value: Value) -> bool:

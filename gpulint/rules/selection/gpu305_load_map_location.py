@@ -65,20 +65,20 @@ def check(trace: Trace) -> Results:
             continue
         restores = restored.get(loaded, [])
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
-        if not evidence or not saved_from_cpu.isdisjoint(evidence) or not ranks.are_several(loaded):
+        if not evidence or not all(map(saved_from_cpu.isdisjoint, evidence)) or not ranks.are_several(loaded):
             continue
         if was_just_saved_from_cpu(trace, loaded, path):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
         needs = is_only_copied(trace, loaded, restores)
-        if files.is_published([loaded.frame.name, *_spelling(loaded, path)]) and None not in evidence:
+        if files.is_published([loaded.frame.name, *_spelling(loaded, path)]) and () not in evidence:
             needs += unproved("the project wrote this file")
         repair = fix("load onto the CPU", edit, needs=needs)
         related: list[Pointer] = [(group.site, "one of several processes")]
-        if None in evidence:  # otherwise the required fact points to the save
-            signs = file_signs(path, loaded.site, [] if file_pattern(path) else _keys_read(loaded))
+        if () in evidence:  # otherwise the required fact points to the save
+            signs = file_signs(path, loaded.site) + key_signs([] if file_pattern(path) else _keys_read(loaded))
             related += [(each.site, each.label) for each in saves if each.name in signs][:1]
-        for fact in evidence:
+        for facts in evidence:
             yield Report(
                 WARNING,
                 loaded.site,
@@ -87,7 +87,7 @@ def check(trace: Trace) -> Results:
                 'Pass `map_location="cpu"`',
                 related,
                 repair,
-                requires=(fact,) if fact else (),
+                requires=facts,
                 unless=(OFFLOADS,),
                 reached_by=[loaded.context],
             )
@@ -121,32 +121,39 @@ def _keys_read(loaded: Loaded) -> list[str]:
     return [each.value for each in indices if isinstance(each, nodes.Constant) and isinstance(each.value, str)]
 
 
+def _by_keys(loaded: Loaded) -> list[tuple[str, ...]]:
+    """Anybody's checkpoint may have a `model`, so the project must save each key that the load takes for granted."""
+    keys = _keys_read(loaded)
+    tests = (each for each in occurrences_in(loaded.frame.function_or_module).parents if type(each) is nodes.Compare)
+    asked = {getattr(each.operands[0], "value", None) for each in tests if each.operators in (["in"], ["not in"])}
+    needed = [each for each in keys if each not in asked]
+    return [tuple(key_signs([key] if files.is_own_weights_key(key) else sorted({key, *needed}))) for key in keys]
+
+
 def _spelling(loaded: Loaded, path: Value) -> list[str]:
     own = uses_of(loaded.site)
     return [*own.words, *own.strings, template_of(path), *(str(each.about) for each in path.marked(Trait.OPTION))]
 
 
-def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Sequence[str | None]:
-    """The facts of which any would show that the file holds GPU tensors. None stands for the load showing it itself."""
+def _evidence(loaded: Loaded, path: Value, restores: list[StateLoaded]) -> Sequence[tuple[str, ...]]:
+    """The sets of facts of which any would show that the file holds GPU tensors. Empty where the load itself does."""
     spelled = _spelling(loaded, path)
     if files.holds_plain_state(spelled) or any(map(_restores_counters, restores)):
         return []
     if "map_location" in loaded.frame.slots or any(
         names.is_optimizer(nodes.last_name(each.site.receiver)) for each in restores
     ):
-        return [None]
+        return [()]
     around = [*spelled, loaded.frame.name]
     if files.is_published(around):
-        return key_signs(filter(files.is_own_weights_key, _keys_read(loaded)))
+        return [(each,) for each in key_signs(filter(files.is_own_weights_key, _keys_read(loaded)))]
     if (restores or _restores_adapter(loaded)) and files.is_resumed(around):
-        return [None]
+        return [()]
+    by_name = [(each,) for each in file_signs(path, loaded.site)]
     if file_pattern(path):
-        return file_signs(path, loaded.site, [])
+        return by_name
     models = (each.target for each in restores if _takes_whole_file(each))
-    return [
-        *file_signs(path, loaded.site, _keys_read(loaded)),
-        *(sign for each in models for sign in class_signs(each)),
-    ]
+    return [*by_name, *_by_keys(loaded), *((sign,) for each in models for sign in class_signs(each))]
 
 
 def _restores_counters(restore: StateLoaded) -> bool:

@@ -41,9 +41,10 @@ def what_is_saved(trace: Trace) -> Iterator[Fact]:
     for saved in trace.events(Saved):
         if saved.api in _SAVERS and saved.content is not None and _may_be_on_gpu(saved, saved.content):
             keys = saved.content.slots if isinstance(saved.content, Entries) else ()
-            signs = file_signs(saved.path, saved.site, keys)
+            signs = file_signs(saved.path, saved.site)
             signs += class_signs(saved.content.owner) if isinstance(saved.content, Weights) else []
             yield from (Fact(each, saved.site, "saves tensors from a GPU") for each in signs)
+            yield from (Fact(each, saved.site, "saves tensors from a GPU under such keys") for each in key_signs(keys))
 
 
 def _configures_state_dict(trace: Trace) -> bool:
@@ -55,7 +56,7 @@ def saved_only_from_cpu(trace: Trace) -> set[str]:
     signs: dict[bool, set[str]] = {True: set(), False: set()}
     for saved in trace.events(Saved):
         if saved.api in _SAVERS and saved.content is not None:
-            signs[_may_be_on_gpu(saved, saved.content)].update(file_signs(saved.path, saved.site, ()))
+            signs[_may_be_on_gpu(saved, saved.content)].update(file_signs(saved.path, saved.site))
     return signs[False] - signs[True]
 
 
@@ -69,14 +70,14 @@ def was_just_saved_from_cpu(trace: Trace, loaded: Loaded, path: Value) -> bool:
     return bool(own) and not any(_may_be_on_gpu(*each) for each in own)
 
 
-def file_signs(path: Value, call: Site, keys: Iterable[str]) -> list[str]:
-    """What a save and a load of one file have in common: its name, the option or variable that holds it, or a key."""
+def file_signs(path: Value, call: Site) -> list[str]:
+    """What a save and a load of one file have in common: its name, or the option or variable that holds it."""
     signs = [*filter(None, [file_pattern(path) or text_of(path)])]
     if template_of(path) == "{}" and isinstance(call.node, nodes.Call):
         written = call.node.argument(int(name_at(call) == "save"), "f")
         signs += [f"option {each.about}" for each in path.marked(Trait.OPTION)]
         signs += [f"variable {call.module.path} {name}" for name in filter(None, [nodes.dotted(written)])]
-    return [f"saves from a GPU:{each}" for each in signs] + key_signs(keys)
+    return [f"saves from a GPU:{each}" for each in signs]
 
 
 def class_signs(model: Value) -> list[str]:
@@ -137,10 +138,11 @@ def _is_own_plain_state(saved: Saved, call: nodes.Call) -> bool:
 
 
 def _names_handed_state(saved: Saved) -> bool:
-    """The function saves one of its arguments, or makes something of them that is named like a checkpoint."""
+    """What the function is given, or makes of that, is a checkpoint by its own name, the function's or the file's."""
     call, inputs = saved.site.node, saved.frame.inputs
     name = nodes.last_name(call.argument(0, "obj")) if isinstance(call, nodes.Call) else ""
-    return name in inputs or (bool(inputs) and files.is_checkpoint([name]))
+    around = [saved.frame.name, template_of(saved.path)] if name in inputs else []
+    return bool(inputs) and files.is_checkpoint([name, *around])
 
 
 def _takes_optimizer_state(function: nodes.Node) -> bool:

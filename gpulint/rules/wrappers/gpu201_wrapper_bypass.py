@@ -44,6 +44,8 @@ def check(trace: Trace) -> Results:
             continue
         if bypass.context.fallback or contradict(bypass.context.conditions(), wrap.context.conditions()):
             continue
+        if _is_run_by_sibling(bypass):
+            continue
         if training is None and not splits_batch and member is not None:
             yield Fact(calling.runs_untrained(site))
         if (training is None and not (splits_batch and member is not None)) or _is_discarded_around_loss(wrap):
@@ -86,6 +88,12 @@ def _trained_but_never_called(trace: Trace) -> set[Wrap]:
     wraps = (each.wrap for each in trace.events(Wrapped) if each.wrap.strategy.needs_every_gradient)
     idle = (each for each in wraps if held.isdisjoint(family_of(each.inner)))
     return {each for each in idle if any(trains(made.optimizer, each.inner) for made in trace.events(OptimizerMade))}
+
+
+def _is_run_by_sibling(bypass: Bypass) -> bool:
+    """The object whose method does it was built in another arm than the one that wraps."""
+    made = (each.receiver.made_in for each in bypass.frame.stack() if each.receiver)
+    return any(each and contradict(each.conditions(), bypass.wrap.context.conditions()) for each in made)
 
 
 def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:

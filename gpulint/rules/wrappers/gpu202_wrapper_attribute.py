@@ -14,7 +14,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.accelerate import STATE_METHODS
 from gpulint.libraries.pretrained import MODEL_METHODS
 from gpulint.rules.support.placing import grounds
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, as_note, calls_to
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.advice import model_inside, wrap_the_networks
 from gpulint.rules.wrappers.attributes import bare_models, doubts, lost_writes, never_wrapped, trainer_models
@@ -56,6 +56,7 @@ def check(trace: Trace) -> Results:
             continue
         elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_accelerators(trace, read):
             yield _hidden_member(trace, read)
+    yield from doubts.left_bare(trace)
     yield from bare_models.check(trace, unwrappings)
     yield from never_wrapped.check(trace)
     yield from lost_writes.check(trace)
@@ -72,7 +73,7 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
         or doubts.may_be_frozen_unseen(read)
         or doubts.may_come_before_wrap(trace, read)
     )
-    return Report(
+    report = Report(
         NOTE if is_doubtful else WARNING if wrapper.only_if else ERROR,
         site,
         f"{site.quote} crashes{when}: the {wrap.strategy.name} around the model has no `{read.name}`",
@@ -80,9 +81,13 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
         [(wrap.site, "wrapped here"), *calls_to(read.frame, site, wrap.site)],
         rewrites,
         forbids_fix=bool(wrapper.only_if) and not rewrites,
+        unless=doubts.refuted_by(trace, read),
         rests_on=[wrapper],
         reached_by=[read.context],
     )
+    if doubts.is_missing_inside_too(trace, read):
+        return as_note(report, "the model has no such method either, so no run may get here")
+    return report
 
 
 def _on_strictest_wrapper(trace: Trace, read: WrapperAttribute) -> WrapperAttribute:

@@ -18,7 +18,7 @@ from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.keys.compiled import compiled_prefixes
 from gpulint.rules.wrappers.keys.factories import factory_names, only_evaluates_bare_model
 from gpulint.rules.wrappers.keys.named import keys_from_names
-from gpulint.rules.wrappers.keys.resuming import saved_on_other_side
+from gpulint.rules.wrappers.keys.resuming import holds_other_entries, saved_on_other_side
 from gpulint.rules.wrappers.keys.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -55,7 +55,7 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             is_wrapped = False
         if is_wrapped is None or loaded.context.catches(RuntimeError) or renames_keys(site.module):
             continue
-        if isinstance(loaded.target, Wrapper) and loaded.target.only_if and is_told_apart(loaded.target, loaded):
+        if _is_for_bare_model(loaded):
             continue
         message, help = _message(loaded, is_wrapped), _LOAD_INSIDE if is_wrapped else _SAVE_INSIDE
         repair = _through_module(site) if isinstance(loaded.target, Wrapper) and not loaded.target.only_if else None
@@ -72,7 +72,7 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                 repair,
                 reached_by=[loaded.context],
             )
-        elif isinstance(state, Checkpoint) and not state.renamed:
+        elif isinstance(state, Checkpoint) and not state.renamed and not holds_other_entries(loaded):
             by_factory = factory_names(loaded, loaded.target, state.keys)
             for name in [*names_of(state.path, state.keys, loaded.target), *by_factory][:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
@@ -93,6 +93,16 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                     yield report(WARNING, requires=(needed, prepared), unless=(saved_alike,))
 
 
+def _is_for_bare_model(loaded: StateLoaded) -> bool:
+    """The load lies in an arm that the wrapper does not take, such as the `else` of `isinstance(model, DDP)`."""
+    target = loaded.target
+    if not isinstance(target, Wrapper):
+        return False
+    if target.only_if:
+        return is_told_apart(target, loaded)
+    return bool(loaded.context.fallback) and not target.wrap.context.fallback
+
+
 def _message(loaded: StateLoaded, is_wrapped: bool) -> str:
     is_lenient = is_surely_false(loaded.call.get(1, "strict"))
     outcome = "it loads nothing and raises no error" if is_lenient else "none of them matches"
@@ -111,7 +121,7 @@ def _resumed_in_same_run(trace: Trace) -> Results:
         is_wrapped = isinstance(target, Wrapper)
         wrapper = target if is_wrapped else weights.owner
         assert isinstance(wrapper, Wrapper)
-        if is_wrapped and wrapper.only_if and is_told_apart(wrapper, loaded):
+        if _is_for_bare_model(loaded):
             continue
         yield Report(
             _severity(wrapper),

@@ -39,7 +39,7 @@ def instantiate(flow: Flow, cls: Class, call: Invocation, generic: bool = False)
         site=call.site, cls=cls, is_module=cls.is_module, built_with=call, unbuilt=flow.context, generic=generic
     )
     instance.slots, instance.maker = flow.journal.new_slots(), flow.frame.nearest_receiver
-    instance.guard = flow.context.guard
+    instance.guard, instance.made_in = flow.context.guard, flow.context
     if not TRAINERS.isdisjoint(cls.library_bases):
         instance.library = TRAINER
     is_layer = instance.is_module and flow.frame.builds_module

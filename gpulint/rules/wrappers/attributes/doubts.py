@@ -1,8 +1,13 @@
 """Why a member that seems to be read from a wrapper may never be."""
 
+from collections.abc import Iterator
+
+from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
-from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.objects import Instance, Wrapper, bare
+from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
+from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
@@ -36,6 +41,36 @@ def may_come_before_wrap(trace: Trace, read: WrapperAttribute) -> bool:
         for cls in each.owner.ancestry
     ]
     return any(each.site.node is wrap.site.function for each in trace.reached_from(readers))
+
+
+def is_missing_inside_too(trace: Trace, read: WrapperAttribute) -> bool:
+    """The model's class is all in sight and has no such member, so the line fails on one GPU as well."""
+    model = bare(read.wrapper)
+    if trace.project.is_snippet or not isinstance(model, Instance) or model.generic or model.cls is None:
+        return False
+    cls = model.cls
+    if cls.library_bases != {"torch.nn.Module"} or cls.mentions(read.name, "__getattr__", "setattr", "__dict__"):
+        return False
+    return read.is_called and not cls.defines(read.name) and stores_anywhere(trace.project, read.name) == []
+
+
+def left_bare(trace: Trace) -> Iterator[Fact]:
+    """Where `prepare` is given a model of known class that has nothing to train."""
+    for each in trace.events(Prepared):
+        if isinstance(each.result, Instance) and each.result.is_module:
+            yield Fact(_leaves_bare(each))
+
+
+def refuted_by(trace: Trace, read: WrapperAttribute) -> tuple[str, ...]:
+    """What a caller shows of the model outweighs a guess that is made for want of one."""
+    if not read.wrapper.is_guessed or not read.wrapper.wrap.context.is_assumed:
+        return ()
+    made = (each for each in trace.events(Prepared) if isinstance(each.result, Wrapper))
+    return tuple(_leaves_bare(each) for each in made if getattr(each.result, "wrap", None) is read.wrapper.wrap)
+
+
+def _leaves_bare(prepared: Prepared) -> str:
+    return f"prepare leaves bare:{prepared.given_at.key}"
 
 
 def may_be_frozen_unseen(read: WrapperAttribute) -> bool:

@@ -18,6 +18,8 @@ def saved_on_other_side(trace: Trace, loaded: StateLoaded) -> Weights | None:
     target, state = loaded.target, loaded.state
     if not is_unknown(bare(target)) or not isinstance(state, Checkpoint) or state.renamed:
         return None
+    if holds_other_entries(loaded):
+        return None
     saves = [
         weights
         for saved in trace.events(Saved)
@@ -35,6 +37,25 @@ def saved_on_other_side(trace: Trace, loaded: StateLoaded) -> Weights | None:
         if is_outside and is_same_object(bare(wrapper), bare(target)):
             return weights
     return None
+
+
+def holds_other_entries(loaded: StateLoaded) -> bool:
+    """A later statement of its block reads `given["epoch"]`, so it is given no file of weights alone."""
+    given, statement = loaded.call.site_of(0, "state_dict").node, loaded.site.statement
+    if not isinstance(given, nodes.Name):
+        return False
+    *outer, _ = loaded.site.around
+    blocks = nodes.blocks_of(outer[-1]) if outer else [loaded.site.module.body]
+    for later in (each for block in blocks if statement in block for each in block if each.start > statement.start):
+        if not isinstance(later, nodes.Assign):
+            continue
+        if given.id in map(nodes.dotted, later.targets):
+            break
+        for each in nodes.walk(later.value):
+            if isinstance(each, nodes.Subscript) and nodes.dotted(each.value) == given.id:
+                key = each.index.value if isinstance(each.index, nodes.Constant) else None
+                return isinstance(key, str) and "." not in key
+    return False
 
 
 def _is_same_file(trace: Trace, saved: Saved, loaded: StateLoaded) -> bool:

@@ -5,12 +5,17 @@ import re
 from gpulint.analysis.guesses.names import any_matches
 from gpulint.semantic.uses import Uses
 
-_RANK = re.compile(r"rank|master|main|primary|chief|zero|leader|root|should_(save|log)|gpu|process|proc_id", re.I)
+_RANK = re.compile(
+    r"rank|master|(?<!do)(?<!re)main|primary|chief|zero(?!_?shot)|leader|root|should_(save|log)|gpu|proc_id"
+    r"|(?<!pre)(?<!post)(?<!pre_)(?<!post_)process(?!or|ed)",
+    re.I,
+)
 _PARALLEL = re.compile(
     r"distrib|parallel|ddp|fsdp|deepspeed|^dp|gpu|cuda|multi|world|rank|device|module|wrap|dist($|_)", re.I
 )
 _PHASE = re.compile(r"train(?!able)|eval|test|infer|phase|mode$", re.I)
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
+_DDP = re.compile(r"((py)?torch[-_])?ddp", re.I)
 _ADAPTER = re.compile(r"lora|peft|adapter", re.I)
 _STRATEGY = re.compile(r"ddp|shard|strategy|parallel|wrap|backend|mode$", re.I)
 
@@ -30,6 +35,10 @@ def chooses_phase(test: Uses) -> bool:
 
 def chooses_other_strategy(test: Uses) -> bool:
     return any_matches(_OTHER_STRATEGY, test.words, test.strings)
+
+
+def is_ddp(strategy: str) -> bool:
+    return _DDP.fullmatch(strategy) is not None
 
 
 def chooses_adapter(test: Uses) -> bool:

@@ -11,7 +11,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.ranks import names_rank
-from gpulint.analysis.queries.placements import is_data_pipeline
+from gpulint.analysis.queries.placements import call_path, is_data_pipeline
 from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.ranks.picks import is_inherited, picks_in
 from gpulint.analysis.queries.trace import Trace
@@ -26,7 +26,7 @@ from gpulint.rules.ranks.files.clashes import Clash, by_cause, racing_read
 from gpulint.rules.ranks.files.contents import names_around, saves_model, severity_of
 from gpulint.rules.ranks.files.guarding import guard_writes
 from gpulint.rules.ranks.files.pretrained import saves_on_every_rank
-from gpulint.rules.support.reporting import NOTE, WARNING, Pointer, Premise, Report, Results, calls_to
+from gpulint.rules.support.reporting import NOTE, WARNING, Pointer, Premise, Report, Results
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax.sites import Site
 
@@ -55,11 +55,19 @@ def check(trace: Trace) -> Results:
     for clash, others in by_cause(trace, clashes):
         # Each caller needs the guard, unless the writer gets it.
         site = clash.saved.site
-        routes = (calls_to(each.saved.frame, site, each.crowd.site) for each in clashes if each.saved.site == site)
-        callers = [(call, EACH_CALLER) for route in routes for call, _ in route]
+        routes = (_calls_of_writer(each) for each in clashes if each.saved.site == site)
+        callers = [(call, EACH_CALLER) for route in routes for call in route]
         yield _every_rank_writes(trace, clash, others, callers[:_MOST_CALLERS])
     reported = {each.saved.site for each in clashes if each.severity is not NOTE}
     yield from clashing_changes(trace, [each for each in trace.events(PathUsed) if each.site in reported])
+
+
+def _calls_of_writer(clash: Clash) -> list[Site]:
+    """Within one module, only the call of a helper that is there to write."""
+    saved = clash.saved
+    if clash.crowd.site.module is not saved.site.module:
+        return call_path(saved.frame)
+    return call_path(saved.frame, 1) if files.is_writer(saved.frame.name) and not saved.frame.is_entry else []
 
 
 def _clash(trace: Trace, saved: Saved, crowd: users.Crowd) -> Clash:

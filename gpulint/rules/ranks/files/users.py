@@ -14,7 +14,12 @@ from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Happened, Likely, RankTest, Route
 from gpulint.analysis.guesses import files
-from gpulint.analysis.guesses.conditions import chooses_other_strategy, may_choose_parallelism, may_single_out_a_rank
+from gpulint.analysis.guesses.conditions import (
+    chooses_other_strategy,
+    is_ddp,
+    may_choose_parallelism,
+    may_single_out_a_rank,
+)
 from gpulint.analysis.guesses.data import divides_work, may_be_one_share, may_choose_share
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.ranks.fields import tests_ranked_field
@@ -130,13 +135,15 @@ def may_be_kept_from_some_ranks(trace: Trace, use: Event) -> bool:
 
 
 def _leaves_ddp(trace: Trace, use: Event, condition: Condition) -> bool:
-    """The test finds DeepSpeed or its like to be off, in a program that then trains under DDP."""
+    """The test finds DDP to be chosen, or DeepSpeed or its like to be off in a program that then trains under DDP."""
     test, holds = condition.site.node, condition.holds
     if isinstance(test, nodes.Unary):
         test, holds = test.operand, not holds
     if isinstance(test, nodes.Compare) and test.operators in (["!="], ["is"]):
         holds = not holds
     uses = uses_of(condition.site)
+    if holds and isinstance(test, nodes.Compare) and test.operators in (["=="], ["!="]):
+        return any(map(is_ddp, uses.strings))
     if holds or isinstance(test, nodes.Logical) or not chooses_other_strategy(uses) or may_single_out_a_rank(uses):
         return False
     wraps = (each.wrap.strategy for each in trace.events(Wrapped) if each.process is use.process)

@@ -62,6 +62,10 @@ class Launched(Struct, frozen=True):
     """Some launch may turn Accelerate's FSDP or DeepSpeed on."""
     sharding: Sharding = Sharding()
     """What the launches, and the files that they name, show of that."""
+    is_shown_alone: bool = False
+    """Some script or guide starts it as one process."""
+    settings: tuple[str, ...] = ()
+    """The names and values of the options that it gets on several ranks."""
 
     @property
     def only_on_one_rank(self) -> bool:

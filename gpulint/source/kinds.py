@@ -6,7 +6,7 @@ MODULE_SUFFIXES = (".py", ".pyw")
 NOTEBOOK_SUFFIX = ".ipynb"
 LAUNCH_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_GUIDE_SUFFIXES = (".md", ".rst")
+GUIDE_SUFFIXES = (".md", ".rst")
 _RECIPES = ("Dockerfile", "Makefile")
 _LICENCES = ("LICENSE", "LICENSE.txt", "LICENSE.md")
 _REQUIREMENT_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", "Pipfile", "setup.py", ".md")
@@ -16,7 +16,7 @@ _REQUIREMENTS = re.compile(
 )
 ALL_ENDINGS = (
     *(*MODULE_SUFFIXES, NOTEBOOK_SUFFIX, *LAUNCH_SUFFIXES, *CONFIG_SUFFIXES),
-    *(*_GUIDE_SUFFIXES, *_RECIPES, *_LICENCES, *_REQUIREMENT_SUFFIXES),
+    *(*GUIDE_SUFFIXES, *_RECIPES, *_LICENCES, *_REQUIREMENT_SUFFIXES),
 )
 """Of the files that are read without being named."""
 
@@ -35,7 +35,7 @@ def is_launch_script(path: str) -> bool:
 
 def is_guide(path: str) -> bool:
     """A page near the root. Deeper lie whole manuals, which rarely launch anything."""
-    return path.endswith(_GUIDE_SUFFIXES) and path.removeprefix("docs/").count("/") < 2
+    return path.endswith(GUIDE_SUFFIXES) and path.removeprefix("docs/").count("/") < 2
 
 
 def is_licence(path: str) -> bool:

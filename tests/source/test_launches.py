@@ -1,7 +1,9 @@
 import pytest
 
-from gpulint.source.launches import RankCount, notebook_launches, script_launches
+from gpulint.source.guides import documented_launches
+from gpulint.source.launches import RankCount
 from gpulint.source.magics import translate
+from gpulint.source.scripts import notebook_launches, script_launches
 
 
 def masks(script):
@@ -103,6 +105,12 @@ def test_notebooks_set_masks_too(cell, own, launched):
         ("deepspeed train.py", RankCount.SEVERAL),
         ("srun python train.py", RankCount.SEVERAL),
         ("mpirun -np 4 python train.py", RankCount.SEVERAL),
+        ("${RUNNER:-torchrun} --nproc_per_node=8 train.py", RankCount.SEVERAL),
+        ("python -m accelerate.commands.launch train.py", RankCount.SEVERAL),
+        ('RUN="accelerate launch --multi_gpu"\nJOB="train.py --fast"\n$RUN ${JOB}', RankCount.SEVERAL),
+        ('RUN="torchrun \\\n --nproc_per_node 2"\nbash -c "$RUN train.py"', RankCount.SEVERAL),
+        ('N="--nproc_per_node 1"\ntorchrun $N train.py', RankCount.ONE),
+        ("srun bash start.sh train.py", RankCount.UNKNOWN),
         ("torchrun --nproc_per_node=1 train.py", RankCount.ONE),
         ("N=1\ntorchrun --nproc-per-node $N train.py", RankCount.ONE),
         ("accelerate launch --num_processes 1 train.py", RankCount.ONE),
@@ -161,3 +169,24 @@ def test_a_notebooks_launch_has_ranks_and_sharding():
 )
 def test_only_a_count_of_machines_means_several(script, is_several):
     assert [each.on_several_machines for each in script_launches(script)] == [is_several]
+
+
+@pytest.mark.parametrize(
+    "guide",
+    [
+        "```bash\nRUN\n```",
+        "```python\nRUN\n```",
+        "```.bash\npip install .\n```\n- Then:\n  ```commandline\n  $ RUN\n  ```",
+        "Start it with `RUN`, and wait.",
+        "Start it with ``RUN``.",
+        "Start it:\n\n    RUN",
+        ".. code-block:: bash\n\n   cd .\n   RUN\n",
+    ],
+)
+def test_a_guide_shows_commands_in_any_kind_of_code(guide):
+    found = documented_launches(guide.replace("RUN", "accelerate launch train.py"))
+    assert [(each.program, each.ranks) for each in found] == [("train.py", RankCount.SEVERAL)]
+
+
+def test_a_guides_prose_launches_nothing():
+    assert documented_launches("We use deepspeed in train.py, see `train.py` and `deepspeed`.") == []

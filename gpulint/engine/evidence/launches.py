@@ -39,7 +39,11 @@ def launches_by_module(
             )
             for module in modules:
                 launches.setdefault(module, []).append(found)
-    return {module: _together(found) for module, found in launches.items()}
+    together = {module: _together(found) for module, found in launches.items()}
+    for file, summary in summaries.items():
+        for path in {path for each in summary.lone_examples for path in meant_by(each.program, each, file, places)}:
+            together[places[path]] = replace(together.get(places[path], Launched()), is_shown_alone=True)
+    return together
 
 
 def with_deepspeed_files(setups: Setups) -> dict[str, Setup]:
@@ -120,7 +124,14 @@ def _together(found: list[_Found]) -> Launched:
         on_several_machines=any(each.setup.several_machines for each in found),
         sharded=sharding.is_on or any(each.launch.sharded for each in found),
         sharding=sharding,
+        is_shown_alone=any(each.launch.ranks is not RankCount.SEVERAL for each in found),
+        settings=_settings(each.launch for each in found if each.launch.ranks is RankCount.SEVERAL),
     )
+
+
+def _settings(launches: Iterable[Launch]) -> tuple[str, ...]:
+    parts = (part for each in launches for argument in each.arguments for part in argument.split("="))
+    return tuple(sorted({part.lstrip("-+").replace("-", "_") for part in parts}))
 
 
 def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:

@@ -40,6 +40,8 @@ class Summary(Struct, array_like=True):
     has_directives: bool = False
     own_mask: Mask | None = None
     launches: list[Launch] = []
+    lone_examples: list[Launch] = []
+    """A guide's commands for one process. They rule out no other way to run a program."""
     requirements: list[tuple[str, str]] = []
     installs: list[str] = []
     """The paths of other lists of requirements that it names, as written."""

@@ -19,9 +19,11 @@ from gpulint.rules.running import check_module, discover
 from gpulint.semantic.links import links_of, with_magics
 from gpulint.semantic.registries import decorated_definitions
 from gpulint.semantic.relevance import matters, shows_sign
-from gpulint.source import kinds, launches, requirements
+from gpulint.source import kinds, requirements, scripts
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.document import Document
+from gpulint.source.guides import documented_launches
+from gpulint.source.launches import RankCount
 from gpulint.source.named_programs import named_programs
 from gpulint.source.positions import with_lf
 from gpulint.source.suppression import has_directives
@@ -69,9 +71,10 @@ class Jobs:
             summary.installs = requirements.named_lists(decode_leniently(document.data))
             summary.programs = named_programs(decode_leniently(document.data))
         if kinds.is_launch_script(task.path):
-            summary.launches = launches.script_launches(document.units[""].text)
-        elif task.path.endswith(".md"):
-            summary.launches = launches.documented_launches(with_lf(decode_leniently(document.data)))
+            summary.launches = scripts.script_launches(document.units[""].text)
+        elif task.path.endswith(kinds.GUIDE_SUFFIXES):
+            for each in documented_launches(with_lf(decode_leniently(document.data))):
+                (summary.launches if each.ranks is RankCount.SEVERAL else summary.lone_examples).append(each)
         elif task.is_code:
             try:
                 self._read_code(task.path, document, summary)
@@ -91,7 +94,7 @@ class Jobs:
             summary.modules.append(ModuleSummary(suffix, unit.written_as, does_matter, links, tuple(decorated)))
             summary.has_directives |= has_directives(unit.text)
             if unit.commands:
-                summary.own_mask, summary.launches = launches.notebook_launches(unit.commands)
+                summary.own_mask, summary.launches = scripts.notebook_launches(unit.commands)
 
     def _check(self, path: str) -> Checked:
         self._trees.module(path, self._world.modules[path], self._contents)  # so that a failure here is told

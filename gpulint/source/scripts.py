@@ -1,0 +1,201 @@
+"""Finds where shell scripts and notebooks start Python programs, and with which `CUDA_VISIBLE_DEVICES`.
+
+A mask counts only where the text leaves no doubt. Every other mention of a program is a launch without one.
+"""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpulint.source import shell
+from gpulint.source.launches import Launch, Mask, as_commanded, asks_for_several_machines
+from gpulint.source.magics import Command
+from gpulint.source.shell import UNKNOWN, Word
+
+MASK = "CUDA_VISIBLE_DEVICES"
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
+_ENV_MAGIC = re.compile(rf"(?:set_)?env[ \t]+({MASK})(?:[ \t]*=[ \t]*|[ \t]+)(.*?)\s*$")
+_LAUNCHER = re.compile(r"i?python[\d.]*|torchrun|accelerate")
+_LAUNCHER_MODULE = re.compile(r"torch\..*|\w+\.(distributed|commands)\.(launch|run)")
+_PASS_ENVIRONMENT_ON = frozenset({"env", "nohup", "time", "exec", "command", "nice", "setsid", "!"})
+_RUN_NOTHING = frozenset({"echo", "printf", "cp", "mv", "rm", "cat", "ls", "chmod", "git", "sed", "grep", "[", "[["})
+_LOOPS = frozenset({"for", "while", "until", "select"})
+_OPENERS = _LOOPS | {"if", "case", "{"}
+_CLOSERS = frozenset({"fi", "done", "esac", "}"})
+_CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
+_ONE_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
+
+
+def script_launches(text: str) -> list[Launch]:
+    script = _Script()
+    script.run(text, 0)
+    if asks_for_several_machines(text):
+        return [replace(each, on_several_machines=not each.on_one_machine) for each in script.launches]
+    return script.launches
+
+
+def notebook_launches(commands: Sequence[Command]) -> tuple[Mask | None, list[Launch]]:
+    """The mask that `%env` gives the notebook's own code, and what its shell lines start."""
+    masks: list[Mask] = []
+    launches = []
+    folder = ""
+    for command in commands:
+        if command.is_shell:
+            script = _Script(masks[-1] if masks else None, folder)
+            script.run(command.text, command.start)
+            launches += script.launches
+        elif match := _ENV_MAGIC.match(command.text):
+            masks.append(Mask(match[2], command.start + match.start(1), command.start + match.end(2)))
+        elif command.text.startswith("cd "):
+            folder = posixpath.join(folder, command.text[3:].strip())
+        elif command.text.startswith("run "):
+            launches += [Launch(word, folder, None) for word in command.text.split() if word.endswith(".py")]
+    is_certain = len({mask.value for mask in masks}) == 1 and _is_literal(masks[0].value)
+    return masks[0] if is_certain else None, launches
+
+
+def _is_literal(value: str) -> bool:
+    return not any(sign in value for sign in f"${{{UNKNOWN}")  # IPython fills in `$name` and `{name}`
+
+
+class _Block(Struct):
+    keyword: str
+    folder: str
+    first_launch: int
+    known: set[str]
+    """The variables that had a value when the block began."""
+    assigned: set[str]
+
+
+class _Script:
+    def __init__(self, mask: Mask | None = None, folder: str = "") -> None:
+        self.launches: list[Launch] = []
+        self._folder = folder
+        self._variables = {MASK: mask.value} if mask else {}
+        self._mask = mask
+        self._is_exported = mask is not None
+        self._blocks: list[_Block] = []
+
+    def run(self, text: str, offset: int) -> None:
+        previous = "\n"
+        for words, operator in shell.commands(text, offset):
+            self._run_command(self._after_keywords(words), is_conditional=previous in ("&&", "||"))
+            if operator == "(":
+                self._open("(")
+            elif operator == ";;":
+                self._forget_branch()
+            elif operator == ")" and self._blocks and self._blocks[-1].keyword == "(":  # else a `case` pattern
+                self._close()
+            previous = operator
+
+    def _after_keywords(self, words: list[Word]) -> list[Word]:
+        for index, (text, _) in enumerate(words):
+            if text in _OPENERS:
+                self._open(text)
+                if text == "{":  # a function runs with whatever its caller has set
+                    self._variables.clear()
+                elif text == "for" and words[index + 1 :]:
+                    self._variables.pop(words[index + 1].text, None)
+            elif text in _CLOSERS:
+                self._close()
+            elif text in ("else", "elif"):
+                self._forget_branch()
+            elif text not in ("then", "do", "function") and (index == 0 or words[index - 1].text != "function"):
+                return words[index:]
+        return []
+
+    def _open(self, keyword: str) -> None:
+        self._blocks.append(_Block(keyword, self._folder, len(self.launches), set(self._variables), set()))
+
+    def _forget_branch(self) -> None:
+        for name in self._blocks[-1].assigned if self._blocks else ():
+            self._variables.pop(name, None)
+
+    def _close(self) -> None:
+        self._forget_branch()
+        if not self._blocks:
+            return
+        block = self._blocks.pop()
+        if block.keyword == "(":
+            self._folder = block.folder
+        elif block.keyword in _LOOPS and block.assigned & block.known:  # later rounds see other values
+            inside = self.launches[block.first_launch :]
+            self.launches[block.first_launch :] = [replace(launch, mask=None) for launch in inside]
+
+    def _run_command(self, words: list[Word], is_conditional: bool) -> None:
+        assignments = []
+        while words and (_ASSIGNMENT.match(words[0].text) or words[0].text in _PASS_ENVIRONMENT_ON):
+            assignments += words[:1] if "=" in words[0].text else []
+            words = words[1:]
+        name = words[0].text if words else ""
+        if name in ("", "export", "declare", "local", "readonly"):
+            for word in assignments + words[1:]:
+                self._assign(word, exports=name == "export", is_conditional=is_conditional)
+        elif name in ("unset", "read"):
+            for word in words[1:]:
+                self._variables.pop(word.text, None)
+        elif name in ("source", ".", "eval"):
+            self._variables.clear()
+        elif name in ("cd", "pushd") and len(words) > 1:
+            self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
+        elif name not in _RUN_NOTHING:
+            self._launch(words, assignments)
+
+    def _assign(self, word: Word, exports: bool, is_conditional: bool) -> None:
+        match = _ASSIGNMENT.match(word.text)
+        name = match[1] if match else word.text
+        self._is_exported |= exports and name == MASK
+        if match:
+            value = word.expanded(self._variables).partition("=")[2]
+            self._variables[name] = UNKNOWN if match[2] or is_conditional else value
+            for block in self._blocks:
+                block.assigned.add(name)
+            if name == MASK:
+                self._mask = Mask(value, word.start, word.start + len(word.text))
+
+    def _mask_with(self, assignments: list[Word]) -> Mask | None:
+        is_known = self._is_exported and self._variables.get(MASK, UNKNOWN) != UNKNOWN
+        mask = self._mask if is_known else None
+        for word in assignments:
+            if word.text.startswith(f"{MASK}="):
+                mask = Mask(word.expanded(self._variables).partition("=")[2], word.start, word.start + len(word.text))
+        return mask if mask and _is_literal(mask.value) else None
+
+    def _fields(self, words: list[Word]) -> list[str]:
+        """A variable without quotes may hold several words, and so may the command of `bash -c`."""
+        fields: list[str] = []
+        for word in words:
+            text = word.expanded(self._variables)
+            is_split = _ONE_VARIABLE.fullmatch(word.text) or fields[-2:] in (["bash", "-c"], ["sh", "-c"])
+            fields += text.replace("\\\n", " ").split() if is_split else [text]
+        return fields
+
+    def _launch(self, words: list[Word], assignments: list[Word]) -> None:
+        mask = self._mask_with(assignments)
+        settings = [
+            *(word.text for word in assignments),
+            *(f"{name}={value}" for name, value in self._variables.items()),
+        ]
+        arguments = self._fields(words)
+        if not arguments:
+            return
+        is_launcher = bool(
+            _LAUNCHER.fullmatch(posixpath.basename(arguments[0]))
+            or arguments[0].endswith(".py")
+            or re.fullmatch(r'"?\$\{?PYTHON\w*\}?"?', words[0].text)
+        )
+        for index, argument in enumerate(arguments):
+            if index and arguments[index - 1] in ("-m", "--module") and not _LAUNCHER_MODULE.fullmatch(argument):
+                program = argument.replace(".", "/") + ".py"
+            elif argument.endswith(".py") and not argument.startswith("-"):
+                program = argument
+            else:
+                is_launcher = is_launcher and not argument.startswith(_CHOOSES_GPUS)
+                continue
+            launch = Launch(program, self._folder, mask if is_launcher else None)
+            self.launches.append(as_commanded(launch, mask, settings, arguments[:index], arguments[index + 1 :]))
+            if is_launcher:
+                return  # further files are the program's own arguments

@@ -6,9 +6,10 @@ from gpulint.analysis.domain.values import Route
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import proof, usage
 from gpulint.analysis.queries.arguments import needs_argument_left_out
+from gpulint.analysis.queries.ranks import offers
 from gpulint.analysis.queries.switches import is_dormant, is_side_branch
 from gpulint.analysis.queries.trace import Trace
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, as_note
 from gpulint.semantic.everywhere.mentions import is_left_over
 from gpulint.semantic.project import Standing
 
@@ -16,10 +17,9 @@ from gpulint.semantic.project import Standing
 def hedged(trace: Trace, report: Report, premise: Premise | None) -> Report:
     if report.severity is NOTE:
         return report
+    premise = report.premise or premise
     if doubt := _doubt(trace, report, premise):
-        return replace(
-            report, severity=NOTE, help=f"{report.help.removesuffix('.')}. This is only a note, since {doubt}"
-        )
+        return as_note(report, doubt)
     is_unproved = report.severity is ERROR and not _is_proved(trace, report, premise)
     return replace(report, severity=WARNING) if is_unproved else report
 
@@ -41,6 +41,11 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
         return "none of the project's programs is seen to get here"
     if any(is_dormant(each) or needs_argument_left_out(trace, each) for each in routes):
         return "nothing is seen to choose this branch"
+    if premise is Premise.SEVERAL_RANKS:
+        if offers.lacks_sign_of_ranks(trace, routes[0]):
+            return "no script or guide starts this code on several ranks"
+        if any(offers.is_in_other_mode(trace, each) for each in routes):
+            return "no launch on several ranks selects this branch, which does not train"
     is_one_gpu_crash = report.fails_on_one_gpu and project.standing(trace.module.path) is not Standing.OF_LIBRARY
     if is_one_gpu_crash and any(is_side_branch(each, report.site) for each in routes):
         return "it would fail on one GPU too, so the project's programs may never take this branch"

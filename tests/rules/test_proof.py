@@ -39,7 +39,7 @@ OFFERED = "if sys.argv[1:]: dist.init_process_group('gloo')"
         ({"before": "if sys.argv[1:]: return"}, None, "warning"),
         ({"before": "if sys.argv[1:]: raise ValueError"}, None, "error"),
         ({"test": "dist.get_rank() == 0 and sys.argv[1:]"}, None, "warning"),
-        ({"start": OFFERED}, None, "warning"),
+        ({"start": OFFERED}, None, "note"),
         ({"start": OFFERED}, LAUNCH, "error"),
     ],
 )

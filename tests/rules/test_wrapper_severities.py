@@ -28,6 +28,7 @@ if args.ddp:
     net = nn.parallel.DistributedDataParallel(net)
 {use}
 """
+TRAINS = "import torch\nfor x in accelerator.prepare(torch.utils.data.DataLoader([])):\n    net(x).backward()\n"
 TORCHRUN = {"run.sh": "torchrun --nproc-per-node 2 train.py --ddp\n"}
 DEEPSPEED = {"zero.yaml": "compute_environment: LOCAL_MACHINE\ndistributed_type: DEEPSPEED\n"}
 
@@ -49,8 +50,10 @@ def findings_of(source, others, folder):
         (BEHIND_A_FLAG, "print(net.module.bias, net.module if args.ddp else net)", TORCHRUN, "warning"),
         (PREPARED, "print(net.bias)", {}, "note"),
         (PREPARED, "print(net.bias)", TORCHRUN, "warning"),
-        (PREPARED, "print(net.bias, accelerator.num_processes)", {}, "warning"),
-        (PREPARED, "print(net.bias, accelerator.num_processes)", DEEPSPEED, "note"),
+        (PREPARED, "print(net.bias, accelerator.num_processes)", {}, "note"),
+        (PREPARED, f"{TRAINS}print(net.bias)", {}, "note"),
+        (PREPARED, f"{TRAINS}print(net.bias, accelerator.num_processes)", {}, "warning"),
+        (PREPARED, f"{TRAINS}print(net.bias, accelerator.num_processes)", DEEPSPEED, "note"),
         (BEHIND_A_FLAG, "if args.prune:\n    net.thin_out()", TORCHRUN, "note"),
         (BEHIND_A_FLAG, "if args.prune:\n    net.thin_out()", {**TORCHRUN, "a.py": "def thin_out(): ..."}, "warning"),
     ],

@@ -14,6 +14,7 @@ from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates
 
 _FOLDERS_OF_COPIES = words("third_party third-party thirdparty 3rdparty 3rd_party vendor vendored _vendor")
+_DEEPEST_PART = 2
 
 
 class Standings:
@@ -96,11 +97,15 @@ class Standings:
 
     @cached_property
     def _copies(self) -> set[str]:
-        """The folders that install a well-known library, or have their own licence and serve the code around them."""
+        """The folders that install a well-known library, or are projects of their own that serve the code around."""
         lists = (file for file in self._ties.named if declares_requirements(file) and not file.endswith(".md"))
         installed = {each for each in map(posixpath.dirname, lists) if each or self._ties.is_nested}
-        licensed = set(map(posixpath.dirname, filter(is_licence, self._ties.named))) - {""}
-        return {*filter(self._holds_known_library, installed), *filter(self._only_serves_others, licensed)}
+        projects = set(map(posixpath.dirname, filter(self._marks_project, self._ties.named))) - {""}
+        return {*filter(self._holds_known_library, installed), *filter(self._only_serves_others, projects)}
+
+    def _marks_project(self, file: str) -> bool:
+        """A licence, or requirements far below the root. Nearer to it lie the parts of one project."""
+        return is_licence(file) or (file.endswith("/requirements.txt") and file.count("/") > _DEEPEST_PART)
 
     def _holds_known_library(self, folder: str) -> bool:
         packages = (posixpath.join(folder, base, name, "__init__.py") for base in ("", "src") for name in OFTEN_COPIED)

@@ -22,7 +22,7 @@ from gpulint.rules.ranks.data.division import misdivided
 from gpulint.rules.ranks.data.epochs import never_reshuffled
 from gpulint.rules.ranks.data.fixes import add_sampler
 from gpulint.rules.sharding.tensor_parallel_batches import different_batches
-from gpulint.rules.support.reporting import WARNING, Report, Results
+from gpulint.rules.support.reporting import WARNING, Premise, Report, Results
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
@@ -30,6 +30,7 @@ from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+PREMISE = Premise.SEVERAL_RANKS
 _SHARD = "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch"
 _PREPARE = "Pass the loader to `accelerator.prepare`, or to `fabric.setup_dataloaders`, too"
 _SKIP = "Let `__iter__` yield only this rank's share, as `islice(samples, rank, None, world_size)` does"

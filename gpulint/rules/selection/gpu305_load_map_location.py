@@ -34,10 +34,12 @@ from gpulint.rules.selection.saved_files import (
     what_is_saved,
 )
 from gpulint.rules.support.checkpoints import file_pattern
-from gpulint.rules.support.reporting import WARNING, Pointer, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
+
+PREMISE = Premise.SEVERAL_RANKS
 
 
 def check(trace: Trace) -> Results:

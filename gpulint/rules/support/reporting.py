@@ -19,10 +19,14 @@ Pointer = tuple[Site | Span | None, str]
 
 
 class Premise(Enum):
-    """What all of a rule's findings take for granted, as its `PREMISE`. Where that is not shown, none is an error."""
+    """What a finding takes for granted. It is no error unless that is proved, and a note if nothing suggests it."""
 
     GPU = auto()
     SEVERAL_RANKS = auto()
+
+    @staticmethod
+    def of(wrap: Wrap) -> "Premise | None":
+        return None if wrap.strategy.splits_batch else Premise.SEVERAL_RANKS
 
 
 class Report(Struct):
@@ -50,6 +54,8 @@ class Report(Struct):
     """An application that works on one GPU therefore does not take its branch, unless an option offers that."""
     rests_on_absence: bool = False
     """It holds because no code does something, which is proved only if the trace has seen all the code."""
+    premise: Premise | None = None
+    """In place of the rule's `PREMISE`."""
     replicated_by: Wrap | None = None
     """The report holds only if this wrapper's `forward` ever runs."""
 

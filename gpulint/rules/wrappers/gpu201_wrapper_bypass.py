@@ -15,7 +15,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, calls_to, fix
 from gpulint.rules.wrappers import calling
 from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.rules.wrappers.prepared import may_stay_unwrapped
@@ -71,6 +71,7 @@ def check(trace: Trace) -> Results:
             _call_wrapper(trace, bypass, member) if member is not None else None,
             forbids_fix=not splits_batch and bypass.context.guard is not None,
             reached_by=[bypass.context],
+            premise=Premise.of(wrap),
         )
         # The parts of one unwrapped model that feed one loss all move into `forward` together.
         is_part = member is None and bypass.method is not None and training is not None

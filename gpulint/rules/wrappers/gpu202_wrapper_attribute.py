@@ -14,7 +14,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.accelerate import STATE_METHODS
 from gpulint.libraries.pretrained import MODEL_METHODS
 from gpulint.rules.support.placing import grounds
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, as_note, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note, calls_to
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.advice import model_inside, wrap_the_networks
 from gpulint.rules.wrappers.attributes import bare_models, doubts, lost_writes, never_wrapped, trainer_models
@@ -40,6 +40,7 @@ def check(trace: Trace) -> Results:
             'Test and use `getattr(model, "module", model)`',
             [(wrap.site, "wrapped here"), *calls_to(test.frame, test.site, wrap.site)],
             reached_by=[test.context],
+            premise=Premise.of(wrap),
         )
     unwrappings: list[WrapperAttribute] = []
     for read in map(partial(_on_strictest_wrapper, trace), trace.events(WrapperAttribute)):
@@ -84,6 +85,7 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
         unless=doubts.refuted_by(trace, read),
         rests_on=[wrapper],
         reached_by=[read.context],
+        premise=Premise.of(wrap),
     )
     if doubts.is_missing_inside_too(trace, read):
         return as_note(report, "the model has no such method either, so no run may get here")

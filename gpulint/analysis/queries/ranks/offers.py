@@ -1,0 +1,83 @@
+"""Whether a project evidently runs a line on several ranks, or offers to."""
+
+from gpulint.analysis.domain.answers import answer_of, contradict
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import LoaderSharded, PreparedIteration
+from gpulint.analysis.domain.events.frameworks import Prepared, TrainerBuilt
+from gpulint.analysis.domain.events.ranks import GroupStarted
+from gpulint.analysis.domain.events.training import Backward, OptimizerMade
+from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
+from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
+from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.project import Standing
+from gpulint.syntax import nodes
+
+_MAKES_JOB: tuple[type[Event], ...] = (GroupStarted, Wrapped, Prepared)
+_TRAINS: tuple[type[Event], ...] = (Backward, OptimizerMade, TrainerBuilt)
+_DIVIDES_DATA: tuple[type[Event], ...] = (LoaderSharded, PreparedIteration)
+
+
+def lacks_sign_of_ranks(trace: Trace, route: Route) -> bool:
+    """Code for Accelerate, or behind an option, also serves one process, and many projects never start more."""
+    if trace.launched.on_several_ranks or trace.once(_starts_ranks):
+        return False
+    if not trace.is_program and trace.project.standing(trace.module.path) is Standing.OF_LIBRARY:
+        return False  # its users choose
+    if not any(map(trace.events, _MAKES_JOB)):
+        return False  # a helper or a callback, for ranks that other code starts
+    trains = any(map(trace.events, _TRAINS))
+    if trace.once(_needs_launcher):
+        return trace.launched.is_shown_alone and not trains
+    if trace.launched.is_shown_alone or not trains:
+        return True
+    return not _own_wrappers(trace) and (route.is_assumed or not _shares_training(trace))
+
+
+def is_in_other_mode(trace: Trace, route: Route) -> bool:
+    """The program trains on several ranks, but this branch does something else, and no such launch selects it."""
+    passes = [each.context for each in trace.events(Backward) if not each.context.is_assumed]
+    if route.is_assumed or not passes or trace.once(_starts_ranks) or trace.once(_needs_launcher):
+        return False
+    own = [each for each in route.conditions() if _is_choice(each)]
+    if not all(contradict(own, each.conditions()) for each in passes):
+        return False
+    training = {answer_of(test) for each in passes for test in each.conditions()}
+    return not any(_is_selected(trace, each) for each in own if answer_of(each) not in training)
+
+
+def _is_choice(condition: Condition) -> bool:
+    """One that holds for the whole run, unlike a test in a loop."""
+    site = condition.site
+    is_steady = not any(isinstance(each, nodes.Loop) for each in site.around)
+    return is_steady and not condition.by_raising and not isinstance(condition.value, (Likely, RankTest))
+
+
+def _is_selected(trace: Trace, condition: Condition) -> bool:
+    test = condition.site.node
+    if isinstance(test, nodes.Compare):
+        wanted = {each.value for each in nodes.walk(test.operands[-1]) if isinstance(each, nodes.Constant)}
+    else:
+        wanted = {each.name for each in nodes.walk(test) if isinstance(each, nodes.Attribute)}
+    return condition.holds and not wanted.isdisjoint(trace.launched.settings)
+
+
+def _starts_ranks(trace: Trace) -> bool:
+    return bool(trace.events(Fitted)) or any(Milestone.SPAWNED in each.process for each in trace.events(GroupStarted))
+
+
+def _needs_launcher(trace: Trace) -> bool:
+    if any(Milestone.GROUP_REQUIRED in each.process for each in trace.events(GroupStarted)):
+        return True
+    return any(each.context.condition is None and not each.context.is_assumed for each in _own_wrappers(trace))
+
+
+def _own_wrappers(trace: Trace) -> list[Wrapped]:
+    """Those that need a process group."""
+    strategies = ((each, each.wrap.strategy) for each in trace.events(Wrapped))
+    return [each for each, strategy in strategies if not strategy.splits_batch and not strategy.by_framework]
+
+
+def _shares_training(trace: Trace) -> bool:
+    """A framework runs the loop, or gets both the model and its data."""
+    is_wrapped = any(each.wrap.strategy.by_framework for each in trace.events(Wrapped))
+    return bool(trace.events(TrainerBuilt)) or (is_wrapped and any(map(trace.events, _DIVIDES_DATA)))

@@ -1,0 +1,85 @@
+"""A finding that needs several ranks is a note unless the project starts or offers them."""
+
+import pytest
+
+from tests.rules.test_usage import doubts_in
+
+NO_RANKS = "no script or guide starts this code on several ranks"
+OTHER_MODE = "no launch on several ranks selects this branch, which does not train"
+OPTIONS = """\
+import argparse
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--mode")
+parser.add_argument("--distributed", action="store_true")
+args = parser.parse_args()
+net, loader = torch.nn.Linear(2, 2), DataLoader(torch.ones(8, 2))
+"""
+PREPARES = "boss = Accelerator()\nnet, loader = boss.prepare(net, loader)\n"
+PREPARES_MODEL = "boss = Accelerator()\nnet = boss.prepare(net)\n"
+MAY_JOIN = 'if args.distributed:\n    dist.init_process_group("gloo")\n'
+JOINS = 'dist.init_process_group("gloo")\n'
+WRAPS = "net = torch.nn.parallel.DistributedDataParallel(net)\n"
+TRAINS = "def fit():\n    for x in loader:\n        net(x).sum().backward()\n"
+HANGS = "def report():\n    if dist.get_rank() == 0:\n        dist.barrier()\n"
+RUNS = f"{TRAINS}{HANGS}fit()\nreport()\n"
+ONLY_REPORTS = f"{HANGS}report()\n"
+ALONE = {"README.md": "Run `python job.py`."}
+SEVERAL = {"go.sh": "accelerate launch job.py"}
+
+
+def doubts(folder, code, others):
+    return doubts_in(folder, {"job.py": OPTIONS + code, "other.py": "import torch", **others})
+
+
+@pytest.mark.parametrize(
+    ("code", "others", "doubt"),
+    [
+        (PREPARES + RUNS, {}, None),
+        (PREPARES + RUNS, ALONE, NO_RANKS),
+        (PREPARES + RUNS, {"go.sh": "python job.py"}, NO_RANKS),
+        (PREPARES + RUNS, ALONE | SEVERAL, None),
+        (PREPARES_MODEL + RUNS, {}, NO_RANKS),
+        (PREPARES_MODEL + RUNS, SEVERAL, None),
+        (PREPARES_MODEL + RUNS, {"go.sh": "accelerate launch /home/me/project/job.py"}, None),
+        (PREPARES + ONLY_REPORTS, {}, NO_RANKS),
+        (f"{MAY_JOIN}    {WRAPS}{RUNS}", {}, None),
+        (f"{MAY_JOIN}    {WRAPS}{RUNS}", ALONE, NO_RANKS),
+        (MAY_JOIN + RUNS, {}, NO_RANKS),
+        (JOINS + RUNS, ALONE, None),
+        (JOINS + ONLY_REPORTS, {}, None),
+        (JOINS + ONLY_REPORTS, {"README.md": "`torchrun --nproc_per_node 1 job.py`"}, NO_RANKS),
+    ],
+)
+def test_what_shows_that_a_program_runs_on_several_ranks(code, others, doubt, tmp_path):
+    assert doubts(tmp_path, code, others) == [doubt]
+
+
+def test_a_single_file_needs_no_launch(tmp_path):
+    assert doubts_in(tmp_path, {"job.py": OPTIONS + PREPARES_MODEL + RUNS}) == [None]
+
+
+MODES = 'if args.mode == "train":\n    fit()\nelif args.mode == "score":\n    report()\n'
+
+
+@pytest.mark.parametrize(
+    ("start", "dispatch", "arguments", "doubt"),
+    [
+        (PREPARES, MODES, "--mode train", OTHER_MODE),
+        (PREPARES, MODES, "--mode score", None),
+        (PREPARES, MODES, "mode=score", None),
+        (PREPARES, "if args.only_score:\n    report()\nelse:\n    fit()\n", "", OTHER_MODE),
+        (PREPARES, "if args.only_score:\n    report()\nelse:\n    fit()\n", "--only-score", None),
+        (PREPARES, "if args.fit:\n    fit()\nif args.score:\n    report()\n", "--fit", None),
+        (PREPARES, MODES.replace("fit()", "fit(); report()"), "--mode train", None),
+        (PREPARES, "for turn in range(4):\n    if args.mode:\n        fit()\n    else:\n        report()\n", "", None),
+        (JOINS + WRAPS, MODES, "--mode train", None),
+    ],
+)
+def test_a_mode_that_does_not_train_needs_a_launch_of_its_own(start, dispatch, arguments, doubt, tmp_path):
+    launch = {"go.sh": f"accelerate launch job.py {arguments}"}
+    assert doubts(tmp_path, start + TRAINS + HANGS + dispatch, launch) == [doubt]

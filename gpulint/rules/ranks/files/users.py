@@ -27,12 +27,12 @@ from gpulint.analysis.queries.ranks.paths import differs_between_ranks
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
-from gpulint.libraries.python import PATH_TESTS, PROCESS_STARTERS
+from gpulint.libraries.python import EXITS, PATH_TESTS, PROCESS_STARTERS
 from gpulint.rules.ranks.files.instances import may_differ_between_ranks
 from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, names_bound_by, uses_in, uses_of
+from gpulint.semantic.scopes import name_at, names_bound_by, qualified_name, uses_in, uses_of
 from gpulint.semantic.uses import Uses
 from gpulint.source.kinds import is_notebook
 from gpulint.syntax import nodes
@@ -153,10 +153,20 @@ def _leaves_ddp(trace: Trace, use: Event, condition: Condition) -> bool:
 def _is_about_ranks(condition: Condition) -> bool:
     test, uses = condition.value, uses_of(condition.site)
     if isinstance(test, (Const, Likely, RankTest)):
-        return isinstance(test, RankTest) and test.cause is None
+        return isinstance(test, RankTest) and (test.cause is None or _gives_up(condition))
     if test.marked(Trait.TYPE_TEST):
         return condition.holds  # the branch of one particular wrapper
     return bool(test.marked(Trait.RANKED)) or may_single_out_a_rank(uses) or may_choose_parallelism(uses)
+
+
+def _gives_up(condition: Condition) -> bool:
+    """The branch ends the program, as after a loss that is not finite, so the first rank to take it is alone there."""
+    branch = condition.site.statement
+    if not isinstance(branch, nodes.If) or condition.left_behind or not condition.holds:
+        return False
+    last = branch.body[-1]
+    is_exit = isinstance(last, nodes.Evaluate) and qualified_name(condition.site.at(last.value)) in EXITS
+    return is_exit or (isinstance(last, nodes.Jump) and last.kind == "raise")
 
 
 def path_tests_before(use: Event) -> list[Condition]:

@@ -66,6 +66,8 @@ class Launched(Struct, frozen=True):
     """Some script or guide starts it as one process."""
     settings: tuple[str, ...] = ()
     """The names and values of the options that it gets on several ranks."""
+    picks_gpu: bool = False
+    """Every launch is a script's, and sets the mask to one GPU or to a variable."""
 
     @property
     def only_on_one_rank(self) -> bool:

@@ -65,6 +65,8 @@ class Launch(Struct, frozen=True, array_like=True):
     """The command line or the script's request to Slurm says so, or leaves their number open."""
     arguments: tuple[str, ...] = ()
     """The program's own."""
+    picks_gpu: bool = False
+    """The script sets the mask to one GPU or to a variable."""
 
 
 def asks_for_several_machines(script: str) -> bool:

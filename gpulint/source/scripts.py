@@ -164,6 +164,11 @@ class _Script:
                 mask = Mask(word.expanded(self._variables).partition("=")[2], word.start, word.start + len(word.text))
         return mask if mask and _is_literal(mask.value) else None
 
+    def _picks_gpu(self, assignments: list[Word]) -> bool:
+        exported = [self._mask.value] if self._mask and self._is_exported else []
+        given = [word.expanded(self._variables) for word in assignments if word.text.startswith(f"{MASK}=")]
+        return any("," not in each for each in (exported + given)[-1:])
+
     def _fields(self, words: list[Word]) -> list[str]:
         """A variable without quotes may hold several words, and so may the command of `bash -c`."""
         fields: list[str] = []
@@ -195,7 +200,9 @@ class _Script:
             else:
                 is_launcher = is_launcher and not argument.startswith(_CHOOSES_GPUS)
                 continue
-            launch = Launch(program, self._folder, mask if is_launcher else None)
+            launch = Launch(
+                program, self._folder, mask if is_launcher else None, picks_gpu=self._picks_gpu(assignments)
+            )
             self.launches.append(as_commanded(launch, mask, settings, arguments[:index], arguments[index + 1 :]))
             if is_launcher:
                 return  # further files are the program's own arguments

@@ -41,3 +41,19 @@ dist.all_reduce(torch.ones(1).cuda())
 """
     assert len(severities_of("GPU304", START + code, tmp_path, {})) == count
     assert severities_of("GPU302", START + code, tmp_path, {}) == ["error"]
+
+
+@pytest.mark.parametrize(
+    ("script", "is_note"),
+    [
+        ("for i in 0 1; do CUDA_VISIBLE_DEVICES=$i python train.py; done", True),
+        ('export CUDA_VISIBLE_DEVICES="$1"\npython train.py', True),
+        ("CUDA_VISIBLE_DEVICES=2,3 python train.py", True),
+        ("CUDA_VISIBLE_DEVICES=0,1,2,3 python train.py", False),
+        ("CUDA_VISIBLE_DEVICES=1 python train.py\npython train.py", False),
+    ],
+)
+def test_a_mask_that_the_launcher_has_set(script, is_note, tmp_path):
+    code = "torch.cuda.is_available()\nos.environ['CUDA_VISIBLE_DEVICES'] = '2,3'\n"
+    (severity,) = severities_of("GPU302", START + code, tmp_path, {"run.sh": script})
+    assert (severity == "note") is is_note

@@ -124,6 +124,7 @@ def _together(found: list[_Found]) -> Launched:
         on_several_machines=any(each.setup.several_machines for each in found),
         sharded=sharding.is_on or any(each.launch.sharded for each in found),
         sharding=sharding,
+        picks_gpu=all(each.launch.picks_gpu and not each.launch.is_example for each in found),
         is_shown_alone=any(each.launch.ranks is not RankCount.SEVERAL for each in found),
         settings=_settings(each.launch for each in found if each.launch.ranks is RankCount.SEVERAL),
     )

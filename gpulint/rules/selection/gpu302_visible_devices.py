@@ -22,9 +22,15 @@ from gpulint.edits import expressions, statements
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
-from gpulint.rules.selection.late_masks import changes_nothing, is_for_others, is_put_back, picks_same_gpus_by_index
+from gpulint.rules.selection.late_masks import (
+    changes_nothing,
+    is_for_others,
+    is_put_back,
+    is_set_by_launches,
+    picks_same_gpus_by_index,
+)
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
 from gpulint.semantic.everywhere.patching import is_as_parsed, may_be_patched
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
@@ -65,7 +71,7 @@ def check(trace: Trace) -> Results:
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
             is_redundant = picks_same_gpus_by_index(trace, mask)
-            yield Report(
+            report = Report(
                 NOTE if is_redundant or changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
                 site,
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
@@ -74,6 +80,8 @@ def check(trace: Trace) -> Results:
                 None if is_redundant else _move_up(mask, started),
                 reached_by=[mask.context],
             )
+            is_settled = report.severity is not NOTE and is_set_by_launches(trace, text)
+            yield as_note(report, "each script that starts the program chooses its GPUs") if is_settled else report
 
 
 def _may_be_text(mask: MaskSet) -> bool:

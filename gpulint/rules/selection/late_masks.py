@@ -69,6 +69,12 @@ def changes_nothing(trace: Trace, mask: MaskSet, text: str) -> bool:
     return all(_is_printed(found, each) for each in found.named("device_count"))
 
 
+def is_set_by_launches(trace: Trace, text: str) -> bool:
+    """The shell has chosen already: the same GPUs, or one for this process."""
+    launched = trace.launched
+    return launched.picks_gpu or {each.value for each in launched.masks} == {text}
+
+
 def _is_written_out(value: Value) -> bool:
     """No user can change it: it is a constant, or the GPU's arm of `"0" if torch.cuda.is_available() else "cpu"`."""
     if value.sure or not isinstance(value, Const) or value.site is None or value.marked(Trait.OPTION):

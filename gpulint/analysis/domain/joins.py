@@ -114,6 +114,7 @@ def _join_alike(a: Value, b: Value) -> Value:
         )
         main = a.main if a.main == b.main else None
         kept = replace(kept, main=main, always_splits=a.always_splits and b.always_splits, cause=cause)
+        kept = replace(kept, main_may_follow=a.main_may_follow or b.main_may_follow)
         kept = replace(kept, passed_by=a.passed_by if a.passed_by == b.passed_by else None)
     return replace(kept, marks=marks, certainty=certainty)
 

@@ -109,7 +109,9 @@ def both(a: Value, b: Value) -> Value:
     if len(tests) == 2:
         these, those = (each.passed_by for each in tests)
         test = replace(test, passed_by=None if these is None or those is None else these & those)
-    return replace(test, always_splits=False) if test.main is False and len(tests) == 1 else test
+    elif test.main is not None:
+        test = replace(test, main_may_follow=True) if test.main else replace(test, always_splits=False)
+    return test
 
 
 def either(a: Value, b: Value) -> Value:

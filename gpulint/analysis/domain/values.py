@@ -185,6 +185,8 @@ class RankTest(Value):
     """Set if it is not the rank that decides, but something else that differs between ranks."""
     passed_by: frozenset[int] | None = None
     """Those of `FIRST_RANKS` on which it holds, if the code spells that out."""
+    main_may_follow: bool = False
+    """A further test may send the main process the same way as the others, as in `rank == 0 and verbose`."""
 
 
 class Kind(Enum):

@@ -68,6 +68,8 @@ def narrowed(flow: Flow, site: Site, test: Value, holds: bool) -> Context:
     elif type(test) is RankTest and test.cause is None:
         guard = test if holds else negated(test)
         assert isinstance(guard, RankTest)
+        if guard.main is False and guard.main_may_follow:
+            return context
         if context.guard is None or context.guard.main is not True or guard.main is True:
             context.guard = guard
     return context

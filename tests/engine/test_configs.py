@@ -38,6 +38,11 @@ def launched(script, readme=""):
     return launches_by_module(summaries, {"train.py": "train.py"}, SETUPS).get("train.py")
 
 
+def test_a_launch_may_follow_a_cd_into_the_clone():
+    assert launched("cd project\ntorchrun --nproc_per_node 2 train.py").on_several_ranks
+    assert launched("cd project\nCUDA_VISIBLE_DEVICES=3 python train.py") is None
+
+
 @pytest.mark.parametrize(
     ("command", "sharding"),
     [

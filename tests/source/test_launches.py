@@ -180,11 +180,18 @@ def test_only_a_count_of_machines_means_several(script, is_several):
         "Start it with `RUN`, and wait.",
         "Start it with ``RUN``.",
         "Start it:\n\n    RUN",
+        "Start it:\n~~~bash\nRUN\n~~~",
+        "Start it: <pre>RUN \\\n--epochs 3</pre>",
         ".. code-block:: bash\n\n   cd .\n   RUN\n",
     ],
 )
 def test_a_guide_shows_commands_in_any_kind_of_code(guide):
     found = documented_launches(guide.replace("RUN", "accelerate launch train.py"))
+    assert [(each.program, each.ranks) for each in found] == [("train.py", RankCount.SEVERAL)]
+
+
+def test_a_placeholder_in_a_guide_is_no_redirection():
+    found = documented_launches("```\ntorchrun --master_port=<your port> train.py --data <path/to/data> > log\n```")
     assert [(each.program, each.ranks) for each in found] == [("train.py", RankCount.SEVERAL)]
 
 

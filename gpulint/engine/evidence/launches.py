@@ -136,4 +136,8 @@ def _settings(launches: Iterable[Launch]) -> tuple[str, ...]:
 
 
 def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
-    return candidates(posixpath.join(launch.folder, written), posixpath.dirname(file), known)
+    """A `cd` that leads to no such file may enter the clone itself, or have been undone out of sight."""
+    home = posixpath.dirname(file)
+    found = candidates(posixpath.join(launch.folder, written), home, known)
+    may_be_astray = bool(launch.folder) and launch.ranks is RankCount.SEVERAL
+    return candidates(written, home, known) if may_be_astray and not found else found

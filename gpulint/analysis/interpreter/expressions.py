@@ -174,7 +174,8 @@ def arithmetic(flow: Flow, symbol: str, left: Value, right: Value, site: Site) -
         sure = left.sure and right.sure and flow.context.loops == 0
         return Const({"+": a + b, "-": a - b, "*": a * b}[symbol], site) if sure else Number()
     if symbol == "*" and Count in (type(left), type(right)):
-        return Number()
+        is_total = type(left) is type(right)  # machines times GPUs
+        return Count(certainty=min(left.certainty, right.certainty)) if is_total else Number()
     return combine(flow, site, (left, right), elementwise=symbol != "@")
 
 

@@ -93,3 +93,4 @@ LOCAL_CALLS = words(
     "writerow writerows items keys values item tolist numpy cpu detach clone"
 )
 """Neither these nor the functions of those packages wait for another process."""
+TEST_RUNNERS = words("unittest pytest")

@@ -1,5 +1,7 @@
 """Lowers a report's severity to what its evidence supports."""
 
+import posixpath
+
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.values import Route
@@ -9,9 +11,12 @@ from gpulint.analysis.queries.arguments import needs_argument_left_out
 from gpulint.analysis.queries.ranks import offers
 from gpulint.analysis.queries.switches import is_dormant, is_side_branch
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.python import TEST_RUNNERS
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, as_note
 from gpulint.semantic.everywhere.mentions import is_left_over
 from gpulint.semantic.project import Standing
+from gpulint.semantic.scopes import uses_in
+from gpulint.syntax import nodes
 
 
 def hedged(trace: Trace, report: Report, premise: Premise | None) -> Report:
@@ -27,7 +32,7 @@ def hedged(trace: Trace, report: Report, premise: Premise | None) -> Report:
 def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
     """Why no run of the project may fail there."""
     project, routes = trace.project, report.reached_by
-    if names.is_test_file(trace.module.path) or names.is_test_file(report.site.module.path):
+    if _is_test(trace.module) or _is_test(report.site.module):
         return "a test picks its own set-up"
     if project.is_snippet or not (routes or report.always_fails):
         return None
@@ -41,16 +46,28 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
         return "none of the project's programs is seen to get here"
     if any(is_dormant(each) or needs_argument_left_out(trace, each) for each in routes):
         return "nothing is seen to choose this branch"
-    if premise is Premise.SEVERAL_RANKS:
-        if offers.lacks_sign_of_ranks(trace, routes[0]):
-            return "no script or guide starts this code on several ranks"
-        if any(offers.is_in_other_mode(trace, each) for each in routes):
-            return "no launch on several ranks selects this branch, which does not train"
+    if premise is Premise.SEVERAL_RANKS and (doubt := _doubt_about_ranks(trace, report)):
+        return doubt
     is_one_gpu_crash = report.fails_on_one_gpu and project.standing(trace.module.path) is not Standing.OF_LIBRARY
     if is_one_gpu_crash and any(is_side_branch(each, report.site) for each in routes):
         return "it would fail on one GPU too, so the project's programs may never take this branch"
     keeps_to_cpu = premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
     return "the program keeps to the CPU" if keeps_to_cpu else None
+
+
+def _is_test(module: nodes.Module) -> bool:
+    is_named_so = "test" in posixpath.basename(module.path) and not uses_in(module).packages.isdisjoint(TEST_RUNNERS)
+    return is_named_so or names.is_test_file(module.path)
+
+
+def _doubt_about_ranks(trace: Trace, report: Report) -> str | None:
+    routes = report.reached_by
+    always_fails_on_them = report.severity is ERROR and not any(each.is_optional for each in routes)
+    if offers.lacks_sign_of_ranks(trace, routes[0], always_fails_on_them):
+        return "no script or guide is seen to start this code on several ranks"
+    if any(offers.is_in_other_mode(trace, each) for each in routes):
+        return "no launch on several ranks selects this branch, which does not train"
+    return "the program keeps to one GPU" if trace.once(offers.keeps_to_one_gpu) else None
 
 
 def _is_own_model(trace: Trace, report: Report) -> bool:

@@ -40,6 +40,8 @@ class Offered(Struct, frozen=True):
     anywhere: Sharding = Sharding()
     unclaimed: tuple[tuple[str, Sharding], ...] = ()
     """By Accelerate's files that no launch names, for the programs below each folder. The deepest comes first."""
+    launches_ranks: bool = False
+    """Some program is launched on several, so the project does write such commands down."""
 
     def unclaimed_for(self, path: str) -> Sharding:
         return next(

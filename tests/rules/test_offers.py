@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.rules.test_usage import doubts_in
+from tests.rules.test_usage import OWN, doubts_in
 
-NO_RANKS = "no script or guide starts this code on several ranks"
+NO_RANKS = "no script or guide is seen to start this code on several ranks"
 OTHER_MODE = "no launch on several ranks selects this branch, which does not train"
+ONE_GPU = "the program keeps to one GPU"
 OPTIONS = """\
 import argparse
 import torch
@@ -23,12 +24,14 @@ PREPARES = "boss = Accelerator()\nnet, loader = boss.prepare(net, loader)\n"
 PREPARES_MODEL = "boss = Accelerator()\nnet = boss.prepare(net)\n"
 MAY_JOIN = 'if args.distributed:\n    dist.init_process_group("gloo")\n'
 JOINS = 'dist.init_process_group("gloo")\n'
+NCCL = JOINS.replace("gloo", "nccl")
 WRAPS = "net = torch.nn.parallel.DistributedDataParallel(net)\n"
 TRAINS = "def fit():\n    for x in loader:\n        net(x).sum().backward()\n"
 HANGS = "def report():\n    if dist.get_rank() == 0:\n        dist.barrier()\n"
 RUNS = f"{TRAINS}{HANGS}fit()\nreport()\n"
 ONLY_REPORTS = f"{HANGS}report()\n"
 ALONE = {"README.md": "Run `python job.py`."}
+OTHERS_LAUNCHED = {"go.sh": "torchrun --nproc_per_node 2 other.py"}
 SEVERAL = {"go.sh": "accelerate launch job.py"}
 
 
@@ -43,6 +46,12 @@ def doubts(folder, code, others):
         (PREPARES + RUNS, ALONE, NO_RANKS),
         (PREPARES + RUNS, {"go.sh": "python job.py"}, NO_RANKS),
         (PREPARES + RUNS, ALONE | SEVERAL, None),
+        (PREPARES + RUNS, OTHERS_LAUNCHED, NO_RANKS),
+        (JOINS + RUNS, OTHERS_LAUNCHED, None),
+        (JOINS + ONLY_REPORTS, OTHERS_LAUNCHED, NO_RANKS),
+        (f'import os\nos.environ["CUDA_VISIBLE_DEVICES"] = "0"\n{NCCL}{RUNS}', SEVERAL, ONE_GPU),
+        (f'import os\nos.environ["CUDA_VISIBLE_DEVICES"] = "0,1"\n{NCCL}{RUNS}', SEVERAL, None),
+        (f'import os\nos.environ["CUDA_VISIBLE_DEVICES"] = os.environ["LOCAL_RANK"]\n{NCCL}{RUNS}', SEVERAL, None),
         (PREPARES_MODEL + RUNS, {}, NO_RANKS),
         (PREPARES_MODEL + RUNS, SEVERAL, None),
         (PREPARES_MODEL + RUNS, {"go.sh": "accelerate launch /home/me/project/job.py"}, None),
@@ -57,6 +66,27 @@ def doubts(folder, code, others):
 )
 def test_what_shows_that_a_program_runs_on_several_ranks(code, others, doubt, tmp_path):
     assert doubts(tmp_path, code, others) == [doubt]
+
+
+@pytest.mark.parametrize(("others", "doubt"), [({}, None), ({"lib/job.py": ""}, NO_RANKS)])
+def test_a_guide_may_leave_out_the_folder_of_a_program_whose_name_is_unique(others, doubt, tmp_path):
+    files = {"src/job.py": OPTIONS + PREPARES + RUNS, "other.py": "", "README.md": "In src, `accelerate launch job.py`"}
+    assert doubts_in(tmp_path, files | others) == [doubt]
+
+
+@pytest.mark.parametrize(("test", "doubt"), [("True", None), ("self.verbose()", NO_RANKS)])
+def test_a_class_that_no_program_reaches_warns_only_of_what_always_fails(test, doubt, tmp_path):
+    coach = (
+        "import torch.distributed as dist\nclass Coach:\n    def fit(self):\n        dist.init_process_group('gloo')\n"
+        f"        if {test}:\n            if dist.get_rank() == 0:\n                dist.barrier()\n"
+    )
+    files = {"kit/coach.py": coach, "kit/__init__.py": "from .coach import Coach", **OWN}
+    assert doubts_in(tmp_path, files) == [doubt]
+
+
+@pytest.mark.parametrize(("imported", "doubt"), [("unittest", "a test picks its own set-up"), ("json", None)])
+def test_a_test_outside_a_folder_of_tests_is_known_by_its_runner(imported, doubt, tmp_path):
+    assert doubts_in(tmp_path, {"net_test.py": f"import {imported}\n{OPTIONS}{JOINS}{RUNS}"}) == [doubt]
 
 
 def test_a_single_file_needs_no_launch(tmp_path):

@@ -13,6 +13,7 @@ from gpulint.libraries.accelerate import CONFIGURED_PACKAGES
 from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
 from gpulint.source.configs import Setup, setup_named
 from gpulint.source.launches import Launch, RankCount
+from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates
 
 Setups = Mapping[str, Setup]
@@ -69,6 +70,7 @@ def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
     return Offered(
         _sharding([*setups.values(), *(launch.flags for _, launch in launches)]),
         _by_folder(unclaimed, summaries) if unclaimed else (),
+        any(launch.ranks is RankCount.SEVERAL for _, launch in launches),
     )
 
 
@@ -136,8 +138,15 @@ def _settings(launches: Iterable[Launch]) -> tuple[str, ...]:
 
 
 def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
-    """A `cd` that leads to no such file may enter the clone itself, or have been undone out of sight."""
+    """Where a job's path leads nowhere, its `cd` may enter the clone itself, or stand in a guide's prose."""
     home = posixpath.dirname(file)
     found = candidates(posixpath.join(launch.folder, written), home, known)
-    may_be_astray = bool(launch.folder) and launch.ranks is RankCount.SEVERAL
-    return candidates(written, home, known) if may_be_astray and not found else found
+    if found or launch.ranks is not RankCount.SEVERAL or not written:
+        return found
+    return candidates(written, home, known) or _only_one_ending_in(written, known)
+
+
+def _only_one_ending_in(written: str, known: Collection[str]) -> set[str]:
+    ending = "/" + written.rpartition(UNKNOWN)[2].lstrip("./")
+    found = {path for path in known if path.endswith(ending)}
+    return found if len(found) == 1 else set()

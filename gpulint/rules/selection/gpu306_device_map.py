@@ -44,6 +44,7 @@ def check(trace: Trace) -> Results:
             continue
         passed = load.call.site_of(None, "device_map")
         site = _where_written(given) or passed
+        is_chosen = site != passed and any(isinstance(each, nodes.If) for each in site.around)
         if spreads:
             harm = "training it fails" if training else "they compete for the same memory"
             message = f"{site.quote} makes every rank spread its own copy of the model over all GPUs, so {harm}"
@@ -52,7 +53,7 @@ def check(trace: Trace) -> Results:
                 f"{site.quote} makes every rank load its copy of the model onto GPU {gpu}, which can run out of memory"
             )
         yield Report(
-            ERROR if spreads and training and launched.on_several_ranks else WARNING,
+            ERROR if spreads and training and launched.on_several_ranks and not is_chosen else WARNING,
             site,
             message,
             'Give each rank its own GPU, with `device_map={"": local_rank}`; if the model does not fit, shard it',

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.frameworks import Prepared, TrainerBuilt
 from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
-from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
+from gpulint.analysis.domain.values import Condition, Happened, Likely, RankTest, Route, Value, text_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.project import Standing
 from gpulint.syntax import nodes
@@ -17,20 +17,35 @@ _TRAINS: tuple[type[Event], ...] = (Backward, OptimizerMade, TrainerBuilt)
 _DIVIDES_DATA: tuple[type[Event], ...] = (LoaderSharded, PreparedIteration)
 
 
-def lacks_sign_of_ranks(trace: Trace, route: Route) -> bool:
+def lacks_sign_of_ranks(trace: Trace, route: Route, always_fails_on_them: bool) -> bool:
     """Code for Accelerate, or behind an option, also serves one process, and many projects never start more."""
-    if trace.launched.on_several_ranks or trace.once(_starts_ranks):
+    if trace.launched.on_several_ranks or trace.events(Fitted):
         return False
     if not trace.is_program and trace.project.standing(trace.module.path) is Standing.OF_LIBRARY:
         return False  # its users choose
+    is_passed_over = trace.launched.is_shown_alone or trace.project.offered.launches_ranks
     if not any(map(trace.events, _MAKES_JOB)):
-        return False  # a helper or a callback, for ranks that other code starts
+        return is_passed_over and not route.is_assumed  # else a helper or a callback, for ranks that others start
+    if route.is_assumed:
+        return not always_fails_on_them or not (trace.events(GroupStarted) or _own_wrappers(trace))
+    if trace.once(_starts_ranks):
+        return False
     trains = any(map(trace.events, _TRAINS))
     if trace.once(_needs_launcher):
-        return trace.launched.is_shown_alone and not trains
-    if trace.launched.is_shown_alone or not trains:
-        return True
-    return not _own_wrappers(trace) and (route.is_assumed or not _shares_training(trace))
+        return is_passed_over and not trains
+    return is_passed_over or not trains or not (_own_wrappers(trace) or _shares_training(trace))
+
+
+def keeps_to_one_gpu(trace: Trace) -> bool:
+    """It always gives itself the same single GPU, which no two ranks can share under NCCL."""
+    masks = [each.process.get(Milestone.MASK) for each in trace.events(GroupStarted) if each.is_nccl]
+    return bool(masks) and all(map(_is_one_fixed_gpu, masks))
+
+
+def _is_one_fixed_gpu(mask: Value | None) -> bool:
+    if not isinstance(mask, Happened) or mask.route.is_optional or mask.detail is None:
+        return False
+    return mask.detail.sure and (text_of(mask.detail) or "").isdecimal()
 
 
 def is_in_other_mode(trace: Trace, route: Route) -> bool:

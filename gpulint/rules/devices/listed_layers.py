@@ -5,6 +5,7 @@ from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.values import Thing, contents_of
+from gpulint.analysis.queries.ranks.processes import data_parallel_replica
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.replicas import in_replica
 from gpulint.rules.support.reporting import ERROR, Report, Results
@@ -18,13 +19,16 @@ _HAND_ON_ITEMS = ("enumerate", "reversed", "list", "zip")
 def check(trace: Trace, written: FieldWritten, layers: list[Instance]) -> Results:
     if not isinstance(written.owner, Instance) or not contents_of(written.owner.fields.get(written.name) or Thing()):
         return  # the list has made way for a container that PyTorch knows
+    writes = (each for each in trace.events(FieldWritten) if each.owner is written.owner and each.name == written.name)
+    if any(each.frame.in_model and not each.frame.builds_module for each in writes):
+        return  # each copy makes a list of its own
     for call in trace.events(LayerCall):
         function = call.frame.function
         if function is None or call.frame.receiver is not written.owner or not call.frame.in_model:
             continue
         if written.name not in function.uses.words or not any(is_within(call.layer, each) for each in layers):
             continue
-        if call.context.replica is not None and _defaults_to_one_gpu(call.context.replica):
+        if (wrap := data_parallel_replica(call)) is None or _defaults_to_one_gpu(wrap):
             continue
         if _comes_from(occurrences_in(function.node), getattr(call.site.node, "function", None), written.name):
             report = Report(

@@ -1,9 +1,12 @@
 """Under DDP, a trainable layer takes no part in the forward pass."""
 
+from collections.abc import Iterator
+
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Escaped, Fitted, Wrapped, WrapperCall
 from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
+from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value, is_surely_false, options_of
 from gpulint.analysis.queries.optimizers import may_freeze
@@ -40,6 +43,13 @@ def check(trace: Trace) -> Results:
 def _unused_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Results:
     if any(map(may_freeze, trace.modules)):
         return
+    found = list(_idle_layers(trace, wrapping))
+    for layer, report in found:
+        if not any(other is not layer and is_within(layer, other) for other, _ in found):
+            yield report
+
+
+def _idle_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Iterator[tuple[Value, Report]]:
     for module in wrapping.modules:
         if module.cls is None or module.generic or not _is_plain(module.cls):
             continue
@@ -47,25 +57,31 @@ def _unused_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Results:
             if not _is_trainable(module.fields.get(name)):
                 continue
             if _is_unused(trace, module.cls, name, site):
-                yield Report(
-                    ERROR,
-                    site,
-                    f"training never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
-                    _HELP,
-                    [(wrapping.site, "wrapped here")],
-                    reached_by=[wrapping.context],
-                    rests_on_absence=True,
+                yield (
+                    module.fields[name],
+                    Report(
+                        ERROR,
+                        site,
+                        f"training never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
+                        _HELP,
+                        [(wrapping.site, "wrapped here")],
+                        reached_by=[wrapping.context],
+                        rests_on_absence=True,
+                    ),
                 )
             elif (dropped := _dropped_at(trace, module, name)) is not None:
-                yield Report(
-                    ERROR,
-                    site,
-                    f"the output of {site.quote} never reaches the loss, so the layer gets no gradient and DDP "
-                    "crashes on the second step",
-                    _HELP,
-                    [(dropped, "dropped here"), (wrapping.site, "wrapped here")],
-                    reached_by=[wrapping.context],
-                    rests_on_absence=True,
+                yield (
+                    module.fields[name],
+                    Report(
+                        ERROR,
+                        site,
+                        f"the output of {site.quote} never reaches the loss, so the layer gets no gradient and DDP "
+                        "crashes on the second step",
+                        _HELP,
+                        [(dropped, "dropped here"), (wrapping.site, "wrapped here")],
+                        reached_by=[wrapping.context],
+                        rests_on_absence=True,
+                    ),
                 )
 
 

@@ -4,14 +4,17 @@ from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.models import TrainingSwitched
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
-from gpulint.analysis.domain.models import holds_tensors
-from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.objects import Instance, Tensor, bare
 from gpulint.analysis.domain.sharding import is_same_model, is_within
 from gpulint.analysis.domain.values import Thing, Value, is_surely_false, is_surely_true
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.support.reporting import WARNING, Report, Results
+from gpulint.rules.wrappers.averaging.weights import may_have_weights
+from gpulint.semantic.scopes import uses_of
 
 _DEEPEST = 3
+_MODEL_LIBRARIES = ("torchvision.", "timm.", "transformers.")
+_IGNORE_LISTS = ("_set_params_and_buffers_to_ignore_for_model", "_ddp_params_and_buffers_to_ignore")
 
 
 def check(trace: Trace, wrapped: Wrapped) -> Results:
@@ -24,6 +27,8 @@ def check(trace: Trace, wrapped: Wrapped) -> Results:
     ):
         return
     if wrapped.context.loops or sum(is_same_model(each.wrap.inner, wrap.inner) for each in trace.events(Wrapped)) > 1:
+        return
+    if trace.mentions(*_IGNORE_LISTS):
         return
     for switch in (each for each in own if each in later and each.process is wrapped.process):
         is_part = _holds(bare(wrap.inner), switch.module)
@@ -56,10 +61,20 @@ def _may_concern(module: Value, model: Value) -> bool:
 
 def _holds(model: Value, part: Value, depth: int = 0) -> bool:
     if isinstance(part, Instance):
-        has_weights = part.cls is not None or bool(part.children) or not part.layer or holds_tensors(part)
-        return has_weights and part is not model and is_within(part, model)
-    fields = model.fields.values() if isinstance(model, Thing) and depth < _DEEPEST else ()
-    return any(each is part or _holds(each, part, depth + 1) for each in fields)
+        return may_have_weights(part) and part is not model and is_within(part, model)
+    fields = model.fields.items() if isinstance(model, Thing) and depth < _DEEPEST else ()
+    return any(
+        _was_trainable(model, name, part) if each is part else _holds(each, part, depth + 1) for name, each in fields
+    )
+
+
+def _was_trainable(owner: Value, name: str, part: Value) -> bool:
+    """Where the owner's class is in sight, so must the weights be: `Embedding.from_pretrained` makes frozen ones."""
+    if not isinstance(owner, Instance) or owner.cls is None:
+        return True
+    if isinstance(part, Tensor):
+        return part.trainable
+    return any(call.startswith(_MODEL_LIBRARIES) for each in owner.cls.stores(name) for call in uses_of(each).calls)
 
 
 def _training_after(trace: Trace, wrapped: Wrapped, switch: TrainingSwitched) -> Backward | None:

@@ -5,7 +5,7 @@ from functools import partial
 from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.evidence import source_of
-from gpulint.analysis.domain.objects import Weights, Wrapper
+from gpulint.analysis.domain.objects import Instance, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import Checkpoint, Value, is_surely_false
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.trace import Trace
@@ -44,6 +44,8 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             is_wrapped = has_prefix(weights.owner)
             for form in (True, False) if is_wrapped is None else (is_wrapped,):
                 label = "saved with `module.` keys" if form else "saved without `module.` keys"
+                if not isinstance(bare(weights.owner), Instance):
+                    yield Fact(_unknown_saved(form, keys))
                 for name in (*names_of(saved.path, keys, weights.owner), *factory_names(saved, weights.owner, keys)):
                     if isinstance(weights.owner, Wrapper) and weights.owner.wrap.strategy.by_framework:
                         yield Fact(f"saved prepared:{name}")
@@ -76,6 +78,8 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             by_factory = factory_names(loaded, loaded.target, state.keys)
             for name in [*names_of(state.path, state.keys, loaded.target), *by_factory][:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
+                # A factory does not tell which of two files is meant, and a copy of the model has no factory.
+                alike = (saved_alike, _unknown_saved(is_wrapped, state.keys)) if name in by_factory else (saved_alike,)
                 # Two names that are both spelled out stand for one file only if they are the same.
                 file = literal_name(state.path)
                 for ending in (f":as {file}", f":as {ANY_FILE}") if file else ("",):
@@ -88,9 +92,13 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                     yield report(
                         _severity(loaded.target) if is_known else WARNING,
                         requires=(needed,),
-                        unless=(saved_alike, prepared),
+                        unless=(*alike, prepared),
                     )
-                    yield report(WARNING, requires=(needed, prepared), unless=(saved_alike,))
+                    yield report(WARNING, requires=(needed, prepared), unless=alike)
+
+
+def _unknown_saved(is_wrapped: bool, keys: tuple[str, ...]) -> str:
+    return f"saved:{is_wrapped}:a model of unknown class:{'/'.join(keys)}"
 
 
 def _is_for_bare_model(loaded: StateLoaded) -> bool:

@@ -9,6 +9,7 @@ from gpulint.analysis.domain.values import Const, Imported, Library, Package, Th
 from gpulint.analysis.guesses.ranks import guess
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.names import IMPLIED_IMPORTS
+from gpulint.libraries.strategies import WRAPPERS
 from gpulint.semantic.resolution import Global, Importable, Target
 from gpulint.syntax import nodes
 
@@ -25,7 +26,11 @@ def look_up(flow: Flow, node: nodes.Name) -> Value:
     namespace = flow.frame.namespace
     value = global_value(flow, namespace, name) or _BUILTINS.get(name)
     if value is None:
-        value = Library(IMPLIED_IMPORTS[name]) if name in IMPLIED_IMPORTS else guess(name, namespace.module, node)
+        value = (
+            Library(IMPLIED_IMPORTS[name])
+            if _is_implied(flow, namespace, name)
+            else guess(name, namespace.module, node)
+        )
         value = namespace.slots[name] = value or Thing(from_outside=True)
     # A global that starts as None is there to be set, perhaps by another module.
     if (
@@ -35,6 +40,13 @@ def look_up(flow: Flow, node: nodes.Name) -> Value:
     ):
         return (guess(name, namespace.module, node) if value.value is None else None) or weakened(value)
     return value
+
+
+def _is_implied(flow: Flow, namespace: Namespace, name: str) -> bool:
+    """A wrapper's name alone is evidence only where its import may be out of sight."""
+    if IMPLIED_IMPORTS.get(name) not in WRAPPERS:
+        return name in IMPLIED_IMPORTS
+    return bool(namespace.scope.star_imports) or not namespace.scope.aliases or flow.program.project.is_snippet
 
 
 def global_value(flow: Flow, namespace: Namespace, name: str) -> Value | None:

@@ -5,6 +5,7 @@ from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.models import FieldRead
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, options_of
 from gpulint.analysis.guesses import conditions
 from gpulint.analysis.queries.trace import Trace, between
@@ -14,6 +15,7 @@ from gpulint.rules.wrappers.advice import model_inside
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 def check(trace: Trace) -> Results:
@@ -25,6 +27,8 @@ def check(trace: Trace) -> Results:
         if context.is_assumed or context.fallback or context.catches(AttributeError) or not _lacks_module(read):
             continue
         if any(_may_ask_for_wrapper(each, read) for each in context.conditions()) or _may_be_wrapped(trace, read):
+            continue
+        if _is_peeled_in_loop(read):
             continue
         reported.add(model)
         yield Report(
@@ -56,8 +60,28 @@ def _may_ask_for_wrapper(test: Condition, read: FieldRead) -> bool:
         return True
     if isinstance(test.value, Likely):
         return Milestone.GROUP not in read.process
+    if not _is_about_something_else(test, read):
+        return True
     is_last_choice = test is read.context.condition and test.frame is read.frame and _has_two_arms(test)
     return is_last_choice or conditions.may_choose_parallelism(uses) or conditions.names_strategy(uses)
+
+
+def _is_about_something_else(test: Condition, read: FieldRead) -> bool:
+    """An option, or a comparison without the model. A helper's answer may be about the wrapper, whatever its name."""
+    if test.value.marked(Trait.TYPE_TEST) or _names_model(test.site, read):
+        return False
+    return isinstance(test.site.node, nodes.Compare) or bool(test.value.marked(Trait.OPTION))
+
+
+def _names_model(test: Site, read: FieldRead) -> bool:
+    node = read.site.node
+    return isinstance(node, nodes.Attribute) and nodes.last_name(node.value) in uses_of(test).words
+
+
+def _is_peeled_in_loop(read: FieldRead) -> bool:
+    """The test of a `while` is not among the conditions."""
+    loops = (each for each in read.site.around if isinstance(each, nodes.Loop) and each.target is None)
+    return any(_names_model(read.site.at(each.subject), read) for each in loops)
 
 
 def _has_two_arms(test: Condition) -> bool:

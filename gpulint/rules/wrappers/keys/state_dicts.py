@@ -7,7 +7,7 @@ from gpulint.analysis.domain.values import Entries, Value
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.remembering import remembered
-from gpulint.semantic.scopes import uses_in
+from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 
 ANY_FILE = "{}"
@@ -40,8 +40,18 @@ def has_prefix(model: Value) -> bool | None:
         has_own_format = model.cls is not None and (
             model.cls.defines("load_state_dict") or model.cls.defines("state_dict")
         )
-        return False if model.is_module and not model.generic and not has_own_format else None
+        return False if model.is_module and not (model.generic or has_own_format or _may_hold_module(model)) else None
     return False if isinstance(model, Unwrapped) else None
+
+
+def _may_hold_module(model: Instance) -> bool:
+    """A child named `module` gives the keys of a wrapper."""
+    if "module" in model.fields or "module" in model.assigned:
+        return True
+    if model.cls is not None:
+        return model.cls.mentions("module") and bool(model.cls.stores("module"))
+    made = uses_of(model.site) if model.site is not None else None
+    return model.layer == "Module" or (made is not None and ("module" in made.words or "module" in made.strings))
 
 
 def names_of(path: Value, keys: tuple[str, ...], model: Value) -> list[str]:

@@ -66,7 +66,8 @@ PATH_TESTS = words("exists isfile is_file isdir is_dir")
 TYPE_TESTS = words("hasattr isinstance type __class__")
 LOOK_UPS = words("get getattr getenv pop next setdefault match search fullmatch find")
 """They may return None for what is missing."""
-CLOCKS = words(
+FINE_CLOCKS = words("time_ns monotonic_ns perf_counter_ns", "time.")
+CLOCKS = FINE_CLOCKS | words(
     "time.time time.monotonic time.perf_counter timeit.default_timer "
     "datetime.datetime.now datetime.datetime.utcnow datetime.datetime.today"
 )
@@ -77,7 +78,8 @@ MINUTE_FIELDS = words("%M %R")
 UNIQUE_NAMES = words("uuid.uuid4 uuid.uuid1 tempfile.mkdtemp tempfile.TemporaryDirectory")
 PER_PROCESS_NAMES = UNIQUE_NAMES | words(
     "os.getpid socket.gethostname tempfile.mkstemp tempfile.mktemp "
-    "tempfile.NamedTemporaryFile tempfile.TemporaryFile io.BytesIO io.StringIO"
+    "tempfile.NamedTemporaryFile tempfile.TemporaryFile io.BytesIO io.StringIO "
+    "secrets.token_hex secrets.token_urlsafe secrets.token_bytes os.urandom"
 )
 CHILD_STARTERS = words(
     "subprocess.run subprocess.call subprocess.Popen subprocess.check_call subprocess.check_output os.system "

@@ -8,6 +8,9 @@ NUMPY_SEEDER = "numpy.random.seed"
 PYTHON_SEEDER = "random.seed"
 GENERATOR_SEEDERS = words("manual_seed seed RandomState default_rng Random")
 """The last names of calls that start any stream from a number."""
+REORDERINGS = words("shuffle randperm permutation")
+HOST_PICKS = words("random randint randrange choice choices sample rand")
+"""The last names of calls that put items in a random order, and of those that pick some."""
 TORCH_NOISE = words("randn randn_like", "torch.")
 TORCH_DRAWS = TORCH_NOISE | words("rand rand_like randint randperm", "torch.")
 NUMPY_DRAWS = words("rand random randint uniform choice permutation", "numpy.random.")

@@ -31,6 +31,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
+_SEEDS = (Milestone.TORCH_SEED, Milestone.NUMPY_SEED, Milestone.PYTHON_SEED)
 _SHARD = "Pass `sampler=DistributedSampler(dataset)` instead of shuffling, and call its `set_epoch` each epoch"
 _PREPARE = "Pass the loader to `accelerator.prepare`, or to `fabric.setup_dataloaders`, too"
 _SKIP = "Let `__iter__` yield only this rank's share, as `islice(samples, rank, None, world_size)` does"
@@ -91,7 +92,15 @@ def _is_unsharded(loop: Iteration) -> bool:
     # Only a data set with indices can be shuffled or sampled. Any other may be a stream that each rank draws anew.
     shuffle = loader.built_with.get(2, "shuffle")
     is_indexed = not all(map(is_none, samplers_of(loader))) or (shuffle is not None and getattr(shuffle, "value", True))
-    return not any(_may_shard_itself(each, is_indexed) for each in options_of(loader.fields.get("dataset", Thing())))
+    datasets = options_of(loader.fields.get("dataset", Thing()))
+    return not any(_may_shard_itself(each, is_indexed) or _draws_by_own_chance(each, loop) for each in datasets)
+
+
+def _draws_by_own_chance(dataset: Value, loop: Iteration) -> bool:
+    """Ranks that nothing seeds then get different samples, whatever the indices."""
+    if not isinstance(dataset, Instance) or dataset.cls is None or any(each in loop.process for each in _SEEDS):
+        return False
+    return streams.ignores_index(dataset.cls)
 
 
 def _may_shard_itself(dataset: Value, is_indexed: bool) -> bool:

@@ -140,6 +140,8 @@ def _holds_own_time(trace: Trace, saved: Saved) -> bool:
 
 def _may_clash(trace: Trace, saved: Saved) -> bool:
     """A folder that is named after the time may be meant to be each rank's own, but not for copies of one model."""
+    if any(each.never_repeats and not is_inherited(each, saved) for each in picks_in(trace, saved.path, saved)):
+        return False
     if not _holds_own_time(trace, saved) or (saves_model(saved) and Milestone.TRAINED in saved.process):
         return True
     parts = pieces_of(saved.path)

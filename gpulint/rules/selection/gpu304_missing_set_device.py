@@ -25,6 +25,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
+_RUNNER_SELECTS = "a program selects the GPU and then runs another"
 _WORK: tuple[type[Event], ...] = (GroupCall, Placement, Moved, LayerCall, Wrapped, WrapperCall, Backward, NotFollowed)
 
 
@@ -33,6 +34,8 @@ def check(trace: Trace) -> Results:
         yield from used_before_selection(trace)
         yield from selected_before_group(trace)
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
+        if "runpy" in trace.uses.packages and trace.launched.on_several_ranks:
+            yield Fact(_RUNNER_SELECTS)
         return
     if any(_is_own_late_mask(trace, each) for each in trace.events(MaskSet)):
         return
@@ -73,8 +76,9 @@ def _callers_choice(trace: Trace, group: Happened, use: CurrentDeviceUsed) -> tu
     """Another program that shares a helper selects nothing for this one, unless it calls into this one too."""
     if use.context.is_assumed or not trace.is_program:
         return (_chosen_for(group.site.module.path),)
-    is_started_here = trace.launched.on_several_ranks or use.frame.function is None
-    return () if is_started_here else (_chosen_for(trace.module.path),)
+    if trace.launched.on_several_ranks:
+        return ()
+    return (_RUNNER_SELECTS,) if use.frame.function is None else (_RUNNER_SELECTS, _chosen_for(trace.module.path))
 
 
 def _is_own_late_mask(trace: Trace, mask: MaskSet) -> bool:

@@ -10,12 +10,13 @@ from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Value
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.libraries.python import MINUTE_FIELDS, SECOND_FIELDS
+from gpulint.libraries.python import FINE_CLOCKS, MINUTE_FIELDS, SECOND_FIELDS
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax.sites import Site
 
 _TIMES = (Trait.CLOCK, Trait.TIMESTAMP)
 _PICKS = (*_TIMES, Trait.RANKED, Trait.PICKED)
+_SHARING = ("broadcast", "object", "reduce", "gather")
 
 
 class Pick(NamedTuple):
@@ -33,6 +34,10 @@ class Pick(NamedTuple):
     @property
     def changes_each_minute(self) -> bool:
         return self._shows(MINUTE_FIELDS)
+
+    @property
+    def never_repeats(self) -> bool:
+        return qualified_name(self.made.site) in FINE_CLOCKS and self.mark.about is None
 
     @property
     def is_coarse(self) -> bool:
@@ -68,7 +73,7 @@ def is_own(trace: Trace, pick: Pick, use: Event) -> bool:
     passes = between(trace.events(Backward), made.serial, use.serial)
     waits = between(trace.events(Waited), made.serial, passes[0].serial if passes else use.serial)
     operations = (each.operation for wait in waits for each in wait.collectives)
-    return not any(each == UNNAMED_COLLECTIVE or "broadcast" in each or "object" in each for each in operations)
+    return not any(each == UNNAMED_COLLECTIVE or any(word in each for word in _SHARING) for each in operations)
 
 
 def is_inherited(pick: Pick, use: Event) -> bool:

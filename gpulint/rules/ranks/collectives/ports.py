@@ -1,14 +1,21 @@
 """For GPU408: each rank picks the port at which all are to meet."""
 
+import sys
+
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import GroupStarted, Picked, PortSet
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely, Rank, Value, is_none, text_of
+from gpulint.analysis.guesses.variation import may_seed
 from gpulint.analysis.queries.ranks.picks import is_own, picks_in
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import PROCESS_STARTERS
 from gpulint.rules.support.reporting import WARNING, Report, Results
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, scope_of, uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_KNOWN_PACKAGES = sys.stdlib_module_names | {"torch", "numpy"}
 
 
 def own_port(trace: Trace, started: GroupStarted) -> Results:
@@ -56,7 +63,23 @@ def _is_on_each_rank(trace: Trace, made: Picked, started: GroupStarted) -> bool:
         return False
     # A caller that is out of sight may have seeded all ranks alike, but not the program's own worker.
     is_workers = not made.context.is_assumed or (trace.is_program and made.frame is started.frame)
-    return name_at(made.site) == "getsockname" or is_workers
+    return name_at(made.site) == "getsockname" or (is_workers and not any(map(_may_follow_seeding, made.way_there)))
+
+
+def _may_follow_seeding(site: Site) -> bool:
+    """A helper or another library that is called only for its effect may seed all ranks alike."""
+    scope = scope_of(site.module)
+    defined = {each.name for each in scope.definitions}
+    for body in (site.module.body, site.function.body if site.function else []):
+        for each in nodes.statements_in_scope(body):
+            if isinstance(each, nodes.Evaluate) and isinstance(each.value, nodes.Call) and each.end <= site.node.start:
+                call = site.at(each.value)
+                head = (nodes.dotted(each.value.function) or "").partition(".")[0]
+                if qualified_name(call).partition(".")[0] in _KNOWN_PACKAGES:
+                    continue
+                if head in scope.aliases or head in defined or may_seed(name_at(call)):
+                    return True
+    return False
 
 
 def _shared_depth(made: Picked, started: GroupStarted) -> int:

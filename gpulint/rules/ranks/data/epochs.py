@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.data import Constructed, EpochSet, Iteration
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.loaders import is_distributed, samplers_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Const, options_of
+from gpulint.analysis.domain.values import Const, Value, options_of
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.data import names_epochs, names_evaluation, names_sampler, names_training
 from gpulint.analysis.guesses.frameworks import has_loop_owner
@@ -16,8 +16,8 @@ from gpulint.libraries import lightning
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data.fixes import tell_epoch
-from gpulint.rules.ranks.data.streams import shuffles_by_epoch
-from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, fix, unproved
+from gpulint.rules.ranks.data.orders import shuffles_by_epoch, switches_of
+from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
@@ -36,8 +36,10 @@ def never_reshuffled(trace: Trace, loops: list[Iteration]) -> Results:
         yield Fact(_SETS_EPOCH)
     reports: dict[object, Report] = {}
     for made in (*trace.events(Constructed), *trace.events(OwnSamplerMade)):
-        if not _may_shuffle(trace, made) or (report := _judge(trace, made, loops)) is None:
+        if (shuffles := _shuffles(trace, made)) is False or (report := _judge(trace, made, loops)) is None:
             continue
+        if shuffles is None:
+            report = as_note(report, "a setting may turn the shuffling off")
         # The samplers that one helper chooses between are all told by one call.
         key = made.frame if made.frame.results and not report.related else made.serial
         if (first := reports.setdefault(key, report)).site != report.site:
@@ -45,19 +47,25 @@ def never_reshuffled(trace: Trace, loops: list[Iteration]) -> Results:
     yield from reports.values()
 
 
-def _may_shuffle(trace: Trace, made: Constructed) -> bool:
+def _shuffles(trace: Trace, made: Constructed) -> bool | None:
+    """None if a setting decides."""
     sampler = made.instance
     if made.context.fallback or made.call.open:
         return False
+    switches: list[tuple[Value | None, bool]]
     if sampler.cls is None:
         if sampler.library != DISTRIBUTED_SAMPLER:
             return False
-        shuffle = made.call.get(3, "shuffle")
+        switches = [(made.call.get(3, "shuffle") or Const(True), True)]
     elif shuffles_by_epoch(sampler.cls):
-        shuffle = made.call.keywords.get("shuffle") or trace.built_afresh(sampler).fields.get("shuffle")
+        # The library's constructor stores `shuffle` out of sight.
+        inherited = {"shuffle": made.call.keywords.get("shuffle")}
+        fields = {**inherited, **trace.built_afresh(sampler).fields}
+        switches = [(fields.get(name) if name else None, wanted) for name, wanted in switches_of(sampler.cls)]
     else:
         return False
-    return not isinstance(shuffle, Const) or shuffle.value is True
+    outcomes = {bool(value.value) is wanted if isinstance(value, Const) else None for value, wanted in switches}
+    return False if False in outcomes else None if None in outcomes else True
 
 
 def _is_plain_shuffler(made: Constructed) -> bool:

@@ -1,21 +1,19 @@
-"""The project's own iterable data sets and samplers."""
+"""The project's own data sets and samplers."""
 
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Number, Thing, Value, contents_of
 from gpulint.analysis.guesses.data import may_draw_own_stream, may_pick_own_share, may_shard_data, names_world_size
 from gpulint.libraries.python import LOCAL_PACKAGES
-from gpulint.libraries.randomness import GENERATOR_SEEDERS
-from gpulint.libraries.torch.data import BATCH_SAMPLER, DISTRIBUTED_SAMPLER, ITERABLE_DATASET, SAMPLER
+from gpulint.libraries.randomness import HOST_PICKS
+from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER, ITERABLE_DATASET, SAMPLER
 from gpulint.semantic.hierarchy import Class
-from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _PLAIN_PACKAGES = LOCAL_PACKAGES | {"torch", "itertools", "math", "glob", "gzip"}
-_SET_UP = ("__init__", "set_epoch", "load_state_dict")
 
 
 def is_stream(dataset: Value) -> bool:
@@ -53,23 +51,19 @@ def _is_plain(method: Site) -> bool:
     return imported | uses.packages <= _PLAIN_PACKAGES
 
 
-def shuffles_by_epoch(cls: Class) -> bool:
-    """Each pass seeds a stream from `self.epoch`, and nothing but `set_epoch` moves that or the seed."""
-    if not cls.library_bases <= {SAMPLER, DISTRIBUTED_SAMPLER, BATCH_SAMPLER}:
+def ignores_index(cls: Class) -> bool:
+    """`__getitem__` picks an item at random in place of the one that it is asked for."""
+    method = cls.method("__getitem__")
+    if method is None or uses_of(method).called.isdisjoint(HOST_PICKS):
         return False
-    running = [each for name in ("__iter__", *cls.called_from("__iter__")) if (each := cls.method(name)) is not None]
-    seeding = [each for each in running if not uses_of(each).called.isdisjoint(GENERATOR_SEEDERS)]
-    if not any(occurrences_in(each.node).fields("epoch") for each in seeding):
-        return False
-    if any(
-        isinstance(each, nodes.Loop) and each.target is None for method in seeding for each in nodes.walk(method.node)
-    ):
-        return False  # it may never end, and so be read once
-    others = (cls.method(name) for name in cls.method_names if name not in _SET_UP)
-    changing = [occurrences_in(each.node) for each in others if each is not None]
-    return not any(
-        is_bound(found, each) for found in changing for name in ("epoch", "seed") for each in found.fields(name)
-    )
+    assert isinstance(method.node, nodes.FunctionDef)
+    found = occurrences_in(method.node)
+    mentions = [each for index in method.node.parameters[1:2] for each in found.names(index.name)]
+    first = min(mentions, key=lambda each: each.start, default=None)
+    if first is None:
+        return True
+    store = found.assignment_to(first)
+    return store is not None and not any(each in mentions for each in nodes.walk(store.value))
 
 
 def cut_without_rank(cls: Class) -> Site | None:

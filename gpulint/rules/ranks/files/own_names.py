@@ -8,10 +8,11 @@ from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.ranks.picks import Pick, is_own, picks_in
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.ranks.files import users
-from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results
+from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, as_note
 
 _MAKING = (Access.MAKE, Access.CREATE, Access.FILL)
 _WRITING = (Access.WRITE, Access.FILL)
+_DOUBT = "the launch may give the name, or a library may make the folder"
 
 
 def named_apart(trace: Trace) -> Results:
@@ -26,7 +27,8 @@ def named_apart(trace: Trace) -> Results:
         pairs = ((change, use) for position, change in enumerate(uses) for use in uses[position + 1 :])
         for change, use in pairs:
             if _needs(trace, pick, change, use, uses) and _is_exposed(trace, pick, change, use):
-                yield _report(pick, change, use)
+                report = _report(pick, change, use)
+                yield report if trace.project.is_snippet else as_note(report, _DOUBT)
                 break
 
 

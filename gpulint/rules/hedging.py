@@ -1,14 +1,12 @@
 """Lowers a report's severity to what its evidence supports."""
 
-import posixpath
-
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.values import Route
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import proof, usage
 from gpulint.analysis.queries.arguments import needs_argument_left_out
-from gpulint.analysis.queries.ranks import offers
+from gpulint.analysis.queries.ranks import modes, offers
 from gpulint.analysis.queries.switches import is_dormant, is_side_branch
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import TEST_RUNNERS
@@ -56,8 +54,8 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
 
 
 def _is_test(module: nodes.Module) -> bool:
-    is_named_so = "test" in posixpath.basename(module.path) and not uses_in(module).packages.isdisjoint(TEST_RUNNERS)
-    return is_named_so or names.is_test_file(module.path)
+    has_runner = names.may_be_test_file(module.path) and not uses_in(module).packages.isdisjoint(TEST_RUNNERS)
+    return has_runner or names.is_test_file(module.path)
 
 
 def _doubt_about_ranks(trace: Trace, report: Report) -> str | None:
@@ -65,7 +63,7 @@ def _doubt_about_ranks(trace: Trace, report: Report) -> str | None:
     always_fails_on_them = report.severity is ERROR and not any(each.is_optional for each in routes)
     if offers.lacks_sign_of_ranks(trace, routes[0], always_fails_on_them):
         return "no script or guide is seen to start this code on several ranks"
-    if any(offers.is_in_other_mode(trace, each) for each in routes):
+    if modes.is_only_in_other_mode(trace, routes, report.site):
         return "no launch on several ranks selects this branch, which does not train"
     return "the program keeps to one GPU" if trace.once(offers.keeps_to_one_gpu) else None
 

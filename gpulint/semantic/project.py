@@ -9,6 +9,9 @@ from msgspec import Struct
 from gpulint.diagnostics import Span
 from gpulint.syntax import nodes
 
+Settings = tuple[tuple[str, str], ...]
+"""A command line's options and their values. A word that stands alone has no name."""
+
 
 class LaunchMask(Struct, frozen=True):
     """A `CUDA_VISIBLE_DEVICES` value set for a module by a shell script or a notebook magic."""
@@ -40,8 +43,8 @@ class Offered(Struct, frozen=True):
     anywhere: Sharding = Sharding()
     unclaimed: tuple[tuple[str, Sharding], ...] = ()
     """By Accelerate's files that no launch names, for the programs below each folder. The deepest comes first."""
-    launches_ranks: bool = False
-    """Some program is launched on several, so the project does write such commands down."""
+    launched_folders: tuple[str, ...] = ()
+    """Those of the programs that are launched on several ranks. Empty if some such launch leaves its program open."""
 
     def unclaimed_for(self, path: str) -> Sharding:
         return next(
@@ -65,9 +68,9 @@ class Launched(Struct, frozen=True):
     sharding: Sharding = Sharding()
     """What the launches, and the files that they name, show of that."""
     is_shown_alone: bool = False
-    """Some script or guide starts it as one process."""
-    settings: tuple[str, ...] = ()
-    """The names and values of the options that it gets on several ranks."""
+    """Scripts or guides start it, and each as one process."""
+    settings: tuple[Settings, ...] = ()
+    """For each launch on several ranks."""
     picks_gpu: bool = False
     """Every launch is a script's, and sets the mask to one GPU or to a variable."""
 

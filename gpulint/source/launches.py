@@ -12,11 +12,15 @@ from gpulint.source.configs import Setup
 from gpulint.source.kinds import LAUNCH_SUFFIXES
 from gpulint.source.shell import UNKNOWN
 
-_STARTS_RANKS = re.compile(
-    r"torchrun|torch\.distributed\.\w+|accelerate(\.commands\.launch)?|deepspeed|srun|mpirun|mpiexec"
-    r"|--nproc[-_]per[-_]node(=.*)?"
+PYTHON = re.compile(r"i?python[\d.]*")
+_STARTERS = re.compile(
+    r"torchrun|torch\.distributed\.\w+|accelerate(-launch|\.commands\.launch)?|deepspeed|srun|mpirun|mpiexec|horovodrun"
 )
-_ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus)[= ]1( |$)| -np? 1( |$)")
+_COUNTS_OWN_RANKS = re.compile(r"--nproc[-_]per[-_]node(=.*)?")
+_ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus|ntasks)[= ]1( |$)| -np? 1( |$)")
+_NAMING = ("-n", "--name", "activate", "install")
+"""After these, `deepspeed` is the name of an environment or a package."""
+_HELP = frozenset({"-h", "--help"})
 _ONE_SLOT = re.compile(r"[\w.-]+:\d+")
 _COUNT_RANKS = ("num_gpus", "num_processes", "multi_gpu", "config_file", "hostfile")
 _MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1(:1)?( |$))")
@@ -63,8 +67,10 @@ class Launch(Struct, frozen=True, array_like=True):
     """The command line says so."""
     on_several_machines: bool = False
     """The command line or the script's request to Slurm says so, or leaves their number open."""
-    arguments: tuple[str, ...] = ()
-    """The program's own."""
+    is_alone: bool = False
+    """It is plain `python`, or a launcher that is given one process."""
+    settings: tuple[tuple[str, str], ...] = ()
+    """The program's own options, and their values."""
     picks_gpu: bool = False
     """The script sets the mask to one GPU or to a variable."""
 
@@ -75,19 +81,58 @@ def asks_for_several_machines(script: str) -> bool:
 
 def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before: list[str], after: list[str]) -> Launch:
     """`before` are the launcher's words, and `after` the program's, which the transformers `Trainer` may read."""
-    sharded = _SHARDS.search(" ".join([*settings, *before])) is not None
-    return _with_options(replace(launch, ranks=_ranks(before, mask), sharded=sharded), settings, before, after)
+    ranks = RankCount.SEVERAL if _is_given_rank(settings) else ranks_started_by(before, mask)
+    is_plain = bool(before) and PYTHON.fullmatch(posixpath.basename(before[0])) is not None
+    launch = replace(
+        launch,
+        ranks=ranks,
+        sharded=_SHARDS.search(" ".join([*settings, *before])) is not None,
+        is_alone=ranks is RankCount.ONE or (is_plain and ranks is RankCount.UNKNOWN and _HELP.isdisjoint(after)),
+        settings=_settings(after),
+    )
+    return _with_options(launch, settings, before, after)
 
 
-def _ranks(command: list[str], mask: Mask | None) -> RankCount:
-    """From the words before the program."""
-    if not any(_STARTS_RANKS.fullmatch(posixpath.basename(word)) for word in command):
+def _is_given_rank(settings: list[str]) -> bool:
+    """As in a loop that starts each rank itself. `RANK` alone may be that of a LoRA."""
+    variables = dict(each.partition("=")[::2] for each in settings)
+    return "$" in variables.get("RANK", "") and variables.get("WORLD_SIZE", "1") != "1"
+
+
+def ranks_started_by(command: list[str], mask: Mask | None) -> RankCount:
+    """From the words before the program. Of `srun -n 1 torchrun ...`, the last starter decides."""
+    names = list(map(posixpath.basename, command))
+    pairs = enumerate(pairwise(["", *names]))
+    starters = [index for index, (before, name) in pairs if _STARTERS.fullmatch(name) and before not in _NAMING]
+    if not (starters or any(map(_COUNTS_OWN_RANKS.fullmatch, command))) or not _runs_what_follows(names):
         return RankCount.UNKNOWN
-    if command[-1].endswith(LAUNCH_SUFFIXES):  # that script decides how it runs
-        return RankCount.UNKNOWN
-    line = " ".join(command)
-    is_one = _ONE_RANK.search(line) or _is_given_one_gpu(command, mask)
-    return RankCount.ONE if is_one and not _MACHINES.search(line) else RankCount.SEVERAL
+    is_one = _ONE_RANK.search(" ".join(command[max(starters, default=0) :])) or _is_given_one_gpu(command, mask)
+    return RankCount.ONE if is_one and not _MACHINES.search(" ".join(command)) else RankCount.SEVERAL
+
+
+def _runs_what_follows(names: list[str]) -> bool:
+    """Unlike a sentence, or a command that hands the name to another script."""
+    last = names[-1]
+    if last.endswith(LAUNCH_SUFFIXES):
+        return False
+    is_option = any(each.startswith("-") for each in names[-2:]) or UNKNOWN in last or not last.isalpha()
+    return is_option or last == "launch" or bool(_STARTERS.fullmatch(last) or PYTHON.fullmatch(last))
+
+
+def plain_word(word: str) -> str:
+    return word.lower().lstrip("-+").replace("-", "_")
+
+
+def _settings(words: list[str]) -> tuple[tuple[str, str], ...]:
+    """Flags, Hydra's `name=value`, and words that stand alone."""
+    found = []
+    for before, word, after in zip(["", *words], words, [*words[1:], "-"], strict=False):
+        name, equals, value = word.partition("=")
+        if equals or word.startswith("-"):
+            found.append((name, value if equals else "true" if after.startswith("-") else after))
+        elif not before.startswith("-") or "=" in before:
+            found.append(("", word))
+    return tuple((plain_word(name), plain_word(value)) for name, value in found)
 
 
 def _is_given_one_gpu(command: list[str], mask: Mask | None) -> bool:
@@ -134,4 +179,4 @@ def _with_options(launch: Launch, settings: list[str], before: list[str], after:
     is_one, line = "1" in machines or "standalone" in launchers, " ".join(before)
     has_hosts = launchers.get("hostfile", "").lower() not in _SWITCHED_OFF
     is_several = not is_one and bool(_MACHINES.search(line) or _SLURM_NODES.search(line) or has_hosts)
-    return replace(launch, on_one_machine=is_one, on_several_machines=is_several, arguments=tuple(after))
+    return replace(launch, on_one_machine=is_one, on_several_machines=is_several)

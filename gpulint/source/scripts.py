@@ -11,14 +11,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpulint.source import shell
-from gpulint.source.launches import Launch, Mask, as_commanded, asks_for_several_machines
+from gpulint.source.launches import (
+    PYTHON,
+    Launch,
+    Mask,
+    RankCount,
+    as_commanded,
+    asks_for_several_machines,
+    ranks_started_by,
+)
 from gpulint.source.magics import Command
 from gpulint.source.shell import UNKNOWN, Word
 
 MASK = "CUDA_VISIBLE_DEVICES"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
 _ENV_MAGIC = re.compile(rf"(?:set_)?env[ \t]+({MASK})(?:[ \t]*=[ \t]*|[ \t]+)(.*?)\s*$")
-_LAUNCHER = re.compile(r"i?python[\d.]*|torchrun|accelerate")
+_LAUNCHER = re.compile(rf"{PYTHON.pattern}|torchrun|accelerate")
 _LAUNCHER_MODULE = re.compile(r"torch\..*|\w+\.(distributed|commands)\.(launch|run)")
 _PASS_ENVIRONMENT_ON = frozenset({"env", "nohup", "time", "exec", "command", "nice", "setsid", "!"})
 _RUN_NOTHING = frozenset({"echo", "printf", "cp", "mv", "rm", "cat", "ls", "chmod", "git", "sed", "grep", "[", "[["})
@@ -26,6 +34,8 @@ _LOOPS = frozenset({"for", "while", "until", "select"})
 _OPENERS = _LOOPS | {"if", "case", "{"}
 _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
+_LONGEST_VALUE = 10_000
+_MOST_PROGRAMS = 8
 _ONE_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 
 
@@ -150,7 +160,7 @@ class _Script:
         self._is_exported |= exports and name == MASK
         if match:
             value = word.expanded(self._variables).partition("=")[2]
-            self._variables[name] = UNKNOWN if match[2] or is_conditional else value
+            self._variables[name] = UNKNOWN if match[2] or is_conditional or len(value) > _LONGEST_VALUE else value
             for block in self._blocks:
                 block.assigned.add(name)
             if name == MASK:
@@ -192,6 +202,7 @@ class _Script:
             or arguments[0].endswith(".py")
             or re.fullmatch(r'"?\$\{?PYTHON\w*\}?"?', words[0].text)
         )
+        known = len(self.launches)
         for index, argument in enumerate(arguments):
             if index and arguments[index - 1] in ("-m", "--module") and not _LAUNCHER_MODULE.fullmatch(argument):
                 program = argument.replace(".", "/") + ".py"
@@ -204,5 +215,8 @@ class _Script:
                 program, self._folder, mask if is_launcher else None, picks_gpu=self._picks_gpu(assignments)
             )
             self.launches.append(as_commanded(launch, mask, settings, arguments[:index], arguments[index + 1 :]))
-            if is_launcher:
+            if is_launcher or len(self.launches) - known == _MOST_PROGRAMS:
                 return  # further files are the program's own arguments
+        is_open = len(self.launches) == known and UNKNOWN in arguments[1:]
+        if is_open and ranks_started_by([*arguments, UNKNOWN], mask) is RankCount.SEVERAL:  # as in `torchrun "$@"`
+            self.launches.append(Launch(UNKNOWN, self._folder, None, RankCount.SEVERAL))

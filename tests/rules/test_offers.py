@@ -31,7 +31,7 @@ HANGS = "def report():\n    if dist.get_rank() == 0:\n        dist.barrier()\n"
 RUNS = f"{TRAINS}{HANGS}fit()\nreport()\n"
 ONLY_REPORTS = f"{HANGS}report()\n"
 ALONE = {"README.md": "Run `python job.py`."}
-OTHERS_LAUNCHED = {"go.sh": "torchrun --nproc_per_node 2 other.py"}
+OTHERS_LAUNCHED = {"go.sh": "torchrun --nproc_per_node 2 tools/score.py", "tools/score.py": ""}
 SEVERAL = {"go.sh": "accelerate launch job.py"}
 
 
@@ -47,6 +47,10 @@ def doubts(folder, code, others):
         (PREPARES + RUNS, {"go.sh": "python job.py"}, NO_RANKS),
         (PREPARES + RUNS, ALONE | SEVERAL, None),
         (PREPARES + RUNS, OTHERS_LAUNCHED, NO_RANKS),
+        (PREPARES + RUNS, {"go.sh": "accelerate launch other.py"}, None),
+        (PREPARES + RUNS, OTHERS_LAUNCHED | {"any.sh": 'torchrun --nproc_per_node 2 "$@"'}, None),
+        (PREPARES + RUNS, {"lint.sh": "black job.py"}, None),
+        (PREPARES + RUNS, ALONE | {"go.sh": "$STARTER job.py"}, None),
         (JOINS + RUNS, OTHERS_LAUNCHED, None),
         (JOINS + ONLY_REPORTS, OTHERS_LAUNCHED, NO_RANKS),
         (f'import os\nos.environ["CUDA_VISIBLE_DEVICES"] = "0"\n{NCCL}{RUNS}', SEVERAL, ONE_GPU),
@@ -70,7 +74,7 @@ def test_what_shows_that_a_program_runs_on_several_ranks(code, others, doubt, tm
 
 @pytest.mark.parametrize(("others", "doubt"), [({}, None), ({"lib/job.py": ""}, NO_RANKS)])
 def test_a_guide_may_leave_out_the_folder_of_a_program_whose_name_is_unique(others, doubt, tmp_path):
-    files = {"src/job.py": OPTIONS + PREPARES + RUNS, "other.py": "", "README.md": "In src, `accelerate launch job.py`"}
+    files = {"src/job.py": OPTIONS + PREPARES_MODEL + RUNS, "a.py": "", "README.md": "In src, `torchrun job.py`"}
     assert doubts_in(tmp_path, files | others) == [doubt]
 
 
@@ -93,6 +97,7 @@ def test_a_single_file_needs_no_launch(tmp_path):
     assert doubts_in(tmp_path, {"job.py": OPTIONS + PREPARES_MODEL + RUNS}) == [None]
 
 
+EITHER = "if {}:\n    report()\nelse:\n    fit()\n"
 MODES = 'if args.mode == "train":\n    fit()\nelif args.mode == "score":\n    report()\n'
 
 
@@ -107,6 +112,21 @@ MODES = 'if args.mode == "train":\n    fit()\nelif args.mode == "score":\n    re
         (PREPARES, "if args.fit:\n    fit()\nif args.score:\n    report()\n", "--fit", None),
         (PREPARES, MODES.replace("fit()", "fit(); report()"), "--mode train", None),
         (PREPARES, "for turn in range(4):\n    if args.mode:\n        fit()\n    else:\n        report()\n", "", None),
+        (PREPARES, MODES, '--mode train "$@"', None),
+        (PREPARES, MODES, "--mode $1", None),
+        (PREPARES, MODES, "score", None),
+        (PREPARES, MODES, "--name score", OTHER_MODE),
+        (PREPARES, MODES.replace("score", "zero-shot"), "--mode zero-shot", None),
+        (PREPARES, EITHER.format("args.evaluate"), "-e", None),
+        (PREPARES, EITHER.format("args.stage == 2"), "--stage 2", None),
+        (PREPARES, EITHER.format("args.stage == 2"), "--stage 1", OTHER_MODE),
+        (PREPARES, EITHER.format("args.mode != 'train'"), "--mode test", None),
+        (PREPARES, EITHER.format("args.mode != 'train'"), "--mode train", OTHER_MODE),
+        (PREPARES, EITHER.format("not args.train"), "--no-train", None),
+        (PREPARES, EITHER.format("not args.train"), "--train", OTHER_MODE),
+        (PREPARES, EITHER.format("args.weights is not None"), "--weights a.pt", None),
+        (PREPARES, EITHER.format("args.weights is not None"), "", OTHER_MODE),
+        (PREPARES, EITHER.format("args.evaluate").replace("fit()", "fit(); report()"), "", None),
         (JOINS + WRAPS, MODES, "--mode train", None),
     ],
 )

@@ -110,6 +110,13 @@ def test_notebooks_set_masks_too(cell, own, launched):
         ('RUN="accelerate launch --multi_gpu"\nJOB="train.py --fast"\n$RUN ${JOB}', RankCount.SEVERAL),
         ('RUN="torchrun \\\n --nproc_per_node 2"\nbash -c "$RUN train.py"', RankCount.SEVERAL),
         ('N="--nproc_per_node 1"\ntorchrun $N train.py', RankCount.ONE),
+        ("srun -n 1 torchrun --nproc_per_node 8 train.py", RankCount.SEVERAL),
+        ("srun --ntasks=1 python train.py", RankCount.ONE),
+        ("for i in 0 1; do RANK=$i WORLD_SIZE=2 python train.py & done", RankCount.SEVERAL),
+        ("RANK=0 WORLD_SIZE=1 python train.py", RankCount.UNKNOWN),
+        ("RANK=$1 python train.py", RankCount.UNKNOWN),
+        ("horovodrun -np 4 python train.py", RankCount.SEVERAL),
+        ("conda run -n deepspeed python train.py", RankCount.UNKNOWN),
         ("srun bash start.sh train.py", RankCount.UNKNOWN),
         ("torchrun --nproc_per_node=1 train.py", RankCount.ONE),
         ("N=1\ntorchrun --nproc-per-node $N train.py", RankCount.ONE),
@@ -179,6 +186,9 @@ def test_only_a_count_of_machines_means_several(script, is_several):
         "```.bash\npip install .\n```\n- Then:\n  ```commandline\n  $ RUN\n  ```",
         "Start it with `RUN`, and wait.",
         "Start it with ``RUN``.",
+        "1. ````sh\n!RUN\n````",
+        "> ```\n> RUN\n> ```",
+        "```\naccelerate launch --num_processes <#gpus> \\ \ntrain.py\n```",
         "Start it:\n\n    RUN",
         "Start it:\n~~~bash\nRUN\n~~~",
         "Start it: <pre>RUN \\\n--epochs 3</pre>",
@@ -195,5 +205,18 @@ def test_a_placeholder_in_a_guide_is_no_redirection():
     assert [(each.program, each.ranks) for each in found] == [("train.py", RankCount.SEVERAL)]
 
 
-def test_a_guides_prose_launches_nothing():
-    assert documented_launches("We use deepspeed in train.py, see `train.py` and `deepspeed`.") == []
+@pytest.mark.parametrize(
+    "guide",
+    [
+        "We use deepspeed in train.py, see `train.py` and `deepspeed`.",
+        "Note:\n\n    Nobody has tried torchrun with train.py yet",
+        "```\n└── train.py\ntrain.py  the trainer\nvim train.py\npython train.py --help\n```",
+    ],
+)
+def test_naming_a_program_in_a_guide_launches_nothing(guide):
+    assert documented_launches(guide) == []
+
+
+def test_a_script_cannot_grow_without_end():
+    assert script_launches("A=ab\n" + "A=$A$A\n" * 60 + "python $A") == []
+    assert len(script_launches("black" + " a.py" * 4000)) < 10

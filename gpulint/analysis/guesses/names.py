@@ -27,6 +27,7 @@ _HOST_SIDE = re.compile(
     re.I,
 )
 _PROVIDES_DATA = re.compile(r"(loader|dataset)s?$|^_?(format|collate|prepare|preprocess|move)_batch", re.I)
+_TEST_NAME = re.compile(r"(^|/)test_[^/]*$|_tests?(_[^/]*)?\.py$")
 _TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
 _SETUP = re.compile(r"set_?up|init|build|prepare|configure|wrap|create|parallel|distribut|ddp|compile|^_?load")
 
@@ -132,6 +133,11 @@ def is_wrapper_class(name: str) -> bool:
 
 def is_test_file(path: str) -> bool:
     return _TEST_PATH.search(path) is not None
+
+
+def may_be_test_file(path: str) -> bool:
+    """Scripts that evaluate a model are named so too."""
+    return _TEST_NAME.search(path) is not None
 
 
 @cache

@@ -41,9 +41,10 @@ def launches_by_module(
             for module in modules:
                 launches.setdefault(module, []).append(found)
     together = {module: _together(found) for module, found in launches.items()}
-    for file, summary in summaries.items():
-        for path in {path for each in summary.lone_examples for path in meant_by(each.program, each, file, places)}:
-            together[places[path]] = replace(together.get(places[path], Launched()), is_shown_alone=True)
+    examples = ((file, each) for file, summary in summaries.items() for each in summary.lone_examples)
+    shown = {places[path] for file, each in examples for path in meant_by(each.program, each, file, places)}
+    for module in shown - together.keys():
+        together[module] = Launched(is_shown_alone=True)
     return together
 
 
@@ -70,7 +71,16 @@ def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
     return Offered(
         _sharding([*setups.values(), *(launch.flags for _, launch in launches)]),
         _by_folder(unclaimed, summaries) if unclaimed else (),
-        any(launch.ranks is RankCount.SEVERAL for _, launch in launches),
+        _launched_folders(launches, summaries),
+    )
+
+
+def _launched_folders(launches: list[tuple[str, Launch]], known: Collection[str]) -> tuple[str, ...]:
+    jobs = [(file, each) for file, each in launches if each.ranks is RankCount.SEVERAL]
+    if any(each.program == UNKNOWN for _, each in jobs):
+        return ()
+    return tuple(
+        sorted({posixpath.dirname(path) for file, each in jobs for path in meant_by(each.program, each, file, known)})
     )
 
 
@@ -127,14 +137,9 @@ def _together(found: list[_Found]) -> Launched:
         sharded=sharding.is_on or any(each.launch.sharded for each in found),
         sharding=sharding,
         picks_gpu=all(each.launch.picks_gpu and not each.launch.is_example for each in found),
-        is_shown_alone=any(each.launch.ranks is not RankCount.SEVERAL for each in found),
-        settings=_settings(each.launch for each in found if each.launch.ranks is RankCount.SEVERAL),
+        is_shown_alone=all(each.launch.is_alone for each in found),
+        settings=tuple(sorted({each.launch.settings for each in found if each.launch.ranks is RankCount.SEVERAL})),
     )
-
-
-def _settings(launches: Iterable[Launch]) -> tuple[str, ...]:
-    parts = (part for each in launches for argument in each.arguments for part in argument.split("="))
-    return tuple(sorted({part.lstrip("-+").replace("-", "_") for part in parts}))
 
 
 def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
@@ -143,7 +148,8 @@ def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) ->
     found = candidates(posixpath.join(launch.folder, written), home, known)
     if found or launch.ranks is not RankCount.SEVERAL or not written:
         return found
-    return candidates(written, home, known) or _only_one_ending_in(written, known)
+    package = posixpath.join(launch.folder, written.removesuffix(".py"), "__main__.py")
+    return candidates(written, home, known) or candidates(package, home, known) or _only_one_ending_in(written, known)
 
 
 def _only_one_ending_in(written: str, known: Collection[str]) -> set[str]:

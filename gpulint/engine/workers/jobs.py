@@ -23,7 +23,6 @@ from gpulint.source import kinds, requirements, scripts
 from gpulint.source.decoding import decode_leniently
 from gpulint.source.document import Document
 from gpulint.source.guides import documented_launches
-from gpulint.source.launches import RankCount
 from gpulint.source.named_programs import named_programs
 from gpulint.source.positions import with_lf
 from gpulint.source.suppression import has_directives
@@ -74,7 +73,7 @@ class Jobs:
             summary.launches = scripts.script_launches(document.units[""].text)
         elif task.path.endswith(kinds.GUIDE_SUFFIXES):
             for each in documented_launches(with_lf(decode_leniently(document.data))):
-                (summary.launches if each.ranks is RankCount.SEVERAL else summary.lone_examples).append(each)
+                (summary.lone_examples if each.is_alone else summary.launches).append(each)
         elif task.is_code:
             try:
                 self._read_code(task.path, document, summary)

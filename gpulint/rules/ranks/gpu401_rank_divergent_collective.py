@@ -75,8 +75,8 @@ def check(trace: Trace) -> Results:
                 reports.append((split, report))
             else:
                 last.setdefault(collective.wrap, []).append(report)
-    yield from one_for_each_test(reports)
-    yield from map(surest, last.values())
+    yield from one_for_each_test(trace, reports)
+    yield from (surest(trace, each) for each in last.values())
     for split in trace.events(Split):
         yield from _in_another_order(split)
 

@@ -15,6 +15,12 @@ class Called(Event):
     arguments: dict[str, Value]
 
 
+class Replayed(Event):
+    """A summary stands for a call outside model code, so the function's events tell only of an earlier one."""
+
+    function: Function
+
+
 class Reason(Enum):
     """Why a call into the project was not followed."""
 

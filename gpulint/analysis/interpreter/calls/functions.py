@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpulint.analysis.domain import truth
-from gpulint.analysis.domain.events.calls import Called, NotFollowed, Reason
+from gpulint.analysis.domain.events.calls import Called, NotFollowed, Reason, Replayed
 from gpulint.analysis.domain.events.ranks import Collective, Exchanged, Waited
 from gpulint.analysis.domain.events.training import GradientsSpent
 from gpulint.analysis.domain.events.wrappers import ForwardRepeated, WrapperCall
@@ -77,6 +77,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
             flow.emit(GradientsSpent, summary.spent.site, summary.spent.steps)
         if summary.calls_wrapper:
             flow.emit(ForwardRepeated, call.site)
+        if not in_model:
+            flow.emit(Replayed, call.site, function)
     elif not is_entry and following.has_run_enough(flow, function, call):
         flow.context = outer
         return _skip(flow, function, call, Reason.REPEATS)

@@ -1,16 +1,16 @@
 """Whether a project evidently runs a line on several ranks, or offers to."""
 
-from gpulint.analysis.domain.answers import answer_of, contradict
+import posixpath
+
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import LoaderSharded, PreparedIteration
 from gpulint.analysis.domain.events.frameworks import Prepared, TrainerBuilt
 from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
-from gpulint.analysis.domain.values import Condition, Happened, Likely, RankTest, Route, Value, text_of
+from gpulint.analysis.domain.values import Happened, Route, Value, text_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.project import Standing
-from gpulint.syntax import nodes
 
 _MAKES_JOB: tuple[type[Event], ...] = (GroupStarted, Wrapped, Prepared)
 _TRAINS: tuple[type[Event], ...] = (Backward, OptimizerMade, TrainerBuilt)
@@ -23,7 +23,7 @@ def lacks_sign_of_ranks(trace: Trace, route: Route, always_fails_on_them: bool) 
         return False
     if not trace.is_program and trace.project.standing(trace.module.path) is Standing.OF_LIBRARY:
         return False  # its users choose
-    is_passed_over = trace.launched.is_shown_alone or trace.project.offered.launches_ranks
+    is_passed_over = _is_passed_over(trace)
     if not any(map(trace.events, _MAKES_JOB)):
         return is_passed_over and not route.is_assumed  # else a helper or a callback, for ranks that others start
     if route.is_assumed:
@@ -48,32 +48,17 @@ def _is_one_fixed_gpu(mask: Value | None) -> bool:
     return mask.detail.sure and (text_of(mask.detail) or "").isdecimal()
 
 
-def is_in_other_mode(trace: Trace, route: Route) -> bool:
-    """The program trains on several ranks, but this branch does something else, and no such launch selects it."""
-    passes = [each.context for each in trace.events(Backward) if not each.context.is_assumed]
-    if route.is_assumed or not passes or trace.once(_starts_ranks) or trace.once(_needs_launcher):
-        return False
-    own = [each for each in route.conditions() if _is_choice(each)]
-    if not all(contradict(own, each.conditions()) for each in passes):
-        return False
-    training = {answer_of(test) for each in passes for test in each.conditions()}
-    return not any(_is_selected(trace, each) for each in own if answer_of(each) not in training)
+def always_has_ranks(trace: Trace) -> bool:
+    return trace.once(_starts_ranks) or trace.once(_needs_launcher)
 
 
-def _is_choice(condition: Condition) -> bool:
-    """One that holds for the whole run, unlike a test in a loop."""
-    site = condition.site
-    is_steady = not any(isinstance(each, nodes.Loop) for each in site.around)
-    return is_steady and not condition.by_raising and not isinstance(condition.value, (Likely, RankTest))
-
-
-def _is_selected(trace: Trace, condition: Condition) -> bool:
-    test = condition.site.node
-    if isinstance(test, nodes.Compare):
-        wanted = {each.value for each in nodes.walk(test.operands[-1]) if isinstance(each, nodes.Constant)}
-    else:
-        wanted = {each.name for each in nodes.walk(test) if isinstance(each, nodes.Attribute)}
-    return condition.holds and not wanted.isdisjoint(trace.launched.settings)
+def _is_passed_over(trace: Trace) -> bool:
+    """The project writes its launches down and leaves this one out. A trainer may be started as its neighbour is."""
+    folders = trace.project.offered.launched_folders
+    has_twin = posixpath.dirname(trace.module.path) in folders and bool(
+        trace.events(Backward) or trace.events(TrainerBuilt)
+    )
+    return trace.launched.is_shown_alone or (bool(folders) and not has_twin)
 
 
 def _starts_ranks(trace: Trace) -> bool:

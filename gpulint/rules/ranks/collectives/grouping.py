@@ -3,18 +3,25 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.queries.ranks.modes import is_only_in_other_mode
+from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results
 from gpulint.syntax.sites import Site
 
 
-def one_for_each_test(reports: list[tuple[Split, Report]]) -> Results:
+def one_for_each_test(trace: Trace, reports: list[tuple[Split, Report]]) -> Results:
     """The gravest collective that needs the fewest further tests stands for the others behind its test."""
     groups: dict[Site, list[Report]] = {}
     for split, report in reports:
         groups.setdefault(split.site, []).append(_with_other_causes(split, report, reports))
     for group in groups.values():
-        chosen = min(group, key=lambda each: (each.severity is not ERROR, _further_tests(each)))
+        chosen = min(_in_main_mode(trace, group), key=lambda each: (each.severity is not ERROR, _further_tests(each)))
         yield _with_others(chosen, group, "this needs every rank too")
+
+
+def _in_main_mode(trace: Trace, reports: list[Report]) -> list[Report]:
+    """A mode that no launch selects must not stand for the run that trains."""
+    return [each for each in reports if not is_only_in_other_mode(trace, each.reached_by, each.site)] or reports
 
 
 def _further_tests(report: Report) -> int:
@@ -28,9 +35,9 @@ def _with_other_causes(split: Split, report: Report, reports: list[tuple[Split, 
     return replace(report, related=[*report.related, *also])
 
 
-def surest(reports: list[Report]) -> Report:
+def surest(trace: Trace, reports: list[Report]) -> Report:
     """Of the evaluations that follow a model's last step, only one broadcasts."""
-    chosen = next((each for each in reports if each.severity is not NOTE), reports[0])
+    chosen = min(_in_main_mode(trace, reports), key=lambda each: each.severity is NOTE)
     return _with_others(chosen, reports, "also evaluated here")
 
 

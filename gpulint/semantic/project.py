@@ -71,6 +71,8 @@ class Launched(Struct, frozen=True):
     """Scripts or guides start it, and each as one process."""
     settings: tuple[Settings, ...] = ()
     """For each launch on several ranks."""
+    has_one_gpu_each: bool = False
+    """In every launch on several ranks, GPU 0 is another GPU for each of them."""
     picks_gpu: bool = False
     """Every launch is a script's, and sets the mask to one GPU or to a variable."""
 

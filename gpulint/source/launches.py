@@ -18,6 +18,7 @@ _STARTERS = re.compile(
 )
 _COUNTS_OWN_RANKS = re.compile(r"--nproc[-_]per[-_]node(=.*)?")
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus|ntasks)[= ]1( |$)| -np? 1( |$)")
+_ONE_GPU_EACH = re.compile(r"--(gpus-per-task|ntasks-per-node|nproc[-_]per[-_]node)[= ]1( |$)|--gpu-bind[= ]single")
 _NAMING = ("-n", "--name", "activate", "install")
 """After these, `deepspeed` is the name of an environment or a package."""
 _HELP = frozenset({"-h", "--help"})
@@ -71,6 +72,8 @@ class Launch(Struct, frozen=True, array_like=True):
     """It is plain `python`, or a launcher that is given one process."""
     settings: tuple[tuple[str, str], ...] = ()
     """The program's own options, and their values."""
+    has_one_gpu_each: bool = False
+    """Slurm shows each rank a single GPU, or each machine has a single rank."""
     picks_gpu: bool = False
     """The script sets the mask to one GPU or to a variable."""
 
@@ -89,6 +92,7 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
         sharded=_SHARDS.search(" ".join([*settings, *before])) is not None,
         is_alone=ranks is RankCount.ONE or (is_plain and ranks is RankCount.UNKNOWN and _HELP.isdisjoint(after)),
         settings=_settings(after),
+        has_one_gpu_each=ranks is RankCount.SEVERAL and _ONE_GPU_EACH.search(_last_starters_words(before)) is not None,
     )
     return _with_options(launch, settings, before, after)
 
@@ -100,14 +104,22 @@ def _is_given_rank(settings: list[str]) -> bool:
 
 
 def ranks_started_by(command: list[str], mask: Mask | None) -> RankCount:
-    """From the words before the program. Of `srun -n 1 torchrun ...`, the last starter decides."""
+    """From the words before the program."""
     names = list(map(posixpath.basename, command))
-    pairs = enumerate(pairwise(["", *names]))
-    starters = [index for index, (before, name) in pairs if _STARTERS.fullmatch(name) and before not in _NAMING]
-    if not (starters or any(map(_COUNTS_OWN_RANKS.fullmatch, command))) or not _runs_what_follows(names):
+    if not (_starters_in(command) or any(map(_COUNTS_OWN_RANKS.fullmatch, command))) or not _runs_what_follows(names):
         return RankCount.UNKNOWN
-    is_one = _ONE_RANK.search(" ".join(command[max(starters, default=0) :])) or _is_given_one_gpu(command, mask)
+    is_one = _ONE_RANK.search(_last_starters_words(command)) or _is_given_one_gpu(command, mask)
     return RankCount.ONE if is_one and not _MACHINES.search(" ".join(command)) else RankCount.SEVERAL
+
+
+def _starters_in(command: list[str]) -> list[int]:
+    pairs = enumerate(pairwise(["", *map(posixpath.basename, command)]))
+    return [index for index, (before, name) in pairs if _STARTERS.fullmatch(name) and before not in _NAMING]
+
+
+def _last_starters_words(command: list[str]) -> str:
+    """In `srun -n 1 torchrun ...`, it is torchrun that counts the ranks."""
+    return " ".join(command[max(_starters_in(command), default=0) :])
 
 
 def _runs_what_follows(names: list[str]) -> bool:

@@ -223,3 +223,16 @@ def test_the_save_that_is_shown_is_the_nearest(tmp_path):
     (load,) = (each for each in findings_in(tmp_path) if each.code == "GPU305")
     assert "b/train.py" in repr(load.related)
     assert "a/train.py" not in repr(load.related)
+
+
+@pytest.mark.parametrize(
+    ("command", "severities"),
+    [
+        ("srun --ntasks 8 --gpus-per-task=1 python", []),
+        ("torchrun --nnodes 4 --nproc_per_node 1", []),
+        ("srun --ntasks-per-node=1 torchrun --nproc_per_node 8", ["error"]),
+    ],
+)
+def test_ranks_with_one_gpu_each_need_not_select_it(command, severities, tmp_path):
+    code = "dist.init_process_group('nccl')\ntorch.ones(1).cuda()\n"
+    assert severities_of("GPU304", START + code, tmp_path, {"run.sh": f"{command} train.py"}) == severities

@@ -128,6 +128,7 @@ def _together(found: list[_Found]) -> Launched:
     masks = [LaunchMask(mask.value, Span(file, mask.start, mask.end)) for file, mask in scripted if mask]
     counts = {RankCount.ONE if each.setup.one_process else each.launch.ranks for each in found}
     sharding = _sharding(each.setup for each in found)
+    jobs = [each.launch for each in found if each.launch.ranks is RankCount.SEVERAL]
     return Launched(
         tuple(masks) if len(masks) == len(scripted) else (),
         on_several_ranks=RankCount.SEVERAL in counts,
@@ -138,7 +139,8 @@ def _together(found: list[_Found]) -> Launched:
         sharding=sharding,
         picks_gpu=all(each.launch.picks_gpu and not each.launch.is_example for each in found),
         is_shown_alone=all(each.launch.is_alone for each in found),
-        settings=tuple(sorted({each.launch.settings for each in found if each.launch.ranks is RankCount.SEVERAL})),
+        settings=tuple(sorted({each.settings for each in jobs})),
+        has_one_gpu_each=bool(jobs) and all(each.has_one_gpu_each for each in jobs),
     )
 
 

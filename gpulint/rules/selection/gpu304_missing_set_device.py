@@ -37,7 +37,7 @@ def check(trace: Trace) -> Results:
         if "runpy" in trace.uses.packages and trace.launched.on_several_ranks:
             yield Fact(_RUNNER_SELECTS)
         return
-    if any(_is_own_late_mask(trace, each) for each in trace.events(MaskSet)):
+    if trace.launched.has_one_gpu_each or any(_is_own_late_mask(trace, each) for each in trace.events(MaskSet)):
         return
     uses: dict[Happened, list[CurrentDeviceUsed]] = {}
     for use in trace.events(CurrentDeviceUsed):

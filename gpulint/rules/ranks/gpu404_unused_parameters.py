@@ -15,7 +15,7 @@ from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.rules.ranks import late_freezing
 from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -56,33 +56,17 @@ def _idle_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Iterator[tuple[Val
         for name, site in module.assigned.items():
             if not _is_trainable(module.fields.get(name)):
                 continue
+            related: list[Pointer] = [(wrapping.site, "wrapped here")]
             if _is_unused(trace, module.cls, name, site):
-                yield (
-                    module.fields[name],
-                    Report(
-                        ERROR,
-                        site,
-                        f"training never uses {site.quote}, so it gets no gradient and DDP crashes on the second step",
-                        _HELP,
-                        [(wrapping.site, "wrapped here")],
-                        reached_by=[wrapping.context],
-                        rests_on_absence=True,
-                    ),
-                )
+                cause = f"training never uses {site.quote}, so it"
             elif (dropped := _dropped_at(trace, module, name)) is not None:
-                yield (
-                    module.fields[name],
-                    Report(
-                        ERROR,
-                        site,
-                        f"the output of {site.quote} never reaches the loss, so the layer gets no gradient and DDP "
-                        "crashes on the second step",
-                        _HELP,
-                        [(dropped, "dropped here"), (wrapping.site, "wrapped here")],
-                        reached_by=[wrapping.context],
-                        rests_on_absence=True,
-                    ),
-                )
+                cause = f"the output of {site.quote} never reaches the loss, so the layer"
+                related.insert(0, (dropped, "dropped here"))
+            else:
+                continue
+            message = f"{cause} gets no gradient and DDP crashes on the second step"
+            report = Report(ERROR, site, message, _HELP, related, reached_by=[wrapping.context], rests_on_absence=True)
+            yield module.fields[name], report
 
 
 def _late_switch(wrap: Wrap) -> Results:

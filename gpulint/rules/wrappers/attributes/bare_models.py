@@ -10,9 +10,9 @@ from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.diagnostics import Severity
-from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
+from gpulint.rules.wrappers.attributes.doubts import is_peeled_in_loop
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
@@ -53,17 +53,11 @@ def _report(severity: Severity, read: WrapperAttribute, others: list[WrapperAttr
 
 def _may_be_bare(trace: Trace, read: WrapperAttribute) -> bool:
     wrapper = read.wrapper
-    if not wrapper.only_if or wrapper.alternatives or _has_own_module(read) or _is_peeled_in_loop(read.site):
+    if not wrapper.only_if or wrapper.alternatives or _has_own_module(read) or is_peeled_in_loop(read.site):
         return False
     if _follows_unknown_wrapper(wrapper.wrap.site):
         return False
     return not _needs_group_anyway(trace, read) and not _is_wrapped_otherwise(trace, wrapper.wrap)
-
-
-def _is_peeled_in_loop(site: Site) -> bool:
-    """As in `while isinstance(model, WRAPPERS): model = model.module`."""
-    loops = (each for each in site.around if isinstance(each, nodes.Loop) and each.target is None)
-    return any(not uses_of(site.at(each.subject)).words.isdisjoint(TYPE_TESTS) for each in loops)
 
 
 def _follows_unknown_wrapper(wrap: Site) -> bool:

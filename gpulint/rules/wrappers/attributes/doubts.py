@@ -7,10 +7,13 @@ from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, Wrapper, bare
 from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 def is_probed(read: WrapperAttribute) -> bool:
@@ -86,3 +89,10 @@ def may_be_frozen_unseen(read: WrapperAttribute) -> bool:
         if nodes.last_name(getattr(call.function, "value", None)) == name
     ]
     return bool(switches) and all(each is False for each in switches)
+
+
+def is_peeled_in_loop(read: Site) -> bool:
+    """As in `while isinstance(model, WRAPPERS): model = model.module`. A `while` is not among a line's conditions."""
+    signs = TYPE_TESTS | {nodes.last_name(getattr(read.node, "value", read.node))}
+    loops = (each for each in read.around if isinstance(each, nodes.Loop) and each.target is None)
+    return any(not uses_of(read.at(each.subject)).words.isdisjoint(signs) for each in loops)

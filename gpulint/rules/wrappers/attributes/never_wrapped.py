@@ -12,6 +12,7 @@ from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.support.reporting import WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
+from gpulint.rules.wrappers.attributes.doubts import is_peeled_in_loop
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -28,7 +29,7 @@ def check(trace: Trace) -> Results:
             continue
         if any(_may_ask_for_wrapper(each, read) for each in context.conditions()) or _may_be_wrapped(trace, read):
             continue
-        if _is_peeled_in_loop(read):
+        if is_peeled_in_loop(read.site):
             continue
         reported.add(model)
         yield Report(
@@ -76,12 +77,6 @@ def _is_about_something_else(test: Condition, read: FieldRead) -> bool:
 def _names_model(test: Site, read: FieldRead) -> bool:
     node = read.site.node
     return isinstance(node, nodes.Attribute) and nodes.last_name(node.value) in uses_of(test).words
-
-
-def _is_peeled_in_loop(read: FieldRead) -> bool:
-    """The test of a `while` is not among the conditions."""
-    loops = (each for each in read.site.around if isinstance(each, nodes.Loop) and each.target is None)
-    return any(_names_model(read.site.at(each.subject), read) for each in loops)
 
 
 def _has_two_arms(test: Condition) -> bool:

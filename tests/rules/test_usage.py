@@ -193,3 +193,12 @@ class Net(torch.nn.Module):
 )
 def test_an_application_may_never_take_a_branch_that_fails_on_any_gpu(test, others, severity, tmp_path):
     assert severities_of("GPU103", PADDING.format(test=test), tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("use", "severity"), [("Net().cuda()(torch.ones(2).cuda(), args)", "warning"), ("Net", "note")]
+)
+def test_an_option_offers_such_a_branch_only_if_a_program_gets_there(use, severity, tmp_path):
+    source = PADDING.format(test="args.pad").replace("self, x", "self, x, args")
+    program = f"import torch\nfrom train import Net\nif __name__ == '__main__':\n    print({use})\n"
+    assert severities_of("GPU103", source, tmp_path, {"main.py": program}) == [severity]

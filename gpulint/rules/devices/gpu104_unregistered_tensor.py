@@ -116,6 +116,7 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
         stands_alone=True,
         replicated_by=wrap if device.kind is not Kind.CPU else None,
         reached_by=[meeting.context],
+        fails_on_one_gpu=device.kind is Kind.CPU,
         unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name), *meant_for_cpu),
         explains=[meeting.site, *(each.site for each in placements_of(device))],
     )

@@ -58,6 +58,7 @@ def check(trace: Trace) -> Results:
             [(loose[0].site, "made here"), (used.site, "called here")],
             _use_container(written, container),
             reached_by=[written.context, used.context],
+            fails_on_one_gpu=True,
         )
 
 

@@ -5,7 +5,7 @@ from enum import Enum
 from gpulint.analysis.domain.events.base import Event
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Invocation
-from gpulint.analysis.domain.values import Value
+from gpulint.analysis.domain.values import Route, Value
 
 
 class Called(Event):
@@ -19,6 +19,7 @@ class Replayed(Event):
     """A summary stands for a call outside model code, so the function's events tell only of an earlier one."""
 
     function: Function
+    earlier: Route
 
 
 class Reason(Enum):

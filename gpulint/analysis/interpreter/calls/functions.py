@@ -78,7 +78,7 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
         if summary.calls_wrapper:
             flow.emit(ForwardRepeated, call.site)
         if not in_model:
-            flow.emit(Replayed, call.site, function)
+            flow.emit(Replayed, call.site, function, summary.route)
     elif not is_entry and following.has_run_enough(flow, function, call):
         flow.context = outer
         return _skip(flow, function, call, Reason.REPEATS)
@@ -227,6 +227,7 @@ def _holds_new_object(value: Value, depth: int = 0) -> bool:
 
 
 def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, Value], in_model: bool) -> CallSummary:
+    route = flow.context
     flow.memory.runs[function.node] = flow.memory.runs.get(function.node, 0) + 1
     caller, outer, control, passes = flow.frame, flow.context, flow.control, flow.backward_passes
     frame = Frame(function.namespace, flow.journal.new_slots(), function, caller, call.site, caller.depth + 1, in_model)
@@ -246,7 +247,7 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     flow.frame, flow.control = caller, control
     first_spent = spent[spent_before] if len(spent) > spent_before else None
     passes, calls_wrapper = flow.backward_passes - passes, _forward_passes(flow) > forwards_before
-    return CallSummary(result, frame.inputs, collectives, passes, first_spent, arguments, calls_wrapper)
+    return CallSummary(result, frame.inputs, collectives, passes, first_spent, arguments, calls_wrapper, route)
 
 
 def _forward_passes(flow: Flow) -> int:

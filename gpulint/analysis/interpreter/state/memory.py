@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gpulint.analysis.domain.events.ranks import Collective
 from gpulint.analysis.domain.events.training import GradientsSpent
-from gpulint.analysis.domain.values import Input, Value
+from gpulint.analysis.domain.values import Input, Route, Value
 from gpulint.syntax import nodes
 
 
@@ -20,6 +20,8 @@ class CallSummary(Struct):
     arguments: dict[str, Value]
     """Kept alive because their identities are part of the summary's key."""
     calls_wrapper: bool
+    route: Route
+    """The way to the call that was run."""
 
 
 class Memory(Struct, eq=False):

@@ -9,6 +9,7 @@ from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
 from gpulint.analysis.guesses.names import holds_options
 from gpulint.analysis.queries.ranks.offers import always_has_ranks
 from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.effects import Callee
 from gpulint.semantic.project import Settings
 from gpulint.semantic.scopes import uses_of
 from gpulint.source.launches import plain_word
@@ -23,8 +24,13 @@ _OFF = ("false", "0", "none")
 def is_only_in_other_mode(trace: Trace, routes: Sequence[Route], site: Site) -> bool:
     if not any(_is_other_mode(trace, each) for each in routes):
         return False
-    repeats = {each.function.callee: None for each in trace.events(Replayed) if not _is_other_mode(trace, each.context)}
-    return all(each.site.node is not site.function for each in trace.reached_from(list(repeats)))
+    return all(each.site.node is not site.function for each in trace.once(_repeated_in_main_mode))
+
+
+def _repeated_in_main_mode(trace: Trace) -> set[Callee]:
+    """What first ran in another mode, and so left no events when the main one called it."""
+    repeats = (each for each in trace.events(Replayed) if _is_other_mode(trace, each.earlier))
+    return trace.reached_from([each.function.callee for each in repeats if not _is_other_mode(trace, each.context)])
 
 
 def _is_other_mode(trace: Trace, route: Route) -> bool:

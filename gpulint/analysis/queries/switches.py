@@ -8,6 +8,7 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value, is_unknown, text_of
 from gpulint.libraries.torch.exporting import EXPORT_TESTS
 from gpulint.libraries.torch.tensors import SIZE_ATTRIBUTES, SIZE_METHODS
+from gpulint.semantic.local.reaching import binding_of
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -16,7 +17,7 @@ _MEASURES = SIZE_ATTRIBUTES | SIZE_METHODS
 
 
 def is_dormant(route: Route) -> bool:
-    """A module's setting, a parameter's mode, an export, or one shape among several. An option is on offer."""
+    """An object's setting, a parameter's mode, an export, or one shape among several. An option is on offer."""
     return any(map(_is_unthrown, route.conditions()))
 
 
@@ -90,16 +91,34 @@ def _stated(value: Value) -> object:
 
 
 def _setting(frame: Frame, node: nodes.Node) -> Value | None:
-    """What a module's constructor stored in `self.name`; for a stand-in, the default of a parameter of that name."""
+    """What a constructor stored in `self.name`; for a stand-in module, the default of a parameter of that name."""
     module = frame.receiver
     if not isinstance(node, nodes.Attribute) or nodes.dotted(node.value) != "self":
         return None
-    if module is None or not module.is_module or node.name not in module.assigned:
+    if module is not None and not module.is_module:
+        return _argument_kept(module, node.name)
+    if module is None or node.name not in module.assigned:
         return None
     value = module.fields.get(node.name)
     if isinstance(value, Instance):
         return None
     return value if isinstance(value, Const) or not module.generic else _default(module, node.name) or value
+
+
+def _argument_kept(owner: Instance, name: str) -> Const | None:
+    """A plain object's other fields are its state, and a stand-in's defaults are for its users to change."""
+    value = owner.fields.get(name)
+    if owner.generic or owner.cls is None or not isinstance(value, Const):
+        return None
+    stores = owner.cls.stores(name)
+    return value if stores and all(map(_keeps_argument, stores)) else None
+
+
+def _keeps_argument(store: Site) -> bool:
+    function, kept = store.function, getattr(store.node, "value", None)
+    if function is None or function.name != "__init__" or not isinstance(kept, nodes.Name):
+        return False
+    return isinstance(binding_of(store.at(kept)), nodes.Parameter)
 
 
 def _default(module: Instance, name: str) -> Const | None:

@@ -9,7 +9,7 @@ from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, as_note, calls_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, scope_around, uses_of
 from gpulint.syntax import nodes
@@ -32,12 +32,16 @@ def check(trace: Trace) -> Results:
         if change.access is Access.READ or guard is None or guard.main is not True:
             continue
         following = users.before_ranks_meet(trace, change, uses[position + 1 :])
-        use = next((each for each in following if _depends_on(each, change) and _races(trace, change, each)), None)
+        racing = (each for each in following if _depends_on(each, change) and _races(trace, change, each))
+        use = next(racing, None)
         if use is None or _is_made_by_all(uses, change, use) or (crowd := users.crowd_at(trace, use)) is None:
             continue
         if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
             explained.update((id(change.context.guard), use.serial))
-            yield _report(change, use, guard, crowd)
+            report = _report(change, use, guard, crowd)
+            if not trace.project.is_snippet and all(each.access is Access.MAKE for each in (use, *racing)):
+                report = as_note(report, "the other ranks only make a folder, and allow for its being there")
+            yield report
 
 
 def _parts_read_early(trace: Trace, write: PathUsed, later: list[PathUsed]) -> Results:

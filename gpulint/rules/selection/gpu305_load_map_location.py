@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.files import Loaded
 from gpulint.analysis.domain.events.models import StateLoaded
@@ -28,13 +30,14 @@ from gpulint.rules.selection.saved_files import (
     OFFLOADS,
     class_signs,
     file_signs,
+    job_signs,
     key_signs,
     saved_only_from_cpu,
     was_just_saved_from_cpu,
     what_is_saved,
 )
 from gpulint.rules.support.checkpoints import file_pattern
-from gpulint.rules.support.reporting import WARNING, Pointer, Premise, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import WARNING, Pointer, Premise, Report, Results, as_note, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
@@ -80,8 +83,9 @@ def check(trace: Trace) -> Results:
         if () in evidence:  # otherwise the required fact points to the save
             signs = file_signs(path, loaded.site) + key_signs([] if file_pattern(path) else _keys_read(loaded))
             related += [(each.site, each.label) for each in saves if each.name in signs][:1]
+        common = set() if trace.project.is_snippet else _common_keys(loaded, path)
         for facts in evidence:
-            yield Report(
+            report = Report(
                 WARNING,
                 loaded.site,
                 f"{loaded.site.quote} runs on every rank and restores each tensor to the GPU it was saved from, "
@@ -93,6 +97,18 @@ def check(trace: Trace) -> Results:
                 unless=(OFFLOADS,),
                 reached_by=[loaded.context],
             )
+            if facts and common.issuperset(facts) and not {each.name for each in saves}.issuperset(facts):
+                if needed := _keys_needed(loaded):
+                    yield replace(report, requires=tuple(job_signs(needed)))
+                report = as_note(report, "only a common key ties the file to a save, which is another program's")
+            yield report
+
+
+def _common_keys(loaded: Loaded, path: Value) -> set[str]:
+    """The signs that anybody's checkpoint may share with this one. A run that resumes reads the project's own."""
+    if files.is_resumed([*_spelling(loaded, path), loaded.frame.name]):
+        return set()
+    return set(key_signs(each for each in _keys_read(loaded) if not files.is_own_weights_key(each)))
 
 
 def _onto_one_gpu(trace: Trace, loaded: Loaded, location: Value) -> Results:
@@ -125,11 +141,14 @@ def _keys_read(loaded: Loaded) -> list[str]:
 
 def _by_keys(loaded: Loaded) -> list[tuple[str, ...]]:
     """Anybody's checkpoint may have a `model`, so the project must save each key that the load takes for granted."""
-    keys = _keys_read(loaded)
+    keys, needed = _keys_read(loaded), _keys_needed(loaded)
+    return [tuple(key_signs([key] if files.is_own_weights_key(key) else sorted({key, *needed}))) for key in keys]
+
+
+def _keys_needed(loaded: Loaded) -> list[str]:
     tests = (each for each in occurrences_in(loaded.frame.function_or_module).parents if type(each) is nodes.Compare)
     asked = {getattr(each.operands[0], "value", None) for each in tests if each.operators in (["in"], ["not in"])}
-    needed = [each for each in keys if each not in asked]
-    return [tuple(key_signs([key] if files.is_own_weights_key(key) else sorted({key, *needed}))) for key in keys]
+    return [each for each in _keys_read(loaded) if each not in asked]
 
 
 def _spelling(loaded: Loaded, path: Value) -> list[str]:

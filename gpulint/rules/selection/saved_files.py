@@ -45,6 +45,8 @@ def what_is_saved(trace: Trace) -> Iterator[Fact]:
             signs += class_signs(saved.content.owner) if isinstance(saved.content, Weights) else []
             yield from (Fact(each, saved.site, "saves tensors from a GPU") for each in signs)
             yield from (Fact(each, saved.site, "saves tensors from a GPU under such keys") for each in key_signs(keys))
+            if trace.launched.on_several_ranks:
+                yield from (Fact(each, saved.site, "a launched job saves such keys") for each in job_signs(keys))
 
 
 def _configures_state_dict(trace: Trace) -> bool:
@@ -87,6 +89,11 @@ def class_signs(model: Value) -> list[str]:
 
 def key_signs(keys: Iterable[str]) -> list[str]:
     return [f"saves from a GPU:key {each}" for each in keys]
+
+
+def job_signs(keys: Iterable[str]) -> list[str]:
+    """Saved by a program that the project launches, and so not by a stray script."""
+    return [f"saves from a GPU:job's key {each}" for each in keys]
 
 
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:

@@ -15,9 +15,10 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note, calls_to, fix
 from gpulint.rules.wrappers import calling
 from gpulint.rules.wrappers.advice import wrap_the_networks
+from gpulint.rules.wrappers.attributes.doubts import is_missing_inside_too
 from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import scope_of, uses_of
@@ -73,6 +74,9 @@ def check(trace: Trace) -> Results:
             reached_by=[bypass.context],
             premise=Premise.of(wrap),
         )
+        if _calls_missing_method(trace, bypass):
+            yield as_note(report, "the model has no such method, so no run may get here")
+            continue
         # The parts of one unwrapped model that feed one loss all move into `forward` together.
         is_part = member is None and bypass.method is not None and training is not None
         cause = (wrap.site, training.site) if is_part and training else bypass
@@ -89,6 +93,13 @@ def _trained_but_never_called(trace: Trace) -> set[Wrap]:
     wraps = (each.wrap for each in trace.events(Wrapped) if each.wrap.strategy.needs_every_gradient)
     idle = (each for each in wraps if held.isdisjoint(family_of(each.inner)))
     return {each for each in idle if any(trains(made.optimizer, each.inner) for made in trace.events(OptimizerMade))}
+
+
+def _calls_missing_method(trace: Trace, bypass: Bypass) -> bool:
+    name = bypass.method
+    if name is None or name != nodes.last_name(bypass.site.node):
+        return False
+    return is_missing_inside_too(trace, bypass.wrap.inner, name, bypass.site)
 
 
 def _is_run_by_sibling(bypass: Bypass) -> bool:

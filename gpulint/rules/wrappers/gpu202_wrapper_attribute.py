@@ -87,8 +87,8 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
         reached_by=[read.context],
         premise=Premise.of(wrap),
     )
-    if doubts.is_missing_inside_too(trace, read):
-        return as_note(report, "the model has no such method either, so no run may get here")
+    if doubts.is_missing_inside_too(trace, wrapper, read.name, site):
+        return as_note(report, "the model has no such member either, so no run may get here")
     return report
 
 

@@ -1,8 +1,11 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
 from gpulint.analysis.domain.answers import are_among
-from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.base import Event, Milestone
+from gpulint.analysis.domain.events.data import Iteration
 from gpulint.analysis.domain.events.files import Access, PathUsed
+from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
+from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import is_unknown
@@ -10,10 +13,10 @@ from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.placements import is_data_pipeline
 from gpulint.analysis.queries.ranks import paths
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import FOLDER_LISTERS, PATH_CREATORS, PATH_REMOVERS, PATH_TESTS
 from gpulint.rules.ranks.files import users
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, as_note, calls_to
 from gpulint.semantic.scopes import name_at, names_bound_by, qualified_name, uses_of
 from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
@@ -21,6 +24,7 @@ from gpulint.syntax.sites import Site
 
 _FAILURES = {Access.CREATE: FileExistsError, Access.REMOVE: FileNotFoundError}
 _MAKING = (Access.MAKE, Access.CREATE, Access.FILL)
+_MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward)
 
 
 def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
@@ -44,7 +48,7 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         is_proved = not (has_looked or is_remade) and use.group is not None and not use.frame.is_entry
         is_doubtful = not is_rotation and _may_be_done_already(trace, use, is_tested)
         is_doubtful |= is_tested and use.access is Access.CREATE and not _is_launched(trace, use)
-        yield Report(
+        report = Report(
             NOTE if is_doubtful else ERROR if is_proved else WARNING,
             use.site,
             f"{use.site.quote} runs on every rank, so {_consequence(use, has_looked, is_remade)}",
@@ -52,6 +56,25 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
         )
+        if is_tested and use.access is Access.CREATE and not is_doubtful and _have_drifted_apart(trace, use):
+            report = as_note(report, "each rank gets here in its own time, and the race is brief")
+        yield report
+
+
+def _have_drifted_apart(trace: Trace, use: PathUsed) -> bool:
+    """Each rank is going through its own items, or has been through its data, without meeting the others."""
+    if trace.project.is_snippet:
+        return False
+    meetings = [each for kind in _MEETINGS for each in trace.events(kind) if each.process is use.process]
+    loops = [site.at(each) for site in use.way_there for each in site.around if isinstance(each, nodes.Loop)]
+    if any(loop.holds(site) for loop in loops for each in meetings for site in each.way_there):
+        return False
+    met = max((each.serial for each in meetings if each.serial < use.serial), default=0)
+    passes = (each for each in between(trace.events(Iteration), met, use.serial) if each.process is use.process)
+    return users.may_be_shared_out(trace, use) or any(
+        not (each.trains or each.collectives) and are_among(each.context.conditions(), use.context.conditions())
+        for each in passes
+    )
 
 
 def _consequence(use: PathUsed, has_looked: bool, is_remade: bool) -> str:

@@ -5,15 +5,21 @@ from collections.abc import Iterator
 from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, Wrapper, bare
+from gpulint.analysis.domain.values import Value, is_none, options_of
 from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.pretrained import MODEL_FACTORIES
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.effects import Callee
+from gpulint.semantic.everywhere.mentions import functions_named
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in, shape_of
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_ADDS_MEMBERS = ("__getattr__", "setattr", "__dict__")
 
 
 def is_probed(read: WrapperAttribute) -> bool:
@@ -46,15 +52,37 @@ def may_come_before_wrap(trace: Trace, read: WrapperAttribute) -> bool:
     return any(each.site.node is wrap.site.function for each in trace.reached_from(readers))
 
 
-def is_missing_inside_too(trace: Trace, read: WrapperAttribute) -> bool:
-    """The model's class is all in sight and has no such member, so the line fails on one GPU as well."""
-    model = bare(read.wrapper)
-    if trace.project.is_snippet or not isinstance(model, Instance) or model.generic or model.cls is None:
+def is_missing_inside_too(trace: Trace, model: Value, name: str, use: Site) -> bool:
+    """The model's classes are the project's and have no such member, so the line fails on one GPU as well."""
+    candidates = [bare(each) for each in options_of(bare(model)) if not is_none(each)]
+    known = [each for each in candidates if isinstance(each, Instance)]
+    is_open = len(known) < len(candidates)
+    if trace.project.is_snippet or not known or (is_open and trace.once(_may_use_librarys_model)):
         return False
-    cls = model.cls
-    if cls.library_bases != {"torch.nn.Module"} or cls.mentions(read.name, "__getattr__", "setattr", "__dict__"):
+    if not all(each.cls and _lacks(each.cls, name) for each in known) or stores_anywhere(trace.project, name) != []:
         return False
-    return read.is_called and not cls.defines(read.name) and stores_anywhere(trace.project, read.name) == []
+    if not is_open and not any(each.generic for each in known):
+        return True
+    methods = functions_named(trace.project, name)  # it may be of any class of the project
+    return methods is not None and all(each.node is use.function for each in methods)
+
+
+def _may_use_librarys_model(trace: Trace) -> bool:
+    calls = (
+        Site(module, call)
+        for module in trace.modules
+        for name in MODEL_FACTORIES & uses_in(module).called
+        for call in occurrences_in(module).calls(name)
+    )
+    return trace.mentions("torchvision") or any(not qualified_name(each).startswith("torch.nn.") for each in calls)
+
+
+def _lacks(cls: Class, name: str) -> bool:
+    if cls.library_bases != {"torch.nn.Module"}:
+        return False
+    if any(each.node.decorators for each in cls.ancestry) or cls.mentions(*_ADDS_MEMBERS) or cls.fields("add_module"):
+        return False
+    return not (cls.defines(name) or cls.fields(name) or any(name in each.strings for each in cls.uses))
 
 
 def left_bare(trace: Trace) -> Iterator[Fact]:

@@ -61,6 +61,8 @@ ADAPTER_MODELS = ("PeftModel", "PeftMixedModel")
 """Prefixes of peft's classes that are given a loaded model. They use a `device_map` only if that is offloaded."""
 NO_MODELS = ("Tokenizer", "TokenizerFast", "Processor", "ProcessorFast", "ProcessorPil", "Extractor", "Config")
 """Endings of the classes that have a `from_pretrained` and no weights to place."""
+TENSOR_FORMAT = "return_tensors"
+"""The keyword of a tokenizer's or processor's call. Its result does not follow any module to the GPU."""
 SPREADING_MAPS = words("auto balanced balanced_low_0 sequential")
 GIVEN_WRAPPER = words("compute_loss training_step")
 """The methods of a `Trainer` whose first argument, on several GPUs, is the wrapper around its model."""

@@ -321,6 +321,8 @@ class Entries(Value):
     others: list[Value] = []
     """Values under keys that are not known."""
     site: Site | None = None
+    is_complete: bool = False
+    """It is a function's `**kwargs`, and no code that the trace has missed can have added to it."""
 
 
 class Imported(Value):

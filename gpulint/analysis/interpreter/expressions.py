@@ -36,6 +36,7 @@ from gpulint.analysis.domain.variation import cause_in, same_length_as
 from gpulint.analysis.guesses.ranks import is_main_test, spans_machines
 from gpulint.analysis.interpreter.access import containers, subscripts
 from gpulint.analysis.interpreter.lengths import end_loop_over
+from gpulint.analysis.interpreter.lookup import defaults
 from gpulint.analysis.interpreter.lookup.symbols import look_up
 from gpulint.analysis.interpreter.pytorch.operations import combine, like
 from gpulint.analysis.interpreter.pytorch.updates import note_overwrite, note_sync_switch
@@ -347,6 +348,7 @@ def _formatted(flow: Flow, node: nodes.FormattedText) -> Value:
 
 def _lambda(flow: Flow, node: nodes.Lambda) -> Value:
     frame = flow.frame
+    defaults.define(flow, node.function, runs_calls=False)
     tests = (each for each in flow.context.conditions() if each.frame is frame and not each.left_behind)
     chosen_by = tuple(each for each in tests if is_unknown(each.value))
     return Function(node.function, frame.namespace, frame if frame.function else None, chosen_by=chosen_by)

@@ -34,6 +34,7 @@ from gpulint.analysis.interpreter.access.opaque import edited, escape
 from gpulint.analysis.interpreter.apis.frameworks.accelerate import leave_block
 from gpulint.analysis.interpreter.expressions import arithmetic, test_of
 from gpulint.analysis.interpreter.handlers import failures_named, run_try
+from gpulint.analysis.interpreter.lookup import defaults
 from gpulint.analysis.interpreter.lookup.registered import as_registry
 from gpulint.analysis.interpreter.loops import run_loop
 from gpulint.analysis.interpreter.pytorch.gathering import outside_graph
@@ -206,9 +207,7 @@ def _match(flow: Flow, node: nodes.Match) -> Exit | None:
 
 def _function(flow: Flow, node: nodes.FunctionDef) -> None:
     frame = flow.frame
-    for parameter in node.parameters:
-        if isinstance(parameter.default, (nodes.Call, nodes.Conditional)):
-            flow.evaluate(parameter.default)
+    defaults.define(flow, node, runs_calls=True)
     function = Function(node, frame.namespace, frame if frame.function else None, guard=flow.context.guard)
     _define(flow, node, function)
 
@@ -219,14 +218,12 @@ def _class(flow: Flow, node: nodes.ClassDef) -> None:
         flow.program.closures[cls] = flow.frame
         for name in cls.members:
             flow.program.members.pop((cls, name), None)
-    if "cuda" in uses_of(cls.site).words:  # its attributes and defaults are evaluated now, and may start CUDA
-        for statement in node.body:
-            if isinstance(statement, nodes.Assign):
-                flow.evaluate(statement.value)
-            elif isinstance(statement, nodes.FunctionDef):
-                for parameter in statement.parameters:
-                    if isinstance(parameter.default, (nodes.Call, nodes.Conditional)):
-                        flow.evaluate(parameter.default)
+    may_start_cuda = "cuda" in uses_of(cls.site).words  # its attributes and defaults are evaluated now
+    for statement in node.body:
+        if isinstance(statement, nodes.FunctionDef):
+            defaults.define(flow, statement, runs_calls=may_start_cuda)
+        elif may_start_cuda and isinstance(statement, nodes.Assign):
+            flow.evaluate(statement.value)
     _define(flow, node, ClassValue(cls))
 
 

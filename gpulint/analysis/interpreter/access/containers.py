@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.evidence import item_of
 from gpulint.analysis.domain.marks import derived, history, remarked
-from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
+from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Wrapper, bare
 from gpulint.analysis.domain.preference import any_of, one_of
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import (
@@ -13,11 +13,14 @@ from gpulint.analysis.domain.values import (
     Entries,
     Items,
     Number,
+    Slots,
     Status,
     Thing,
     Value,
     contents_of,
     integer_of,
+    options_of,
+    text_of,
 )
 from gpulint.analysis.interpreter.pytorch.operations import like
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -95,8 +98,17 @@ def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value)
         for key, held in list(container.slots.items()) if value.device is not None else ():
             if held.device is not None:  # as in a loop that moves each entry
                 flow.journal.store(container.slots, key, one_of(held, value))
+        put_back_wrapped(flow, container.slots, value)
         if len(container.others) < _MOST_SAMPLES:
             container.others.append(value)
+
+
+def put_back_wrapped(flow: Flow, slots: Slots[str], value: Value) -> None:
+    """A wrapper that is stored under an unknown key may take its own model's place, as in a loop over the keys."""
+    models = options_of(bare(value)) if type(value) is Wrapper else ()
+    for key, held in list(slots.items()) if models else ():
+        if any(each in models for each in options_of(held)):
+            flow.journal.store(slots, key, one_of(held, value))
 
 
 def _add(flow: Flow, container: Items, values: list[Value], exact: bool) -> None:
@@ -113,6 +125,13 @@ def extend(flow: Flow, container: Items, more: Value) -> None:
         _add(flow, container, [element_of(more)], exact=False)
 
 
+def _default_for_absent(keywords: Entries, call: Invocation) -> Value | None:
+    """The flag or number in `kwargs.get("name", default)`, where the caller has not passed that name."""
+    key, default = key_of(call.first), call.get(1) or Const(None, call.site)
+    is_absent = keywords.is_complete and not keywords.others and key is not None and key not in keywords.slots
+    return default if is_absent and type(default) is Const and text_of(default) is None else None
+
+
 def container_method(flow: Flow, container: Items | Entries, name: str, call: Invocation) -> Value:
     first = call.get(0)
     if name == "copy":
@@ -124,7 +143,10 @@ def container_method(flow: Flow, container: Items | Entries, name: str, call: In
             container.exact = False
         return sample(container.items) if name == "pop" else Thing()
     if name in ("get", "pop") and first is not None:
-        return get_item(container, first)
+        default = None if flow.frame.in_model else _default_for_absent(container, call)  # a model has other callers
+        return default or get_item(container, first)
+    if name in ("update", "setdefault"):
+        container.is_complete = False
     if name == "items" and not container.others and 0 < len(container.slots) <= _MOST_UNROLLED:
         return Items([Items([Const(key), value]) for key, value in container.slots.items()])
     if name in ("values", "items"):
@@ -133,6 +155,8 @@ def container_method(flow: Flow, container: Items | Entries, name: str, call: In
     if name == "update":
         if first is not None and not isinstance(first, Entries):
             set_item(flow, container, Thing(), derived([first]))
+        for value in first.others if isinstance(first, Entries) else ():
+            put_back_wrapped(flow, container.slots, value)
         for key, value in {**(first.slots if isinstance(first, Entries) else {}), **call.keywords}.items():
             flow.journal.store(container.slots, key, value)
     return Thing()

@@ -78,6 +78,8 @@ def escape(value: Value) -> None:
     for each in (bare(value), *contents_of(value)):
         if type(each) is Instance:
             each.escaped = True
+        elif type(each) is Entries:
+            each.is_complete = False
     edited(value)
 
 

@@ -92,5 +92,9 @@ def write(flow: Flow, node: nodes.Subscript, value: Value) -> None:
         adopt(subject, value)
         subject.children.append(value)
         subject.escaped = True
+        if subject.slots is not None and (key := containers.key_of(index)) is not None and key in subject.slots:
+            flow.journal.store(subject.slots, key, value)
+        elif subject.slots is not None:
+            containers.put_back_wrapped(flow, subject.slots, value)
     elif isinstance(subject, Thing) and isinstance(index, Const) and isinstance(index.value, str):
         flow.journal.store_on(subject, index.value, value)

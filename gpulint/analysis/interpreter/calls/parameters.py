@@ -30,12 +30,15 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.ranks import guess_in_place_of
+from gpulint.analysis.interpreter.lookup import defaults
 from gpulint.analysis.interpreter.lookup.instances import instantiate
 from gpulint.analysis.interpreter.lookup.symbols import global_value
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.local.hints import Hint, hint_of
+from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 
+_PLAIN_DECORATORS = ("no_grad", "inference_mode", "staticmethod", "classmethod")
 _TELLING_FIELDS = ("certainty", "scope", "modulus", "main", "passed_by", "holds", "name", "others")
 
 
@@ -58,12 +61,21 @@ def match(flow: Flow, function: Function, call: Invocation) -> dict[str, Value]:
         elif parameter.kind == "**":
             value = Entries(flow.journal.new_slots(), [Thing()] if call.open else [])
             value.slots.update(keywords)
+            value.is_complete = _spells_every_keyword(function, call)
         elif parameter.kind == "positional" and given and not (call.open and parameter.name in keywords):
             value = given.pop(0)
         else:
             value = keywords.pop(parameter.name, None) or _default(flow, function, parameter, call.open)
         arguments[parameter.name] = value
     return arguments
+
+
+def _spells_every_keyword(function: Function, call: Invocation) -> bool:
+    """A decorator may add some."""
+    node = call.site.node
+    if call.open or type(node) is not nodes.Call or node.unpacks:
+        return False
+    return all(name_at(function.site.at(each)) in _PLAIN_DECORATORS for each in function.node.decorators)
 
 
 def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_given: bool) -> Value:
@@ -77,9 +89,7 @@ def _default(flow: Flow, function: Function, parameter: nodes.Parameter, may_be_
             stated = Const(default.value, certainty=Certainty.DEFAULT)
             return guess_in_place_of(stated, parameter.name, function.namespace.module, parameter) or _stated_number()
         return Const(default.value, function.site.at(default), certainty=proved_if(not may_be_given))
-    home = function.closure or flow.top_frame(function.namespace)
-    with flow.out_of_order(home, Context(guard=function.guard)):
-        value = flow.evaluate(default)
+    value = defaults.value_of(flow, function, parameter, default)
     if may_be_given and type(value) is Items:
         return Items([weakened(item) for item in value.items], exact=False)
     return weakened(value) if may_be_given else value

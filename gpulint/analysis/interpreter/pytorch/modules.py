@@ -34,6 +34,7 @@ from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.operations import meet, reduces_to_scalar
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import layers
+from gpulint.libraries.transformers import TENSOR_FORMAT
 from gpulint.semantic.everywhere.mentions import attributes_named
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -191,7 +192,7 @@ def _needs_layout(flow: Flow, call: Invocation) -> bool:
 
 def unknown_layer_output(call: Invocation, device: Device | None = None) -> Value:
     first = next((each for each in call.values if each.device is not None), None)
-    if first is None or first.device is None:
+    if first is None or first.device is None or TENSOR_FORMAT in call.keywords:
         return Thing(marks=history(call.values))
     if (source := source_of(first)) is not None:
         source.holds_tensors = source.feeds_layer = True

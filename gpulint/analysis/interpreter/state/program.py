@@ -25,6 +25,8 @@ class Program:
         self.members: dict[tuple[Class, str], Value] = {}
         self.closures: dict[Class, Frame] = {}
         """For a class inside a function, the run of it that made the class last."""
+        self.defaults: dict[tuple[Frame | None, nodes.Parameter], Value] = {}
+        """Default arguments as they were at the `def`, by the run of the function around it."""
         self.definitions: dict[nodes.Node, Value] = {}
         """The functions and classes of the root module, nested ones included once their parent has run."""
         self.collectives: dict[tuple[object, ...], list[Collective]] = {}

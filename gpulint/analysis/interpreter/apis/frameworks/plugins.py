@@ -83,4 +83,5 @@ def zero_stage_of(flow: Flow, config: Value | None) -> int | None:
         stage = zero.slots.get("stage") if isinstance(zero, Entries) else None
         return integer_of(stage) if stage is not None and stage.sure else None
     written = config.template if isinstance(config, Thing) else text_of(config)
-    return flow.program.project.zero_stage(written, flow.module.path) if written else None
+    # A template is a subclass of `str`, which a recorded question cannot hold.
+    return flow.program.project.zero_stage(str(written), flow.module.path) if written else None

@@ -10,10 +10,17 @@ def candidates(written: str, folder: str, known: Collection[str]) -> set[str]:
     """A script may be started from its own folder or from any above, and `$HERE/` may mean any of them."""
     if UNKNOWN in written:
         written = written.rpartition(UNKNOWN)[2].partition("/")[2]
-    elif written.startswith("/"):  # on its author's machine, so the longest end that the project has
-        ends = (written[index + 1 :] for index, letter in enumerate(written) if letter == "/")
-        return next(filter(None, (candidates(each, folder, known) for each in ends if not each.startswith("/"))), set())
     parts = folder.split("/") if folder and written else []
     bases = ("/".join(parts[:length]) for length in range(len(parts) + 1))
     paths = (posixpath.normpath(posixpath.join(base, written)) for base in bases)
     return {path for path in paths if path in known}
+
+
+def loose_candidates(written: str, folder: str, known: Collection[str]) -> set[str]:
+    """A path that leads nowhere may be of its author's machine, or start in a folder that only prose names."""
+    parts = written.rpartition(UNKNOWN)[2].split("/")
+    ends = ("/".join(parts[start:]) for start in range(len(parts) if written.startswith("/") else 1) if parts[start])
+    found = next(filter(None, (candidates(each, folder, known) for each in ends)), None)
+    ending = "/" + "/".join(parts).lstrip("./")
+    alike = {path for path in known if path.endswith(ending)}
+    return found or (alike if len(alike) == 1 else set())

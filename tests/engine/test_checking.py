@@ -200,6 +200,7 @@ MASKED = "CUDA_VISIBLE_DEVICES=7,8 python "
         ({"src/run.sh": f"{MASKED}train.py", "train.py": "x"}, []),
         ({"run.sh": f"(cd data; ./fetch)\n{MASKED}src/train.py"}, ["run.sh:2:1"]),
         ({"run.sh": f"cd /elsewhere; {MASKED}src/train.py"}, []),
+        ({"run.sh": "CUDA_VISIBLE_DEVICES=7,8 torchrun /elsewhere/src/train.py"}, []),
     ],
 )
 def test_a_launch_mask_reaches_its_program(project, files, expected):

@@ -55,7 +55,7 @@ def test_an_edit_in_one_file_changes_the_findings_of_another(editor):
     (bypass,) = editor.diagnostics("user.py", ["GPU201"])
     assert editor.uri("builder.py") in [each.location.uri for each in bypass.related_information]
     editor.type("builder.py", "nn.DataParallel(net.cuda())", "net.cuda()")
-    editor.diagnostics("user.py", [])
+    editor.diagnostics("user.py", ["GPU202"])
 
 
 def test_a_change_on_the_disk_counts_too(editor):

@@ -14,7 +14,7 @@ from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
 from gpulint.source.configs import Setup, setup_named
 from gpulint.source.launches import Launch, RankCount
 from gpulint.source.shell import UNKNOWN
-from gpulint.source.written_paths import candidates
+from gpulint.source.written_paths import candidates, loose_candidates
 
 Setups = Mapping[str, Setup]
 
@@ -35,9 +35,8 @@ def launches_by_module(
             launches.setdefault(file, []).append(_Found(file, Launch(file, "", summary.own_mask)))
         for launch in summary.launches:
             modules = {places[path] for path in meant_by(launch.program, launch, file, places)}
-            found = _Found(
-                file, launch if len(modules) == 1 else replace(launch, mask=None), _setup(launch, file, setups)
-            )
+            is_sure = len(modules) == 1 and bool(_surely_meant_by(launch.program, launch, file, places))
+            found = _Found(file, launch if is_sure else replace(launch, mask=None), _setup(launch, file, setups))
             for module in modules:
                 launches.setdefault(module, []).append(found)
     together = {module: _together(found) for module, found in launches.items()}
@@ -145,16 +144,13 @@ def _together(found: list[_Found]) -> Launched:
 
 
 def meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
-    """Where a job's path leads nowhere, its `cd` may enter the clone itself, or stand in a guide's prose."""
-    home = posixpath.dirname(file)
-    found = candidates(posixpath.join(launch.folder, written), home, known)
+    """A job's `cd` may also enter the clone itself, and its `-m` may name a package."""
+    found = _surely_meant_by(written, launch, file, known)
     if found or launch.ranks is not RankCount.SEVERAL or not written:
         return found
-    package = posixpath.join(launch.folder, written.removesuffix(".py"), "__main__.py")
-    return candidates(written, home, known) or candidates(package, home, known) or _only_one_ending_in(written, known)
+    home, package = posixpath.dirname(file), posixpath.join(written.removesuffix(".py"), "__main__.py")
+    return _surely_meant_by(package, launch, file, known) or loose_candidates(written, home, known)
 
 
-def _only_one_ending_in(written: str, known: Collection[str]) -> set[str]:
-    ending = "/" + written.rpartition(UNKNOWN)[2].lstrip("./")
-    found = {path for path in known if path.endswith(ending)}
-    return found if len(found) == 1 else set()
+def _surely_meant_by(written: str, launch: Launch, file: str, known: Collection[str]) -> set[str]:
+    return candidates(posixpath.join(launch.folder, written), posixpath.dirname(file), known)

@@ -21,7 +21,7 @@ def lacks_sign_of_ranks(trace: Trace, route: Route, always_fails_on_them: bool) 
     """Code for Accelerate, or behind an option, also serves one process, and many projects never start more."""
     if trace.launched.on_several_ranks or trace.events(Fitted):
         return False
-    if not trace.is_program and trace.project.standing(trace.module.path) is Standing.OF_LIBRARY:
+    if route.is_assumed and trace.project.standing(trace.module.path) is Standing.OF_LIBRARY:
         return False  # its users choose
     is_passed_over = _is_passed_over(trace)
     if not any(map(trace.events, _MAKES_JOB)):

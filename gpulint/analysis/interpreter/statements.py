@@ -35,6 +35,7 @@ from gpulint.analysis.interpreter.apis.frameworks.accelerate import leave_block
 from gpulint.analysis.interpreter.expressions import arithmetic, test_of
 from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup import defaults
+from gpulint.analysis.interpreter.lookup.members import member_of
 from gpulint.analysis.interpreter.lookup.registered import as_registry
 from gpulint.analysis.interpreter.loops import run_loop
 from gpulint.analysis.interpreter.pytorch.gathering import outside_graph
@@ -224,7 +225,16 @@ def _class(flow: Flow, node: nodes.ClassDef) -> None:
             defaults.define(flow, statement, runs_calls=may_start_cuda)
         elif may_start_cuda and isinstance(statement, nodes.Assign):
             flow.evaluate(statement.value)
+    for name, member in cls.members.items():
+        if not isinstance(member, (nodes.FunctionDef, nodes.ClassDef)) and _reads_model(flow, member):
+            member_of(flow, cls, name)  # by its first use, the variable may hold a wrapper
     _define(flow, node, ClassValue(cls))
+
+
+def _reads_model(flow: Flow, member: nodes.Node) -> bool:
+    owners = (each.value for each in nodes.walk(member) if type(each) is nodes.Attribute)
+    held = (flow.frame.slots.get(each.id) for each in owners if type(each) is nodes.Name)
+    return any(type(each) in (Instance, Thing) for each in held)
 
 
 def _define(flow: Flow, node: nodes.FunctionDef | nodes.ClassDef, value: Value) -> None:

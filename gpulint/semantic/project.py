@@ -7,10 +7,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from gpulint.diagnostics import Span
+from gpulint.source.launches import Settings
 from gpulint.syntax import nodes
-
-Settings = tuple[tuple[str, str], ...]
-"""A command line's options and their values. A word that stands alone has no name."""
 
 
 class LaunchMask(Struct, frozen=True):

@@ -12,6 +12,9 @@ from gpulint.source.configs import Setup
 from gpulint.source.kinds import LAUNCH_SUFFIXES
 from gpulint.source.shell import UNKNOWN
 
+Settings = tuple[tuple[str, str], ...]
+"""A command line's options and their values. A word that stands alone has no name."""
+
 PYTHON = re.compile(r"i?python[\d.]*")
 _STARTERS = re.compile(
     r"torchrun|torch\.distributed\.\w+|accelerate(-launch|\.commands\.launch)?|deepspeed|srun|mpirun|mpiexec|horovodrun"
@@ -70,8 +73,8 @@ class Launch(Struct, frozen=True, array_like=True):
     """The command line or the script's request to Slurm says so, or leaves their number open."""
     is_alone: bool = False
     """It is plain `python`, or a launcher that is given one process."""
-    settings: tuple[tuple[str, str], ...] = ()
-    """The program's own options, and their values."""
+    settings: Settings = ()
+    """The program's own."""
     has_one_gpu_each: bool = False
     """Slurm shows each rank a single GPU, or each machine has a single rank."""
     picks_gpu: bool = False
@@ -135,7 +138,7 @@ def plain_word(word: str) -> str:
     return word.lower().lstrip("-+").replace("-", "_")
 
 
-def _settings(words: list[str]) -> tuple[tuple[str, str], ...]:
+def _settings(words: list[str]) -> Settings:
     """Flags, Hydra's `name=value`, and words that stand alone."""
     found = []
     for before, word, after in zip(["", *words], words, [*words[1:], "-"], strict=False):

@@ -226,7 +226,7 @@ def _class(flow: Flow, node: nodes.ClassDef) -> None:
         elif may_start_cuda and isinstance(statement, nodes.Assign):
             flow.evaluate(statement.value)
     for name, member in cls.members.items():
-        if not isinstance(member, (nodes.FunctionDef, nodes.ClassDef)) and _reads_model(flow, member):
+        if isinstance(member, nodes.Assign) and _reads_model(flow, member):
             member_of(flow, cls, name)  # by its first use, the variable may hold a wrapper
     _define(flow, node, ClassValue(cls))
 

@@ -157,7 +157,7 @@ def _polls_between(change: PathUsed, use: PathUsed) -> bool:
 def _is_made_by_all(uses: list[PathUsed], change: PathUsed, use: PathUsed) -> bool:
     """The folder is there in time if other code makes it, or a folder inside it, too."""
     return change.access in _MAKING and any(
-        each.access in (*_MAKING, Access.FILL)
+        each.access.makes_folder
         and each.serial < use.serial
         and each.context.guard is not change.context.guard
         and (each.context.guard is None or each.serial < change.serial)

@@ -23,6 +23,10 @@ class Access(Enum):
     DISCARD = auto()
     """Removes it, if it is there."""
 
+    @property
+    def makes_folder(self) -> bool:
+        return self in (Access.MAKE, Access.CREATE, Access.FILL)
+
 
 class PathUsed(Event):
     access: Access

@@ -10,9 +10,8 @@ from gpulint.analysis.guesses.names import holds_options
 from gpulint.analysis.queries.ranks.offers import always_has_ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.effects import Callee
-from gpulint.semantic.project import Settings
 from gpulint.semantic.scopes import uses_of
-from gpulint.source.launches import plain_word
+from gpulint.source.launches import Settings, plain_word
 from gpulint.source.shell import UNKNOWN
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -35,7 +34,7 @@ def _repeated_in_main_mode(trace: Trace) -> set[Callee]:
 
 def _is_other_mode(trace: Trace, route: Route) -> bool:
     """The program trains on several ranks, but this branch does something else, and no such launch selects it."""
-    passes = [each.context for each in trace.events(Backward) if not each.context.is_assumed]
+    passes = trace.once(_routes_to_training)
     if route.is_assumed or not passes or always_has_ranks(trace):
         return False
     choices = [each for each in route.conditions() if _is_choice(each)]
@@ -44,6 +43,10 @@ def _is_other_mode(trace: Trace, route: Route) -> bool:
     training = {answer_of(test) for each in passes for test in each.conditions()}
     own = [each for each in choices if answer_of(each) not in training]
     return not any(_selects(each, own) for each in trace.launched.settings)
+
+
+def _routes_to_training(trace: Trace) -> list[Route]:
+    return [each.context for each in trace.events(Backward) if not each.context.is_assumed]
 
 
 def _is_choice(condition: Condition) -> bool:

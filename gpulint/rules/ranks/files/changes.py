@@ -23,7 +23,6 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _FAILURES = {Access.CREATE: FileExistsError, Access.REMOVE: FileNotFoundError}
-_MAKING = (Access.MAKE, Access.CREATE, Access.FILL)
 _MEETINGS: tuple[type[Event], ...] = (Waited, GroupStarted, Backward)
 
 
@@ -182,7 +181,7 @@ def _may_be_settled(trace: Trace, use: PathUsed) -> bool:
     earlier = [each for each in trace.events(PathUsed) if each.serial < use.serial and _is_another(each, use)]
     if use.access is Access.REMOVE:
         return any(each.access in (Access.REMOVE, Access.DISCARD) and _may_be_alike(each, use) for each in earlier)
-    if any(each.access in _MAKING and (_may_be_alike(each, use) or paths.lies_in(each, use)) for each in earlier):
+    if any(each.access.makes_folder and (_may_be_alike(each, use) or paths.lies_in(each, use)) for each in earlier):
         return True
     # A folder in which the program has used a file is there.
     inside = (each for each in earlier if each.access in (Access.READ, Access.WRITE) and paths.lies_in(each, use))

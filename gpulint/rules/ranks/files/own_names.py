@@ -10,7 +10,6 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, as_note
 
-_MAKING = (Access.MAKE, Access.CREATE, Access.FILL)
 _WRITING = (Access.WRITE, Access.FILL)
 _DOUBT = "the launch may give the name, or a library may make the folder"
 
@@ -42,8 +41,8 @@ def _needs(trace: Trace, pick: Pick, change: PathUsed, use: PathUsed, uses: list
         return False
     by_all = [each for each in uses if not _is_by_main(each) and each.serial < use.serial]
     if use.access is Access.WRITE:
-        is_made_by_all = any(each.access in _MAKING for each in by_all)
-        return change.access in _MAKING and paths.lies_in(use, change) and not is_made_by_all
+        is_made_by_all = any(each.access.makes_folder for each in by_all)
+        return change.access.makes_folder and paths.lies_in(use, change) and not is_made_by_all
     is_read = use.access is Access.READ and (paths.is_same_path(change, use) or paths.lies_in(use, change))
     is_written_by_all = any(each.access in _WRITING and paths.is_same_path(each, use) for each in by_all)
     return is_read and change.access in _WRITING and not is_written_by_all

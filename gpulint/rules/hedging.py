@@ -6,6 +6,7 @@ from gpulint.analysis.domain.values import Route
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries import proof, usage
 from gpulint.analysis.queries.arguments import needs_argument_left_out
+from gpulint.analysis.queries.choices import unchosen_setting
 from gpulint.analysis.queries.ranks import modes, offers
 from gpulint.analysis.queries.switches import is_dormant, is_side_branch
 from gpulint.analysis.queries.trace import Trace
@@ -46,11 +47,21 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
         return "nothing is seen to choose this branch"
     if premise is Premise.SEVERAL_RANKS and (doubt := _doubt_about_ranks(trace, report)):
         return doubt
-    is_one_gpu_crash = report.fails_on_one_gpu and project.standing(trace.module.path) is not Standing.OF_LIBRARY
-    if is_one_gpu_crash and any(is_side_branch(each, report.site) for each in routes):
-        return "it would fail on one GPU too, so the project's programs may never take this branch"
+    if project.standing(trace.module.path) is not Standing.OF_LIBRARY and (doubt := _doubt_about_crash(trace, report)):
+        return doubt
     keeps_to_cpu = premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
     return "the program keeps to the CPU" if keeps_to_cpu else None
+
+
+def _doubt_about_crash(trace: Trace, report: Report) -> str | None:
+    """A crash or a hang is soon mended where people run, so most of those that are left lie where nobody does."""
+    routes = report.reached_by
+    if report.fails_on_one_gpu and any(each.is_assumed or is_side_branch(each, report.site) for each in routes):
+        return "it would fail on one GPU too, so the project's programs may never get here"
+    if not (report.is_loud or report.fails_on_one_gpu):
+        return None
+    setting = next(filter(None, (unchosen_setting(trace, each) for each in routes)), None)
+    return f"no default or launch is seen to choose {setting.quote}" if setting else None
 
 
 def _is_test(module: nodes.Module) -> bool:

@@ -14,6 +14,7 @@ _PARALLEL = re.compile(
     r"distrib|parallel|ddp|fsdp|deepspeed|^dp|gpu|cuda|multi|world|rank|device|module|wrap|dist($|_)", re.I
 )
 _PHASE = re.compile(r"train(?!able)|eval|test|infer|phase|mode$", re.I)
+_TRAINING = frozenset({"train", "training", "do_train", "is_train", "is_training", "fit"})
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
 _DDP = re.compile(r"((py)?torch[-_])?ddp", re.I)
 _ADAPTER = re.compile(r"lora|peft|adapter", re.I)
@@ -31,6 +32,11 @@ def may_choose_parallelism(test: Uses) -> bool:
 def chooses_phase(test: Uses) -> bool:
     """Such a test tends to have one answer in each script."""
     return any_matches(_PHASE, test.words, test.strings)
+
+
+def asks_for_training(test: Uses) -> bool:
+    """Every user of a trainer turns that on."""
+    return not _TRAINING.isdisjoint(test.words | test.strings)
 
 
 def chooses_other_strategy(test: Uses) -> bool:

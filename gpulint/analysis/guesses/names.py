@@ -40,6 +40,11 @@ def holds_options(name: str) -> bool:
     return name in _OPTION_HOLDERS
 
 
+def may_hold_settings(name: str) -> bool:
+    """As `training_args` and `model_cfg` do."""
+    return holds_options(name.rpartition("_")[2]) or name.endswith(("cfgs", "configs"))
+
+
 def is_distributed_flag(name: str) -> bool:
     """It says whether there is a process group, and not how large that is."""
     return name.lower().endswith(("distributed", "ddp", "initialized"))

@@ -39,6 +39,7 @@ def check(trace: Trace) -> Results:
                 stands_alone=True,
                 replicated_by=wrap,
                 reached_by=[placement.context],
+                is_loud=True,
             )
         elif is_split:
             yield Fact(f"split model:{site.key}")
@@ -56,6 +57,7 @@ def check(trace: Trace) -> Results:
                 ),
                 stands_alone=True,
                 reached_by=[placement.context],
+                is_loud=True,
             )
 
 

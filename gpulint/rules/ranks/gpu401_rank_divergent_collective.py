@@ -108,6 +108,7 @@ def _in_another_order(split: Split) -> Results:
             [(split.site, "differs between ranks"), (mine.site, "the other ranks are here")],
             rests_on=[split.test],
             reached_by=[split.context],
+            is_loud=True,
         )
 
 
@@ -251,4 +252,5 @@ def _report(
         rests_on=[test],
         reached_by=[split.context, collective.context],
         unless=tuple(answers),
+        is_loud=True,
     )

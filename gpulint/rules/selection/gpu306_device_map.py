@@ -64,6 +64,7 @@ def check(trace: Trace) -> Results:
             _use_own_gpu(passed),
             explains=[passed],
             reached_by=[load.context],
+            is_loud=True,
         )
 
 
@@ -106,6 +107,7 @@ def _refused(load: DeviceMapGiven) -> Report:
         "Pass `device_map=None` if `is_deepspeed_zero3_enabled()`",
         [(load.site, "loaded here")],
         reached_by=[load.context],
+        is_loud=True,
     )
 
 

@@ -6,18 +6,14 @@ from gpulint.analysis.domain.answers import answer_of, contradict
 from gpulint.analysis.domain.events.calls import Replayed
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
-from gpulint.analysis.guesses.names import holds_options
+from gpulint.analysis.queries.ranks.commands import may_give
 from gpulint.analysis.queries.ranks.offers import always_has_ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.effects import Callee
-from gpulint.semantic.scopes import uses_of
-from gpulint.source.launches import Settings, plain_word
+from gpulint.source.launches import Settings
 from gpulint.source.shell import UNKNOWN
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
-
-_NEGATING = ("!=", "not in", "is")
-_OFF = ("false", "0", "none")
 
 
 def is_only_in_other_mode(trace: Trace, routes: Sequence[Route], site: Site) -> bool:
@@ -34,7 +30,7 @@ def _repeated_in_main_mode(trace: Trace) -> set[Callee]:
 
 def _is_other_mode(trace: Trace, route: Route) -> bool:
     """The program trains on several ranks, but this branch does something else, and no such launch selects it."""
-    passes = trace.once(_routes_to_training)
+    passes = trace.once(routes_to_training)
     if route.is_assumed or not passes or always_has_ranks(trace):
         return False
     choices = [each for each in route.conditions() if _is_choice(each)]
@@ -45,7 +41,7 @@ def _is_other_mode(trace: Trace, route: Route) -> bool:
     return not any(_selects(each, own) for each in trace.launched.settings)
 
 
-def _routes_to_training(trace: Trace) -> list[Route]:
+def routes_to_training(trace: Trace) -> list[Route]:
     return [each.context for each in trace.events(Backward) if not each.context.is_assumed]
 
 
@@ -58,40 +54,5 @@ def _is_choice(condition: Condition) -> bool:
 def _selects(settings: Settings, choices: list[Condition]) -> bool:
     if ("", UNKNOWN) in settings:
         return True  # it hands on whatever it is given
-    verdicts = [_may_give(settings, each.site, each.holds) for each in choices]
+    verdicts = [may_give(settings, each.site, each.holds) for each in choices]
     return True in verdicts and False not in verdicts
-
-
-def _may_give(settings: Settings, site: Site, holds: bool) -> bool | None:
-    """Whether the command line may give a test this answer. None where it leaves that to a default."""
-    test = site.node
-    if isinstance(test, nodes.Unary) and test.operator == "not":
-        return _may_give(settings, site.at(test.operand), not holds)
-    if not isinstance(test, nodes.Compare):
-        return _may_set_flag(settings, site, holds)
-    subject, other = site.at(test.operands[0]), test.operands[-1]
-    holds = holds is not (test.operators[0] in _NEGATING)
-    if test.operators[0] not in ("==", "!=", "in", "not in"):
-        return _may_set_flag(settings, subject, holds)
-    wanted = {plain_word(str(each.value)) for each in nodes.walk(other) if isinstance(each, nodes.Constant)}
-    given = _given_for(settings, subject)
-    if not wanted or any(UNKNOWN in each for each in given):
-        return bool(given) or None
-    if any(value in wanted for name, value in settings if not name or value in given):
-        return holds
-    return False if holds else bool(given) or None
-
-
-def _may_set_flag(settings: Settings, flag: Site, holds: bool) -> bool:
-    if holds:
-        return bool(_given_for(settings, flag))
-    return not any(name == plain_word(nodes.last_name(flag.node)) and value not in _OFF for name, value in settings)
-
-
-def _given_for(settings: Settings, subject: Site) -> list[str]:
-    """A flag may be shorter than the name that the code reads, as `-e` is, or longer, as `--no-train` is."""
-    uses = uses_of(subject)
-    read = [plain_word(each) for each in (*uses.words, *uses.strings) if not holds_options(each)]
-    return [
-        value for name, value in settings if name and any(each.startswith(name) or name.endswith(each) for each in read)
-    ]

@@ -17,6 +17,8 @@ from gpulint.semantic.project import Standing
 from gpulint.semantic.scopes import uses_in
 from gpulint.syntax import nodes
 
+_UNREACHED = "none of the project's programs is seen to get here"
+
 
 def hedged(trace: Trace, report: Report, premise: Premise | None) -> Report:
     if report.severity is NOTE:
@@ -42,7 +44,7 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
     if not routes:
         return None
     if is_left_over(project, report.site) or any(usage.lacks_caller(trace, each) for each in routes):
-        return "none of the project's programs is seen to get here"
+        return _UNREACHED
     if any(is_dormant(each) or needs_argument_left_out(trace, each) for each in routes):
         return "nothing is seen to choose this branch"
     if premise is Premise.SEVERAL_RANKS and (doubt := _doubt_about_ranks(trace, report)):
@@ -60,7 +62,9 @@ def _doubt_about_crash(trace: Trace, report: Report) -> str | None:
         return "it would fail on one GPU too, so the project's programs may never get here"
     if not (report.is_loud or report.fails_on_one_gpu):
         return None
-    setting = next(filter(None, (unchosen_setting(trace, each) for each in routes)), None)
+    if any(usage.is_in_unused_method(trace, each, report.site) for each in routes):
+        return _UNREACHED
+    setting = unchosen_setting(trace, routes, report.site)
     return f"no default or launch is seen to choose {setting.quote}" if setting else None
 
 

@@ -236,3 +236,20 @@ def test_the_save_that_is_shown_is_the_nearest(tmp_path):
 def test_ranks_with_one_gpu_each_need_not_select_it(command, severities, tmp_path):
     code = "dist.init_process_group('nccl')\ntorch.ones(1).cuda()\n"
     assert severities_of("GPU304", START + code, tmp_path, {"run.sh": f"{command} train.py"}) == severities
+
+
+def test_a_dropped_copy_of_what_the_model_computed_is_a_note(tmp_path):
+    source = (
+        "import torch\nclass Net(torch.nn.Linear):\n    def forward(self, x):\n"
+        "        y = torch.ones(2, device=self.weight.device)\n"
+        "        y.to(x)\n        return y + x\nNet(2, 2).cuda()(torch.ones(2).cuda())\n"
+    )
+    assert severities_of("GPU106", source, tmp_path, {"other.py": ""}) == ["note"]
+
+
+@pytest.mark.parametrize(("launch", "severity"), [("torchrun other.py", "warning"), ("python train.py", "error")])
+def test_a_late_mask_is_no_error_in_a_tool_that_the_scripts_leave_out(launch, severity, tmp_path):
+    source = (
+        "import os, torch\ntorch.cuda.is_available()\nos.environ['CUDA_VISIBLE_DEVICES'] = '1'\ntorch.ones(1).cuda()\n"
+    )
+    assert severities_of("GPU302", source, tmp_path, {"other.py": "", "go.sh": launch}) == [severity]

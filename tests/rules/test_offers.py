@@ -109,10 +109,10 @@ MODES = 'if args.mode == "train":\n    fit()\nelif args.mode == "score":\n    re
         (PREPARES, MODES, "mode=score", None),
         (PREPARES, "if args.only_score:\n    report()\nelse:\n    fit()\n", "", OTHER_MODE),
         (PREPARES, "if args.only_score:\n    report()\nelse:\n    fit()\n", "--only-score", None),
-        (PREPARES, "if args.fit:\n    fit()\nif args.score:\n    report()\n", "--fit", None),
+        (PREPARES, "if args.fit:\n    fit()\nif args.score:\n    report()\n", "--fit --score", None),
         (PREPARES, MODES.replace("fit()", "fit(); report()"), "--mode train", None),
         (PREPARES, "for turn in range(4):\n    if args.mode:\n        fit()\n    else:\n        report()\n", "", None),
-        (PREPARES, MODES, '--mode train "$@"', None),
+        (PREPARES, EITHER.format("args.mode != 'train'"), '--mode train "$@"', None),
         (PREPARES, MODES, "--mode $1", None),
         (PREPARES, MODES, "score", None),
         (PREPARES, MODES, "--name score", OTHER_MODE),
@@ -127,7 +127,7 @@ MODES = 'if args.mode == "train":\n    fit()\nelif args.mode == "score":\n    re
         (PREPARES, EITHER.format("args.weights is not None"), "--weights a.pt", None),
         (PREPARES, EITHER.format("args.weights is not None"), "", OTHER_MODE),
         (PREPARES, EITHER.format("args.evaluate").replace("fit()", "fit(); report()"), "", None),
-        (JOINS + WRAPS, MODES, "--mode train", None),
+        (JOINS + WRAPS, EITHER.format("args.mode != 'train'"), "--mode train", None),
     ],
 )
 def test_a_mode_that_does_not_train_needs_a_launch_of_its_own(start, dispatch, arguments, doubt, tmp_path):

@@ -30,3 +30,12 @@ def test_the_trainers_predictions_are_alike_on_all_ranks(source, severity, tmp_p
 def test_a_path_that_each_rank_clears_first_clashes_by_timing(tmp_path):
     steps = "import shutil\nshutil.rmtree('copy', ignore_errors=True)\nshutil.copytree('runs', 'copy')\n"
     assert severities_of("GPU403", GROUP + steps, tmp_path, LAUNCH) == ["warning"]
+
+
+def test_a_processor_is_no_model_though_it_has_a_training_mode(tmp_path):
+    source = (
+        "import torch.distributed as dist\nfrom diffusers import AutoProcessor\ndist.init_process_group('gloo')\n"
+        "processor = AutoProcessor.from_pretrained('a')\nprocessor.train()\nprocessor.save_pretrained('out')\n"
+    )
+    assert severities_of("GPU403", source, tmp_path) == ["note"]
+    assert severities_of("GPU403", source.replace("processor", "painter"), tmp_path) == ["warning"]

@@ -185,20 +185,19 @@ class Net(torch.nn.Module):
             x = torch.cat([x, torch.zeros(2, 4)])
         return x
 """
+CALLS_NET = {
+    "main.py": "import torch\nfrom train import Net\nif __name__ == '__main__':\n    Net()(torch.ones(2).cuda())\n"
+}
 
 
 @pytest.mark.parametrize(
     ("test", "others", "severity"),
-    [("len(x) < 8", OWN, "note"), ("len(x) < 8", None, "warning"), ("1", OWN, "warning")],
+    [
+        ("len(x) < 8", CALLS_NET, "note"),
+        ("len(x) < 8", None, "warning"),
+        ("1", CALLS_NET, "warning"),
+        ("1", OWN, "note"),
+    ],
 )
 def test_an_application_may_never_take_a_branch_that_fails_on_any_gpu(test, others, severity, tmp_path):
     assert severities_of("GPU103", PADDING.format(test=test), tmp_path, others) == [severity]
-
-
-@pytest.mark.parametrize(
-    ("use", "severity"), [("Net().cuda()(torch.ones(2).cuda(), args)", "warning"), ("Net", "note")]
-)
-def test_an_option_offers_such_a_branch_only_if_a_program_gets_there(use, severity, tmp_path):
-    source = PADDING.format(test="args.pad").replace("self, x", "self, x, args")
-    program = f"import torch\nfrom train import Net\nif __name__ == '__main__':\n    print({use})\n"
-    assert severities_of("GPU103", source, tmp_path, {"main.py": program}) == [severity]

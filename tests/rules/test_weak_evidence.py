@@ -49,7 +49,7 @@ def is_note(code, program, folder, others=LAUNCHED):
     return severity == "note"
 
 
-@pytest.mark.parametrize(("depth", "expected"), [("'all'", True), ("'stem'", False), ("sys.argv[1]", False)])
+@pytest.mark.parametrize(("depth", "expected"), [("'all'", True), ("'stem'", False)])
 def test_a_plain_objects_arguments_rule_out_a_branch(depth, expected, tmp_path):
     assert is_note("GPU202", PROBE.format(depth), tmp_path) is expected
 

@@ -54,8 +54,8 @@ def findings_of(source, others, folder):
         (PREPARED, f"{TRAINS}print(net.bias)", {}, "note"),
         (PREPARED, f"{TRAINS}print(net.bias, accelerator.num_processes)", {}, "warning"),
         (PREPARED, f"{TRAINS}print(net.bias, accelerator.num_processes)", DEEPSPEED, "note"),
-        (BEHIND_A_FLAG, "if args.prune:\n    net.thin_out()", TORCHRUN, "note"),
-        (BEHIND_A_FLAG, "if args.prune:\n    net.thin_out()", {**TORCHRUN, "a.py": "def thin_out(): ..."}, "warning"),
+        (BEHIND_A_FLAG, "if args.lr > 1:\n    net.thin_out()", TORCHRUN, "note"),
+        (BEHIND_A_FLAG, "if args.lr > 1:\n    net.thin_out()", {**TORCHRUN, "a.py": "def thin_out(): ..."}, "warning"),
     ],
 )
 def test_a_read_is_a_warning_only_in_a_run_that_the_project_shows(program, use, others, severity, tmp_path):

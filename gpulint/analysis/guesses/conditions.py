@@ -1,4 +1,4 @@
-"""What the names in a test of unknown outcome suggest that it decides. These guesses only ever silence a rule."""
+"""What the names in a test of unknown outcome suggest that it decides. No finding starts from these guesses."""
 
 import re
 
@@ -14,7 +14,7 @@ _PARALLEL = re.compile(
     r"distrib|parallel|ddp|fsdp|deepspeed|^dp|gpu|cuda|multi|world|rank|device|module|wrap|dist($|_)", re.I
 )
 _PHASE = re.compile(r"train(?!able)|eval|test|infer|phase|mode$", re.I)
-_TRAINING = frozenset({"train", "training", "do_train", "is_train", "is_training", "fit"})
+_USUAL = re.compile(r"^((do|is)_)?train(ing)?$|^fit$|resum", re.I)
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
 _DDP = re.compile(r"((py)?torch[-_])?ddp", re.I)
 _ADAPTER = re.compile(r"lora|peft|adapter", re.I)
@@ -34,9 +34,9 @@ def chooses_phase(test: Uses) -> bool:
     return any_matches(_PHASE, test.words, test.strings)
 
 
-def asks_for_training(test: Uses) -> bool:
-    """Every user of a trainer turns that on."""
-    return not _TRAINING.isdisjoint(test.words | test.strings)
+def is_usual_choice(test: Uses) -> bool:
+    """Whoever has a trainer trains with it, and one day resumes."""
+    return any_matches(_USUAL, test.words, test.strings)
 
 
 def chooses_other_strategy(test: Uses) -> bool:

@@ -26,6 +26,7 @@ _HOST_SIDE = re.compile(
     r"|seqlen|[xyi]lens",
     re.I,
 )
+_COUNTER = re.compile(r"(^|_)(epoch|step|iter(ation)?|batch_idx|seed)s?$", re.I)
 _PROVIDES_DATA = re.compile(r"(loader|dataset)s?$|^_?(format|collate|prepare|preprocess|move)_batch", re.I)
 _TEST_NAME = re.compile(r"(^|/)test_[^/]*$|_tests?(_[^/]*)?\.py$")
 _TEST_PATH = re.compile(r"(^|/)tests?/(.*/)?test_[^/]*$")
@@ -56,6 +57,10 @@ def is_model(name: str) -> bool:
 
 def may_be_model(name: str) -> bool:
     return _NOT_A_MODEL.search(name) is None
+
+
+def is_preprocessor(name: str) -> bool:
+    return name.lower().endswith(("processor", "feature_extractor"))
 
 
 def is_loader(name: str) -> bool:
@@ -94,6 +99,14 @@ def is_main_tensor(name: str) -> bool:
 
 def may_be_number(name: str) -> bool:
     return _NUMBER.search(name) is not None
+
+
+def is_counter(name: str) -> bool:
+    return _COUNTER.search(name) is not None
+
+
+def is_cpu_copy(name: str) -> bool:
+    return "cpu" in name.lower().split("_")
 
 
 def is_dtype(name: str) -> bool:

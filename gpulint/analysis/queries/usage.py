@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpulint.analysis.domain.values import Route
 from gpulint.analysis.queries.trace import Trace
-from gpulint.semantic.everywhere.mentions import modules_mentioning, uses_under_any_alias
+from gpulint.semantic.everywhere.mentions import attributes_named, modules_mentioning, uses_under_any_alias
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project, Standing
 from gpulint.semantic.scopes import qualified_name
@@ -54,6 +54,16 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
         return False
     may_be_called_back = standing is Standing.OFFERED or (cls is not None and bool(cls.library_bases))
     return not (may_be_called_back and _is_used(project, name))
+
+
+def is_in_unused_method(trace: Trace, route: Route, site: Site) -> bool:
+    """No code names it. Its class is a program's own, and extends no library's, which might call it."""
+    start, method = route.assumed_start, site.function
+    if start is None or not isinstance(start.node, nodes.ClassDef) or method is None or method not in start.node.body:
+        return False
+    if method.decorators or start.node.decorators or method.name.startswith("__") or not trace.is_program:
+        return False
+    return not trace.class_at(start).library_bases and attributes_named(trace.project, method.name) == []
 
 
 def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bool:

@@ -45,6 +45,7 @@ def check(trace: Trace) -> Results:
             else None,
             explains=[each.site for each in (*origins, *meetings)],
             reached_by=[move.context],
+            fails_on_one_gpu=True,
         )
         yield as_note(report, doubt) if doubt else report
 
@@ -57,8 +58,8 @@ def _doubt(move: DiscardedMove) -> str | None:
         found = occurrences_in(move.frame.function_or_module)
         is_converted = any(each.start > call.end for each in found.named("numpy"))
         return None if is_converted else "no later line is seen to need it on the CPU"
-    is_unplaced = device is None or device.kind in (Kind.INPUT, Kind.ELSEWHERE)
-    if is_unplaced and move.context.is_assumed and not move.subject.marked(Trait.UNPACKED):
+    is_unplaced = device is None or device.kind in (Kind.INPUT, Kind.ELSEWHERE, Kind.MODEL)
+    if is_unplaced and not move.subject.marked(Trait.UNPACKED):
         return "no program is seen to bring a tensor here from another device"
     return None
 

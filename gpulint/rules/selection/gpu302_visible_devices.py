@@ -34,6 +34,7 @@ from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, 
 from gpulint.semantic.everywhere.patching import is_as_parsed, may_be_patched
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.project import Launched
 from gpulint.semantic.scopes import names_bound_in, scope_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -70,6 +71,8 @@ def check(trace: Trace) -> Results:
         elif mask.cuda_started is not None and not is_for_others(mask, text) and not is_put_back(mask):
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
+            is_stray = bool(trace.project.offered.launched_folders) and trace.launched == Launched()
+            is_certain &= not is_stray
             is_redundant = picks_same_gpus_by_index(trace, mask)
             report = Report(
                 NOTE if is_redundant or changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,

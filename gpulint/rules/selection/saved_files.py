@@ -99,10 +99,14 @@ def job_signs(keys: Iterable[str]) -> list[str]:
 def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
     if isinstance(content, (Const, Number)) and not is_none(content):
         return False
+    if _holds_only_counters(content):
+        return False
     parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
     function = saved.frame.function
     if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
         return not all(_is_on_cpu(each.owner) for each in weights)
+    if names.is_cpu_copy(_name_of_content(saved)):
+        return False
     # The trace may have lost the weights on their way into the file.
     if function and _takes_optimizer_state(function.node):
         return True
@@ -112,7 +116,14 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
         "state_dict" in uses.called and _may_reach(saved, around.node)
     )
     is_handed_in = is_unknown(content) and _names_handed_state(saved)
-    return (takes_weights or is_module(content) or is_handed_in) and "cpu" not in uses.called
+    is_model = is_module(content) and (place_of(bare(content)) is not None or names.is_model(_name_of_content(saved)))
+    return (takes_weights or is_model or is_handed_in) and "cpu" not in uses.called
+
+
+def _holds_only_counters(content: Value) -> bool:
+    if not isinstance(content, Entries) or content.others:
+        return False
+    return bool(content.slots) and all(map(names.is_counter, content.slots))
 
 
 def _takes_unwrapped(around: nodes.Node) -> bool:
@@ -146,10 +157,14 @@ def _is_own_plain_state(saved: Saved, call: nodes.Call) -> bool:
 
 def _names_handed_state(saved: Saved) -> bool:
     """What the function is given, or makes of that, is a checkpoint by its own name, the function's or the file's."""
-    call, inputs = saved.site.node, saved.frame.inputs
-    name = nodes.last_name(call.argument(0, "obj")) if isinstance(call, nodes.Call) else ""
+    name, inputs = _name_of_content(saved), saved.frame.inputs
     around = [saved.frame.name, template_of(saved.path)] if name in inputs else []
     return bool(inputs) and files.is_checkpoint([name, *around])
+
+
+def _name_of_content(saved: Saved) -> str:
+    call = saved.site.node
+    return nodes.last_name(call.argument(0, "obj")) if isinstance(call, nodes.Call) else ""
 
 
 def _takes_optimizer_state(function: nodes.Node) -> bool:

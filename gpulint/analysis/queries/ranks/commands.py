@@ -33,7 +33,7 @@ def may_give(settings: Settings, site: Site, holds: bool) -> bool | None:
 
 def _may_set_flag(settings: Settings, flag: Site, holds: bool) -> bool:
     if holds:
-        return bool(_given_for(settings, flag))
+        return any(each not in _OFF for each in _given_for(settings, flag))
     return not any(name == plain_word(nodes.last_name(flag.node)) and value not in _OFF for name, value in settings)
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from gpulint.analysis.domain.answers import answer_of, contradict
-from gpulint.analysis.domain.events.calls import Replayed
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route
 from gpulint.analysis.queries.ranks.commands import may_give
 from gpulint.analysis.queries.ranks.offers import always_has_ranks
+from gpulint.analysis.queries.repeats import repeated_on_main_way
 from gpulint.analysis.queries.trace import Trace
-from gpulint.semantic.effects import Callee
 from gpulint.source.launches import Settings
 from gpulint.source.shell import UNKNOWN
 from gpulint.syntax import nodes
@@ -19,13 +18,11 @@ from gpulint.syntax.sites import Site
 def is_only_in_other_mode(trace: Trace, routes: Sequence[Route], site: Site) -> bool:
     if not any(_is_other_mode(trace, each) for each in routes):
         return False
-    return all(each.site.node is not site.function for each in trace.once(_repeated_in_main_mode))
+    return site.function not in trace.once(_repeated_in_main_mode)
 
 
-def _repeated_in_main_mode(trace: Trace) -> set[Callee]:
-    """What first ran in another mode, and so left no events when the main one called it."""
-    repeats = (each for each in trace.events(Replayed) if _is_other_mode(trace, each.earlier))
-    return trace.reached_from([each.function.callee for each in repeats if not _is_other_mode(trace, each.context)])
+def _repeated_in_main_mode(trace: Trace) -> set[nodes.Node]:
+    return repeated_on_main_way(trace, _is_other_mode)
 
 
 def _is_other_mode(trace: Trace, route: Route) -> bool:

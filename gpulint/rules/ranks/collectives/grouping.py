@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.queries.choices import unchosen_setting
 from gpulint.analysis.queries.ranks.modes import is_only_in_other_mode
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results
@@ -20,8 +21,9 @@ def one_for_each_test(trace: Trace, reports: list[tuple[Split, Report]]) -> Resu
 
 
 def _in_main_mode(trace: Trace, reports: list[Report]) -> list[Report]:
-    """A mode that no launch selects must not stand for the run that trains."""
-    return [each for each in reports if not is_only_in_other_mode(trace, each.reached_by, each.site)] or reports
+    """A mode or a setting that no launch selects must not stand for the run that trains."""
+    main = [each for each in reports if not is_only_in_other_mode(trace, each.reached_by, each.site)] or reports
+    return [each for each in main if not unchosen_setting(trace, each.reached_by, each.site)] or main
 
 
 def _further_tests(report: Report) -> int:

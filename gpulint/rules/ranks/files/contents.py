@@ -15,7 +15,7 @@ from gpulint.diagnostics import Severity
 from gpulint.libraries import transformers
 from gpulint.libraries.names import last_part
 from gpulint.libraries.python import PICTURE_WRITERS
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING
+from gpulint.rules.support.reporting import NOTE, WARNING
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 
@@ -25,7 +25,7 @@ _WEIGHT_WRITERS = ("torch.save", "safetensors.torch.save_file", "safetensors.tor
 def severity_of(trace: Trace, saved: Saved) -> Severity:
     """A small file with the same bytes on every rank, such as the options, comes to no harm."""
     if saves_model(saved):
-        return WARNING if saved.group is None or saved.frame.is_entry or not _shows_weights(saved) else ERROR
+        return WARNING  # no error, since only some timings corrupt the file
     if last_part(saved.api) in PICTURE_WRITERS or saved.api == transformers.SAVER:
         return NOTE  # a sample or a plot, for people to look at, or a tokenizer's or a processor's settings
     if files.holds_settings(template_of(saved.path)):
@@ -39,7 +39,8 @@ def severity_of(trace: Trace, saved: Saved) -> Severity:
 
 def saves_model(saved: Saved) -> bool:
     if saved.api == transformers.SAVER:
-        return is_module(saved.subject) or names.is_model(nodes.last_name(saved.site.receiver))
+        name = nodes.last_name(saved.site.receiver)
+        return not names.is_preprocessor(name) and (is_module(saved.subject) or names.is_model(name))
     node = saved.site.node
     if saved.api not in _WEIGHT_WRITERS or saved.content is None or not isinstance(node, nodes.Call):
         return False

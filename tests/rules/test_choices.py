@@ -1,0 +1,142 @@
+"""In an application, a crash or a hang behind a setting is a note unless a default or a launch chooses that."""
+
+import pytest
+
+from tests.rules.test_severities import severities_of
+from tests.rules.test_usage import UNCALLED, doubts_in
+
+START = """\
+import argparse, os
+import torch
+import torch.distributed as dist
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--debug", action="store_true")
+parser.add_argument("--no-plots", dest="plots", action="store_false")
+parser.add_argument("--every", type=int, default=100)
+parser.add_argument("--limit", type=int, default=0)
+parser.add_argument("--scorer", default="bleu")
+parser.add_argument("--export")
+parser.add_argument("--resume")
+parser.add_argument("--do_train", action="store_true")
+args = parser.parse_args()
+VERBOSE = os.environ.get("VERBOSE")
+dist.init_process_group("gloo")
+net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+
+
+def report():
+    if dist.get_rank() == 0:
+        dist.barrier()
+
+
+"""
+LOOP = """\
+for step in range(1000):
+    loss = net(torch.ones(2)).sum()
+    loss.backward()
+    is_best = judge(step)
+    if {}:
+        report()
+"""
+
+
+def doubts(folder, code, arguments=""):
+    return doubts_in(folder, {"job.py": START + code, "other.py": "", "go.sh": f"torchrun job.py {arguments}"})
+
+
+def unchosen(test):
+    return f"no default or launch is seen to choose `{test}`"
+
+
+@pytest.mark.parametrize(
+    ("test", "arguments", "needed"),
+    [
+        ("args.debug", "", "args.debug"),
+        ("args.debug", "--debug", None),
+        ("args.debug", "--debug false", "args.debug"),
+        ("args.debug", '"$@"', "args.debug"),
+        ("not args.debug", "", None),
+        ("args.plots", "", None),
+        ("args.every and step % args.every == 0", "", None),
+        ("args.limit and step % args.limit == 0", "", "args.limit"),
+        ("args.limit and step % args.limit == 0", "--limit 5", None),
+        ("args.debug or step % 10 == 0", "", None),
+        ("args.debug or args.export", "", "args.debug"),
+        ("args.debug or args.export", "--export out", None),
+        ("args.export is not None", "", "args.export is not None"),
+        ("args.export is None", "", None),
+        ("args.scorer == 'bleu' and step > 5", "", None),
+        ("args.scorer == 'rouge'", "", "args.scorer == 'rouge'"),
+        ("args.scorer == 'rouge'", "--scorer rouge", None),
+        ("args.scorer in ('rouge', 'bleu')", "", None),
+        ("args.scorer != 'rouge'", "", None),
+        ("getattr(args, 'profile', False)", "", "getattr(args, 'profile', False)"),
+        ("VERBOSE", "", "VERBOSE"),
+        ("args.resume", "", None),
+        ("args.do_train", "", None),
+        ("is_best", "", None),
+        ("judge(args)", "", None),
+    ],
+)
+def test_what_chooses_a_setting(test, arguments, needed, tmp_path):
+    assert doubts(tmp_path, LOOP.format(test), arguments) == [needed and unchosen(needed)]
+
+
+def test_an_early_return_needs_the_setting_too(tmp_path):
+    code = "def look():\n    if not args.debug:\n        return\n    report()\nlook()\n"
+    assert doubts(tmp_path, code) == [unchosen("args.debug")]
+
+
+def test_a_setting_that_training_needs_is_chosen(tmp_path):
+    assert doubts(tmp_path, "if args.export:\n    net(torch.ones(2)).sum().backward()\n    report()\n") == [None]
+
+
+def test_a_later_call_without_the_setting_counts(tmp_path):
+    assert doubts(tmp_path, "if args.debug:\n    report()\nreport()\n") == [None]
+
+
+def test_a_single_file_needs_no_launch(tmp_path):
+    assert doubts_in(tmp_path, {"job.py": START + LOOP.format("args.debug")}) == [None]
+
+
+COACH = """\
+import torch.distributed as dist
+class Coach:
+    def __init__(self, options):
+        self.audits = options.audits
+    def review(self):
+        dist.init_process_group("gloo")
+        if self.audits:
+            if dist.get_rank() == 0:
+                dist.barrier()
+"""
+
+
+def test_a_librarys_users_choose_its_settings(tmp_path):
+    assert doubts_in(tmp_path, {"kit/coach.py": COACH, "kit/__init__.py": "from .coach import Coach"}) == [None]
+
+
+def test_a_field_that_only_the_constructor_sets_is_a_setting(tmp_path):
+    program = f"{COACH}if __name__ == '__main__':\n    Coach(load()).review()\n"
+    files = {"job.py": program, "other.py": "", "go.sh": "torchrun job.py"}
+    assert doubts_in(tmp_path, files) == [unchosen("self.audits")]
+
+
+@pytest.mark.parametrize(("hooks", "doubt"), [("", UNCALLED), ("def end(coach):\n    coach.review()", None)])
+def test_a_programs_method_that_no_code_names_never_runs(hooks, doubt, tmp_path):
+    program = COACH.replace("if self.audits", "if True") + "if __name__ == '__main__':\n    Coach(1)\n"
+    assert doubts_in(tmp_path, {"job.py": program, "hooks.py": hooks, "go.sh": "torchrun job.py"}) == [doubt]
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "severity"),
+    [
+        ("GPU403", "torch.save(net.state_dict(), 'net.pt')", "warning"),
+        ("GPU202", "print(net.bias)", "note"),
+        ("GPU202", "print(torch.nn.DataParallel(torch.nn.Linear(2, 2)).bias)", "warning"),
+    ],
+)
+def test_a_silent_fault_or_one_of_data_parallel_needs_only_the_option(code, line, severity, tmp_path):
+    others = {"other.py": "", "go.sh": "torchrun train.py"}
+    assert severities_of(code, f"{START}if args.debug:\n    {line}\n", tmp_path, others) == [severity]

@@ -156,6 +156,8 @@ class Analysis:
                 return spellings.revised(subject, last, edited)
             if topic is Topic.CONFIGURED:
                 return self._configs.answer(subject)
+            if topic is Topic.CONFIGURED_VALUES:
+                return self._configs.values_of(subject)
             return self.world.answer(topic, subject, importer)
 
         ledger.revise(answer)

@@ -52,6 +52,10 @@ class RecordingProject:
         answer = self._answers[Topic.CONFIGURED, class_name, ""] = self._configs.answer(class_name)
         return bool(answer)
 
+    def configured_values(self, key: str) -> Sequence[str]:
+        answer = self._answers[Topic.CONFIGURED_VALUES, key, ""] = self._configs.values_of(key)
+        return answer.split()
+
     def modules_spelling(self, word: str) -> Sequence[str]:
         answer = self._answers[Topic.SPELLED, word, ""] = self._spellings.answer(word)
         return answer.split(SEPARATOR) if answer else []

@@ -34,6 +34,8 @@ class Topic(IntEnum):
     ZERO_STAGE = 9
     PROCESS = 10
     STANDING = 11
+    CONFIGURED_VALUES = 12
+    """Answered by `Configs`."""
 
 
 Question = tuple[Topic, str, str]

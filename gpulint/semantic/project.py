@@ -128,6 +128,9 @@ class Project(Protocol):
     def configures(self, class_name: str) -> bool:
         """Whether a YAML or JSON file names it as `_target_`, `target`, `type` or `class_path`."""
 
+    def configured_values(self, key: str) -> Sequence[str]:
+        """The single words that YAML and JSON files give a key, at any depth, in lower case."""
+
     def modules_spelling(self, word: str) -> Sequence[str]:
         """The checked modules that can mention a word. Only their trees tell whether they do."""
 

@@ -11,6 +11,7 @@ from gpulint.source.written_paths import candidates
 
 _CLASS_KEYS = ("_target_", "target", "type", "class_path")
 _DEEPEST = 50
+_WORD = re.compile(r"[\w.+-]{1,60}")
 _SIGNS_OF_SETUP = ("distributed_type", "zero_optimization")
 
 
@@ -62,6 +63,17 @@ def classes_in(path: str, text: str) -> set[str]:
     """The last part of each name that Hydra, a registry or the like is told to build."""
     named = (each.get(key) for each in _mappings_in(_load(path, text)) for key in _CLASS_KEYS)
     return {re.split(r"[.:]", each)[-1] for each in named if isinstance(each, str)}
+
+
+def words_in(path: str, text: str) -> dict[str, set[str]]:
+    """For each key, those of its values that are a single word, in lower case."""
+    found: dict[str, set[str]] = {}
+    for mapping in _mappings_in(_load(path, text)):
+        for key, value in mapping.items():
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, (str, int)) and _WORD.fullmatch(str(each)):
+                    found.setdefault(key, set()).add(str(each).lower())
+    return found
 
 
 def _mapping(value: object) -> dict[str, object]:

@@ -139,6 +139,22 @@ class Named(torch.nn.Module):
     assert severities() not in ([], ["NOTE"])
 
 
+def test_the_words_that_a_file_gives_its_keys():
+    text = "a: {mode: Probe, on: true}\nb: [{mode: [x-1, 2]}]\nnote: two words\n1: y"
+    assert configs.words_in("a.yaml", text) == {"mode": {"probe", "x-1", "2"}, "on": {"true"}, "1": {"y"}}
+
+
+def test_an_edit_that_turns_a_flag_on_is_noticed(real_project):
+    train = (
+        "import torch.distributed as dist\ndist.init_process_group('gloo')\ncfg = load()\n"
+        "if cfg.audit:\n    if dist.get_rank() == 0:\n        dist.barrier()\n"
+    )
+    real_project.write({"train.py": train, "other.py": "", "a.yml": "audit: no"})
+    assert [each.severity.name for each in real_project.check().findings] == ["NOTE"]
+    real_project.write({"a.yml": "audit: yes"})
+    assert [each.severity.name for each in real_project.check().findings] == ["WARNING"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_counts(encoding, real_project):
     real_project.write({"train.py": SAVES_ALONE, "a.yml": FSDP.replace("\n", "\r\n").encode(encoding)})

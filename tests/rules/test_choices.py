@@ -1,4 +1,4 @@
-"""In an application, a crash or a hang behind a setting is a note unless a default or a launch chooses that."""
+"""In an application, a finding behind a flag or a mode is a note unless the project chooses that somewhere."""
 
 import pytest
 
@@ -41,12 +41,13 @@ for step in range(1000):
 """
 
 
-def doubts(folder, code, arguments=""):
-    return doubts_in(folder, {"job.py": START + code, "other.py": "", "go.sh": f"torchrun job.py {arguments}"})
+def doubts(folder, code, arguments="", others=()):
+    files = {"job.py": START + code, "other.py": "", "go.sh": f"torchrun job.py {arguments}"}
+    return doubts_in(folder, files | dict(others))
 
 
 def unchosen(test):
-    return f"no default or launch is seen to choose `{test}`"
+    return f"no default, launch or configuration file is seen to choose `{test}`"
 
 
 @pytest.mark.parametrize(
@@ -59,12 +60,13 @@ def unchosen(test):
         ("not args.debug", "", None),
         ("args.plots", "", None),
         ("args.every and step % args.every == 0", "", None),
-        ("args.limit and step % args.limit == 0", "", "args.limit"),
-        ("args.limit and step % args.limit == 0", "--limit 5", None),
+        ("args.limit and step % args.limit == 0", "", None),
+        ("args.export_path", "", None),
+        ("args.use_fsdp", "", None),
         ("args.debug or step % 10 == 0", "", None),
         ("args.debug or args.export", "", "args.debug"),
         ("args.debug or args.export", "--export out", None),
-        ("args.export is not None", "", "args.export is not None"),
+        ("args.export is not None", "", None),
         ("args.export is None", "", None),
         ("args.scorer == 'bleu' and step > 5", "", None),
         ("args.scorer == 'rouge'", "", "args.scorer == 'rouge'"),
@@ -81,6 +83,27 @@ def unchosen(test):
 )
 def test_what_chooses_a_setting(test, arguments, needed, tmp_path):
     assert doubts(tmp_path, LOOP.format(test), arguments) == [needed and unchosen(needed)]
+
+
+@pytest.mark.parametrize(
+    ("test", "file", "text", "is_chosen"),
+    [
+        ("cfg.log.audit", "conf/a.yaml", "log:\n  audit: True", True),
+        ("cfg.log.audit", "conf/a.yaml", "log:\n  audit: false\n  other: true", False),
+        ("cfg.log.audit", "conf/a.yaml", "log: [audit: true", False),
+        ("cfg['audit']", "a.json", '{"audit": true}', True),
+        ("cfg.get('audit')", "a.json", '{"audit": null}', False),
+        ("cfg.task == 'zero-shot'", "a.yml", "task: Zero-Shot", True),
+        ("cfg.task == 'zero-shot'", "a.yml", "task: probe", False),
+        ("cfg.audit", "other.py", "class Options:\n    audit: bool = field(default=True)", True),
+        ("cfg.audit", "other.py", "class Options:\n    audit: bool = False", False),
+        ("cfg.audit", "other.py", "small = dict(audit=True)", True),
+        ("cfg.audit", "other.py", "def main(audit=True): ...", True),
+    ],
+)
+def test_another_file_may_choose_it(test, file, text, is_chosen, tmp_path):
+    code = "cfg = load_config()\n" + LOOP.format(test)
+    assert doubts(tmp_path, code, others={file: text}) == [None if is_chosen else unchosen(test)]
 
 
 def test_an_early_return_needs_the_setting_too(tmp_path):
@@ -132,11 +155,11 @@ def test_a_programs_method_that_no_code_names_never_runs(hooks, doubt, tmp_path)
 @pytest.mark.parametrize(
     ("code", "line", "severity"),
     [
-        ("GPU403", "torch.save(net.state_dict(), 'net.pt')", "warning"),
+        ("GPU403", "torch.save(net.state_dict(), 'net.pt')", "note"),
         ("GPU202", "print(net.bias)", "note"),
         ("GPU202", "print(torch.nn.DataParallel(torch.nn.Linear(2, 2)).bias)", "warning"),
     ],
 )
-def test_a_silent_fault_or_one_of_data_parallel_needs_only_the_option(code, line, severity, tmp_path):
+def test_a_fault_of_data_parallel_needs_only_the_option(code, line, severity, tmp_path):
     others = {"other.py": "", "go.sh": "torchrun train.py"}
     assert severities_of(code, f"{START}if args.debug:\n    {line}\n", tmp_path, others) == [severity]

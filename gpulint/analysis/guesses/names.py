@@ -26,6 +26,10 @@ _HOST_SIDE = re.compile(
     r"|seqlen|[xyi]lens",
     re.I,
 )
+_GIVEN_VALUE = re.compile(
+    r"(^|_)(path|file|dir|folder|ckpt|checkpoint|weights|name|limit|steps|every|interval|freq|datasets?)$|^(num|max)_",
+    re.I,
+)
 _COUNTER = re.compile(r"(^|_)(epoch|step|iter(ation)?|batch_idx|seed)s?$", re.I)
 _PROVIDES_DATA = re.compile(r"(loader|dataset)s?$|^_?(format|collate|prepare|preprocess|move)_batch", re.I)
 _TEST_NAME = re.compile(r"(^|/)test_[^/]*$|_tests?(_[^/]*)?\.py$")
@@ -99,6 +103,11 @@ def is_main_tensor(name: str) -> bool:
 
 def may_be_number(name: str) -> bool:
     return _NUMBER.search(name) is not None
+
+
+def may_be_flag(name: str) -> bool:
+    """Unlike a path or an amount, which a run may simply be given."""
+    return _GIVEN_VALUE.search(name) is None
 
 
 def is_counter(name: str) -> bool:

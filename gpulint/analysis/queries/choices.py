@@ -1,16 +1,17 @@
-"""The settings that a line needs, and whether a default or a launch chooses them."""
+"""The flags and modes that a line needs, and whether the project ever chooses them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 
 from gpulint.analysis.domain.answers import answer_of
-from gpulint.analysis.domain.events.calls import OptionDeclared
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Const, Items, Likely, RankTest, Route, Value, text_of
+from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value
 from gpulint.analysis.guesses import conditions, names
-from gpulint.analysis.queries.ranks.commands import may_give
+from gpulint.analysis.queries.ranks.commands import OFF, may_give
 from gpulint.analysis.queries.ranks.modes import routes_to_training
 from gpulint.analysis.queries.repeats import repeated_on_main_way
+from gpulint.analysis.queries.stated_values import spelled, stated_for
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.scopes import uses_of
 from gpulint.source.launches import plain_word
@@ -18,11 +19,11 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _EQUALITIES = {"==": True, "in": True, "is": True, "!=": False, "not in": False, "is not": False}
-_LOOK_UPS = ("get", "getattr", "hasattr")
+_LOOK_UPS = ("get", "getattr")
 
 
 def unchosen_setting(trace: Trace, routes: Sequence[Route], site: Site) -> Site | None:
-    """A test on the way that needs a setting turned on, or given a certain value, which nothing is seen to do."""
+    """A test on the way that needs a flag turned on or a mode picked, which nothing is seen to do."""
     for route in routes:
         if test := _unchosen_on(trace, route):
             is_inside = test.function is site.function
@@ -58,29 +59,37 @@ def _unchosen_part(trace: Trace, condition: Condition, test: Site, holds: bool) 
         return (left or right) if (node.operator == "and") is holds else (right and left)
     if (need := _need_of(node, holds)) is None:
         return None
-    subject, values = test.at(need[0]), need[1]
-    if not _is_setting(condition, subject) or conditions.is_usual_choice(uses_of(test)):
+    subject, modes = test.at(need[0]), need[1]
+    name, uses = _name_of(subject.node), uses_of(test)
+    if conditions.is_usual_choice(uses) or conditions.may_choose_parallelism(uses):
         return None
-    is_given = any(may_give(each, test, holds) for each in trace.launched.settings)
-    stated = (_held_by(condition, subject.node), *_defaults_of(trace, subject))
-    return None if is_given or any(_is_enough(each, values) for each in stated) else test
+    if not _is_setting(condition, subject) or not (modes or names.may_be_flag(name)):
+        return None
+    if any(may_give(each, test, holds) for each in trace.launched.settings):
+        return None
+    stated = chain(spelled(_held_by(condition, subject.node)), stated_for(trace, name))
+    return None if any(each in modes if modes else each not in OFF for each in stated) else test
 
 
 def _need_of(test: nodes.Node, holds: bool) -> tuple[nodes.Node, list[str]] | None:
-    """What must be set, and to which of some values. None for a test that passes with nothing set, or that counts."""
+    """The flag that must be on, or the setting that must name one of some modes."""
     if not isinstance(test, nodes.Compare):
         return (test, []) if holds else None
-    if len(test.operators) > 1 or test.operators[0] not in _EQUALITIES:
+    subject, other = test.operands[0], test.operands[-1]
+    if test.operators[0] not in (("==", "in") if holds else ("!=", "not in")):
         return None
-    subject, other = test.operands
-    if isinstance(subject, nodes.Constant):
+    if isinstance(subject, nodes.Constant) and test.operators[0] in ("==", "!="):
         subject, other = other, subject
-    is_equal = _EQUALITIES[test.operators[0]] is holds
-    if isinstance(other, nodes.Constant) and other.value is None:
-        return None if is_equal else (subject, [])
     items = other.items if isinstance(other, nodes.Display) else [other]
-    values = [each.value for each in items if isinstance(each, nodes.Constant) and isinstance(each.value, str)]
-    return (subject, values) if is_equal and values else None
+    modes = [plain_word(each.value) for each in items if isinstance(each, nodes.Constant) and type(each.value) is str]
+    return (subject, modes) if modes else None
+
+
+def _name_of(subject: nodes.Node) -> str:
+    """`debug` for `args.debug`, `config["debug"]` and `config.get("debug")`."""
+    arguments = subject.arguments if isinstance(subject, nodes.Call) else []
+    keys = (each.value for each in arguments if isinstance(each, nodes.Constant) and type(each.value) is str)
+    return next(keys, nodes.last_name(subject))
 
 
 def _is_setting(condition: Condition, subject: Site) -> bool:
@@ -88,7 +97,7 @@ def _is_setting(condition: Condition, subject: Site) -> bool:
     node, frame = subject.node, condition.frame
     if isinstance(node, nodes.Call) and nodes.last_name(node) not in _LOOK_UPS:
         return False
-    if isinstance(node, nodes.Binary) or names.is_distributed_flag(nodes.last_name(node)):
+    if not _name_of(node):
         return False
     if any(map(names.may_hold_settings, uses_of(subject).words)):
         return True
@@ -113,18 +122,3 @@ def _held_by(condition: Condition, node: nodes.Node) -> Value | None:
         return frame.slots.get(node.id) or frame.namespace.slots.get(node.id)
     is_field = isinstance(node, nodes.Attribute) and nodes.dotted(node.value) == "self"
     return frame.receiver.fields.get(nodes.last_name(node)) if is_field and frame.receiver else None
-
-
-def _defaults_of(trace: Trace, subject: Site) -> Iterator[Value | None]:
-    uses = uses_of(subject)
-    read = uses.words | uses.strings
-    for option in trace.events(OptionDeclared):
-        keywords = option.call.keywords
-        if text_of(keywords.get("dest")) in read or not read.isdisjoint(map(plain_word, option.flags)):
-            yield keywords.get("default") or Const(text_of(keywords.get("action")) == "store_false")
-
-
-def _is_enough(stated: Value | None, values: list[str]) -> bool:
-    if isinstance(stated, Items):
-        return bool(stated.items)
-    return isinstance(stated, Const) and bool(stated.value in values if values else stated.value)

@@ -22,7 +22,9 @@ def is_dormant(route: Route) -> bool:
 
 
 def is_side_branch(route: Route, site: Site) -> bool:
-    """A test that is no option decides, in the site's own function."""
+    """A test that is no option decides, in the site's own function. Where no program leads there, any test counts."""
+    if route.is_assumed and any(is_unknown(each.value) and not each.left_behind for each in route.conditions()):
+        return True
     own = (each for each in route.conditions() if each.site.function is site.function and not each.left_behind)
     return any(is_unknown(each.value) and not each.value.marked(Trait.OPTION) for each in own)
 

@@ -1,7 +1,6 @@
 """Whether the project evidently runs the code that a route starts from."""
 
 import posixpath
-from collections.abc import Sequence
 
 from gpulint.analysis.domain.values import Route
 from gpulint.analysis.queries.trace import Trace
@@ -46,7 +45,7 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
     cls = trace.class_at(start) if isinstance(definition, nodes.ClassDef) else None
     if cls is not None and cls.is_module:
         return False  # model code is judged for every caller
-    if _may_be_registered(start, definition.decorators) or project.configures(name) or _is_exported(project, name):
+    if _may_be_found_by_name(project, start) or _is_exported(project, name):
         return False
     if standing is Standing.OFFERED and "__main__" not in trace.uses.strings:
         return False  # an entry point of the package
@@ -61,14 +60,22 @@ def is_in_unused_method(trace: Trace, route: Route, site: Site) -> bool:
     start, method = route.assumed_start, site.function
     if start is None or not isinstance(start.node, nodes.ClassDef) or method is None or method not in start.node.body:
         return False
-    if method.decorators or start.node.decorators or method.name.startswith("__") or not trace.is_program:
+    if method.decorators or method.name.startswith("__") or not trace.is_program or not is_unreached(trace, route):
         return False
     return not trace.class_at(start).library_bases and attributes_named(trace.project, method.name) == []
 
 
-def _may_be_registered(definition: Site, decorators: Sequence[nodes.Expr]) -> bool:
-    """Or be made a command."""
-    return any(not qualified_name(definition.at(each)).startswith(_PLAIN_DECORATORS) for each in decorators)
+def is_unreached(trace: Trace, route: Route) -> bool:
+    """No program is seen to get there, and no registry or configuration file leads there either."""
+    return route.assumed_start is not None and not _may_be_found_by_name(trace.project, route.assumed_start)
+
+
+def _may_be_found_by_name(project: Project, definition: Site) -> bool:
+    """A decorator may register it or make it a command, or a configuration file names it."""
+    node = definition.node
+    assert isinstance(node, (nodes.ClassDef, nodes.FunctionDef))
+    decorators = (qualified_name(definition.at(each)) for each in node.decorators)
+    return any(not each.startswith(_PLAIN_DECORATORS) for each in decorators) or project.configures(node.name)
 
 
 def _is_exported(project: Project, name: str) -> bool:

@@ -15,6 +15,7 @@ class Configs:
         self._digests = digests
         self._contents = contents
         self._classes: dict[str, set[str]] = {}
+        self._words: dict[str, dict[str, set[str]]] = {}
 
     def setups(self) -> dict[str, Setup]:
         found = {path: configs.setup_in(path, text) for path, text in self._texts.items()}
@@ -28,6 +29,16 @@ class Configs:
         """Empty if no file names the class."""
         spelling = (path for path, text in self._texts.items() if class_name in text)
         return "named" if any(class_name in self._classes_in(path) for path in spelling) else ""
+
+    def values_of(self, key: str) -> str:
+        """With spaces between them."""
+        spelling = (path for path, text in self._texts.items() if key in text)
+        return " ".join(sorted({value for path in spelling for value in self._words_in(path).get(key, ())}))
+
+    def _words_in(self, path: str) -> dict[str, set[str]]:
+        if path not in self._words:
+            self._words[path] = configs.words_in(path, self._texts[path])
+        return self._words[path]
 
     def _classes_in(self, path: str) -> set[str]:
         if path not in self._classes:

@@ -9,11 +9,12 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.devices.overruled_settings import overruled
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing import moves
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, calls_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
+PREMISE = Premise.GPU
 SPECIFICITY = 2
 
 
@@ -39,7 +40,6 @@ def check(trace: Trace) -> Results:
                 stands_alone=True,
                 replicated_by=wrap,
                 reached_by=[placement.context],
-                is_loud=True,
             )
         elif is_split:
             yield Fact(f"split model:{site.key}")
@@ -57,7 +57,6 @@ def check(trace: Trace) -> Results:
                 ),
                 stands_alone=True,
                 reached_by=[placement.context],
-                is_loud=True,
             )
 
 

@@ -89,7 +89,6 @@ def _fetched_before_nccl(collective: HostCollective) -> Results:
             [(collective.site, "given to a collective")],
             reached_by=[collective.context],
             unless=(facts.NAMES_CPU_BACKEND,),
-            is_loud=True,
         )
 
 
@@ -108,7 +107,6 @@ def _given_to_nccl(collective: HostCollective) -> Results:
             requires=() if is_known else (facts.USES_NCCL,),
             reached_by=[collective.context],
             unless=(facts.DEFAULT_DEVICE_CHANGED, *(() if is_known else (facts.NAMES_CPU_BACKEND,))),
-            is_loud=True,
         )
 
 

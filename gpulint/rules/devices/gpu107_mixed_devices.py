@@ -69,7 +69,6 @@ def _fixed_beside_own(trace: Trace, meeting: Meeting, a: Device, b: Device) -> R
                 [*_placed(fixed), (own.site, "the rank's own GPU")],
                 rests_on=[own.index],
                 reached_by=[meeting.context],
-                is_loud=True,
             )
 
 

@@ -108,7 +108,6 @@ def _in_another_order(split: Split) -> Results:
             [(split.site, "differs between ranks"), (mine.site, "the other ranks are here")],
             rests_on=[split.test],
             reached_by=[split.context],
-            is_loud=True,
         )
 
 
@@ -252,5 +251,4 @@ def _report(
         rests_on=[test],
         reached_by=[split.context, collective.context],
         unless=tuple(answers),
-        is_loud=True,
     )

@@ -65,9 +65,7 @@ def _idle_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Iterator[tuple[Val
             else:
                 continue
             message = f"{cause} gets no gradient and DDP crashes on the second step"
-            report = Report(
-                ERROR, site, message, _HELP, related, reached_by=[wrapping.context], rests_on_absence=True, is_loud=True
-            )
+            report = Report(ERROR, site, message, _HELP, related, reached_by=[wrapping.context], rests_on_absence=True)
             yield module.fields[name], report
 
 

@@ -139,7 +139,6 @@ def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
         [(test.site, "holds on the main process alone"), *calls_to(use.frame, site, test.site)],
         rests_on=[test],
         reached_by=[use.context],
-        is_loud=True,
     )
 
 

@@ -75,7 +75,6 @@ def _too_early(trace: Trace, started: GroupStarted, calls: list[GroupCall]) -> R
                 ],
                 reached_by=[use.context],
                 rests_on_absence=True,
-                is_loud=True,
             )
             return
 
@@ -124,7 +123,6 @@ def _too_late(trace: Trace, call: GroupCall) -> Results:
             "Destroy the group last, or keep the rank in a variable",
             [(ended.site, "destroyed here"), (call.site, "needs the group")],
             reached_by=[call.context],
-            is_loud=True,
         )
 
 
@@ -197,7 +195,6 @@ def _of_unequal_sizes(call: Event, given: Value | None) -> Results:
         "Pad the tensors to one length, or use `all_gather_object`",
         [(cause.site, "its length differs between ranks")],
         reached_by=[call.context],
-        is_loud=True,
     )
 
 
@@ -228,5 +225,4 @@ def _all_send_first(send: GroupCall, calls: list[GroupCall]) -> Results:
             "Start both together with `batch_isend_irecv`, or let even ranks send first and odd ranks receive first",
             [(own[0].site, "no rank gets here")],
             reached_by=[send.context],
-            is_loud=True,
         )

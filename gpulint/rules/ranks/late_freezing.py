@@ -45,7 +45,6 @@ def check(trace: Trace, wrapped: Wrapped) -> Results:
                 "Freeze them before wrapping, or wrap the model again afterwards",
                 [(wrap.site, "wrapped here"), (training.site, "trained here")],
                 reached_by=[switch.context, training.context],
-                is_loud=True,
             )
             return
 

@@ -97,7 +97,9 @@ def check(trace: Trace) -> Results:
                 unless=(OFFLOADS,),
                 reached_by=[loaded.context],
             )
-            if facts and common.issuperset(facts) and not {each.name for each in saves}.issuperset(facts):
+            if facts and not (trace.project.is_snippet or restores or _restores_adapter(loaded)):
+                report = as_note(report, "no model is seen to be restored from the file, which may be small")
+            elif facts and common.issuperset(facts) and not {each.name for each in saves}.issuperset(facts):
                 if needed := _keys_needed(loaded):
                     yield replace(report, requires=tuple(job_signs(needed)))
                 report = as_note(report, "only a common key ties the file to a save, which is another program's")

@@ -64,7 +64,6 @@ def check(trace: Trace) -> Results:
             _use_own_gpu(passed),
             explains=[passed],
             reached_by=[load.context],
-            is_loud=True,
         )
 
 
@@ -107,7 +106,6 @@ def _refused(load: DeviceMapGiven) -> Report:
         "Pass `device_map=None` if `is_deepspeed_zero3_enabled()`",
         [(load.site, "loaded here")],
         reached_by=[load.context],
-        is_loud=True,
     )
 
 

@@ -36,7 +36,6 @@ def away_from_own_gpu(trace: Trace, wrapped: Wrapped, ids: Value | None, calls: 
                 _MOVE_IT,
                 [(shared.site, "the GPU is named here"), (choice, "the rank's own GPU"), (wrap.site, "wrapped here")],
                 reached_by=[moves[0].context, wrapped.context],
-                is_loud=True,
             )
     elif _lists_rank(ids) and _was_never_moved(trace, wrapped):
         yield Report(
@@ -47,7 +46,6 @@ def away_from_own_gpu(trace: Trace, wrapped: Wrapped, ids: Value | None, calls: 
             unless=(facts.DEFAULT_DEVICE_CHANGED,),
             reached_by=[wrapped.context],
             rests_on_absence=True,
-            is_loud=True,
         )
 
 

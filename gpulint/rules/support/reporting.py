@@ -50,8 +50,6 @@ class Report(Struct):
     """An error needs these to lead there from a program's start in every run. Behind an unused switch it is a note."""
     always_fails: bool = False
     """The line is wrong whoever runs it and however, so an error needs no `reached_by`."""
-    is_loud: bool = False
-    """It crashes or hangs. In an application it is a note behind a setting that no default or launch chooses."""
     fails_on_one_gpu: bool = False
     """An application that works on one GPU is therefore unlikely to get there, unless it is seen to."""
     rests_on_absence: bool = False

@@ -86,7 +86,6 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
         rests_on=[wrapper],
         reached_by=[read.context],
         premise=Premise.of(wrap),
-        is_loud=not wrap.strategy.splits_batch,
     )
     if doubts.is_missing_inside_too(trace, wrapper, read.name, site):
         return as_note(report, "the model has no such member either, so no run may get here")

@@ -54,7 +54,6 @@ def check(trace: Trace) -> Results:
                     [cause[1], (wrap.site, "wrapped here")],
                     fix("pass `use_reentrant=False`", edit, needs=unproved("the segment runs alike both times")),
                     reached_by=[wrapped.context],
-                    is_loud=True,
                 )
 
 

@@ -8,7 +8,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _NEGATING = ("!=", "not in", "is")
-_OFF = ("false", "0", "none")
+OFF = ("false", "0", "none", "null", "no", "off", "")
 
 
 def may_give(settings: Settings, site: Site, holds: bool) -> bool | None:
@@ -33,8 +33,8 @@ def may_give(settings: Settings, site: Site, holds: bool) -> bool | None:
 
 def _may_set_flag(settings: Settings, flag: Site, holds: bool) -> bool:
     if holds:
-        return any(each not in _OFF for each in _given_for(settings, flag))
-    return not any(name == plain_word(nodes.last_name(flag.node)) and value not in _OFF for name, value in settings)
+        return any(each not in OFF for each in _given_for(settings, flag))
+    return not any(name == plain_word(nodes.last_name(flag.node)) and value not in OFF for name, value in settings)
 
 
 def _given_for(settings: Settings, subject: Site) -> list[str]:

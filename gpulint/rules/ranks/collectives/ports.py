@@ -32,7 +32,6 @@ def own_port(trace: Trace, started: GroupStarted) -> Results:
                 "Pick the port once, before the ranks start, and hand it to all of them",
                 [(started.site, "all ranks must come to one port")],
                 reached_by=[started.context],
-                is_loud=True,
             )
 
 

@@ -72,7 +72,6 @@ def _shuffled_too(made: Constructed) -> Results:
             [(sampler.site, "the sampler")],
             drop_shuffle(made),
             reached_by=[made.context],
-            is_loud=True,
         )
 
 

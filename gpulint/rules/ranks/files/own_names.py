@@ -81,5 +81,4 @@ def _report(pick: Pick, change: PathUsed, use: PathUsed) -> Report:
         ],
         explains=[use.site],
         reached_by=[use.context],
-        is_loud=True,
     )

@@ -48,7 +48,6 @@ def _report(severity: Severity, read: WrapperAttribute, others: list[WrapperAttr
             *((each.site, "also read here") for each in others),
         ],
         reached_by=[read.context],
-        is_loud=not read.wrapper.wrap.strategy.splits_batch,
     )
 
 

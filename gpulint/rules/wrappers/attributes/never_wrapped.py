@@ -39,7 +39,6 @@ def check(trace: Trace) -> Results:
             f"Use the model itself, or `{model_inside(site)}` if it may be wrapped",
             [(model.site, "made here"), *calls_to(read.frame, site, model.site)],
             reached_by=[context],
-            is_loud=True,
         )
 
 

@@ -149,7 +149,7 @@ def test_an_edit_that_turns_a_flag_on_is_noticed(real_project):
         "import torch.distributed as dist\ndist.init_process_group('gloo')\ncfg = load()\n"
         "if cfg.audit:\n    if dist.get_rank() == 0:\n        dist.barrier()\n"
     )
-    real_project.write({"train.py": train, "other.py": "", "a.yml": "audit: no"})
+    real_project.write({"train.py": train, "other.py": "", "run.sh": "torchrun train.py", "a.yml": "audit: no"})
     assert [each.severity.name for each in real_project.check().findings] == ["NOTE"]
     real_project.write({"a.yml": "audit: yes"})
     assert [each.severity.name for each in real_project.check().findings] == ["WARNING"]

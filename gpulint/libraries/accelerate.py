@@ -87,3 +87,5 @@ COLLECTIVE_IF_SHARDED = {
 }
 SAVE_WAITS_SINCE = "0.22"
 """The release in which `save_state` gained a barrier for checkpoints that it numbers itself."""
+STEP_TESTS = words("sync_gradients optimizer_step_was_skipped")
+"""The accelerator's attributes that tell of the current step, and not of how the job runs."""

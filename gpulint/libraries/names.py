@@ -25,6 +25,7 @@ _FAMILIES = (
     ("accelerate.", "accelerate."),
     ("transformers.", "transformers."),
     ("trl.", "trl."),
+    ("peft.utils.", "peft."),
     ("tqdm.", "tqdm."),
 )
 

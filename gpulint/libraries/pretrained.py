@@ -24,3 +24,5 @@ MODEL_FACTORIES = words("from_pretrained from_config from_unet get_peft_model cr
 """Each returns one object, which is a module if it is a model at all. `instantiate` is Hydra's."""
 ADDS_ADAPTER = words("add_adapter")
 """The new weights are trainable, also in a frozen model."""
+MEMBER_READERS = dict.fromkeys(words("get_peft_model_state_dict set_peft_model_state_dict", "peft."), "peft_config")
+"""Functions that always read this member from their `model`, and do not unwrap it."""

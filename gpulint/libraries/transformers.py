@@ -37,6 +37,7 @@ LOOPS = {
     "predict": ("evaluation_loop", "prediction_loop"),
 }
 """Where each of them communicates. A subclass may replace that."""
+STARTS_TRAINING = words("train hyperparameter_search")
 TRAINER_SAVERS = words("save_model push_to_hub")
 """They gather the weights if those are sharded."""
 RANKS = {"process_index": RankScope.GLOBAL, "local_process_index": RankScope.LOCAL, "local_rank": RankScope.LOCAL}

@@ -15,6 +15,7 @@ from gpulint.source.shell import UNKNOWN
 Settings = tuple[tuple[str, str], ...]
 """A command line's options and their values. A word that stands alone has no name."""
 
+MASK = "CUDA_VISIBLE_DEVICES"
 PYTHON = re.compile(r"i?python[\d.]*")
 _STARTERS = re.compile(
     r"torchrun|torch\.distributed\.\w+|accelerate(-launch|\.commands\.launch)?|deepspeed|srun|mpirun|mpiexec|horovodrun"
@@ -22,6 +23,7 @@ _STARTERS = re.compile(
 _COUNTS_OWN_RANKS = re.compile(r"--nproc[-_]per[-_]node(=.*)?")
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus|ntasks)[= ]1( |$)| -np? 1( |$)")
 _ONE_GPU_EACH = re.compile(r"--(gpus-per-task|ntasks-per-node|nproc[-_]per[-_]node)[= ]1( |$)|--gpu-bind[= ]single")
+_READS_RANK = re.compile(r"(\$\{?|\$\(\(.*\b)(\w*LOCAL_?RANK(ID)?|SLURM_(LOCAL|PROC)ID|(PMI_|OMPI_COMM_WORLD_)?RANK)\b")
 _NAMING = ("-n", "--name", "activate", "install")
 """After these, `deepspeed` is the name of an environment or a package."""
 _HELP = frozenset({"-h", "--help"})
@@ -76,9 +78,16 @@ class Launch(Struct, frozen=True, array_like=True):
     settings: Settings = ()
     """The program's own."""
     has_one_gpu_each: bool = False
-    """Slurm shows each rank a single GPU, or each machine has a single rank."""
+    """Slurm or a script shows each rank a single GPU, or each machine has a single rank."""
     picks_gpu: bool = False
     """The script sets the mask to one GPU or to a variable."""
+    through: tuple[str, ...] = ()
+    """The names of the shell scripts that each rank runs on its way to the program."""
+
+
+def reads_rank(text: str) -> bool:
+    """Whether a piece of shell code expands a variable in which a launcher gives the rank."""
+    return _READS_RANK.search(text) is not None
 
 
 def asks_for_several_machines(script: str) -> bool:
@@ -89,13 +98,21 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
     """`before` are the launcher's words, and `after` the program's, which the transformers `Trainer` may read."""
     ranks = RankCount.SEVERAL if _is_given_rank(settings) else ranks_started_by(before, mask)
     is_plain = bool(before) and PYTHON.fullmatch(posixpath.basename(before[0])) is not None
+    own_words = before[max(_starters_in(before), default=0) :]
+    # A mask that is set before the launcher starts is the same for all its ranks.
+    has_own_mask = launch.has_one_gpu_each and not _starters_in(before)
+    has_own_mask |= any(each.startswith(f"{MASK}=") and reads_rank(each) for each in own_words)
+    has_own_mask |= _is_given_rank(settings) and launch.picks_gpu and mask is None
+    is_bound = ranks is RankCount.SEVERAL and _ONE_GPU_EACH.search(" ".join(own_words)) is not None
+    is_plain = is_plain and not has_own_mask
     launch = replace(
         launch,
         ranks=ranks,
         sharded=_SHARDS.search(" ".join([*settings, *before])) is not None,
         is_alone=ranks is RankCount.ONE or (is_plain and ranks is RankCount.UNKNOWN and _HELP.isdisjoint(after)),
         settings=_settings(after),
-        has_one_gpu_each=ranks is RankCount.SEVERAL and _ONE_GPU_EACH.search(_last_starters_words(before)) is not None,
+        has_one_gpu_each=has_own_mask or is_bound,
+        through=tuple(posixpath.basename(each) for each in own_words if each.endswith(LAUNCH_SUFFIXES)),
     )
     return _with_options(launch, settings, before, after)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gpulint.source import shell
 from gpulint.source.launches import (
+    MASK,
     PYTHON,
     Launch,
     Mask,
@@ -19,11 +20,11 @@ from gpulint.source.launches import (
     as_commanded,
     asks_for_several_machines,
     ranks_started_by,
+    reads_rank,
 )
 from gpulint.source.magics import Command
 from gpulint.source.shell import UNKNOWN, Word
 
-MASK = "CUDA_VISIBLE_DEVICES"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
 _ENV_MAGIC = re.compile(rf"(?:set_)?env[ \t]+({MASK})(?:[ \t]*=[ \t]*|[ \t]+)(.*?)\s*$")
 _LAUNCHER = re.compile(rf"{PYTHON.pattern}|torchrun|accelerate")
@@ -37,6 +38,8 @@ _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 _LONGEST_VALUE = 10_000
 _MOST_PROGRAMS = 8
 _ONE_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
+_VARIABLE = re.compile(r"\w+")
+_OWN_ARGUMENTS = re.compile(r"\$\{?[@*1]")
 
 
 def script_launches(text: str) -> list[Launch]:
@@ -88,6 +91,7 @@ class _Script:
         self._mask = mask
         self._is_exported = mask is not None
         self._blocks: list[_Block] = []
+        self._ranked: set[str] = set()  # the variables that are computed from the rank
 
     def run(self, text: str, offset: int) -> None:
         previous = "\n"
@@ -163,8 +167,20 @@ class _Script:
             self._variables[name] = UNKNOWN if match[2] or is_conditional or len(value) > _LONGEST_VALUE else value
             for block in self._blocks:
                 block.assigned.add(name)
+            if self._is_ranked(word):
+                self._ranked.add(name)
+            elif not self._blocks and not is_conditional:
+                self._ranked.discard(name)
             if name == MASK:
                 self._mask = Mask(value, word.start, word.start + len(word.text))
+
+    def _is_ranked(self, assignment: Word) -> bool:
+        value = assignment.text.partition("=")[2]
+        return reads_rank(value) or ("$" in value and not self._ranked.isdisjoint(_VARIABLE.findall(value)))
+
+    def _masks_by_rank(self, assignments: list[Word]) -> bool:
+        given = [word for word in assignments if word.text.startswith(f"{MASK}=")]
+        return self._is_ranked(given[-1]) if given else self._is_exported and MASK in self._ranked
 
     def _mask_with(self, assignments: list[Word]) -> Mask | None:
         is_known = self._is_exported and self._variables.get(MASK, UNKNOWN) != UNKNOWN
@@ -202,7 +218,7 @@ class _Script:
             or arguments[0].endswith(".py")
             or re.fullmatch(r'"?\$\{?PYTHON\w*\}?"?', words[0].text)
         )
-        known = len(self.launches)
+        known, is_masked = len(self.launches), self._masks_by_rank(assignments)
         for index, argument in enumerate(arguments):
             if index and arguments[index - 1] in ("-m", "--module") and not _LAUNCHER_MODULE.fullmatch(argument):
                 program = argument.replace(".", "/") + ".py"
@@ -211,12 +227,13 @@ class _Script:
             else:
                 is_launcher = is_launcher and not argument.startswith(_CHOOSES_GPUS)
                 continue
-            launch = Launch(
-                program, self._folder, mask if is_launcher else None, picks_gpu=self._picks_gpu(assignments)
-            )
+            launch = Launch(program, self._folder, mask if is_launcher else None)
+            launch = replace(launch, picks_gpu=self._picks_gpu(assignments), has_one_gpu_each=is_masked)
             self.launches.append(as_commanded(launch, mask, settings, arguments[:index], arguments[index + 1 :]))
             if is_launcher or len(self.launches) - known == _MOST_PROGRAMS:
                 return  # further files are the program's own arguments
         is_open = len(self.launches) == known and UNKNOWN in arguments[1:]
         if is_open and ranks_started_by([*arguments, UNKNOWN], mask) is RankCount.SEVERAL:  # as in `torchrun "$@"`
             self.launches.append(Launch(UNKNOWN, self._folder, None, RankCount.SEVERAL))
+        elif is_masked and len(self.launches) == known and any(_OWN_ARGUMENTS.search(each.text) for each in words):
+            self.launches.append(Launch(UNKNOWN, self._folder, None, has_one_gpu_each=True))  # as in `exec "$@"`

@@ -13,6 +13,7 @@ from gpulint.syntax.sites import Site
 
 _SET_UP = re.compile(r"fsdp|deepspeed|distributed_type|zero_?(3|stage|opt)|shard|(^|_)(ds|z3|stage)($|_)", re.I)
 _PLUGIN_SWITCH = re.compile(r"((use|with|enable|is)_)?(fsdp|deepspeed)(_enabled?)?", re.I)
+_PLUGIN_IN_USE = re.compile(r"((\w+_)?(use|using|with|enable|is)_)?(fsdp|deepspeed)(_enabled?|_plugin)?", re.I)
 _RANK_COUNT = re.compile(r"world|n(um)?_?(proc|gpu|device|replica|rank)|device_count|gpus|dp_size", re.I)
 
 
@@ -27,6 +28,27 @@ def plugin_switched_off(condition: Condition) -> str | None:
         node, holds = node.operand, not holds
     switch = _PLUGIN_SWITCH.fullmatch(nodes.last_name(node)) if nodes.dotted(node) and not holds else None
     return f"{switch[3].lower()}_plugin" if switch else None
+
+
+def switches_plugin_on(condition: Condition) -> bool:
+    """Past this test the model is sharded, as in `if use_deepspeed` or `if kind == DistributedType.FSDP`."""
+    return _asks_for_plugin(condition.site.node, condition.holds)
+
+
+def _asks_for_plugin(test: nodes.Node, holds: bool) -> bool:
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        return _asks_for_plugin(test.operand, not holds)
+    if isinstance(test, nodes.Logical):
+        answers = (_asks_for_plugin(each, holds) for each in (test.left, test.right))
+        return any(answers) if (test.operator == "and") is holds else all(answers)
+    if isinstance(test, nodes.Compare) and test.operators in (["=="], ["is"], ["!="], ["is not"]):
+        left, right = test.operands
+        is_equal = (test.operators[0] in ("==", "is")) is holds
+        if isinstance(right, nodes.Constant) and not isinstance(right.value, str):
+            return _asks_for_plugin(left, is_equal is bool(right.value))
+        return _asks_for_plugin(right, is_equal)
+    name = str(test.value) if isinstance(test, nodes.Constant) else nodes.last_name(test)
+    return holds and _PLUGIN_IN_USE.fullmatch(name) is not None
 
 
 def counts_ranks(uses: Uses) -> bool:

@@ -8,6 +8,7 @@ from gpulint.analysis.domain.objects import Wrapper
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Route, Thing
 from gpulint.analysis.guesses import conditions, names
+from gpulint.libraries.accelerate import STEP_TESTS
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.words import words
 from gpulint.semantic.remembering import remembered
@@ -82,9 +83,14 @@ def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: 
     deciding = wrapper.only_if
     if wrapper.wrap.site in deciding and _only_repeats_argument(condition.site, wrapper.wrap.site):
         deciding = tuple(each for each in deciding if each != wrapper.wrap.site and _is_named_in(condition.site, each))
-    return conditions.may_choose_parallelism(uses) or any(
-        not uses.words.isdisjoint(_decided_by(each)) for each in deciding
-    )
+    asked = uses.words if wants_module else uses.words - _about_step(condition.site)
+    return conditions.may_choose_parallelism(uses) or any(not asked.isdisjoint(_decided_by(each)) for each in deciding)
+
+
+def _about_step(test: Site) -> set[str]:
+    """The words of `accelerator.sync_gradients`, which holds on the same steps with a wrapper and without."""
+    reads = (each for each in nodes.walk(test.node) if isinstance(each, nodes.Attribute) and each.name in STEP_TESTS)
+    return {word for each in reads for word in uses_of(test.at(each)).words}
 
 
 def _is_named_in(variable: Site, test: Site) -> bool:

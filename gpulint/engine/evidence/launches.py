@@ -30,10 +30,12 @@ def launches_by_module(
 ) -> dict[str, Launched]:
     """`places` maps where a module lies to its path."""
     launches: dict[str, list[_Found]] = {}
+    masking = {posixpath.basename(file) for file, summary in summaries.items() if _masks_its_command(summary)}
     for file, summary in summaries.items():
         if summary.own_mask:
             launches.setdefault(file, []).append(_Found(file, Launch(file, "", summary.own_mask)))
-        for launch in summary.launches:
+        for written in summary.launches:
+            launch = written if masking.isdisjoint(written.through) else replace(written, has_one_gpu_each=True)
             modules = {places[path] for path in meant_by(launch.program, launch, file, places)}
             is_sure = len(modules) == 1 and bool(_surely_meant_by(launch.program, launch, file, places))
             found = _Found(file, launch if is_sure else replace(launch, mask=None), _setup(launch, file, setups))
@@ -45,6 +47,11 @@ def launches_by_module(
     for module in shown - together.keys():
         together[module] = Launched(is_shown_alone=True)
     return together
+
+
+def _masks_its_command(summary: Summary) -> bool:
+    """The script shows its rank one GPU, and then runs what it is given."""
+    return any(each.program == UNKNOWN and each.has_one_gpu_each for each in summary.launches)
 
 
 def with_deepspeed_files(setups: Setups) -> dict[str, Setup]:
@@ -139,7 +146,8 @@ def _together(found: list[_Found]) -> Launched:
         picks_gpu=all(each.launch.picks_gpu and not each.launch.is_example for each in found),
         is_shown_alone=all(each.launch.is_alone for each in found),
         settings=tuple(sorted({each.settings for each in jobs})),
-        has_one_gpu_each=bool(jobs) and all(each.has_one_gpu_each for each in jobs),
+        has_one_gpu_each=any(each.launch.has_one_gpu_each for each in found)
+        and all(each.has_one_gpu_each for each in jobs),
     )
 
 

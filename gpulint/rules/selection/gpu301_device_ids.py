@@ -21,6 +21,7 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.queries.ranks.processes import may_select_device
+from gpulint.analysis.queries.ranks.ranked_gpus import may_own_fixed_gpu
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Precondition, Proposal
@@ -157,6 +158,8 @@ def _wrong_gpus(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> Repor
 
 
 def _one_gpu_for_all(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> Report | None:
+    if may_own_fixed_gpu(trace, wrapped):
+        return None
     device = ids.items[0]
     if _is_always_first_gpu(trace, wrapped, device):
         message = f"{site.quote} names no GPU and no process selects its own, so every rank uses GPU 0"

@@ -16,7 +16,7 @@ from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, qualified_name, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -128,6 +128,8 @@ def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
     """One rank loads it, each has GPUs of its own, or a test chooses it or keeps it for runs of one process."""
     if load.context.fallback or load.context.guard or has_own_mask(load) or Milestone.ALONE in load.process:
         return True
+    if trace.launched.has_one_gpu_each:
+        return True
     memory = load.call.keywords.get("max_memory")
     if not is_none(memory) and not (isinstance(memory, Entries) and not memory.others):
         return True
@@ -143,7 +145,7 @@ def _may_be_meant(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:
 
 def _training(trace: Trace, load: DeviceMapGiven) -> _Training | None:
     models: list[tuple[_Training, Value | None]] = [
-        *((each, each.model) for each in trace.events(TrainerBuilt)),
+        *((each, each.model) for each in trace.events(TrainerBuilt) if _may_train(trace, each)),
         *((each, each.given) for each in trace.events(Prepared) if _may_be_model(each)),
         *((each, each.wrap.inner) for each in trace.events(Wrapped) if each.wrap.strategy.syncs_gradients),
     ]
@@ -152,6 +154,13 @@ def _training(trace: Trace, load: DeviceMapGiven) -> _Training | None:
         if is_reached and model is not None and any(mark.site == load.site for mark in model.marked(Trait.MAPPED)):
             return event
     return None
+
+
+def _may_train(trace: Trace, built: TrainerBuilt) -> bool:
+    """A script that only evaluates or predicts often keeps the arguments of the one that trains."""
+    if Milestone.TRAINED in built.process or built.context.is_assumed:
+        return True
+    return any(not uses_in(each).called.isdisjoint(transformers.STARTS_TRAINING) for each in trace.modules)
 
 
 def _may_be_model(prepared: Prepared) -> bool:

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.models import holds_tensors, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.values import Device, Happened, Items, Kind, Rank, Value
 from gpulint.analysis.queries.ranks.processes import has_own_mask
-from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
+from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, may_own_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
@@ -28,7 +28,8 @@ def away_from_own_gpu(trace: Trace, wrapped: Wrapped, ids: Value | None, calls: 
     moves = placements_of(device)
     if device is not None and moves and (shared := _shared_gpu(trace, wrapped, device)) is not None:
         choice = ranked_choice(trace, wrapped)
-        if moves[0].context.guard is None and (choice is not None or _sees_all_gpus(trace, wrapped)):
+        is_own = moves[0].context.guard is not None or may_own_fixed_gpu(trace, wrapped)
+        if not is_own and (choice is not None or _sees_all_gpus(trace, wrapped)):
             yield Report(
                 WARNING if choice is None else ERROR,
                 moves[0].site,

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.answers import contradict
 from gpulint.analysis.domain.events.wrappers import MemberTested, Wrapped, WrapperAttribute
-from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.objects import Instance, Wrapper, bare
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.accelerate import STATE_METHODS
-from gpulint.libraries.pretrained import MODEL_METHODS
+from gpulint.libraries.names import canonical
+from gpulint.libraries.pretrained import MEMBER_READERS, MODEL_METHODS
 from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note, calls_to
 from gpulint.rules.wrappers import type_tests
@@ -23,7 +24,7 @@ from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.effects import Callee, Effect, Effects
 from gpulint.semantic.everywhere.mentions import functions_named, methods_named
 from gpulint.semantic.occurrences import shape_of
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -53,7 +54,7 @@ def check(trace: Trace) -> Results:
             continue  # a test picks its own set-up
         elif read.name == "module":
             unwrappings.append(read)
-        elif doubts.is_probed(read):
+        elif doubts.is_probed(read) or doubts.is_for_plugin(read):
             continue
         elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_accelerators(trace, read):
             yield _hidden_member(trace, read)
@@ -67,7 +68,9 @@ def check(trace: Trace) -> Results:
 def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
     wrapper, wrap, site = read.wrapper, read.wrapper.wrap, read.site
     when, effects = " on several GPUs" if wrapper.only_if else "", _effects_of_method(trace, read)
-    rewrites = read_from_model(trace, read) if effects is None or Effect.RUNS_BACKWARD not in effects else []
+    layers = _layers(trace, read)
+    is_fixable = len(layers) == 1 and (effects is None or Effect.RUNS_BACKWARD not in effects)
+    rewrites = read_from_model(trace, read) if is_fixable else []
     is_doubtful = (
         may_stay_unwrapped(trace, wrap)
         or _model_may_lack_it(trace, read)
@@ -78,10 +81,10 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
         NOTE if is_doubtful else WARNING if wrapper.only_if else ERROR,
         site,
         f"{site.quote} crashes{when}: the {wrap.strategy.name} around the model has no `{read.name}`",
-        _advice(read, effects),
+        _advice(read, effects, layers),
         [(wrap.site, "wrapped here"), *calls_to(read.frame, site, wrap.site)],
         rewrites,
-        forbids_fix=bool(wrapper.only_if) and not rewrites,
+        forbids_fix=(bool(wrapper.only_if) or len(layers) > 1) and not rewrites,
         unless=doubts.refuted_by(trace, read),
         rests_on=[wrapper],
         reached_by=[read.context],
@@ -91,6 +94,25 @@ def _hidden_member(trace: Trace, read: WrapperAttribute) -> Report:
     if doubts.is_missing_inside_too(trace, wrapper, read.name, site):
         return as_note(report, "the model has no such member either, so no run may get here")
     return report
+
+
+def _layers(trace: Trace, read: WrapperAttribute) -> list[Wrapper]:
+    """The wrappers between the line and the model. An outer one, such as DeepSpeed's, may have handed the read on."""
+    layers = [read.wrapper]
+    for other in reversed(trace.once(_reads_by_site)[read.site]):
+        inner = other.wrapper.wrap.inner
+        if other.frame is read.frame and isinstance(inner, Wrapper) and inner.wrap is layers[0].wrap:
+            layers.insert(0, other.wrapper)
+    while isinstance(inner := layers[-1].wrap.inner, Wrapper):
+        layers.append(inner)
+    return layers
+
+
+def _reads_by_site(trace: Trace) -> dict[Site, list[WrapperAttribute]]:
+    found: dict[Site, list[WrapperAttribute]] = {}
+    for read in trace.events(WrapperAttribute):
+        found.setdefault(read.site, []).append(read)
+    return found
 
 
 def _on_strictest_wrapper(trace: Trace, read: WrapperAttribute) -> WrapperAttribute:
@@ -137,7 +159,10 @@ def _effects_of_method(trace: Trace, read: WrapperAttribute) -> Effects | None:
     return trace.effects_of(Callee(method, cls)) | ({Effect.RUNS_BACKWARD} if hands_over else set())
 
 
-def _advice(read: WrapperAttribute, effects: Effects | None) -> str:
+def _advice(read: WrapperAttribute, effects: Effects | None, layers: list[Wrapper]) -> str:
+    if isinstance(read.site.node, nodes.Call) and canonical(qualified_name(read.site)) in MEMBER_READERS:
+        inside = "`accelerator.unwrap_model`" if read.wrapper.wrap.strategy.by_framework else "the wrapper's `module`"
+        return f"Pass the model itself, from {inside}"
     if effects is not None and Effect.RUNS_BACKWARD in effects:
         return wrap_the_networks(read.name)
     holder = nodes.dotted(getattr(read.site.node, "value", None))
@@ -145,10 +170,12 @@ def _advice(read: WrapperAttribute, effects: Effects | None) -> str:
         return f"The result replaces the wrapper, so call `{read.name}` before `{holder}` is wrapped, or wrap it again"
     if read.wrapper.wrap.strategy.by_framework:
         unwrapped = f"Use `accelerator.unwrap_model({holder or 'model'}).{read.name}`"
+    elif len(layers) > 1 and any(each.only_if for each in layers):
+        unwrapped = f"Keep a reference to the model from before its first wrapper, and use its `{read.name}`"
     elif read.wrapper.only_if:
         unwrapped = f"Use `{model_inside(read.site)}.{read.name}`"
     else:
-        unwrapped = f"Use `{holder or ''}.module.{read.name}`"
+        unwrapped = f"Use `{holder or ''}{'.module' * len(layers)}.{read.name}`"
     if not read.computes or (effects is not None and not effects.isdisjoint((Effect.STEPS, Effect.SAVES))):
         return unwrapped
     in_forward = f"have `forward` call `{read.name}` and call the wrapper"

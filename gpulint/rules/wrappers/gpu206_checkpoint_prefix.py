@@ -18,6 +18,7 @@ from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.keys.compiled import compiled_prefixes
 from gpulint.rules.wrappers.keys.factories import factory_names, only_evaluates_bare_model
 from gpulint.rules.wrappers.keys.named import keys_from_names
+from gpulint.rules.wrappers.keys.prepared import load_reported, saved_while_prepared
 from gpulint.rules.wrappers.keys.resuming import holds_other_entries, saved_on_other_side
 from gpulint.rules.wrappers.keys.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
 from gpulint.semantic.scopes import uses_of
@@ -34,6 +35,7 @@ def check(trace: Trace) -> Results:
     yield from _missed_unwrappings(trace)
     yield from keys_from_names(trace)
     yield from compiled_prefixes(trace)
+    yield from saved_while_prepared(trace)
 
 
 def _wrapper_prefixes(trace: Trace) -> Results:
@@ -78,6 +80,8 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             by_factory = factory_names(loaded, loaded.target, state.keys)
             for name in [*names_of(state.path, state.keys, loaded.target), *by_factory][:1]:
                 saved_otherwise, saved_alike = f"saved:{not is_wrapped}:{name}", f"saved:{is_wrapped}:{name}"
+                if not is_wrapped:
+                    yield Fact(load_reported(name))
                 # A factory does not tell which of two files is meant, and a copy of the model has no factory.
                 alike = (saved_alike, _unknown_saved(is_wrapped, state.keys)) if name in by_factory else (saved_alike,)
                 # Two names that are both spelled out stand for one file only if they are the same.

@@ -1,12 +1,12 @@
 """`.module` is read from a model that some runs do not wrap."""
 
-from gpulint.analysis.domain.answers import answer_of
+from gpulint.analysis.domain.answers import answer_of, contradict
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Likely
+from gpulint.analysis.domain.values import Likely, options_of
 from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.diagnostics import Severity
@@ -126,8 +126,25 @@ def _compared_options(wrap: Wrap) -> set[object]:
 
 
 def _has_own_module(read: WrapperAttribute) -> bool:
-    inner = bare(read.wrapper)
-    return isinstance(inner, Instance) and "module" in inner.fields
+    """Every model that gets here has one, or the read is under a test like the one that made such a model."""
+    models = options_of(bare(read.wrapper))
+    holders = [each for each in models if isinstance(each, Instance) and _holds_module(each)]
+    return len(holders) == len(models) or any(_is_chosen_alike(each, read) for each in holders)
+
+
+def _holds_module(model: Instance) -> bool:
+    if "module" in model.fields or model.cls is None:
+        return "module" in model.fields
+    sets_by_name = model.cls.mentions("add_module", "register_module", "setattr")
+    return bool(model.cls.stores("module")) or (sets_by_name and any("module" in e.strings for e in model.cls.uses))
+
+
+def _is_chosen_alike(model: Instance, read: WrapperAttribute) -> bool:
+    choice, tests = model.made_in.condition if model.made_in else None, list(read.context.conditions())
+    if choice is None or contradict([choice], tests):
+        return False
+    deciding = {word for word in uses_of(choice.site).words if word != "self" and not names.holds_options(word)}
+    return any(not deciding.isdisjoint(uses_of(each.site).words) for each in tests)
 
 
 def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:

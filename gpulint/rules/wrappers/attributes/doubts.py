@@ -6,6 +6,7 @@ from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, Wrapper, bare
 from gpulint.analysis.domain.values import Value, is_none, options_of
+from gpulint.analysis.guesses.frameworks import switches_plugin_on
 from gpulint.analysis.queries.callers import stores_anywhere
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.pretrained import MODEL_FACTORIES
@@ -34,6 +35,11 @@ def is_probed(read: WrapperAttribute) -> bool:
         for call in parts
         if isinstance(call, nodes.Call)
     )
+
+
+def is_for_plugin(read: WrapperAttribute) -> bool:
+    """Only a run with DeepSpeed or FSDP gets here, and there `prepare` gives a wrapper that hands members on."""
+    return read.wrapper.wrap.strategy.by_framework and any(map(switches_plugin_on, read.context.conditions()))
 
 
 def may_come_before_wrap(trace: Trace, read: WrapperAttribute) -> bool:

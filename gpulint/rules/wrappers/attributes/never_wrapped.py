@@ -1,13 +1,14 @@
 """`.module` is read from a model that no run has wrapped by then."""
 
-from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.calls import NotFollowed
+from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.models import FieldRead
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Likely, RankTest, options_of
-from gpulint.analysis.guesses import conditions
+from gpulint.analysis.domain.values import Condition, Likely, RankTest, Value, is_unknown, options_of
+from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.rules.support.reporting import WARNING, Report, Results, calls_to
@@ -87,11 +88,26 @@ def _has_two_arms(test: Condition) -> bool:
 
 def _may_be_wrapped(trace: Trace, read: FieldRead) -> bool:
     """Earlier, as a model that the analysis has lost, in a previous pass of a loop, or by a call not followed."""
-    wraps = trace.events(Wrapped) if read.context.loops else between(trace.events(Wrapped), -1, read.serial)
-    inside = (option for each in wraps for option in options_of(bare(each.wrap.inner)))
-    if any(each is read.owner or not isinstance(each, Instance) for each in inside):
+    given: list[tuple[Event, Value]] = [
+        *((each, each.wrap.inner) for each in trace.events(Wrapped)),
+        *((each, each.given) for each in trace.events(Prepared) if _may_be_lost_model(each)),
+    ]
+    earlier = ((event, model) for event, model in given if read.context.loops or event.serial < read.serial)
+    if any(_may_stand_for(each, read.owner, event) for event, model in earlier for each in options_of(bare(model))):
         return True
     if any(each.site == read.site and each.process is read.process for each in trace.events(WrapperAttribute)):
         return True
     skipped = between(trace.events(NotFollowed), read.owner.made_at, read.serial)
     return any(Effect.WRAPS in trace.effects_of(each.function.callee) for each in skipped)
+
+
+def _may_be_lost_model(prepared: Prepared) -> bool:
+    """`prepare` of an unknown value shows no wrapper, though it makes one if that is a model."""
+    return is_unknown(prepared.given) and names.may_be_model(nodes.last_name(prepared.given_at.node))
+
+
+def _may_stand_for(wrapped: Value, model: Instance, wrap: Event) -> bool:
+    """A loop is run with one model of each class."""
+    if wrapped is model or not isinstance(wrapped, Instance):
+        return True
+    return wrap.context.loops > 0 and (wrapped.cls, wrapped.library) == (model.cls, model.library)

@@ -22,7 +22,7 @@ from gpulint.analysis.domain.values import (
     options_of,
 )
 from gpulint.analysis.guesses import names
-from gpulint.analysis.guesses.frameworks import plugin_switched_off
+from gpulint.analysis.guesses.frameworks import plugin_switched_off, switches_plugin_on
 from gpulint.analysis.interpreter.access.opaque import escape, opaque_call
 from gpulint.analysis.interpreter.apis.frameworks.plugins import perform_if_sharded
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
@@ -164,7 +164,8 @@ def _may_shard(flow: Flow, accelerator: Instance) -> bool:
     asks_for_plugin = not uses_in(flow.module).words.isdisjoint(SHARDING_PLUGINS) and not has_keyword
     if has_plugin or asks_for_plugin or Milestone.SHARDING_CHOSEN in flow.process:
         return True
-    return flow.program.project.launched(flow.program.root.path).sharded
+    is_switched_on = any(map(switches_plugin_on, flow.context.conditions()))
+    return is_switched_on or flow.program.project.launched(flow.program.root.path).sharded
 
 
 def _is_left_out(flow: Flow, keyword: str, plugin: Value | None) -> bool:

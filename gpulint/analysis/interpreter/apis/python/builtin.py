@@ -6,7 +6,7 @@ from gpulint.analysis.domain import strings, truth
 from gpulint.analysis.domain.events.models import FirstParameter
 from gpulint.analysis.domain.events.training import NumberTaken, OptimizerMade
 from gpulint.analysis.domain.marks import GRAPH, derived, history, without
-from gpulint.analysis.domain.objects import Invocation, Partial, Tensor
+from gpulint.analysis.domain.objects import Instance, Invocation, Partial, Tensor
 from gpulint.analysis.domain.traits import NO_MARKS, Trait
 from gpulint.analysis.domain.values import (
     Certainty,
@@ -27,7 +27,7 @@ from gpulint.analysis.domain.variation import picked_by, same_length_as
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.apis.frameworks.accelerate import length_marks
-from gpulint.analysis.interpreter.apis.table import function
+from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.apis.torch.training import show
 from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -187,3 +187,14 @@ def plain_object(flow: Flow, name: str, call: Invocation) -> Value:
         for key, value in {**(call.first.slots if isinstance(call.first, Entries) else {}), **call.keywords}.items():
             flow.journal.store_on(made, key, value)
     return made
+
+
+def _update_record(flow: Flow, record: Value, name: str, call: Invocation) -> None:
+    """Any of its entries may be replaced, as by its own wrapper."""
+    for held in record.fields.values() if isinstance(record, Instance) else ():
+        if isinstance(held, Instance):
+            held.escaped = True
+
+
+for _record in RECORDS:
+    method(_record, "update")(_update_record)

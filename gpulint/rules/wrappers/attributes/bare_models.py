@@ -1,18 +1,19 @@
 """`.module` is read from a model that some runs do not wrap."""
 
-from gpulint.analysis.domain.answers import answer_of, contradict
+from gpulint.analysis.domain.answers import answer_of
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
-from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper, bare
+from gpulint.analysis.domain.objects import Wrap, Wrapper
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Likely, options_of
+from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.diagnostics import Severity
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
 from gpulint.rules.wrappers.attributes.doubts import is_peeled_in_loop
+from gpulint.rules.wrappers.attributes.own_module import has_own_module
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
@@ -54,7 +55,7 @@ def _report(severity: Severity, read: WrapperAttribute, others: list[WrapperAttr
 
 def _may_be_bare(trace: Trace, read: WrapperAttribute) -> bool:
     wrapper = read.wrapper
-    if not wrapper.only_if or wrapper.alternatives or _has_own_module(read) or is_peeled_in_loop(read.site):
+    if not wrapper.only_if or wrapper.alternatives or has_own_module(trace, read) or is_peeled_in_loop(read.site):
         return False
     if _follows_unknown_wrapper(wrapper.wrap.site):
         return False
@@ -123,28 +124,6 @@ def _is_wrapped_otherwise(trace: Trace, wrap: Wrap) -> bool:
 def _compared_options(wrap: Wrap) -> set[object]:
     tests = (each.site.node for each in wrap.context.conditions())
     return {shape_of(each.operands[0]) for each in tests if isinstance(each, nodes.Compare)}
-
-
-def _has_own_module(read: WrapperAttribute) -> bool:
-    """Every model that gets here has one, or the read is under a test like the one that made such a model."""
-    models = options_of(bare(read.wrapper))
-    holders = [each for each in models if isinstance(each, Instance) and _holds_module(each)]
-    return len(holders) == len(models) or any(_is_chosen_alike(each, read) for each in holders)
-
-
-def _holds_module(model: Instance) -> bool:
-    if "module" in model.fields or model.cls is None:
-        return "module" in model.fields
-    sets_by_name = model.cls.mentions("add_module", "register_module", "setattr")
-    return bool(model.cls.stores("module")) or (sets_by_name and any("module" in e.strings for e in model.cls.uses))
-
-
-def _is_chosen_alike(model: Instance, read: WrapperAttribute) -> bool:
-    choice, tests = model.made_in.condition if model.made_in else None, list(read.context.conditions())
-    if choice is None or contradict([choice], tests):
-        return False
-    deciding = {word for word in uses_of(choice.site).words if word != "self" and not names.holds_options(word)}
-    return any(not deciding.isdisjoint(uses_of(each.site).words) for each in tests)
 
 
 def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:

@@ -4,7 +4,7 @@ from gpulint.analysis.domain.answers import answer_of
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
-from gpulint.analysis.domain.objects import Instance, Wrap, Wrapper, bare
+from gpulint.analysis.domain.objects import Wrap, Wrapper
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
@@ -13,6 +13,7 @@ from gpulint.diagnostics import Severity
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
 from gpulint.rules.wrappers.attributes.doubts import is_peeled_in_loop
+from gpulint.rules.wrappers.attributes.own_module import has_own_module
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
@@ -53,7 +54,7 @@ def _report(severity: Severity, read: WrapperAttribute, others: list[WrapperAttr
 
 def _may_be_bare(trace: Trace, read: WrapperAttribute) -> bool:
     wrapper = read.wrapper
-    if not wrapper.only_if or wrapper.alternatives or _has_own_module(read) or is_peeled_in_loop(read.site):
+    if not wrapper.only_if or wrapper.alternatives or has_own_module(trace, read) or is_peeled_in_loop(read.site):
         return False
     if _follows_unknown_wrapper(wrapper.wrap.site):
         return False
@@ -122,11 +123,6 @@ def _is_wrapped_otherwise(trace: Trace, wrap: Wrap) -> bool:
 def _compared_options(wrap: Wrap) -> set[object]:
     tests = (each.site.node for each in wrap.context.conditions())
     return {shape_of(each.operands[0]) for each in tests if isinstance(each, nodes.Compare)}
-
-
-def _has_own_module(read: WrapperAttribute) -> bool:
-    inner = bare(read.wrapper)
-    return isinstance(inner, Instance) and "module" in inner.fields
 
 
 def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:

@@ -103,3 +103,15 @@ def test_making_a_folder_that_is_being_cleared(then, expected, tmp_path):
 def test_a_load_is_a_warning_only_if_something_is_restored_from_it(use, expected, tmp_path):
     program = "torch.save(net.cuda().state_dict(), 'net.pt')\n" + use.format("torch.load('net.pt')")
     assert is_note("GPU305", program, tmp_path) is expected
+
+
+@pytest.mark.parametrize(("use", "expected"), [("nn.parallel.DistributedDataParallel(big)", False), ("big(1)", True)])
+def test_a_spread_model_is_a_warning_only_if_it_is_trained(use, expected, tmp_path):
+    load = "from transformers import AutoModel\nbig = AutoModel.from_pretrained('big', device_map='auto')\n"
+    assert is_note("GPU306", load + use, tmp_path) is expected
+
+
+def test_a_rank_that_sees_one_gpu_loads_onto_its_own(tmp_path):
+    program = "torch.save(net.cuda().state_dict(), 'net.pt')\nnet.load_state_dict(torch.load('net.pt'))"
+    others = {"other.py": "", "run.sh": "srun --gpus-per-task=1 python train.py"}
+    assert severities_of("GPU305", START + program, tmp_path, others) == []

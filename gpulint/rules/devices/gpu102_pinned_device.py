@@ -66,7 +66,7 @@ def _runs_on_other_gpus(trace: Trace, wrap: Wrap, placement: Placement) -> bool:
     if wrap.strategy.splits_batch:
         return True
     has_own_mask = any(not isinstance(mask.value, Const) for mask in trace.events(MaskSet))
-    return not has_own_mask and origin_of(placement) is not Origin.CONFIGURED
+    return not (has_own_mask or trace.launched.has_one_gpu_each) and origin_of(placement) is not Origin.CONFIGURED
 
 
 def _is_empty(placement: Placement) -> bool:

@@ -48,6 +48,8 @@ PREMISE = Premise.SEVERAL_RANKS
 def check(trace: Trace) -> Results:
     saves = list(what_is_saved(trace))
     yield from saves
+    if trace.launched.has_one_gpu_each:
+        return
     restored: dict[object, list[StateLoaded]] = {}
     for each in trace.events(StateLoaded):
         for mark in each.state.marked(Trait.LOADED):

@@ -14,7 +14,7 @@ from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers
 from gpulint.rules.outcome import EACH_CALLER
 from gpulint.rules.proposals import Proposal
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, as_note, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, qualified_name, uses_in, uses_of
 from gpulint.syntax import nodes
@@ -52,7 +52,7 @@ def check(trace: Trace) -> Results:
             message = (
                 f"{site.quote} makes every rank load its copy of the model onto GPU {gpu}, which can run out of memory"
             )
-        yield Report(
+        report = Report(
             ERROR if spreads and training and launched.on_several_ranks and not is_chosen else WARNING,
             site,
             message,
@@ -65,6 +65,8 @@ def check(trace: Trace) -> Results:
             explains=[passed],
             reached_by=[load.context],
         )
+        may_fit = spreads and not training and not trace.project.is_snippet
+        yield as_note(report, "the copies are not seen to be trained, and may fit") if may_fit else report
 
 
 def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:

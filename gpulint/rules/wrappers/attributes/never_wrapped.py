@@ -40,6 +40,7 @@ def check(trace: Trace) -> Results:
             f"Use the model itself, or `{model_inside(site)}` if it may be wrapped",
             [(model.site, "made here"), *calls_to(read.frame, site, model.site)],
             reached_by=[context],
+            fails_on_one_gpu=True,
         )
 
 

@@ -85,5 +85,7 @@ COLLECTIVE_IF_SHARDED = {
     "save_model": Sharded.WEIGHTS,
     "clip_grad_norm_": Sharded.BY_FSDP,
 }
+SHUFFLE_SETTINGS = words("use_seedable_sampler rng_types")
+"""With these, a prepared loader may shuffle without asking the other ranks."""
 SAVE_WAITS_SINCE = "0.22"
 """The release in which `save_state` gained a barrier for checkpoints that it numbers itself."""

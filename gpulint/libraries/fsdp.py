@@ -10,6 +10,8 @@ PACKAGE = "torch.distributed."
 
 WRAPPER = PACKAGE + "FullyShardedDataParallel"
 WRAPPER_ARGUMENTS = {"sharding_strategy": 2, "use_orig_params": 13}
+WRAP_POLICY = "auto_wrap_policy"
+"""With it, layers get wrappers of their own, which take part in the `state_dict` of the model around them."""
 GATHERER = "summon_full_params"
 COLLECTIVE_METHODS = words(
     "state_dict clip_grad_norm_ summon_full_params optim_state_dict full_optim_state_dict sharded_optim_state_dict "

@@ -11,6 +11,7 @@ TRAINER = "lightning.Trainer"
 LIGHTNING_MODULE = "lightning.LightningModule"
 
 STRATEGY = "lightning.Strategy"
+FSDP_STRATEGY = "FSDPStrategy"
 PACKAGES = words("lightning pytorch_lightning lightning_fabric")
 """Importing one makes `torch.cuda.is_available()` ask NVML, which does not start CUDA."""
 

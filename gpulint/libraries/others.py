@@ -29,6 +29,10 @@ RECORDS = words("munch.Munch easydict.EasyDict types.SimpleNamespace argparse.Na
 CALLBACK_BASES = words("TrainerCallback Callback")
 CALLBACK_PACKAGES = words("transformers lightning pytorch_lightning")
 """Their trainers call each callback on every rank."""
+TRACKER = "wandb.init"
+TRACKER_SETTINGS = words("group mode settings id")
+TRACKER_VARIABLES = words("WANDB_RUN_GROUP WANDB_MODE WANDB_DISABLED WANDB_RUN_ID")
+"""These, like those arguments, can put the ranks' runs together or switch them off."""
 FOLDER_READERS = words("from_pretrained load_from_disk load_adapter")
 SHARDERS = words(
     "FullyShardedDataParallel FSDP fully_shard parallelize_module distribute_module DTensor ZeroRedundancyOptimizer "

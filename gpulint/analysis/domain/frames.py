@@ -8,7 +8,7 @@ from typing import final
 from msgspec import Struct
 
 from gpulint.analysis.domain.objects import Context, Instance, Stored
-from gpulint.analysis.domain.traits import Mark
+from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks
 from gpulint.analysis.domain.values import Condition, Input, RankTest, Slots, Value
 from gpulint.semantic.effects import Callee
 from gpulint.semantic.hierarchy import Class
@@ -57,6 +57,8 @@ class Frame(Struct, eq=False):
     yields: list[Value] = []
     yields_unevenly: Mark | None = None
     """Why ranks get different numbers of items from it."""
+    draws_from: Marks = NO_MARKS
+    """The shuffled loaders that it goes through as it yields."""
 
     @property
     def name(self) -> str:

@@ -2,8 +2,8 @@
 
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Value, is_none, options_of
-from gpulint.libraries.torch.data import BATCH_SAMPLER, DISTRIBUTED_SAMPLER, LOCAL_SAMPLERS
+from gpulint.analysis.domain.values import Value, is_none, is_surely_true, options_of
+from gpulint.libraries.torch.data import BATCH_SAMPLER, DISTRIBUTED_SAMPLER, LOADER, LOCAL_SAMPLERS, RANDOM_SAMPLERS
 
 
 def samplers_of(holder: Instance) -> list[Value]:
@@ -21,6 +21,15 @@ def is_distributed(sampler: Value) -> bool:
     if not isinstance(sampler, Instance):
         return False
     return DISTRIBUTED_SAMPLER in (sampler.cls.library_bases if sampler.cls else (sampler.library,))
+
+
+def is_shuffled(loader: Value) -> bool:
+    """By one of PyTorch's samplers that draw from a generator."""
+    if not isinstance(loader, Instance) or loader.library != LOADER or loader.built_with is None:
+        return False
+    shuffles = loader.built_with.get(2, "shuffle")
+    is_asked_for = shuffles is not None and is_surely_true(shuffles)
+    return is_asked_for or any(getattr(each, "library", "") in RANDOM_SAMPLERS for each in samplers_of(loader))
 
 
 def may_be_sharded(loader: Instance) -> bool:

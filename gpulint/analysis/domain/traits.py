@@ -57,6 +57,8 @@ class Trait(Enum):
     """The result of comparing what differs between ranks."""
     UNEVEN = auto()
     """Its length differs between ranks."""
+    SHARES_SHUFFLE = auto()
+    """A prepared loader that shuffles, or an iterator that draws from one."""
     OPTION_TEXT = auto()
     """A command-line option that nothing has converted."""
     PLACEHOLDER = auto()

@@ -28,6 +28,8 @@ class Status(Enum):
     """None of its parameters is trained."""
     IS_MODULE = auto()
     """It was put in training mode or asked for its parameters, so it is a module whatever made it."""
+    LAYERS_SHARDED = auto()
+    """Fabric has put FSDP around its layers, so they gather their weights for its state."""
 
     __hash__ = object.__hash__
 

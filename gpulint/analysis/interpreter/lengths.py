@@ -9,6 +9,7 @@ from gpulint.analysis.domain.variation import unevenness
 from gpulint.analysis.guesses.variation import may_even_out
 from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.lookup.members import method_of
+from gpulint.analysis.interpreter.pytorch import shuffles
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
@@ -23,6 +24,10 @@ _OF_PARTS = "parts"
 def end_loop_over(flow: Flow, subject: Value, site: Site, first_collective: int, first_yield: int) -> None:
     """Ranks that run out of items leave the others alone with the loop's collectives."""
     inside, yields = flow.control.collectives[first_collective:], len(flow.frame.yields) > first_yield
+    if yields:  # a generator's loop runs when its items are asked for
+        flow.frame.draws_from |= shuffles.drawing_from(subject)
+    else:
+        shuffles.draw(flow, subject, site)
     if not (inside or (yields and subject.marks)) or flow.context.fallback:
         return
     cause = unevenness(subject) or _uneven_stream(flow, subject)

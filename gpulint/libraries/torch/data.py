@@ -4,7 +4,8 @@ from gpulint.libraries.words import words
 
 LOADER = "torch.utils.data.DataLoader"
 DISTRIBUTED_SAMPLER = "torch.utils.data.DistributedSampler"
-LOCAL_SAMPLERS = words("RandomSampler SequentialSampler WeightedRandomSampler", "torch.utils.data.")
+RANDOM_SAMPLERS = words("RandomSampler WeightedRandomSampler", "torch.utils.data.")
+LOCAL_SAMPLERS = RANDOM_SAMPLERS | {"torch.utils.data.SequentialSampler"}
 BATCH_SAMPLER = "torch.utils.data.BatchSampler"
 INDEXED_DATASETS = words("TensorDataset Subset ConcatDataset", "torch.utils.data.")
 ITERABLE_DATASET = "torch.utils.data.IterableDataset"

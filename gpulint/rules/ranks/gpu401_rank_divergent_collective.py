@@ -14,11 +14,12 @@ from gpulint.libraries import accelerate
 from gpulint.libraries.lightning import REMOVED_HOOKS, SAVE_WAITS_SINCE
 from gpulint.rules.ranks.collectives.buffers import Fate, fate_of, is_evaluation
 from gpulint.rules.ranks.collectives.doubts import doubt_about
+from gpulint.rules.ranks.collectives.exits import meets_on_way_out
 from gpulint.rules.ranks.collectives.grouping import one_for_each_test, surest
 from gpulint.rules.ranks.collectives.memoised import may_be_remembered
 from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run, rules_out_deepspeed
 from gpulint.rules.ranks.collectives.results import asks_for_loss_table, has_backward_on_both_arms
-from gpulint.rules.ranks.collectives.wording import consequence, reason, remedy, severity
+from gpulint.rules.ranks.collectives.wording import break_before, message, remedy, severity
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, Fact, Pointer, Premise, Report, Results, as_note
 from gpulint.semantic.scopes import name_at, uses_of
@@ -56,6 +57,7 @@ def check(trace: Trace) -> Results:
             continue
         found = [each for each in found if _waits(trace, each) and not each.optional and _can_happen(split, each)]
         found = [each for each in found if not _is_excused(split, each) and not may_be_remembered(trace, split, each)]
+        found = [each for each in found if not meets_on_way_out(trace, split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
@@ -236,17 +238,19 @@ def _report(
         who = "some ranks"
     answers = [_performed(split, not side, collective)] if side is not None and not split.is_possible else []
     answers += [_performed(split, sorted(FIRST_RANKS - ranks), collective)] if ranks else []
-    related: list[Pointer] = [(split.site, "differs between ranks"), (split.exit_site, "only some ranks leave here")]
+    jump = break_before(split, site, fate)
+    related: list[Pointer] = [(split.site, "differs between ranks")]
+    related.append((site, "the other ranks wait here") if jump else (split.exit_site, "only some ranks leave here"))
     if test.cause is not None:
         related.append((test.cause.site, CAUSES[test.cause.trait]))
     related += [(each, "reached through this call") for each in collective.through[1:3]]
-    related.append((collective.site, "the collective"))
+    related += [] if jump and collective.site == site else [(collective.site, "the collective")]
     if collective.wrap is not None:
         related.append((collective.wrap.site, "wrapped here"))
     return Report(
         severity(split, collective, fate),
-        site,
-        f"{site.quote} needs every rank, but {reason(split, who)}, so {consequence(collective, fate)}",
+        jump or site,
+        message(split, who, site, collective, fate),
         remedy(split, collective),
         related,
         rests_on=[test],

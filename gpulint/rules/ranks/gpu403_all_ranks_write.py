@@ -20,7 +20,8 @@ from gpulint.libraries.names import last_part
 from gpulint.libraries.python import WRITING_METHODS
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.rules.outcome import EACH_CALLER
-from gpulint.rules.ranks.files import users
+from gpulint.rules.ranks.files import trackers, users
+from gpulint.rules.ranks.files.branches import as_unguarded
 from gpulint.rules.ranks.files.changes import clashing_changes
 from gpulint.rules.ranks.files.clashes import Clash, by_cause, racing_read
 from gpulint.rules.ranks.files.contents import names_around, saves_model, severity_of
@@ -37,7 +38,8 @@ _MOST_CALLERS = 9
 def check(trace: Trace) -> Results:
     clashes: list[Clash] = []
     by_local_test: dict[Site, list[Saved]] = {}
-    for saved in trace.events(Saved):
+    for written in trace.events(Saved):
+        saved, twin = as_unguarded(trace, written) or (written, None)
         guard = saved.context.guard
         if saved.context.fallback or paths.differs_between_ranks(saved.path) or not _is_one_file(trace, saved):
             continue
@@ -48,8 +50,8 @@ def check(trace: Trace) -> Results:
         if guard is None:
             crowd = users.crowd_at(trace, saved)
             if crowd is not None and _may_clash(trace, saved) and not _may_single_out_a_rank(trace, saved):
-                clashes.append(_clash(trace, saved, crowd))
-        elif (test := _once_per_machine(saved, guard)) is not None:
+                clashes.append(_clash(trace, saved, crowd)._replace(twin=twin))
+        elif twin is None and (test := _once_per_machine(saved, guard)) is not None:
             by_local_test.setdefault(test, []).append(saved)
     yield from (_each_machine_writes(test, writes) for test, writes in by_local_test.items())
     for clash, others in by_cause(trace, clashes):
@@ -60,6 +62,7 @@ def check(trace: Trace) -> Results:
         yield _every_rank_writes(trace, clash, others, callers[:_MOST_CALLERS])
     reported = {each.saved.site for each in clashes if each.severity is not NOTE}
     yield from clashing_changes(trace, [each for each in trace.events(PathUsed) if each.site in reported])
+    yield from trackers.check(trace)
 
 
 def _calls_of_writer(clash: Clash) -> list[Site]:
@@ -93,6 +96,16 @@ def _every_rank_writes(trace: Trace, clash: Clash, others: list[Clash], callers:
     saved = clash.saved
     harm = ", or leave a copy each if their clocks differ" if _holds_own_time(trace, saved) else " and can corrupt it"
     reads = [(each.read.site, "a rank may read it half written") for each in (clash, *others) if each.read]
+    if clash.twin is not None:
+        return Report(
+            clash.severity,
+            saved.site,
+            f"{saved.site.quote} runs on the other ranks while the main process writes the same file, so they can "
+            "corrupt it",
+            "Let only the main process write. If this branch is for a run without ranks, test for that alone",
+            [clash.crowd, (clash.twin, "the main process writes here"), *reads],
+            reached_by=[saved.context],
+        )
     return Report(
         clash.severity,
         saved.site,
@@ -187,7 +200,9 @@ def _may_be_cache(saved: Saved) -> bool:
 
 
 def _may_single_out_a_rank(trace: Trace, saved: Saved) -> bool:
-    fills_cache = any(not each.by_raising for each in users.path_tests_before(saved))  # while the others may wait
+    tests = [each for each in users.path_tests_before(saved) if not each.by_raising]
+    rewrites = bool(tests) and all(map(users.finds_path, tests)) and racing_read(trace, saved) is not None
+    fills_cache = bool(tests) and not rewrites  # while the others may wait
     return fills_cache or users.may_be_kept_from_some_ranks(trace, saved)
 
 

@@ -8,6 +8,7 @@ from gpulint.analysis.domain.events.training import Backward, OptimizerMade, Ste
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.sharding import is_optimizer
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Happened, Likely, RankTest
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
@@ -66,12 +67,19 @@ def _crashes_elsewhere(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:
         return False
     if tests_ranked_field(trace.project, context):
         return False
-    # A method without a caller in sight may be meant for the main process, unless it is what trains.
+    # A method without a caller in sight may be meant for the main process, unless it trains or resumes the training.
     entry = next((each for each in use.frame.stack() if each.is_entry), None)
     if entry is not None and entry.function is not None and _is_called_on_one_rank(trace, entry.function):
         return False
     tested_here = any(each.function and each.function.site.holds(test.site) for each in use.frame.stack())
-    return entry is None or tested_here or Milestone.TRAINED in use.process or Milestone.TESTED_RANK in use.process
+    if entry is None or tested_here or Milestone.TRAINED in use.process or Milestone.TESTED_RANK in use.process:
+        return True
+    return any(entry in each.frame.stack() and _resumes(each) for each in trace.events(StateLoaded))
+
+
+def _resumes(load: StateLoaded) -> bool:
+    """Each rank has an optimizer of its own, so each must restore it."""
+    return load.context.guard is None and is_optimizer(load.target)
 
 
 def _is_called_on_one_rank(trace: Trace, function: Function) -> bool:

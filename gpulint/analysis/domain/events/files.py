@@ -50,5 +50,12 @@ class Saved(Event):
     """The object whose method writes."""
 
 
+class RunOpened(Event):
+    """An experiment tracker begins a run."""
+
+    call: Invocation
+    group: Happened | None
+
+
 class Loaded(Event):
     call: Invocation

@@ -37,10 +37,12 @@ class Collective(Struct, eq=False):
 
     @property
     def exchanges_values(self) -> bool:
-        return not self.is_by_wrapper and self.operation not in ("barrier", "new_group")
+        return not self.is_by_wrapper and self.operation not in ("barrier", "new_group", SHUFFLE)
 
 
 UNNAMED_COLLECTIVE = "some collective"
+SHUFFLE = "shuffle"
+"""The broadcast with which a prepared loader begins a pass. Only another loader's can answer it."""
 
 
 Exit = Literal["return", "break", "continue", "raise"]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain import truth
 from gpulint.analysis.domain.events.calls import Called, NotFollowed, Reason, Replayed
-from gpulint.analysis.domain.events.ranks import Collective, Exchanged, Waited
+from gpulint.analysis.domain.events.ranks import SHUFFLE, Collective, Exchanged, Waited
 from gpulint.analysis.domain.events.training import GradientsSpent
 from gpulint.analysis.domain.events.wrappers import ForwardRepeated, WrapperCall
 from gpulint.analysis.domain.frames import Frame, Function
@@ -117,7 +117,7 @@ def _after_collectives(
         flow.control.collectives += performed
         if any(each.exchanges_values for each in collectives):
             flow.emit(Exchanged, call.site)
-    exchanges = [each.operation for each in collectives if each.operation != "backward"]
+    exchanges = [each.operation for each in collectives if each.operation not in ("backward", SHUFFLE)]
     if exchanges:
         synchronized(flow, call)
         if len(exchanges) == len(collectives) or any("reduce" in each for each in exchanges):
@@ -256,7 +256,7 @@ def _forward_passes(flow: Flow) -> int:
 
 def _generated(frame: Frame) -> Items:
     marks = frozenset([frame.yields_unevenly] if frame.yields_unevenly else [])
-    return Items([any_of(frame.yields)], exact=False, marks=marks)
+    return Items([any_of(frame.yields)], exact=False, marks=marks | frame.draws_from)
 
 
 def _merged_results(flow: Flow, frame: Frame) -> Value:

@@ -14,6 +14,7 @@ from gpulint.analysis.queries.trace import Trace, between
 from gpulint.diagnostics import Severity
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import NOTE
+from gpulint.syntax.sites import Site
 
 _MEETINGS: tuple[type[Event], ...] = (Waited, Backward)
 
@@ -24,6 +25,8 @@ class Clash(NamedTuple):
     severity: Severity
     read: PathUsed | None
     """A read of the file that one rank may make while another writes it."""
+    twin: Site | None = None
+    """The main process's write of the same path, on the other arm of a test of the rank."""
 
 
 def by_cause(trace: Trace, clashes: list[Clash]) -> Iterator[tuple[Clash, list[Clash]]]:

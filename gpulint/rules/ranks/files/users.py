@@ -6,7 +6,7 @@ from gpulint.analysis.domain.answers import answer_to, contradict
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.data import Iteration
-from gpulint.analysis.domain.events.files import FolderEntered, PathUsed, Saved
+from gpulint.analysis.domain.events.files import FolderEntered, PathUsed, RunOpened, Saved
 from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Escaped, Wrapped, WrapperCall
@@ -53,7 +53,7 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
     entered = (each for each in trace.events(FolderEntered) if each.process is use.process and each.serial < use.serial)
     if any(differs_between_ranks(each.path) for each in entered):
         return None  # each rank works in a folder of its own
-    group = use.group or _later_group(trace, use) or _owners_group(use)
+    group = group_at(trace, use)
     if group is not None and _is_only_offered_to_notebook(trace, use, group):
         return None
     if group is not None:
@@ -67,6 +67,10 @@ def crowd_at(trace: Trace, use: Saved | PathUsed) -> Crowd | None:
         if cls is not None and crowd is not None:
             return None if may_differ_between_ranks(trace, cls, use.path) else crowd
     return None
+
+
+def group_at(trace: Trace, use: Saved | PathUsed | RunOpened) -> Happened | None:
+    return use.group or _later_group(trace, use) or _owners_group(use)
 
 
 def _is_only_offered_to_notebook(trace: Trace, use: Event, group: Happened) -> bool:
@@ -171,6 +175,14 @@ def _gives_up(condition: Condition) -> bool:
 
 def path_tests_before(use: Event) -> list[Condition]:
     return [each for each in use.context.conditions() if not uses_of(each.site).called.isdisjoint(PATH_TESTS)]
+
+
+def finds_path(test: Condition) -> bool:
+    """The path is there, as past `if not exists(path): return`."""
+    node, holds = test.site.node, test.holds
+    if isinstance(node, nodes.Unary) and node.operator == "not":
+        node, holds = node.operand, not holds
+    return holds and isinstance(node, nodes.Call) and nodes.last_name(node) in PATH_TESTS
 
 
 def blocks_around(use: Event) -> list[Site]:

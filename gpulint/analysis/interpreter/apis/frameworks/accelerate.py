@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.ranks import FrameworkGather, Split
-from gpulint.analysis.domain.marks import PER_RANK, history, without
+from gpulint.analysis.domain.marks import PER_RANK, history, remarked, without
 from gpulint.analysis.domain.models import is_module, may_be_frozen
 from gpulint.analysis.domain.objects import Instance, Invocation, Unwrapped, Wrapper, bare, keyword_of
 from gpulint.analysis.domain.traits import Mark, Marks, Trait
@@ -30,7 +30,7 @@ from gpulint.analysis.interpreter.apis.torch.data import note_resharding
 from gpulint.analysis.interpreter.apis.torch.processes import check_on_gpu
 from gpulint.analysis.interpreter.apis.torch.tensors import backward
 from gpulint.analysis.interpreter.lookup.instances import library_object
-from gpulint.analysis.interpreter.pytorch import trainable, wrappers
+from gpulint.analysis.interpreter.pytorch import shuffles, trainable, wrappers
 from gpulint.analysis.interpreter.pytorch.gathering import as_copies
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.accelerate import (
@@ -95,7 +95,7 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
         return _prepared_model(flow, accelerator, value, call, accelerator.certainty)
     if any(isinstance(each, Instance) and each.library == LOADER for each in options_of(value)):
         note_resharding(flow, value, call)
-        return prepared_loader(value, call)
+        return remarked(prepared_loader(value, call), add=shuffles.marks_when_prepared(flow, value, call.site))
     if isinstance(value, Instance) and ".lr_scheduler." in value.library:
         return replace(value)  # another object, which steps differently
     if type(value) is not Thing:

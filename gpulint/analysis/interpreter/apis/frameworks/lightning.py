@@ -9,23 +9,38 @@ from gpulint.analysis.domain.events.ranks import FrameworkGather
 from gpulint.analysis.domain.events.wrappers import Fitted
 from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, Invocation
-from gpulint.analysis.domain.values import ELSEWHERE, Const, Items, Status, Thing, Value, integer_of, is_none, text_of
+from gpulint.analysis.domain.values import (
+    ELSEWHERE,
+    Const,
+    Items,
+    Status,
+    Thing,
+    Value,
+    integer_of,
+    is_none,
+    options_of,
+    text_of,
+)
 from gpulint.analysis.interpreter.apis.frameworks.accelerate import agreed, prepared_loader
 from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.lookup.instances import library_object
 from gpulint.analysis.interpreter.pytorch import modules, wrappers
 from gpulint.analysis.interpreter.pytorch.gathering import as_copies
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.fsdp import WRAP_POLICY
 from gpulint.libraries.lightning import (
     FABRIC,
     FABRIC_DDP,
+    FSDP_STRATEGY,
     LIGHTNING_COLLECTIVES,
     LIGHTNING_MODULE,
     PLAIN_DDP,
     REMOVED_PLUGINS,
     TRAINER,
 )
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.scopes import name_at
+from gpulint.syntax import nodes
 
 
 @function(FABRIC, TRAINER, *REMOVED_PLUGINS)
@@ -92,6 +107,10 @@ def _setup(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value | No
     model = call.first
     if isinstance(fabric, Instance) and isinstance(model, Instance) and not _has_one_process(fabric):
         flow.emit(ModelSetUp, call.site, fabric, model)
+    if _may_shard_layers(fabric):
+        for each in options_of(model):
+            if isinstance(each, Thing):
+                flow.journal.set_status(each, Status.LAYERS_SHARDED, Const(True))
     if (
         not _runs_plain_ddp(fabric)
         or call.open
@@ -105,6 +124,16 @@ def _setup(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value | No
         flow.perform("broadcast", call.site)
     wrapper = wrappers.wrap(flow, FABRIC_DDP, Invocation(call.site, [model]))
     return Items([wrapper, *call.arguments[1:]]) if name == "setup" and call.arguments[1:] else wrapper
+
+
+def _may_shard_layers(fabric: Value) -> bool:
+    built = fabric.built_with if isinstance(fabric, Instance) else None
+    if built is None or "strategy" not in built.keywords or _has_one_process(fabric):
+        return False
+    given = built.site_of(None, "strategy")
+    made = values_of(given) if isinstance(given.node, nodes.Name) else [given.node]
+    calls = (each for each in made if isinstance(each, nodes.Call) and name_at(given.at(each)) == FSDP_STRATEGY)
+    return any(each.name == WRAP_POLICY for call in calls for each in call.keywords)
 
 
 def _runs_plain_ddp(fabric: Value) -> bool:

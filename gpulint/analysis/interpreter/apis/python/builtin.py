@@ -30,6 +30,7 @@ from gpulint.analysis.interpreter.apis.frameworks.accelerate import length_marks
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.apis.torch.training import show
 from gpulint.analysis.interpreter.lookup.instances import library_object
+from gpulint.analysis.interpreter.pytorch import shuffles
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.others import RECORDS
 from gpulint.semantic.scopes import uses_of
@@ -114,9 +115,13 @@ def _sequence(flow: Flow, name: str, call: Invocation) -> Value:
     if value is None:
         return Items([], site=call.site) if name in ("list", "tuple", "set") else Thing()
     length = same_length_as(value) if not name.startswith("itertools.") else NO_MARKS
+    if name == "iter" or "." in name:
+        length |= shuffles.drawing_from(value)
+    else:
+        shuffles.draw(flow, value, call.site)
     if isinstance(value, Items):
         exact = value.exact and name in ("list", "tuple")
-        marks = without(value.marks, (Trait.UNEVEN,)) | length
+        marks = without(value.marks, (Trait.UNEVEN, Trait.SHARES_SHUFFLE)) | length
         return replace(value, items=list(value.items), exact=exact, site=call.site, marks=marks)
     return Items([containers.element_of(value)], exact=False, site=call.site, marks=length)
 
@@ -128,11 +133,12 @@ def _chain(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function("enumerate", "zip")
 def _pairs(flow: Flow, name: str, call: Invocation) -> Value:
+    lazy = shuffles.drawing_from(*call.arguments)
     if name == "zip":
         row = Items([containers.element_of(each) for each in call.arguments], exact=not call.open)
-        return Items([row], exact=False)
+        return Items([row], exact=False, marks=lazy)
     row = Items([Number(), containers.element_of(call.first)])
-    return Items([row], exact=False, site=call.site, marks=same_length_as(call.first))
+    return Items([row], exact=False, site=call.site, marks=same_length_as(call.first) | lazy)
 
 
 @function("map")
@@ -147,6 +153,7 @@ def _map(flow: Flow, name: str, call: Invocation) -> Value:
 @function("next")
 def _next(flow: Flow, name: str, call: Invocation) -> Value:
     element = containers.element_of(call.first)
+    shuffles.draw(flow, call.first, call.site)
     source = call.site_of(0).node
     while isinstance(source, nodes.Call) and nodes.last_name(source) == "iter" and source.arguments:
         source = source.arguments[0]

@@ -3,12 +3,14 @@
 from gpulint.analysis.domain.marks import PER_RANK, history, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Wrap, Wrapper, bare
 from gpulint.analysis.domain.sharding import Emptied, Shards, ShardsUsed, Use, flag_of, is_optimizer, owners_of
-from gpulint.analysis.domain.values import Either, Library, Thing, Value, contents_of
+from gpulint.analysis.domain.values import Either, Library, Status, Thing, Value, contents_of, is_none, options_of
+from gpulint.analysis.guesses.frameworks import asks_how_it_runs
 from gpulint.analysis.interpreter.apis.shards.checkpoints import save_or_load
 from gpulint.analysis.interpreter.apis.table import MethodModel
 from gpulint.analysis.interpreter.pytorch import modules, shards
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import fsdp, transformers
+from gpulint.semantic.scopes import uses_of
 
 
 def _is_overridden(receiver: Value, name: str) -> bool:
@@ -46,8 +48,22 @@ def _load_state_dict(flow: Flow, model: Value, name: str, call: Invocation) -> V
 
 def _save_pretrained(flow: Flow, model: Value, name: str, call: Invocation) -> None:
     is_given_state = call.open or call.get(2, "state_dict") is not None
-    if not is_given_state and (made := _ungathered(flow, model, name, call)) is not None:
+    if is_given_state or _is_overridden(bare(model), name):
+        return
+    if (made := _ungathered(flow, model, name, call)) is not None:
         flow.emit(ShardsUsed, call.site, made, Use.SAVE_PRETRAINED, call)
+    if _has_sharded_layers(flow, model, made) and not shards.may_be_gathered(flow, call.site):
+        flow.perform("all_gather", call.site)
+        flow.control.collectives[-1].only_under = "FSDP"
+
+
+def _has_sharded_layers(flow: Flow, model: Value, made: Wrap | None) -> bool:
+    """Under FSDP1, unless the code tells the set-ups apart itself."""
+    if flow.context.fallback or any(asks_how_it_runs(uses_of(each.site)) for each in flow.context.conditions()):
+        return False
+    if made is not None:
+        return made.strategy is fsdp.FSDP and not is_none(made.call.get(4, fsdp.WRAP_POLICY))
+    return any(isinstance(each, Thing) and each.status(Status.LAYERS_SHARDED) for each in options_of(model))
 
 
 def _gather_tensor(flow: Flow, tensor: Value, name: str, call: Invocation) -> Value | None:

@@ -1,6 +1,7 @@
 """Ranks that leave a branch early, and on their way out meet those that never entered it."""
 
 from gpulint.analysis.domain.events.ranks import Collective, Split, Waited
+from gpulint.analysis.domain.values import RankTest
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -13,8 +14,13 @@ def meets_on_way_out(trace: Trace, split: Split, collective: Collective) -> bool
         return any(_way_out(branch, each) is split.exit_site.node for each in _like(trace, split, collective))
     if _way_out(branch, collective) is None:
         return False
-    later = (each for each in _like(trace, split, collective, after=split.serial) if each.context.guard is None)
-    return any(_place(each).node.start >= branch.node.end for each in later)
+    later = _like(trace, split, collective, after=split.serial)
+    return any(_place(each).node.start >= branch.node.end and not _is_for_main(each) for each in later)
+
+
+def _is_for_main(collective: Collective) -> bool:
+    tests = (each for each in collective.context.conditions() if each.frame is collective.frame)
+    return any(isinstance(each.value, RankTest) and each.value.main is each.holds for each in tests)
 
 
 def _place(collective: Collective) -> Site:

@@ -201,7 +201,8 @@ def _may_be_cache(saved: Saved) -> bool:
 
 def _may_single_out_a_rank(trace: Trace, saved: Saved) -> bool:
     tests = [each for each in users.path_tests_before(saved) if not each.by_raising]
-    rewrites = bool(tests) and all(map(users.finds_path, tests)) and racing_read(trace, saved) is not None
+    read = racing_read(trace, saved) if tests and all(map(users.finds_path, tests)) else None
+    rewrites = read is not None and read.serial < saved.serial
     fills_cache = bool(tests) and not rewrites  # while the others may wait
     return fills_cache or users.may_be_kept_from_some_ranks(trace, saved)
 

@@ -41,6 +41,6 @@ SHARDERS = words(
 """Where a project names one of these, taking a state may need every rank."""
 OFTEN_COPIED = words(
     "transformers diffusers peft trl accelerate timm deepspeed fairscale apex fairseq detectron2 mmcv mmengine mmdet "
-    "mmseg open_clip verl vllm megatron torchtitan"
+    "mmseg open_clip verl vllm megatron torchtitan lm_eval lmms_eval vlmeval"
 )
 """Projects keep whole copies of these, with examples and tools that they never run."""

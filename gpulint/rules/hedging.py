@@ -50,18 +50,24 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
     if premise is Premise.SEVERAL_RANKS and (doubt := _doubt_about_ranks(trace, report)):
         return doubt
     is_in_application = project.standing(trace.module.path) is not Standing.OF_LIBRARY
-    if is_in_application and (premise or report.fails_on_one_gpu) and (doubt := _doubt_about_way(trace, report)):
+    if (
+        is_in_application
+        and (premise or report.fails_on_one_gpu)
+        and (doubt := _doubt_about_way(trace, report, premise))
+    ):
         return doubt
     keeps_to_cpu = premise is Premise.GPU and trace.once(proof.keeps_to_cpu) and _is_own_model(trace, report)
     return "the program keeps to the CPU" if keeps_to_cpu else None
 
 
-def _doubt_about_way(trace: Trace, report: Report) -> str | None:
+def _doubt_about_way(trace: Trace, report: Report, premise: Premise | None) -> str | None:
     """Faults are soon mended where people run, so many of those that are left lie where nobody does."""
     routes = report.reached_by
     is_aside = (usage.is_unreached(trace, each) or is_side_branch(each, report.site) for each in routes)
     if report.fails_on_one_gpu and any(is_aside):
         return "it would fail on one GPU too, so the project's programs may never get here"
+    if premise is Premise.GPU and any(usage.is_unreached(trace, each) for each in routes):
+        return _UNREACHED
     if any(usage.is_in_unused_method(trace, each, report.site) for each in routes):
         return _UNREACHED
     setting = unchosen_setting(trace, routes, report.site)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rules.test_severities import severities_of
-from tests.rules.test_usage import UNCALLED, doubts_in
+from tests.rules.test_usage import OWN, UNCALLED, doubts_in
 
 START = """\
 import argparse, os
@@ -74,6 +74,10 @@ def unchosen(test):
         ("args.scorer in ('rouge', 'bleu')", "", None),
         ("args.scorer != 'rouge'", "", None),
         ("getattr(args, 'profile', False)", "", "getattr(args, 'profile', False)"),
+        ("'rouge' in args.scorer.lower()", "", "'rouge' in args.scorer.lower()"),
+        ("'rouge' in args.scorer.lower()", "--scorer org/ROUGE-L", None),
+        ("'bl' in args.scorer", "", None),
+        ("'score' in judge(step)", "", None),
         ("VERBOSE", "", "VERBOSE"),
         ("args.resume", "", None),
         ("args.do_train", "", None),
@@ -97,6 +101,8 @@ def test_what_chooses_a_setting(test, arguments, needed, tmp_path):
         ("cfg.task == 'zero-shot'", "a.yml", "task: probe", False),
         ("cfg.audit", "other.py", "class Options:\n    audit: bool = field(default=True)", True),
         ("cfg.audit", "other.py", "class Options:\n    audit: bool = False", False),
+        ("'audit' in cfg", "a.yml", "audit: weekly", True),
+        ("'audit' in cfg", "a.yml", "task: probe", False),
         ("cfg.audit", "other.py", "small = dict(audit=True)", True),
         ("cfg.audit", "other.py", "def main(audit=True): ...", True),
     ],
@@ -163,3 +169,19 @@ def test_a_programs_method_that_no_code_names_never_runs(hooks, doubt, tmp_path)
 def test_a_fault_of_data_parallel_needs_only_the_option(code, line, severity, tmp_path):
     others = {"other.py": "", "go.sh": "torchrun train.py"}
     assert severities_of(code, f"{START}if args.debug:\n    {line}\n", tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(("launch", "severity"), [("python train.py", "note"), ("torchrun train.py", "warning")])
+def test_a_main_that_a_library_runs_needs_ranks_too(launch, severity, tmp_path):
+    source = (
+        "import fire, torch\ndef train(ddp):\n    net = torch.nn.Linear(2, 2)\n    if ddp:\n"
+        "        torch.distributed.init_process_group('gloo')\n    torch.save(net.state_dict(), 'net.pt')\n"
+        "if __name__ == '__main__':\n    fire.Fire(train)\n"
+    )
+    assert severities_of("GPU403", source, tmp_path, {"other.py": "", "README.md": f"`{launch}`"}) == [severity]
+
+
+@pytest.mark.parametrize(("others", "severity"), [(OWN, "note"), (OWN | {"a.yml": "type: Net"}, "warning")])
+def test_a_pinned_tensor_needs_a_way_to_its_model(others, severity, tmp_path):
+    source = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x + x.to('cuda:0')\n"
+    assert severities_of("GPU102", source, tmp_path, others) == [severity]

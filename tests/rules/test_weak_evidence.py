@@ -99,7 +99,10 @@ def test_making_a_folder_that_is_being_cleared(then, expected, tmp_path):
     assert is_note("GPU407", CLEAR + then, tmp_path) is expected
 
 
-@pytest.mark.parametrize(("use", "expected"), [("net.load_state_dict({})", False), ("table = {}", True)])
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [("net.load_state_dict({})", False), ("net.load_state_dict(renamed({}))", False), ("table = {}", True)],
+)
 def test_a_load_is_a_warning_only_if_something_is_restored_from_it(use, expected, tmp_path):
     program = "torch.save(net.cuda().state_dict(), 'net.pt')\n" + use.format("torch.load('net.pt')")
     assert is_note("GPU305", program, tmp_path) is expected

@@ -18,7 +18,7 @@ _RESUMED = re.compile(r"resume|restore|snapshot|latest|last|best|continue", re.I
 _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _COMMON_KEY = re.compile(r"[a-z]*|.*(state|dict|ema|model).*", re.I)
 _SETTINGS_FILE = re.compile(r"(config|args|params|settings|options)\.(json|ya?ml|txt)$", re.I)
-_RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path)|score", re.I)
+_RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path|_?file)|score", re.I)
 _TAKES_TURNS = re.compile(r"first|(?<![bc])lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
 _WAITS = re.compile(
     r"sleep|wait|(?<![bc])lock|acquire|poll|^(fit|train|evaluate|validate|predict|test|run|launch|setup|initialize|step)$"

@@ -47,7 +47,7 @@ def holds_options(name: str) -> bool:
 
 def may_hold_settings(name: str) -> bool:
     """As `training_args` and `model_cfg` do."""
-    return holds_options(name.rpartition("_")[2]) or name.endswith(("cfgs", "configs"))
+    return holds_options(name.rpartition("_")[2]) or name.endswith(("cfgs", "configs", "_kwargs"))
 
 
 def is_distributed_flag(name: str) -> bool:

@@ -57,18 +57,42 @@ def _unchosen_part(trace: Trace, condition: Condition, test: Site, holds: bool) 
     if isinstance(node, nodes.Logical):
         left, right = (_unchosen_part(trace, condition, test.at(each), holds) for each in (node.left, node.right))
         return (left or right) if (node.operator == "and") is holds else (right and left)
-    if (need := _need_of(node, holds)) is None:
-        return None
-    subject, modes = test.at(need[0]), need[1]
-    name, uses = _name_of(subject.node), uses_of(test)
+    uses = uses_of(test)
     if conditions.is_usual_choice(uses) or conditions.may_choose_parallelism(uses):
         return None
+    return test if _lacks_choice(trace, condition, test, holds) or _lacks_word(trace, condition, test, holds) else None
+
+
+def _lacks_choice(trace: Trace, condition: Condition, test: Site, holds: bool) -> bool:
+    if (need := _need_of(test.node, holds)) is None:
+        return False
+    subject, modes = test.at(need[0]), need[1]
+    name = _name_of(subject.node)
     if not _is_setting(condition, subject) or not (modes or names.may_be_flag(name)):
-        return None
+        return False
     if any(may_give(each, test, holds) for each in trace.launched.settings):
-        return None
+        return False
     stated = chain(spelled(_held_by(condition, subject.node)), stated_for(trace, name))
-    return None if any(each in modes if modes else each not in OFF for each in stated) else test
+    return not any(each in modes if modes else each not in OFF for each in stated)
+
+
+def _lacks_word(trace: Trace, condition: Condition, test: Site, holds: bool) -> bool:
+    """As in `"qwen" in args.model`, or `"video" in options`."""
+    node = test.node
+    if not isinstance(node, nodes.Compare) or node.operators != ["in" if holds else "not in"]:
+        return False
+    word, whole = node.operands
+    if isinstance(whole, nodes.Call) and isinstance(whole.function, nodes.Attribute) and not whole.arguments:
+        whole = whole.function.value  # `name.lower()`, `options.keys()`
+    if (
+        not isinstance(word, nodes.Constant)
+        or type(word.value) is not str
+        or not _is_setting(condition, test.at(whole))
+    ):
+        return False
+    given = (part for settings in trace.launched.settings for pair in settings for part in pair)
+    stated = chain(given, spelled(_held_by(condition, whole)), stated_for(trace, _name_of(whole)))
+    return not any(plain_word(word.value) in each for each in stated) and not any(stated_for(trace, word.value))
 
 
 def _need_of(test: nodes.Node, holds: bool) -> tuple[nodes.Node, list[str]] | None:

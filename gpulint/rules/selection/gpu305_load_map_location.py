@@ -99,7 +99,7 @@ def check(trace: Trace) -> Results:
                 unless=(OFFLOADS,),
                 reached_by=[loaded.context],
             )
-            if facts and not (trace.project.is_snippet or restores or _restores_adapter(loaded)):
+            if facts and not (trace.project.is_snippet or restores or _may_restore(loaded)):
                 report = as_note(report, "no model is seen to be restored from the file, which may be small")
             elif facts and common.issuperset(facts) and not {each.name for each in saves}.issuperset(facts):
                 if needed := _keys_needed(loaded):
@@ -185,6 +185,11 @@ def _restores_counters(restore: StateLoaded) -> bool:
     """The whole file is the state of a sampler or its like, which is a position and a seed."""
     is_named_so = is_data_source(nodes.last_name(restore.site.receiver))
     return is_named_so and not is_module(restore.target) and _takes_whole_file(restore)
+
+
+def _may_restore(loaded: Loaded) -> bool:
+    """The trace loses a state that is rebuilt key by key."""
+    return _restores_adapter(loaded) or bool(occurrences_in(loaded.frame.function_or_module).calls("load_state_dict"))
 
 
 def _restores_adapter(loaded: Loaded) -> bool:

@@ -23,6 +23,8 @@ def lacks_sign_of_ranks(trace: Trace, route: Route, always_fails_on_them: bool) 
         return False
     if route.is_assumed and trace.project.standing(trace.module.path) is Standing.OF_LIBRARY:
         return False  # its users choose
+    if route.is_assumed and trace.launched.is_shown_alone and not always_has_ranks(trace):
+        return True  # its `main` is run by a library, as Fire's is
     is_passed_over = _is_passed_over(trace)
     if not any(map(trace.events, _MAKES_JOB)):
         return is_passed_over and not route.is_assumed  # else a helper or a callback, for ranks that others start

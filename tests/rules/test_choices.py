@@ -174,8 +174,9 @@ def test_a_fault_of_data_parallel_needs_only_the_option(code, line, severity, tm
 @pytest.mark.parametrize(("launch", "severity"), [("python train.py", "note"), ("torchrun train.py", "warning")])
 def test_a_main_that_a_library_runs_needs_ranks_too(launch, severity, tmp_path):
     source = (
-        "import fire, torch\ndef train(ddp):\n    net = torch.nn.Linear(2, 2)\n    if ddp:\n"
-        "        torch.distributed.init_process_group('gloo')\n    torch.save(net.state_dict(), 'net.pt')\n"
+        "import fire, os, torch, transformers\ndef train():\n    net = torch.nn.Linear(2, 2)\n"
+        "    if int(os.environ.get('LOCAL_RANK', 0)) == 0:\n        print('starting')\n"
+        "    transformers.Trainer(model=net).train()\n    torch.save(net.state_dict(), 'net.pt')\n"
         "if __name__ == '__main__':\n    fire.Fire(train)\n"
     )
     assert severities_of("GPU403", source, tmp_path, {"other.py": "", "README.md": f"`{launch}`"}) == [severity]

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.frameworks import DeviceMapGiven, Prepared, TrainerBuilt
+from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
@@ -65,8 +66,9 @@ def check(trace: Trace) -> Results:
             explains=[passed],
             reached_by=[load.context],
         )
-        may_fit = spreads and not training and not trace.project.is_snippet
-        yield as_note(report, "the copies are not seen to be trained, and may fit") if may_fit else report
+        trains = training or trace.events(Backward) or trace.events(TrainerBuilt)
+        may_fit = spreads and not trains and not trace.project.is_snippet
+        yield as_note(report, "the program is not seen to train, and the copies may fit") if may_fit else report
 
 
 def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:

@@ -96,3 +96,4 @@ LOCAL_CALLS = words(
 )
 """Neither these nor the functions of those packages wait for another process."""
 TEST_RUNNERS = words("unittest pytest")
+FILE_LOCKERS = words("flock lockf")

@@ -71,7 +71,7 @@ def _doubt_about_way(trace: Trace, report: Report, premise: Premise | None) -> s
     if any(usage.is_in_unused_method(trace, each, report.site) for each in routes):
         return _UNREACHED
     setting = unchosen_setting(trace, routes, report.site)
-    return f"no default, launch or configuration file is seen to choose {setting.quote}" if setting else None
+    return f"no default, launch, YAML or JSON file is seen to choose {setting.quote}" if setting else None
 
 
 def _is_test(module: nodes.Module) -> bool:

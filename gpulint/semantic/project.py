@@ -68,7 +68,7 @@ class Launched(Struct, frozen=True):
     is_shown_alone: bool = False
     """Scripts or guides start it, and each as one process."""
     settings: tuple[Settings, ...] = ()
-    """For each launch on several ranks."""
+    """For each launch on several ranks. Without one, for the others, since the program may start its ranks itself."""
     has_one_gpu_each: bool = False
     """In every launch on several ranks, GPU 0 is another GPU for each of them."""
     picks_gpu: bool = False
@@ -129,7 +129,7 @@ class Project(Protocol):
         """Whether a YAML or JSON file names it as `_target_`, `target`, `type` or `class_path`."""
 
     def configured_values(self, key: str) -> Sequence[str]:
-        """The single words that YAML and JSON files give a key, at any depth, in lower case."""
+        """The values that YAML and JSON files give a key, at any depth, in lower case."""
 
     def modules_spelling(self, word: str) -> Sequence[str]:
         """The checked modules that can mention a word. Only their trees tell whether they do."""

@@ -11,7 +11,7 @@ from gpulint.source.written_paths import candidates
 
 _CLASS_KEYS = ("_target_", "target", "type", "class_path")
 _DEEPEST = 50
-_WORD = re.compile(r"[\w.+-]{1,60}")
+_WORD = re.compile(r"\S{1,200}")
 _SIGNS_OF_SETUP = ("distributed_type", "zero_optimization")
 
 
@@ -66,13 +66,13 @@ def classes_in(path: str, text: str) -> set[str]:
 
 
 def words_in(path: str, text: str) -> dict[str, set[str]]:
-    """For each key, those of its values that are a single word, in lower case."""
+    """For each key, its values in lower case. A sentence or a section counts as "true"."""
     found: dict[str, set[str]] = {}
     for mapping in _mappings_in(_load(path, text)):
         for key, value in mapping.items():
             for each in value if isinstance(value, list) else [value]:
-                if isinstance(each, (str, int)) and _WORD.fullmatch(str(each)):
-                    found.setdefault(key, set()).add(str(each).lower())
+                word = "true" if isinstance(each, (dict, list)) else str(each).lower() or "none"
+                found.setdefault(key, set()).add(word if _WORD.fullmatch(word) else "true")
     return found
 
 

@@ -141,7 +141,11 @@ class Named(torch.nn.Module):
 
 def test_the_words_that_a_file_gives_its_keys():
     text = "a: {mode: Probe, on: true}\nb: [{mode: [x-1, 2]}]\nnote: two words\n1: y"
-    assert configs.words_in("a.yaml", text) == {"mode": {"probe", "x-1", "2"}, "on": {"true"}, "1": {"y"}}
+    assert configs.words_in("a.yaml", text) == {
+        "mode": {"probe", "x-1", "2"},
+        "1": {"y"},
+        **{key: {"true"} for key in ("a", "b", "on", "note")},
+    }
 
 
 def test_an_edit_that_turns_a_flag_on_is_noticed(real_project):

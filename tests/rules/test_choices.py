@@ -19,8 +19,10 @@ parser.add_argument("--scorer", default="bleu")
 parser.add_argument("--export")
 parser.add_argument("--resume")
 parser.add_argument("--do_train", action="store_true")
+parser.add_argument("--mean", dest="averages", action="store_true")
 args = parser.parse_args()
-VERBOSE = os.environ.get("VERBOSE")
+args.smooths = args.every > 5
+VERBOSE = os.environ.get("VERBOSE", "1") == "1"
 dist.init_process_group("gloo")
 net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
 
@@ -47,7 +49,7 @@ def doubts(folder, code, arguments="", others=()):
 
 
 def unchosen(test):
-    return f"no default, launch or configuration file is seen to choose `{test}`"
+    return f"no default, launch, YAML or JSON file is seen to choose `{test}`"
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,12 @@ def unchosen(test):
         ("args.debug", "", "args.debug"),
         ("args.debug", "--debug", None),
         ("args.debug", "--debug false", "args.debug"),
-        ("args.debug", '"$@"', "args.debug"),
+        ("args.debug", '"${FLAGS[@]}"', None),
+        ("args.averages", "", "args.averages"),
+        ("args.averages", "--mean", None),
+        ("args.export", "", None),
+        ("args.smooths", "", None),
+        ("getattr(args, 'profile', True)", "", None),
         ("not args.debug", "", None),
         ("args.plots", "", None),
         ("args.every and step % args.every == 0", "", None),
@@ -64,8 +71,8 @@ def unchosen(test):
         ("args.export_path", "", None),
         ("args.use_fsdp", "", None),
         ("args.debug or step % 10 == 0", "", None),
-        ("args.debug or args.export", "", "args.debug"),
-        ("args.debug or args.export", "--export out", None),
+        ("args.debug or args.averages", "", "args.debug"),
+        ("args.debug or args.averages", "--mean", None),
         ("args.export is not None", "", None),
         ("args.export is None", "", None),
         ("args.scorer == 'bleu' and step > 5", "", None),
@@ -78,7 +85,7 @@ def unchosen(test):
         ("'rouge' in args.scorer.lower()", "--scorer org/ROUGE-L", None),
         ("'bl' in args.scorer", "", None),
         ("'score' in judge(step)", "", None),
-        ("VERBOSE", "", "VERBOSE"),
+        ("VERBOSE", "", None),
         ("args.resume", "", None),
         ("args.do_train", "", None),
         ("is_best", "", None),
@@ -94,7 +101,11 @@ def test_what_chooses_a_setting(test, arguments, needed, tmp_path):
     [
         ("cfg.log.audit", "conf/a.yaml", "log:\n  audit: True", True),
         ("cfg.log.audit", "conf/a.yaml", "log:\n  audit: false\n  other: true", False),
-        ("cfg.log.audit", "conf/a.yaml", "log: [audit: true", False),
+        ("cfg.log.audit", "conf/a.yaml", "log: [audit: false", True),
+        ("cfg.audit", "a.yaml", "audit:\n  every: 5", True),
+        ("cfg.audit", "a.json", '{"audit": 0.5}', True),
+        ("'llama' in cfg.backbone.lower()", "a.yaml", "backbone: meta/Llama-2", True),
+        ("'llama' in cfg.backbone.lower()", "a.yaml", "backbone: org/other", False),
         ("cfg['audit']", "a.json", '{"audit": true}', True),
         ("cfg.get('audit')", "a.json", '{"audit": null}', False),
         ("cfg.task == 'zero-shot'", "a.yml", "task: Zero-Shot", True),
@@ -148,7 +159,7 @@ def test_a_librarys_users_choose_its_settings(tmp_path):
 
 def test_a_field_that_only_the_constructor_sets_is_a_setting(tmp_path):
     program = f"{COACH}if __name__ == '__main__':\n    Coach(load()).review()\n"
-    files = {"job.py": program, "other.py": "", "go.sh": "torchrun job.py"}
+    files = {"job.py": program, "other.py": "", "go.sh": "torchrun job.py", "a.yml": "audits: no"}
     assert doubts_in(tmp_path, files) == [unchosen("self.audits")]
 
 
@@ -182,7 +193,30 @@ def test_a_main_that_a_library_runs_needs_ranks_too(launch, severity, tmp_path):
     assert severities_of("GPU403", source, tmp_path, {"other.py": "", "README.md": f"`{launch}`"}) == [severity]
 
 
-@pytest.mark.parametrize(("others", "severity"), [(OWN, "note"), (OWN | {"a.yml": "type: Net"}, "warning")])
+HANDS_NET_ON = {
+    "main.py": "import transformers, train\nif __name__ == '__main__':\n    transformers.Trainer(train.Net()).train()"
+}
+
+
+@pytest.mark.parametrize(
+    ("others", "severity"), [(OWN, "note"), (OWN | {"a.yml": "type: Net"}, "warning"), (HANDS_NET_ON, "warning")]
+)
 def test_a_pinned_tensor_needs_a_way_to_its_model(others, severity, tmp_path):
     source = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x + x.to('cuda:0')\n"
     assert severities_of("GPU102", source, tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize("file", ["go.sh", "README.md"])
+def test_plain_python_chooses_for_a_program_that_starts_its_ranks(file, tmp_path):
+    start = START.replace("net = ", "# ").replace('dist.init_process_group("gloo")', "")
+    job = f"{start}def work(rank):\n    dist.init_process_group('gloo')\n    if args.debug:\n        report()\n"
+    job += "if __name__ == '__main__':\n    torch.multiprocessing.spawn(work, nprocs=2)\n"
+    launch = "python job.py --debug" if file == "go.sh" else "`python job.py --debug`"
+    assert doubts_in(tmp_path, {"job.py": job, "other.py": "", file: launch}) == [None]
+
+
+def test_a_method_may_be_called_by_a_computed_name(tmp_path):
+    program = (
+        COACH.replace("if self.audits", "if True") + "if __name__ == '__main__':\n    getattr(Coach(1), stage())()\n"
+    )
+    assert doubts_in(tmp_path, {"job.py": program, "other.py": "", "go.sh": "torchrun job.py"}) == [None]

@@ -112,7 +112,7 @@ MODES = 'if args.mode == "train":\n    fit()\nelif args.mode == "score":\n    re
         (PREPARES, "if args.fit:\n    fit()\nif args.score:\n    report()\n", "--fit --score", None),
         (PREPARES, MODES.replace("fit()", "fit(); report()"), "--mode train", None),
         (PREPARES, "for turn in range(4):\n    if args.mode:\n        fit()\n    else:\n        report()\n", "", None),
-        (PREPARES, EITHER.format("args.mode != 'train'"), '--mode train "$@"', None),
+        (PREPARES, MODES, '--mode train "$@"', None),
         (PREPARES, MODES, "--mode $1", None),
         (PREPARES, MODES, "score", None),
         (PREPARES, MODES, "--name score", OTHER_MODE),

@@ -29,7 +29,9 @@ def is_shuffled(loader: Value) -> bool:
         return False
     shuffles = loader.built_with.get(2, "shuffle")
     is_asked_for = shuffles is not None and is_surely_true(shuffles)
-    return is_asked_for or any(getattr(each, "library", "") in RANDOM_SAMPLERS for each in samplers_of(loader))
+    are_random = [getattr(each, "library", "") in RANDOM_SAMPLERS for each in samplers_of(loader)]
+    given = loader.built_with.get(3, "sampler")
+    return is_asked_for or (any(are_random) and not any(map(is_none, options_of(given) if given else ())))
 
 
 def may_be_sharded(loader: Instance) -> bool:

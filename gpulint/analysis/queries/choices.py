@@ -1,7 +1,6 @@
 """The flags and modes that a line needs, and whether the project ever chooses them."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from gpulint.analysis.domain.answers import answer_of
 from gpulint.analysis.domain.frames import Frame
@@ -11,19 +10,20 @@ from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.ranks.commands import OFF, may_give
 from gpulint.analysis.queries.ranks.modes import routes_to_training
 from gpulint.analysis.queries.repeats import repeated_on_main_way
-from gpulint.analysis.queries.stated_values import spelled, stated_for
+from gpulint.analysis.queries.stated_values import name_of, spelled, spelled_in_code, stated_for
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.scopes import uses_of
 from gpulint.source.launches import plain_word
+from gpulint.source.shell import UNKNOWN
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_EQUALITIES = {"==": True, "in": True, "is": True, "!=": False, "not in": False, "is not": False}
-_LOOK_UPS = ("get", "getattr")
+_LOOK_UPS = {"get": 1, "getattr": 2}
+"""With the position of the default."""
 
 
 def unchosen_setting(trace: Trace, routes: Sequence[Route], site: Site) -> Site | None:
-    """A test on the way that needs a flag turned on or a mode picked, which nothing is seen to do."""
+    """A test on the way that needs a flag turned on or a mode picked, though the project always states otherwise."""
     for route in routes:
         if test := _unchosen_on(trace, route):
             is_inside = test.function is site.function
@@ -67,13 +67,13 @@ def _lacks_choice(trace: Trace, condition: Condition, test: Site, holds: bool) -
     if (need := _need_of(test.node, holds)) is None:
         return False
     subject, modes = test.at(need[0]), need[1]
-    name = _name_of(subject.node)
+    name = name_of(subject.node)
     if not _is_setting(condition, subject) or not (modes or names.may_be_flag(name)):
         return False
-    if any(may_give(each, test, holds) for each in trace.launched.settings):
+    stated = _values_of(trace, condition, subject.node)
+    if not stated or any(may_give(each, test, holds) for each in trace.launched.settings):
         return False
-    stated = chain(spelled(_held_by(condition, subject.node)), stated_for(trace, name))
-    return not any(each in modes if modes else each not in OFF for each in stated)
+    return not any(UNKNOWN in each or (each in modes if modes else each not in OFF) for each in stated)
 
 
 def _lacks_word(trace: Trace, condition: Condition, test: Site, holds: bool) -> bool:
@@ -84,15 +84,20 @@ def _lacks_word(trace: Trace, condition: Condition, test: Site, holds: bool) -> 
     word, whole = node.operands
     if isinstance(whole, nodes.Call) and isinstance(whole.function, nodes.Attribute) and not whole.arguments:
         whole = whole.function.value  # `name.lower()`, `options.keys()`
-    if (
-        not isinstance(word, nodes.Constant)
-        or type(word.value) is not str
-        or not _is_setting(condition, test.at(whole))
-    ):
+    if not isinstance(word, nodes.Constant) or type(word.value) is not str:
         return False
-    given = (part for settings in trace.launched.settings for pair in settings for part in pair)
-    stated = chain(given, spelled(_held_by(condition, whole)), stated_for(trace, _name_of(whole)))
-    return not any(plain_word(word.value) in each for each in stated) and not any(stated_for(trace, word.value))
+    if names.may_hold_settings(name_of(whole)):
+        return not stated_for(trace, word.value)
+    stated = _values_of(trace, condition, whole) if _is_setting(condition, test.at(whole)) else set()
+    return bool(stated) and not any(UNKNOWN in each or plain_word(word.value) in each for each in stated)
+
+
+def _values_of(trace: Trace, condition: Condition, setting: nodes.Node) -> set[str]:
+    stated = {*spelled(_held_by(condition, setting)), *stated_for(trace, name_of(setting))}
+    if isinstance(setting, nodes.Call) and (position := _LOOK_UPS.get(nodes.last_name(setting))):
+        default = setting.argument(position, "default")
+        stated.add(spelled_in_code(default) if default else "none")
+    return stated
 
 
 def _need_of(test: nodes.Node, holds: bool) -> tuple[nodes.Node, list[str]] | None:
@@ -109,19 +114,12 @@ def _need_of(test: nodes.Node, holds: bool) -> tuple[nodes.Node, list[str]] | No
     return (subject, modes) if modes else None
 
 
-def _name_of(subject: nodes.Node) -> str:
-    """`debug` for `args.debug`, `config["debug"]` and `config.get("debug")`."""
-    arguments = subject.arguments if isinstance(subject, nodes.Call) else []
-    keys = (each.value for each in arguments if isinstance(each, nodes.Constant) and type(each.value) is str)
-    return next(keys, nodes.last_name(subject))
-
-
 def _is_setting(condition: Condition, subject: Site) -> bool:
     """Unlike what the run itself computes."""
     node, frame = subject.node, condition.frame
     if isinstance(node, nodes.Call) and nodes.last_name(node) not in _LOOK_UPS:
         return False
-    if not _name_of(node):
+    if not name_of(node):
         return False
     if any(map(names.may_hold_settings, uses_of(subject).words)):
         return True

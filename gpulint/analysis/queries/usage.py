@@ -60,14 +60,20 @@ def is_in_unused_method(trace: Trace, route: Route, site: Site) -> bool:
     start, method = route.assumed_start, site.function
     if start is None or not isinstance(start.node, nodes.ClassDef) or method is None or method not in start.node.body:
         return False
-    if method.decorators or method.name.startswith("__") or not trace.is_program or not is_unreached(trace, route):
+    if method.decorators or method.name.startswith("__") or not trace.is_program:
+        return False
+    if "getattr" in trace.uses.called or _may_be_found_by_name(trace.project, start):
         return False
     return not trace.class_at(start).library_bases and attributes_named(trace.project, method.name) == []
 
 
 def is_unreached(trace: Trace, route: Route) -> bool:
-    """No program is seen to get there, and no registry or configuration file leads there either."""
-    return route.assumed_start is not None and not _may_be_found_by_name(trace.project, route.assumed_start)
+    """It starts in a definition that no code uses, and that no registry or configuration file leads to."""
+    start = route.assumed_start
+    if start is None or _may_be_found_by_name(trace.project, start):
+        return False
+    assert isinstance(start.node, (nodes.ClassDef, nodes.FunctionDef))
+    return not _is_used(trace.project, start.node.name)
 
 
 def _may_be_found_by_name(project: Project, definition: Site) -> bool:

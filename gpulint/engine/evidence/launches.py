@@ -12,7 +12,7 @@ from gpulint.engine.ties.processes import folders_above
 from gpulint.libraries.accelerate import CONFIGURED_PACKAGES
 from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
 from gpulint.source.configs import Setup, setup_named
-from gpulint.source.launches import Launch, RankCount
+from gpulint.source.launches import Launch, RankCount, Settings
 from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates, loose_candidates
 
@@ -43,9 +43,12 @@ def launches_by_module(
                 launches.setdefault(module, []).append(found)
     together = {module: _together(found) for module, found in launches.items()}
     examples = ((file, each) for file, summary in summaries.items() for each in summary.lone_examples)
-    shown = {places[path] for file, each in examples for path in meant_by(each.program, each, file, places)}
-    for module in shown - together.keys():
-        together[module] = Launched(is_shown_alone=True)
+    shown: dict[str, set[Settings]] = {}
+    for file, example in examples:
+        for path in meant_by(example.program, example, file, places):
+            shown.setdefault(places[path], set()).add(example.settings)
+    for module in shown.keys() - together.keys():
+        together[module] = Launched(is_shown_alone=True, settings=tuple(sorted(shown[module])))
     return together
 
 
@@ -145,7 +148,7 @@ def _together(found: list[_Found]) -> Launched:
         sharding=sharding,
         picks_gpu=all(each.launch.picks_gpu and not each.launch.is_example for each in found),
         is_shown_alone=all(each.launch.is_alone for each in found),
-        settings=tuple(sorted({each.settings for each in jobs})),
+        settings=tuple(sorted({each.settings for each in jobs or [each.launch for each in found]})),
         has_one_gpu_each=any(each.launch.has_one_gpu_each for each in found)
         and all(each.has_one_gpu_each for each in jobs),
     )

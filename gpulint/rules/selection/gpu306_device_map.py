@@ -1,9 +1,9 @@
 """Each of several ranks spreads its model over all GPUs, or loads it onto the same one."""
 
-from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.frameworks import DeviceMapGiven, Prepared, TrainerBuilt
 from gpulint.analysis.domain.events.training import Backward
-from gpulint.analysis.domain.events.wrappers import Wrapped
+from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
 from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of, is_none, text_of
@@ -24,6 +24,7 @@ from gpulint.syntax.sites import Site
 PREMISE = Premise.SEVERAL_RANKS
 SPECIFICITY = 7
 _Training = TrainerBuilt | Prepared | Wrapped
+_TRAINS: tuple[type[Event], ...] = (Backward, TrainerBuilt, Fitted)
 _SIGNS_OF_RANKS = {*accelerate.MAIN_TESTS, *accelerate.RANKS, *accelerate.ACCELERATOR_COLLECTIVES} - {
     "gather",
     "reduce",
@@ -66,7 +67,7 @@ def check(trace: Trace) -> Results:
             explains=[passed],
             reached_by=[load.context],
         )
-        trains = training or trace.events(Backward) or trace.events(TrainerBuilt)
+        trains = training is not None or any(map(trace.events, _TRAINS))
         may_fit = spreads and not trains and not trace.project.is_snippet
         yield as_note(report, "the program is not seen to train, and the copies may fit") if may_fit else report
 

@@ -33,6 +33,8 @@ class Program:
         """What a function performs whatever its data, by the objects that it is given."""
         self.imported: list[str] = []
         """What the root module has imported so far."""
+        self.begun_passes: set[str] = set()
+        """The iterators over prepared loaders, by name, that all ranks have drawn from."""
         self.top_level_running = False
 
     def namespace(self, module: nodes.Module) -> Namespace:

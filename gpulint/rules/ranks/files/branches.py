@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.files import PathUsed, Saved
-from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.domain.events.ranks import Split, Waited
 from gpulint.analysis.domain.values import RankTest
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.semantic.occurrences import shape_of
@@ -26,6 +26,8 @@ def as_unguarded(trace: Trace, saved: Saved) -> tuple[Saved, Site] | None:
         theirs = other.context.condition
         if other.frame is not saved.frame or not theirs or theirs.site != test.site or theirs.holds is test.holds:
             continue
+        if between(trace.events(Waited), *sorted((other.serial, saved.serial))):
+            continue  # the arms may take turns
         if shape_of(_path_of(trace, other).node) == shape_of(_path_of(trace, saved).node):
             return replace(saved, context=split.context), other.site
     return None

@@ -27,7 +27,7 @@ from gpulint.analysis.queries.ranks.paths import differs_between_ranks
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
-from gpulint.libraries.python import EXITS, PATH_TESTS, PROCESS_STARTERS
+from gpulint.libraries.python import EXITS, FILE_LOCKERS, PATH_TESTS, PROCESS_STARTERS
 from gpulint.rules.ranks.files.instances import may_differ_between_ranks
 from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
@@ -233,6 +233,9 @@ def ranks_take_turns(trace: Trace, use: Event) -> bool:
         assert isinstance(block.node, nodes.With)
         if any(files.takes_turns(name_at(block.at(each))) for each in block.node.contexts):
             return True
+    locks = (call for name in FILE_LOCKERS for call in occurrences_in(use.frame.function_or_module).calls(name))
+    if any(each.end <= use.site.node.start for each in locks):
+        return True
     waits = [each for each in trace.events(Waited) if each.process is use.process and each.serial < use.serial]
     if not waits:
         return False

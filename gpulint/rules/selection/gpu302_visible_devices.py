@@ -28,6 +28,7 @@ from gpulint.rules.selection.late_masks import (
     is_put_back,
     is_set_by_launches,
     picks_same_gpus_by_index,
+    repeats_earlier,
 )
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
@@ -68,7 +69,9 @@ def check(trace: Trace) -> Results:
             message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
             repair = _repair(trace, mask, text)
             yield Report(ERROR, site, message, _FORMAT, fix=repair, reached_by=[mask.context], always_fails=True)
-        elif mask.cuda_started is not None and not is_for_others(mask, text) and not is_put_back(mask):
+        elif mask.cuda_started is not None and not is_for_others(mask, text):
+            if is_put_back(mask) or repeats_earlier(trace, mask):
+                continue
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
             is_stray = bool(trace.project.offered.launched_folders) and trace.launched == Launched()

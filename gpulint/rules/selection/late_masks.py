@@ -1,5 +1,6 @@
 """For GPU302: when a mask that is set after CUDA has started does no harm."""
 
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen, MaskSet
 from gpulint.analysis.domain.events.ranks import GroupStarted
@@ -10,10 +11,11 @@ from gpulint.analysis.domain.values import (
     Happened,
     Value,
     is_none,
+    text_of,
 )
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.others import MASK_READERS
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
@@ -45,6 +47,17 @@ def is_put_back(mask: MaskSet) -> bool:
         return False
     given = values_of(mask.value_site)
     return bool(given) and all(map(_reads_mask, given))
+
+
+def repeats_earlier(trace: Trace, mask: MaskSet) -> bool:
+    """The assignment before it gave the same GPUs, so that one is in force, or has the finding."""
+    earlier = [each for each in between(trace.events(MaskSet), -1, mask.serial) if each.process is mask.process]
+    if not earlier or not are_among(earlier[-1].context.conditions(), mask.context.conditions()):
+        return False
+    first, later = earlier[-1].value, mask.value
+    return first is later or (
+        first.sure and later.sure and text_of(later) is not None and text_of(first) == text_of(later)
+    )
 
 
 def _reads_mask(node: nodes.Expr | None) -> bool:

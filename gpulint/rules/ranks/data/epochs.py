@@ -17,6 +17,7 @@ from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.ranks.data.fixes import tell_epoch
 from gpulint.rules.ranks.data.orders import shuffles_by_epoch, switches_of
+from gpulint.rules.ranks.data.passes import is_read_once
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.local.bindings import is_bound
@@ -79,7 +80,7 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
     training = next((each for each in own if _trains(each) and (each.context.loops or restarts or _cycles(each))), None)
     if _may_be_new_each_epoch(trace, made) or (told := _calls_on(trace, made)) is None:
         return None
-    if _is_reseeded_by_hand(trace, made):
+    if _is_reseeded_by_hand(trace, made) or is_read_once(trace, made):
         return None
     if told:
         return _told_in_vain(made, told, training) if training else None

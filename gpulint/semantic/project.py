@@ -43,6 +43,11 @@ class Offered(Struct, frozen=True):
     """By Accelerate's files that no launch names, for the programs below each folder. The deepest comes first."""
     launched_folders: tuple[str, ...] = ()
     """Those of the programs that are launched on several ranks. Empty if some such launch leaves its program open."""
+    sharded_folders: tuple[str, ...] = ()
+    """Those that files of Accelerate's shard for, whichever launch names them. Empty if some file chooses DDP."""
+
+    def only_shards(self, path: str) -> bool:
+        return any(not folder or path.startswith(f"{folder}/") for folder in self.sharded_folders)
 
     def unclaimed_for(self, path: str) -> Sharding:
         return next(
@@ -73,6 +78,10 @@ class Launched(Struct, frozen=True):
     """In every launch on several ranks, GPU 0 is another GPU for each of them."""
     picks_gpu: bool = False
     """Every launch is a script's, and sets the mask to one GPU or to a variable."""
+    has_rank_when_alone: bool = False
+    """It is started as one process, and then always by a launcher that sets the local rank."""
+    is_configured: bool = False
+    """It is launched on several ranks, and then always with a file of Accelerate's, known or not."""
 
     @property
     def only_on_one_rank(self) -> bool:

@@ -20,6 +20,7 @@ PYTHON = re.compile(r"i?python[\d.]*")
 _STARTERS = re.compile(
     r"torchrun|torch\.distributed\.\w+|accelerate(-launch|\.commands\.launch)?|deepspeed|srun|mpirun|mpiexec|horovodrun"
 )
+_SETS_LOCAL_RANK = re.compile(r"torchrun|torch\.distributed\.\w+|deepspeed")
 _COUNTS_OWN_RANKS = re.compile(r"--nproc[-_]per[-_]node(=.*)?")
 _ONE_RANK = re.compile(r"--(nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus|ntasks)[= ]1( |$)| -np? 1( |$)")
 _ONE_GPU_EACH = re.compile(r"--(gpus-per-task|ntasks-per-node|nproc[-_]per[-_]node)[= ]1( |$)|--gpu-bind[= ]single")
@@ -83,6 +84,8 @@ class Launch(Struct, frozen=True, array_like=True):
     """The script sets the mask to one GPU or to a variable."""
     through: tuple[str, ...] = ()
     """The names of the shell scripts that each rank runs on its way to the program."""
+    sets_local_rank: bool = False
+    """Its launcher does so even for one process, unlike Accelerate's or Slurm's."""
 
 
 def reads_rank(text: str) -> bool:
@@ -113,6 +116,8 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
         settings=_settings(after),
         has_one_gpu_each=has_own_mask or is_bound,
         through=tuple(posixpath.basename(each) for each in own_words if each.endswith(LAUNCH_SUFFIXES)),
+        sets_local_rank=any(_SETS_LOCAL_RANK.fullmatch(posixpath.basename(each)) for each in own_words[:1])
+        or any(map(_COUNTS_OWN_RANKS.fullmatch, before)),
     )
     return _with_options(launch, settings, before, after)
 

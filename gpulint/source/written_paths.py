@@ -23,4 +23,5 @@ def loose_candidates(written: str, folder: str, known: Collection[str]) -> set[s
     found = next(filter(None, (candidates(each, folder, known) for each in ends)), None)
     ending = "/" + "/".join(parts).lstrip("./")
     alike = {path for path in known if path.endswith(ending)}
+    alike = {path for path in alike if path.startswith(f"{folder}/")} or alike  # a copy's guide means its own
     return found or (alike if len(alike) == 1 else set())

@@ -62,6 +62,61 @@ def test_a_read_is_a_warning_only_in_a_run_that_the_project_shows(program, use, 
     assert [each.severity.value for each in findings_of(program.format(use=use), others, tmp_path)] == [severity]
 
 
+def launch(command):
+    return {"run.sh": f"{command}\n"}
+
+
+OF_ANOTHER = {**DEEPSPEED, **launch("accelerate launch --config_file zero.yaml other.py")}
+
+
+@pytest.mark.parametrize(
+    ("others", "severity"),
+    [
+        (OF_ANOTHER, "note"),
+        ({**OF_ANOTHER, "one.yaml": "distributed_type: 'NO'\n"}, "note"),
+        ({**OF_ANOTHER, "ddp.yaml": "distributed_type: MULTI_GPU\n"}, "warning"),
+        ({**DEEPSPEED, **launch("accelerate launch --config_file $1 train.py")}, "note"),
+        ({**DEEPSPEED, **TORCHRUN}, "warning"),
+    ],
+)
+def test_files_that_all_shard_show_no_ddp(others, severity, tmp_path):
+    source = PREPARED.format(use=f"{TRAINS}print(net.bias, accelerator.num_processes)")
+    assert [each.severity.value for each in findings_of(source, others, tmp_path)] == [severity]
+
+
+ONE_PROCESS = "torchrun --nproc-per-node 1 train.py"
+
+
+@pytest.mark.parametrize(
+    ("test", "others", "severity"),
+    [
+        ("args.local_rank != -1", launch(ONE_PROCESS), "note"),
+        ("args.local_rank != -1", launch("python -m torch.distributed.launch --nproc_per_node=1 train.py"), "note"),
+        ("args.local_rank != -1", {"README.md": f"```sh\n{ONE_PROCESS}\n```\n"}, "note"),
+        ("args.local_rank != -1", launch(f"{ONE_PROCESS}\npython train.py"), "warning"),
+        ("args.local_rank != -1", launch("accelerate launch --num_processes 1 train.py"), "warning"),
+        ("args.world_size > 1", launch(ONE_PROCESS), "warning"),
+        ("args.distributed", launch(ONE_PROCESS), "warning"),
+    ],
+)
+def test_a_launchers_only_process_is_wrapped_unless_the_test_counts(test, others, severity, tmp_path):
+    source = BEHIND_A_FLAG.replace("if args.ddp:", f"args.distributed = args.world_size > 1\nif {test}:")
+    found = findings_of(source.format(use="print(net.module.bias)"), others, tmp_path)
+    assert [each.severity.value for each in found] == [severity]
+
+
+def test_a_guide_launches_the_copy_below_its_own_folder(tmp_path):
+    source = BEHIND_A_FLAG.format(use="print(net.module.bias)")
+    for copy in ("first", "second"):
+        (tmp_path / copy / "tools").mkdir(parents=True)
+        (tmp_path / copy / "tools/fit.py").write_text(source)
+    guides = {
+        "first/README.md": "`torchrun --nproc-per-node 2 ../tools/fit.py --ddp`\n",
+        "second/README.md": "`python tools/fit.py`\n",
+    }
+    assert [each.severity.value for each in findings_of("", guides, tmp_path)] == ["note", "warning"]
+
+
 @pytest.mark.parametrize(
     ("use", "advice"),
     [("print(net.bias)", 'getattr(net, "module", net).bias'), ("net = net.merge_and_unload()", "wrap it again")],

@@ -12,7 +12,7 @@ from gpulint.engine.ties.processes import folders_above
 from gpulint.libraries.accelerate import CONFIGURED_PACKAGES
 from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
 from gpulint.source.configs import Setup, setup_named
-from gpulint.source.launches import Launch, RankCount, Settings
+from gpulint.source.launches import Launch, RankCount
 from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates, loose_candidates
 
@@ -43,12 +43,16 @@ def launches_by_module(
                 launches.setdefault(module, []).append(found)
     together = {module: _together(found) for module, found in launches.items()}
     examples = ((file, each) for file, summary in summaries.items() for each in summary.lone_examples)
-    shown: dict[str, set[Settings]] = {}
+    shown: dict[str, list[Launch]] = {}
     for file, example in examples:
         for path in meant_by(example.program, example, file, places):
-            shown.setdefault(places[path], set()).add(example.settings)
+            shown.setdefault(places[path], []).append(example)
     for module in shown.keys() - together.keys():
-        together[module] = Launched(is_shown_alone=True, settings=tuple(sorted(shown[module])))
+        together[module] = Launched(
+            is_shown_alone=True,
+            settings=tuple(sorted({each.settings for each in shown[module]})),
+            has_rank_when_alone=all(each.sets_local_rank for each in shown[module]),
+        )
     return together
 
 
@@ -81,7 +85,15 @@ def offered_by(summaries: Mapping[str, Summary], setups: Setups) -> Offered:
         _sharding([*setups.values(), *(launch.flags for _, launch in launches)]),
         _by_folder(unclaimed, summaries) if unclaimed else (),
         _launched_folders(launches, summaries),
+        _sharded_folders(setups, summaries),
     )
+
+
+def _sharded_folders(setups: Setups, summaries: Mapping[str, Summary]) -> tuple[str, ...]:
+    files = {path: each for path, each in setups.items() if each.is_accelerates and not each.one_process}
+    if not files or not all(each.fsdp or each.deepspeed for each in files.values()):
+        return ()
+    return tuple(folder for folder, _ in _by_folder(files, summaries))
 
 
 def _launched_folders(launches: list[tuple[str, Launch]], known: Collection[str]) -> tuple[str, ...]:
@@ -138,6 +150,7 @@ def _together(found: list[_Found]) -> Launched:
     counts = {RankCount.ONE if each.setup.one_process else each.launch.ranks for each in found}
     sharding = _sharding(each.setup for each in found)
     jobs = [each.launch for each in found if each.launch.ranks is RankCount.SEVERAL]
+    lone = [each.launch for each in found if each.launch.is_alone or each.setup.one_process]
     return Launched(
         tuple(masks) if len(masks) == len(scripted) else (),
         on_several_ranks=RankCount.SEVERAL in counts,
@@ -151,6 +164,8 @@ def _together(found: list[_Found]) -> Launched:
         settings=tuple(sorted({each.settings for each in jobs or [each.launch for each in found]})),
         has_one_gpu_each=any(each.launch.has_one_gpu_each for each in found)
         and all(each.has_one_gpu_each for each in jobs),
+        has_rank_when_alone=bool(lone) and all(each.sets_local_rank for each in lone),
+        is_configured=bool(jobs) and all(each.config_file for each in jobs),
     )
 
 

@@ -10,11 +10,14 @@ from gpulint.semantic.everywhere.mentions import is_mentioned
 
 def may_stay_unwrapped(trace: Trace, wrap: Wrap) -> bool:
     """Accelerate also serves programs for one GPU, and a file of its settings may choose another wrapper."""
-    if trace.project.is_snippet or trace.launched.on_several_ranks:
+    if trace.project.is_snippet:
         return False
+    only_shards = wrap.strategy.by_framework and trace.project.offered.only_shards(trace.module.path)
+    if trace.launched.on_several_ranks:
+        return only_shards and trace.launched.is_configured
     if not wrap.strategy.by_framework:
         return _lacks_group(trace, wrap)
-    if trace.launched.on_one_rank or trace.project.offered.unclaimed_for(trace.module.path).is_on:
+    if only_shards or trace.launched.on_one_rank or trace.project.offered.unclaimed_for(trace.module.path).is_on:
         return True
     return not trace.mentions(*SEVERAL_RANK_MEMBERS)
 

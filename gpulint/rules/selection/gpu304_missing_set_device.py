@@ -19,6 +19,7 @@ from gpulint.analysis.queries.ranks.processes import has_own_mask, may_select_de
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.selection.late_masks import is_for_others, is_put_back, picks_same_gpus_by_index
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
+from gpulint.rules.selection.questions import only_asks
 from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Premise, Report, Results
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -44,7 +45,7 @@ def check(trace: Trace) -> Results:
         group = use.process.get(Milestone.NCCL) or _with_default_backend(use)
         if not isinstance(group, Happened) or has_own_mask(use) or use.context.fallback:
             continue
-        if _is_last_barrier(trace, use) or _is_first_rank(use):
+        if _is_last_barrier(trace, use) or _is_first_rank(use) or only_asks(use.site):
             continue
         if use.group is not None or (not use.context.is_optional and use.site in trace.once(_moves_of_ddp_models)):
             uses.setdefault(group, []).append(use)

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.values import Entries, Value, contents_of, options_
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, surgery
 from gpulint.edits.imports import imported_name
-from gpulint.rules.devices import listed_layers
+from gpulint.rules.devices import listed_layers, listed_weights
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
 from gpulint.syntax import nodes
@@ -33,7 +33,7 @@ def check(trace: Trace) -> Results:
         # A model that was passed in and put in a list is hidden from its holder on purpose.
         held = [each for each in _modules_in(written.value) if each.maker is owner and not each.generic]
         loose = [each for each in held if each.parent is None and not each.escaped and _has_weights(each)]
-        if written.frame.builds_module and _holds_loose_parameters(owner, written.value):
+        if written.frame.builds_module and _holds_loose_parameters(owner, written):
             message = (
                 f"the parameters in {written.site.quote} are not registered, so they are not moved, trained or saved"
             )
@@ -62,13 +62,16 @@ def check(trace: Trace) -> Results:
         )
 
 
-def _holds_loose_parameters(owner: Instance, value: Value) -> bool:
+def _holds_loose_parameters(owner: Instance, written: FieldWritten) -> bool:
     assert owner.cls is not None
+    value = written.value
     if not any(isinstance(each, Tensor) and each.trainable for each in contents_of(value)):
         return False
     if any(each in contents_of(value) for each in owner.fields.values()) or any(
         map(owner.cls.defines, _MANAGED_BY_HAND)
     ):
+        return False
+    if listed_weights.only_refers(written):
         return False
     return not owner.cls.mentions(*_HANDLES_PARAMETERS) and not owner.cls.calls(("cuda",))
 

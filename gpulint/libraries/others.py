@@ -39,8 +39,10 @@ SHARDERS = words(
     "deepspeed DeepSpeedPlugin FullyShardedDataParallelPlugin FSDPStrategy fairscale megatron"
 )
 """Where a project names one of these, taking a state may need every rank."""
-OFTEN_COPIED = words(
-    "transformers diffusers peft trl accelerate timm deepspeed fairscale apex fairseq detectron2 mmcv mmengine mmdet "
-    "mmseg open_clip verl vllm megatron torchtitan lm_eval lmms_eval vlmeval"
+OFTEN_FORKED = words("fairseq detectron2 mmdet mmseg open_clip verl megatron torchtitan")
+"""Projects write their own work into these packages."""
+OFTEN_COPIED = OFTEN_FORKED | words(
+    "transformers diffusers peft trl accelerate timm deepspeed fairscale apex mmcv mmengine vllm lm_eval lmms_eval "
+    "vlmeval"
 )
 """Projects keep whole copies of these, with examples and tools that they never run."""

@@ -70,6 +70,7 @@ BORROWED = {
     "base/LICENSE": "",
     "base/layers.py": "",
 }
+BARE = {"trl/fit.py": PROGRAM, "trl/__init__.py": "", "model.py": "import trl"}
 USES_IT = {"model.py": "from base import layers"}
 
 
@@ -91,6 +92,13 @@ USES_IT = {"model.py": "from base import layers"}
             {"a/b/c/fit.py": PROGRAM, "a/b/c/requirements.txt": "", "a/b/c/net.py": "", "m.py": "import a.b.c.net"},
             BUNDLED,
         ),
+        (BARE, BUNDLED),
+        (BARE | {"__init__.py": "", "requirements.txt": "torch"}, BUNDLED),
+        (BARE | {"setup.py": ""}, None),
+        (BARE | {"pyproject.toml": ""}, None),
+        (BARE | {"go.sh": "torchrun trl/fit.py"}, None),
+        ({"verl/fit.py": PROGRAM, "verl/__init__.py": "", "model.py": "import verl"}, None),
+        ({"kit/__init__.py": "", "kit/trl/__init__.py": PROGRAM, "main.py": "from kit.trl import meet\nmeet()"}, None),
         ({"third_party/fit.py": PROGRAM}, BUNDLED),
         ({"third_party/ranks.py": HANG, "fit.py": "import torch\nfrom third_party.ranks import meet\nmeet()"}, None),
     ],
@@ -201,3 +209,30 @@ CALLS_NET = {
 )
 def test_an_application_may_never_take_a_branch_that_fails_on_any_gpu(test, others, severity, tmp_path):
     assert severities_of("GPU103", PADDING.format(test=test), tmp_path, others) == [severity]
+
+
+NAMES_ITSELF = """\
+import torch
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super(Net, self).__init__()
+
+    def forward(self, x):
+        return x * torch.rand(8, 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "severity"),
+    [
+        (OWN, "note"),
+        (OWN | {"twin.py": NAMES_ITSELF.replace(" * torch.rand(8, 1)", "")}, "note"),
+        (OWN | {"build.py": "from train import Net\ndef build():\n    return Net()"}, "warning"),
+        (OWN | {"twin.py": "import train\nclass Net(train.Net):\n    pass"}, "warning"),
+        (None, "warning"),
+    ],
+)
+def test_a_class_that_only_names_itself_is_not_used(others, severity, tmp_path):
+    assert severities_of("GPU103", NAMES_ITSELF, tmp_path, others) == [severity]

@@ -7,7 +7,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.everywhere.mentions import attributes_named, modules_mentioning, uses_under_any_alias
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Project, Standing
-from gpulint.semantic.scopes import qualified_name
+from gpulint.semantic.scopes import qualified_name, scope_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -98,6 +98,14 @@ def _is_handed_on(project: Project, name: str) -> bool:
 
 
 def _is_used(project: Project, name: str) -> bool:
-    """By more than an import."""
+    """By more than an import, or its own body, as in `super(Net, self)`."""
     modules = modules_mentioning(project, name)
-    return modules is None or any(uses_under_any_alias(each, name) for each in modules)
+    return modules is None or any(_uses_from_outside(each, name) for each in modules)
+
+
+def _uses_from_outside(module: nodes.Module, name: str) -> bool:
+    own = [each for each in scope_of(module).definitions if each.name == name]
+    return any(
+        type(use) is not nodes.Name or not any(each.header_end <= use.start < each.end for each in own)
+        for use in uses_under_any_alias(module, name)
+    )

@@ -6,7 +6,7 @@ from itertools import starmap
 
 from gpulint.engine.ties.processes import Processes, folders_above, is_of_pytest
 from gpulint.engine.ties.record import Ties
-from gpulint.libraries.others import OFTEN_COPIED
+from gpulint.libraries.others import OFTEN_COPIED, OFTEN_FORKED
 from gpulint.libraries.words import words
 from gpulint.semantic.project import Standing
 from gpulint.source.kinds import declares_requirements, is_licence, is_notebook
@@ -14,6 +14,7 @@ from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates
 
 _FOLDERS_OF_COPIES = words("third_party third-party thirdparty 3rdparty 3rd_party vendor vendored _vendor")
+_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
 _DEEPEST_PART = 2
 
 
@@ -101,7 +102,18 @@ class Standings:
         lists = (file for file in self._ties.named if declares_requirements(file) and not file.endswith(".md"))
         installed = {each for each in map(posixpath.dirname, lists) if each or self._ties.is_nested}
         projects = set(map(posixpath.dirname, filter(self._marks_project, self._ties.named))) - {""}
+        packages = (posixpath.dirname(path) for path in self._by_file_name.get("__init__.py", ()))
+        projects.update(filter(self._is_bare_library, packages))
         return {*filter(self._holds_known_library, installed), *filter(self._only_serves_others, projects)}
+
+    def _is_bare_library(self, package: str) -> bool:
+        """It is imported by a well-known name, and lacks the files that build it in its own repository."""
+        parent, name = posixpath.split(package)
+        if name not in OFTEN_COPIED or name in OFTEN_FORKED or (parent and f"{parent}/__init__.py" in self._ties.links):
+            return False
+        home = posixpath.dirname(parent) if posixpath.basename(parent) == "src" else parent
+        builders = (posixpath.join(home, each) for each in _BUILD_FILES)
+        return not any(each in self._ties.named or each in self._ties.links for each in builders)
 
     def _marks_project(self, file: str) -> bool:
         """A licence, or requirements far below the root. Nearer to it lie the parts of one project."""

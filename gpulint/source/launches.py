@@ -101,7 +101,7 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
     """`before` are the launcher's words, and `after` the program's, which the transformers `Trainer` may read."""
     ranks = RankCount.SEVERAL if _is_given_rank(settings) else ranks_started_by(before, mask)
     is_plain = bool(before) and PYTHON.fullmatch(posixpath.basename(before[0])) is not None
-    own_words = before[max(_starters_in(before), default=0) :]
+    own_words = _last_starters_words(before)
     # A mask that is set before the launcher starts is the same for all its ranks.
     has_own_mask = launch.has_one_gpu_each and not _starters_in(before)
     has_own_mask |= any(each.startswith(f"{MASK}=") and reads_rank(each) for each in own_words)
@@ -133,7 +133,7 @@ def ranks_started_by(command: list[str], mask: Mask | None) -> RankCount:
     names = list(map(posixpath.basename, command))
     if not (_starters_in(command) or any(map(_COUNTS_OWN_RANKS.fullmatch, command))) or not _runs_what_follows(names):
         return RankCount.UNKNOWN
-    is_one = _ONE_RANK.search(_last_starters_words(command)) or _is_given_one_gpu(command, mask)
+    is_one = _ONE_RANK.search(" ".join(_last_starters_words(command))) or _is_given_one_gpu(command, mask)
     return RankCount.ONE if is_one and not _MACHINES.search(" ".join(command)) else RankCount.SEVERAL
 
 
@@ -142,9 +142,9 @@ def _starters_in(command: list[str]) -> list[int]:
     return [index for index, (before, name) in pairs if _STARTERS.fullmatch(name) and before not in _NAMING]
 
 
-def _last_starters_words(command: list[str]) -> str:
+def _last_starters_words(command: list[str]) -> list[str]:
     """In `srun -n 1 torchrun ...`, it is torchrun that counts the ranks."""
-    return " ".join(command[max(_starters_in(command), default=0) :])
+    return command[max(_starters_in(command), default=0) :]
 
 
 def _runs_what_follows(names: list[str]) -> bool:

@@ -20,7 +20,8 @@ def as_unguarded(trace: Trace, saved: Saved) -> tuple[Saved, Site] | None:
     if test.value.main is not (not test.holds) or test.value.cause is not None or test.left_behind:
         return None
     split = next((each for each in between(trace.events(Split), saved.serial) if each.site == test.site), None)
-    if split is None or not _stays_the_same(_path_of(trace, saved), split.site.statement):
+    path = _path_of(trace, saved)
+    if split is None or not _stays_the_same(path, split.site.statement):
         return None
     for other in trace.events(Saved):
         theirs = other.context.condition
@@ -28,7 +29,7 @@ def as_unguarded(trace: Trace, saved: Saved) -> tuple[Saved, Site] | None:
             continue
         if between(trace.events(Waited), *sorted((other.serial, saved.serial))):
             continue  # the arms may take turns
-        if shape_of(_path_of(trace, other).node) == shape_of(_path_of(trace, saved).node):
+        if shape_of(_path_of(trace, other).node) == shape_of(path.node):
             return replace(saved, context=split.context), other.site
     return None
 

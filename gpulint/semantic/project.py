@@ -82,6 +82,8 @@ class Launched(Struct, frozen=True):
     """It is started as one process, and then always by a launcher that sets the local rank."""
     is_configured: bool = False
     """It is launched on several ranks, and then always with a file of Accelerate's, known or not."""
+    has_lone_launch: bool = False
+    """Some script or guide starts it as one process, with a launcher or without."""
 
     @property
     def only_on_one_rank(self) -> bool:
@@ -94,7 +96,7 @@ class Standing(Enum):
     OFFERED = auto()
     """A program that it names, or keeps near its root or beside a named one."""
     UNNAMED = auto()
-    """It lies deep in a project that names other programs, and nothing names or imports it."""
+    """It lies out of the way in a project that names other programs, and nothing names it."""
     BUNDLED = auto()
     """It belongs to a copy of another project, and nothing outside the copy names it."""
     OF_APPLICATION = auto()

@@ -15,6 +15,7 @@ def meet():
         dist.barrier()
 """
 PROGRAM = f'{HANG}\n\nif __name__ == "__main__":\n    meet()\n'
+CALLER = 'from {} import meet\nif __name__ == "__main__":\n    meet()\n'
 OWN = {"main.py": 'import torch\nif __name__ == "__main__":\n    print(1)\n', "README.md": "Run `python main.py`."}
 UNNAMED = "no script or guide names the program that leads here"
 BUNDLED = "only a bundled project's own code leads here"
@@ -57,6 +58,12 @@ def doubts_in(folder, files):
         ("old/runs/fit.py", {"menu.py": 'import os\nos.system("python old/runs/fit.py")'}, None),
         ("old/runs/fit.py", {"menu.py": 'import os\nos.system(f"{os.sep}python old/runs/fit.py -x")'}, None),
         ("old/runs/fit.py", {"menu.py": '"Unlike fit.py"\n# see fit.py'}, UNNAMED),
+        ("fit.py", {"use.py": "import fit"}, None),
+        ("nets/fit.py", {"use.py": "import nets.fit"}, UNNAMED),
+        ("nets/fit.py", {"use.py": "import nets.fit", "README.md": "No commands."}, None),
+        ("nets/fit.py", {"use.py": "import nets.fit", "go.sh": "torchrun nets/fit.py"}, None),
+        ("nets/fit.py", {"nets/score.py": "import nets.fit", "go.sh": "python nets/score.py"}, None),
+        ("nets/fit.py", {"use.py": CALLER.format("nets.fit")}, None),
     ],
 )
 def test_a_program_out_of_the_way_must_be_named(path, others, doubt, tmp_path):
@@ -98,7 +105,7 @@ USES_IT = {"model.py": "from base import layers"}
         (BARE | {"pyproject.toml": ""}, None),
         (BARE | {"go.sh": "torchrun trl/fit.py"}, None),
         ({"verl/fit.py": PROGRAM, "verl/__init__.py": "", "model.py": "import verl"}, None),
-        ({"kit/__init__.py": "", "kit/trl/__init__.py": PROGRAM, "main.py": "from kit.trl import meet\nmeet()"}, None),
+        ({"kit/__init__.py": "", "kit/trl/__init__.py": HANG, "fit.py": CALLER.format("kit.trl")}, None),
         ({"third_party/fit.py": PROGRAM}, BUNDLED),
         ({"third_party/ranks.py": HANG, "fit.py": "import torch\nfrom third_party.ranks import meet\nmeet()"}, None),
     ],

@@ -30,6 +30,7 @@ if args.ddp:
 """
 TRAINS = "import torch\nfor x in accelerator.prepare(torch.utils.data.DataLoader([])):\n    net(x).backward()\n"
 TORCHRUN = {"run.sh": "torchrun --nproc-per-node 2 train.py --ddp\n"}
+BOTH_WAYS = {**TORCHRUN, "README.md": "On one GPU, run `python train.py`."}
 DEEPSPEED = {"zero.yaml": "compute_environment: LOCAL_MACHINE\ndistributed_type: DEEPSPEED\n"}
 
 
@@ -47,7 +48,8 @@ def findings_of(source, others, folder):
         (BEHIND_A_FLAG, "print(net.module.bias)", {}, "warning"),
         (BEHIND_A_FLAG, "print(net.module.bias)", TORCHRUN, "note"),
         (BEHIND_A_FLAG, "print(net.module.bias)\ndist.barrier()", {}, "note"),
-        (BEHIND_A_FLAG, "print(net.module.bias, net.module if args.ddp else net)", TORCHRUN, "warning"),
+        (BEHIND_A_FLAG, "print(net.module.bias, net.module if args.ddp else net)", TORCHRUN, "note"),
+        (BEHIND_A_FLAG, "print(net.module.bias, net.module if args.ddp else net)", BOTH_WAYS, "warning"),
         (PREPARED, "print(net.bias)", {}, "note"),
         (PREPARED, "print(net.bias)", TORCHRUN, "warning"),
         (PREPARED, "print(net.bias, accelerator.num_processes)", {}, "note"),
@@ -304,3 +306,67 @@ def test_a_late_conversion_is_a_note_with_no_batch_norm_in_sight(imports, layer,
     for name, text in {"gpulint.toml": "", "train.py": source, **others}.items():
         (tmp_path / name).write_text(text)
     assert [each.severity.value for each in findings_in(tmp_path) if each.code == "GPU601"] == [severity]
+
+
+HOLDER = """\
+import toolbox
+import torch
+from accelerate import Accelerator
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.t5 = toolbox.Seq2Seq()
+        self.width = 4
+
+
+net, accelerator = Net(), Accelerator()
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+{use}
+"""
+
+
+@pytest.mark.parametrize(
+    ("use", "severities"),
+    [
+        ("net, optimizer = accelerator.prepare(net, optimizer)\nprint(net.width)", ["warning"]),
+        ("net, optimizer = accelerator.prepare(net, optimizer)\nprint(net.module.width)", ["note"]),
+        ("net = accelerator.prepare(net)\nprint(net.module.width)", []),
+        ("print(net.module.width)", ["warning"]),
+    ],
+)
+def test_prepare_may_wrap_a_model_whose_weights_are_out_of_sight(use, severities, tmp_path):
+    assert [each.severity.value for each in findings_of(HOLDER.format(use=use), TORCHRUN, tmp_path)] == severities
+
+
+UNWRAPS_IN_LOOP = """\
+import sys
+
+import torch
+
+torch.distributed.init_process_group("nccl")
+net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4).cuda())
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+total_steps = max_steps = int(sys.argv[1])
+for step in range(total_steps + 1):
+    net(torch.ones(2, 4).cuda()).sum().backward()
+    optimizer.step()
+    if {test}:
+        net = net.module
+"""
+
+
+@pytest.mark.parametrize(
+    ("test", "severities"),
+    [
+        ("step == total_steps", []),
+        ("step + 1 >= max_steps", []),
+        ("step == 3", ["warning"]),
+        ("step % max_steps == 0", ["warning"]),
+        ("step != total_steps", ["warning"]),
+    ],
+)
+def test_unwrapping_in_the_last_pass_ends_the_training(test, severities, tmp_path):
+    findings_of(UNWRAPS_IN_LOOP.format(test=test), TORCHRUN, tmp_path)
+    assert [each.severity.value for each in findings_in(tmp_path) if each.code == "GPU201"] == severities

@@ -1,5 +1,7 @@
 """Executes `for` and `while`."""
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
@@ -8,6 +10,7 @@ from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Wrapper, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, Value, contents_of
+from gpulint.analysis.guesses.data import names_end_of_training
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.expressions import test_of
 from gpulint.analysis.interpreter.lengths import end_loop_over
@@ -16,6 +19,7 @@ from gpulint.analysis.interpreter.state.control import Region
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _MOST_UNROLLED = 6
 
@@ -69,12 +73,26 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
 
 
 def _stays_unwrapped(model: Value | None) -> bool:
-    """A branch that unwraps the model and then breaks off is the end of the training."""
+    """A branch that unwraps the model in the last pass, or then breaks off, is the end of the training."""
     if not isinstance(model, Unwrapped):
         return False
     *outer, statement = nodes.enclosing_blocks(model.site.module, model.site.node.start)
     blocks = nodes.blocks_of(outer[-1]) if outer else []
-    return not any(statement in each and getattr(each[-1], "kind", "") == "break" for each in blocks)
+    if any(statement in each and getattr(each[-1], "kind", "") == "break" for each in blocks):
+        return False
+    inside = takewhile(lambda each: not isinstance(each, nodes.Loop), reversed(outer))
+    taken = (
+        each for each in inside if isinstance(each, nodes.If) and statement in nodes.statements_in_scope(each.body)
+    )
+    return not any(_is_at_limit(model.site.at(each.test)) for each in taken)
+
+
+def _is_at_limit(test: Site) -> bool:
+    """As `step == total` is. `step % every == 0` holds again and again, and `epoch == 3` may be any pass."""
+    if not isinstance(test.node, nodes.Compare) or test.node.operators not in (["=="], [">="]):
+        return False
+    repeats = any(isinstance(each, nodes.Binary) and each.operator == "%" for each in nodes.walk(test.node))
+    return not repeats and names_end_of_training(uses_of(test))
 
 
 def _tests_one_sided_update(flow: Flow, node: nodes.Loop, arm: Arm) -> bool:

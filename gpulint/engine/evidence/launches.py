@@ -53,7 +53,9 @@ def launches_by_module(
             settings=tuple(sorted({each.settings for each in shown[module]})),
             has_rank_when_alone=all(each.sets_local_rank for each in shown[module]),
         )
-    return together
+    return {
+        module: replace(each, has_lone_launch=True) if module in shown else each for module, each in together.items()
+    }
 
 
 def _masks_its_command(summary: Summary) -> bool:
@@ -155,6 +157,7 @@ def _together(found: list[_Found]) -> Launched:
         tuple(masks) if len(masks) == len(scripted) else (),
         on_several_ranks=RankCount.SEVERAL in counts,
         on_one_rank=RankCount.ONE in counts,
+        has_lone_launch=bool(lone),
         on_one_machine=all(each.launch.on_one_machine for each in found),
         on_several_machines=any(each.setup.several_machines for each in found),
         sharded=sharding.is_on or any(each.launch.sharded for each in found),

@@ -28,7 +28,7 @@ class Standings:
             return Standing.OFFERED
         if self._is_in_copy(module):
             return Standing.BUNDLED
-        if self._is_entry(module) and self._is_out_of_the_way(module):
+        if self._is_out_of_the_way(module):
             return Standing.UNNAMED
         if self._is_entry(module) and self._is_script(module):
             return Standing.OFFERED
@@ -41,7 +41,9 @@ class Standings:
         return is_notebook(module) or (module in self._ties.links and self._ties.links[module].is_script)
 
     def _is_out_of_the_way(self, module: str) -> bool:
-        is_deep = module.removeprefix("src/").count("/") > 1
+        """The `__main__` block of a module that others import is mostly a demonstration, unless it lies at the top."""
+        depth = module.removeprefix("src/").count("/")
+        is_deep = depth > 1 if self._is_entry(module) else depth > 0 and self._is_script(module)
         return is_deep and self._names_main_programs and posixpath.dirname(module) not in self._folders_of_named
 
     @cached_property

@@ -58,8 +58,9 @@ def check(trace: Trace) -> Results:
             if splits_batch
             else "gradients are not averaged and the ranks drift apart"
         )
+        is_unproved = _may_run_alone(trace, wrap) or _is_unwrapped_under_test(trace, bypass)
         report = Report(
-            NOTE if may_stay_unwrapped(trace, wrap) else WARNING if _may_run_alone(trace, wrap) else ERROR,
+            NOTE if may_stay_unwrapped(trace, wrap) else WARNING if is_unproved else ERROR,
             site,
             f"{site.quote} skips {wrap.strategy.name}, so {outcome}",
             _advice(bypass),
@@ -110,6 +111,14 @@ def _is_run_by_sibling(bypass: Bypass) -> bool:
 
 def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:
     return not (wrap.strategy.splits_batch or trace.project.is_snippet or trace.once(runs_on_several_ranks))
+
+
+def _is_unwrapped_under_test(trace: Trace, bypass: Bypass) -> bool:
+    """The line lies outside that branch, so its route does not show the test."""
+    if bypass.unwrapped_at is None or trace.project.is_snippet:
+        return False
+    branches = (bypass.unwrapped_at.at(each) for each in bypass.unwrapped_at.around if isinstance(each, nodes.If))
+    return any(not any(map(each.holds, bypass.way_there)) for each in branches)
 
 
 def _computes_with_weights(bypass: Bypass) -> bool:

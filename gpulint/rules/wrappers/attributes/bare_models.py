@@ -87,7 +87,7 @@ def _is_run_unwrapped(trace: Trace, read: WrapperAttribute) -> bool:
     wraps_alone = launched.has_rank_when_alone and not any(_counts(trace, each) for each in read.wrapper.only_if)
     if launched.on_one_rank and not strategy.by_framework and not wraps_alone:
         return True
-    if _needs_launcher(trace, read):
+    if _needs_launcher(trace, read) or (launched.on_several_ranks and not launched.has_lone_launch):
         return False
     return _expects_bare_model(trace, read) or not (strategy.by_framework or launched.on_several_ranks or wraps_alone)
 

@@ -5,6 +5,7 @@ from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.models import FieldRead
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperAttribute
+from gpulint.analysis.domain.models import is_module
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Likely, RankTest, Value, is_unknown, options_of
@@ -90,7 +91,7 @@ def _may_be_wrapped(trace: Trace, read: FieldRead) -> bool:
     """Earlier, as a model that the analysis has lost, in a previous pass of a loop, or by a call not followed."""
     given: list[tuple[Event, Value]] = [
         *((each, each.wrap.inner) for each in trace.events(Wrapped)),
-        *((each, each.given) for each in trace.events(Prepared) if _may_be_lost_model(each)),
+        *((each, each.given) for each in trace.events(Prepared) if _may_wrap_unseen(trace, each)),
     ]
     earlier = ((event, model) for event, model in given if read.context.loops or event.serial < read.serial)
     if any(_may_stand_for(each, read.owner, event) for event, model in earlier for each in options_of(bare(model))):
@@ -101,9 +102,11 @@ def _may_be_wrapped(trace: Trace, read: FieldRead) -> bool:
     return any(Effect.WRAPS in trace.effects_of(each.function.callee) for each in skipped)
 
 
-def _may_be_lost_model(prepared: Prepared) -> bool:
-    """`prepare` of an unknown value shows no wrapper, though it makes one if that is a model."""
-    return is_unknown(prepared.given) and names.may_be_model(nodes.last_name(prepared.given_at.node))
+def _may_wrap_unseen(trace: Trace, prepared: Prepared) -> bool:
+    """`prepare` shows no wrapper for an unknown value, nor for a model whose weights are made out of sight."""
+    if is_unknown(prepared.given):
+        return names.may_be_model(nodes.last_name(prepared.given_at.node))
+    return is_module(prepared.given) and not trace.project.is_snippet
 
 
 def _may_stand_for(wrapped: Value, model: Instance, wrap: Event) -> bool:

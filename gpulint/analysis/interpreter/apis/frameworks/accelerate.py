@@ -124,9 +124,9 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invoc
     options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
     for each in options:
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
-    frozen = [each for each in options if may_be_frozen(each)] if not _comes_with_optimizer(model, call) else []
-    thawed = [trainable.thawing_tests(flow, each) for each in frozen]
-    if None in thawed or not all(trainable.has_weights(flow, each) for each in options):
+    doubtful = [] if _comes_with_optimizer(model, call) else options
+    thawed = [trainable.thawing_tests(flow, each) for each in doubtful if may_be_frozen(each)]
+    if None in thawed or not all(trainable.has_weights(flow, each) for each in doubtful):
         return model  # with nothing to train, it is only moved
     only_if = (site, *(test for each in thawed for test in each or ()))
     if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on

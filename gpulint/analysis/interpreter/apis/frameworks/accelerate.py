@@ -55,7 +55,7 @@ from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.transformers import ARGUMENTS
 from gpulint.semantic.local.bindings import values_of
-from gpulint.semantic.scopes import uses_in
+from gpulint.semantic.scopes import scope_around, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -103,7 +103,9 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
     if names.is_loader(name):
         return prepared_loader(value, call)
     is_named_so = names.is_model(name) or (position == 0 and names.may_be_model(name))
-    if is_named_so and (value.from_outside or _is_from_factory(call.site_of(position))):
+    given = call.site_of(position)
+    is_trained = _comes_with_optimizer(value, call) and _is_used_as_module(given)
+    if is_named_so and (value.from_outside or _is_from_factory(given) or is_trained):
         return _prepared_model(flow, accelerator, value, call, Certainty.GUESSED)
     return Thing(marks=value.marks)
 
@@ -111,6 +113,13 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
 def _is_from_factory(given: Site) -> bool:
     assigned = values_of(given) if isinstance(given.node, nodes.Name) else []
     return any(isinstance(each, nodes.Call) and nodes.last_name(each) in MODEL_FACTORIES for each in assigned)
+
+
+def _is_used_as_module(given: Site) -> bool:
+    """A record of several networks is often called `model` too, but is neither called nor asked for its weights."""
+    name = nodes.dotted(given.node)
+    calls = uses_of(given.at(scope_around(given))).calls
+    return name is not None and not calls.isdisjoint((name, f"{name}.parameters", f"{name}.named_parameters"))
 
 
 @method(ANY_CLASS, *ADDS_ADAPTER)

@@ -1,12 +1,14 @@
 """The result of moving a tensor is thrown away."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gpulint.analysis.domain.events.devices import DiscardedMove, Meeting, placements_of
+from gpulint.analysis.domain.events.wrappers import WrapperCall
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Tensor
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Kind, Thing, Value
+from gpulint.analysis.domain.values import Kind, Thing, Value, is_none
+from gpulint.analysis.queries.callers import is_on_gpu
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, as_note, fix, unproved
@@ -32,7 +34,7 @@ def check(trace: Trace) -> Results:
         is_statement = getattr(move.site.statement, "value", None) is node
         can_rebind = is_statement and name is not None and not getattr(subject, "registered", False)
         may_be_there = _may_be_there(move)
-        doubt = None if may_be_there or trace.project.is_snippet else _doubt(move)
+        doubt = None if may_be_there or trace.project.is_snippet else _doubt(trace, move)
         report = Report(
             WARNING if _is_computed_with(move) and not may_be_there else NOTE,
             move.site,
@@ -50,22 +52,41 @@ def check(trace: Trace) -> Results:
         yield as_note(report, doubt) if doubt else report
 
 
-def _doubt(move: DiscardedMove) -> str | None:
+def _doubt(trace: Trace, move: DiscardedMove) -> str | None:
     """Why no later line may miss the move."""
-    call, device = move.site.node, move.subject.device
-    target = call.argument(0, "device") if isinstance(call, nodes.Call) else None
-    if target is not None and any(getattr(each, "value", None) == "cpu" for each in _spelled(target)):
-        found = occurrences_in(move.frame.function_or_module)
-        is_converted = any(each.start > call.end for each in found.named("numpy"))
-        return None if is_converted else "no later line is seen to need it on the CPU"
-    is_unplaced = device is None or device.kind in (Kind.INPUT, Kind.ELSEWHERE, Kind.MODEL)
-    if is_unplaced and not move.subject.marked(Trait.UNPACKED):
+    found = occurrences_in(move.frame.function_or_module)
+    if move.target.kind is Kind.CPU:
+        is_converted = any(each.start > move.site.node.end for each in found.named("numpy"))
+        return None if is_converted and is_on_gpu(move.subject) else "no later line is seen to need it on the CPU"
+    if not _is_elsewhere(move):
         return "no program is seen to bring a tensor here from another device"
-    return None
+    return None if _is_needed_there(trace, move) else "no later line is seen to need it there"
 
 
-def _spelled(device: nodes.Node) -> Sequence[nodes.Node]:
-    return device.arguments if isinstance(device, nodes.Call) and nodes.last_name(device) == "device" else [device]
+def _is_elsewhere(move: DiscardedMove) -> bool:
+    """It is on the CPU or on another GPU, or as a loader has made it."""
+    here, target = move.subject.device, move.target
+    if here is not None and here.kind is Kind.CPU:
+        return True
+    if here is not None and (here.kind is Kind.CUDA or here.placements):
+        return None not in (here.number, target.number) and here.number != target.number
+    is_from_loader = bool(move.subject.marked(Trait.UNPACKED)) and not move.subject.marked(Trait.PREPARED)
+    return is_from_loader and (not target.borrowed or target.kind in (Kind.CUDA, Kind.MODEL))
+
+
+def _is_needed_there(trace: Trace, move: DiscardedMove) -> bool:
+    """A field may be used by any method. A wrapper that knows its GPUs moves its arguments itself."""
+    moved = move.site.receiver
+    if moved is None or (nodes.dotted(moved) or "").startswith("self."):
+        return True
+    found, shape = occurrences_in(move.frame.function_or_module), shape_of(moved)
+    later = (each for each in found.parents if type(each) is type(moved) and each.start > move.site.node.end)
+    movers = {
+        each.site.node
+        for each in trace.events(WrapperCall)
+        if each.wrap.strategy.splits_batch or not is_none(each.wrap.call.get(1, "device_ids"))
+    }
+    return any(shape_of(each) == shape and found.call_taking(each) not in movers for each in later)
 
 
 def _is_surely_tensor(value: Value) -> bool:

@@ -77,6 +77,7 @@ class DiscardedMove(Event):
     """`x.to(...)` or `x.cuda()` stands as a statement."""
 
     subject: Value
+    target: Device
 
 
 class Moved(Event):

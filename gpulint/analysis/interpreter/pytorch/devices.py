@@ -213,7 +213,7 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
     if device.source is None or device.source is not source:
         flow.emit(Moved, call.site, subject)
     if call.site.node in flow.control.discarding:
-        flow.emit(DiscardedMove, call.site, subject)
+        flow.emit(DiscardedMove, call.site, subject, device)
     form = Form.CUDA if method == "cuda" else Form.TO
     moved = _relocate(flow, subject, place(flow, form, device, call, subject, named_by if argument else None))
     if type(moved) is Thing and isinstance(receiver := call.site.receiver, nodes.Attribute) and receiver.name == "data":

@@ -6,13 +6,16 @@ from gpulint.analysis.domain.values import Const, Items
 from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files
 from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.torch.tensors import METADATA
 from gpulint.rules.devices.overruled_settings import overruled
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing import moves
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, calls_to
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 PREMISE = Premise.GPU
 SPECIFICITY = 2
@@ -44,10 +47,16 @@ def check(trace: Trace) -> Results:
         elif is_split:
             yield Fact(f"split model:{site.key}")
         elif origin is not Origin.CONFIGURED:
+            follows = _is_moved_before_use(placement)
+            harm = (
+                "takes memory there wherever the model runs, though it is moved before use"
+                if follows
+                else "fails once the model runs on another GPU or is replicated"
+            )
             yield Report(
-                NOTE if is_harmless else WARNING,
+                NOTE if is_harmless or follows else WARNING,
                 site,
-                f"{site.quote} is pinned to {device}, so it fails once the model runs on another GPU or is replicated",
+                f"{site.quote} is pinned to {device}, so it {harm}",
                 moves.advice(placement),
                 named,
                 moves.stop_naming_gpu(trace, placement, by_use_only=device.number != 0),
@@ -81,6 +90,46 @@ def _is_never_read(placement: Placement) -> bool:
         return False
     found = occurrences_in(function.node)
     return all(isinstance(each, nodes.Name) and found.names(each.id) == [each] for each in statement.targets)
+
+
+def _is_moved_before_use(placement: Placement) -> bool:
+    """A constructor stores it, and each use moves it, or `forward` begins by storing it moved."""
+    statement, cls = placement.site.statement, placement.frame.owner
+    if cls is None or not placement.frame.builds_module or not isinstance(statement, nodes.Assign):
+        return False
+    field = statement.targets[0]
+    if statement.value is not placement.site.node or not (nodes.dotted(field) or "").startswith("self."):
+        return False
+    name = nodes.last_name(field)
+    reads = [each for base in cls.ancestry for each in _reads_of(base.site, name)]
+    if all(map(_follows_tensor, reads)):
+        return bool(reads)
+    forward = cls.method("forward")
+    own = _reads_of(forward, name) if forward else []
+    first = min(own, key=lambda each: each.node.start, default=None)
+    if first is None or first.function is None or not isinstance(line := first.statement, nodes.Assign):
+        return False
+    return line in first.function.body and nodes.dotted(line.targets[0]) == f"self.{name}" and _follows_tensor(first)
+
+
+def _reads_of(code: Site, field: str) -> list[Site]:
+    found = occurrences_in(code.node)
+    uses = (each for each in found.fields(field) if not found.assignment_to(each))
+    return [code.at(each) for each in uses if found.member_of(each) not in METADATA]
+
+
+def _follows_tensor(read: Site) -> bool:
+    """As in `read.to(x.device)` and `read.type_as(x)`."""
+    found = occurrences_in(read.function_or_module)
+    method = found.member_of(read.node)
+    if method != "to" or (call := found.call_of(found.parents[read.node])) is None:
+        return method == "type_as"
+    target = call.argument(0, "device")
+    given = values_of(read.at(target)) if isinstance(target, nodes.Name) else [target]
+    return bool(given) and all(
+        isinstance(each, nodes.Attribute) and each.name == "device" and nodes.dotted(each.value) != "self"
+        for each in given
+    )
 
 
 def _becomes_buffer(placement: Placement) -> bool:

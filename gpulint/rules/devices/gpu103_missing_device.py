@@ -16,10 +16,11 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.libraries.torch import tensors
 from gpulint.rules.devices.late_parts import left_on_cpu
+from gpulint.rules.devices.placed_models import stays_on_cpu
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing import grounds
-from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, calls_to, fix
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, as_note, calls_to, fix
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -35,7 +36,7 @@ def check(trace: Trace) -> Results:
                 continue
             for made in _made_on_cpu(tensor, meeting.accepts_scalar):
                 if made.frame.function and _is_in_model_code(made, meeting, other):
-                    yield Report(
+                    report = Report(
                         ERROR,
                         made.site,
                         f"{made.site.quote} is made on the CPU, so {meeting.site.quote} crashes when the "
@@ -49,6 +50,8 @@ def check(trace: Trace) -> Results:
                         reached_by=[made.context, meeting.context],
                         fails_on_one_gpu=True,
                     )
+                    is_idle = stays_on_cpu(trace, meeting, other)
+                    yield as_note(report, "the program is not seen to put this model on a GPU") if is_idle else report
     for collective in trace.events(HostCollective):
         if not collective.context.fallback:
             yield from _given_to_nccl(collective)

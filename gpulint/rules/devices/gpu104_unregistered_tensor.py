@@ -12,10 +12,13 @@ from gpulint.analysis.queries.ranks.processes import data_parallel_replica
 from gpulint.analysis.queries.tensors import is_on_compute_device
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
+from gpulint.libraries.torch.tensors import SIZED_FACTORIES
+from gpulint.rules.devices.placed_models import has_model_on_gpu
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing import constants, constructors
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results, as_note, fix, unproved
+from gpulint.semantic.everywhere.mentions import references_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -38,7 +41,7 @@ def check(trace: Trace) -> Results:
             if (tensor.stored.owner, tensor.stored.name) not in refreshed:
                 yield from _left_behind(trace, meeting, tensor, tensor.stored)
     for placement in trace.events(Placement):
-        yield from _moved_parameter(placement)
+        yield from _moved_parameter(trace, placement)
 
 
 def _set_from_outside(name: str) -> str:
@@ -101,7 +104,7 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
     else:
         return
     meant_for_cpu = [] if meeting.frame.in_model else [_given_cpu_tensor(meeting.frame.name)]
-    yield Report(
+    report = Report(
         ERROR,
         stored.site,
         f"`self.{stored.name}` {kept}, so {consequence} and {meeting.site.quote} crashes",
@@ -120,6 +123,21 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
         unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name), *meant_for_cpu),
         explains=[meeting.site, *(each.site for each in placements_of(device))],
     )
+    is_idle = _takes_device(device) and not (trace.project.is_snippet or has_model_on_gpu(trace, meeting))
+    yield as_note(report, "the constructor takes a device, and this model is not seen on a GPU") if is_idle else report
+
+
+def _takes_device(device: Device) -> bool:
+    return device.kind is Kind.CPU and any(map(_device_parameter, placements_of(device)))
+
+
+def _device_parameter(placement: Placement) -> nodes.Parameter | None:
+    """The constructor's parameter that names the device, itself or as a field of the same name."""
+    function, named_by = placement.frame.function, placement.named_by
+    if function is None or named_by is None or placement.frame.name != "__init__":
+        return None
+    name = (nodes.dotted(named_by.node) or "").removeprefix("self.")
+    return next((each for each in function.node.parameters if each.name == name), None)
 
 
 def _may_be_argument(device: Device) -> bool:
@@ -169,7 +187,7 @@ def _repairs(trace: Trace, stored: Stored, device: Device) -> Iterator[Proposal 
     yield from constructors.leave_unplaced(trace, moves[0]) if len(moves) == 1 else ()
 
 
-def _moved_parameter(placement: Placement) -> Results:
+def _moved_parameter(trace: Trace, placement: Placement) -> Results:
     subject, node = placement.subject, placement.site.node
     if not isinstance(subject, Tensor) or not subject.registered or placement.form not in (Form.CUDA, Form.TO):
         return
@@ -185,14 +203,49 @@ def _moved_parameter(placement: Placement) -> Results:
         return
     if name_at(placement.site.at(made or node)) != "Parameter" and not subject.trainable:
         return
-    yield Report(
-        ERROR if is_gpu else WARNING,
+    report = Report(
+        ERROR if is_gpu and trace.project.is_snippet else WARNING,
         placement.site,
         f"{placement.site.quote} returns a plain tensor on a GPU, which is neither trained, saved nor replicated",
         "Drop the move and let the parameter follow its module, or move the data before wrapping it in `Parameter`",
         fix=_move_inside(placement.site, made) if isinstance(made, nodes.Call) else None,
         unless=() if is_gpu else (given_cpu,),
         reached_by=[placement.context],
+    )
+    doubt = None if trace.project.is_snippet else _doubt_about_parameter(trace, placement, made)
+    yield as_note(report, doubt) if doubt else report
+
+
+def _doubt_about_parameter(trace: Trace, placement: Placement, made: nodes.Node | None) -> str | None:
+    if isinstance(made, nodes.Call):
+        if getattr(made.argument(1, "requires_grad"), "value", None) is False:
+            return "it is not meant to be trained"
+        if _is_empty(made.argument(0, "data")):
+            return "it is an empty placeholder"
+    return "no caller is seen to give a device" if _is_never_given_device(trace, placement) else None
+
+
+def _is_empty(data: nodes.Node | None) -> bool:
+    """As `torch.empty(0)` and `torch.tensor([])` are."""
+    if not isinstance(data, nodes.Call) or not data.arguments:
+        return data is None
+    first, is_sized = data.arguments[0], nodes.last_name(data) in SIZED_FACTORIES
+    if isinstance(first, nodes.Display):
+        return not first.items and not is_sized
+    return is_sized and isinstance(first, nodes.Constant) and first.value == 0
+
+
+def _is_never_given_device(trace: Trace, placement: Placement) -> bool:
+    parameter, function = _device_parameter(placement), placement.frame.function
+    if parameter is None or function is None or function.owner is None or not placement.frame.is_entry:
+        return False
+    if not isinstance(parameter.default, nodes.Constant) or parameter.default.value not in (None, "cpu"):
+        return False
+    position = function.node.parameters.index(parameter) - 1
+    uses = references_to(trace.project, function.owner.site, is_method=False)
+    calls = (occurrences_in(each.module).call_of(each.node) for each in uses or ())
+    return uses is not None and not any(
+        each.unpacks or each.argument(position, parameter.name) for each in calls if each is not None
     )
 
 

@@ -11,6 +11,7 @@ from gpulint.analysis.queries.tensors import gpu_of_output
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.rules.devices.hand_offs import hand_offs
+from gpulint.rules.devices.placed_models import is_moved_once_built
 from gpulint.rules.support import facts
 from gpulint.rules.support.reporting import ERROR, NOTE, Pointer, Report, Results
 from gpulint.semantic.everywhere.mentions import modules_mentioning
@@ -27,6 +28,8 @@ def check(trace: Trace) -> Results:
     for meeting in trace.events(Meeting):
         a, b = meeting.left.device, meeting.right.device
         if a is None or b is None or meeting.context.fallback or meeting.context.replica is not None:
+            continue
+        if is_moved_once_built(meeting, a) or is_moved_once_built(meeting, b):
             continue
         yield from _fixed_beside_own(trace, meeting, a, b)
         if Kind.CPU in (a.kind, b.kind):

@@ -51,8 +51,8 @@ def test_the_line_must_be_reached_on_several_ranks(change, others, severity, tmp
     ("imported", "severity"), [("numpy", "error"), ("json", "error"), ("other", "error"), ("toolbox", "warning")]
 )
 def test_an_unknown_library_may_do_what_the_program_leaves_out(imported, severity, tmp_path):
-    source = f"import torch, {imported}\ntorch.distributed.init_process_group('nccl')\ntorch.ones(1).cuda()\n"
-    assert severities_of("GPU304", source, tmp_path) == [severity]
+    source = f"import torch, {imported}\ntorch.distributed.init_process_group('nccl')\nrows = torch.ones(1).cuda()\n"
+    assert severities_of("GPU304", source + "torch.distributed.all_reduce(rows)", tmp_path) == [severity]
 
 
 MODEL = """\

@@ -38,6 +38,7 @@ chosen = Net() if sys.argv[1] else {}
 print(nn.parallel.DistributedDataParallel(chosen).config)
 """
 STEP = "optimizer = torch.optim.SGD(net.parameters(), 0.1)\nnet.{}(torch.ones(2)).backward()\noptimizer.step()\n"
+SELECT = "torch.cuda.set_device(int(os.environ['LOCAL_RANK']))\n"
 SAVE = "torch.save({'model': net.state_dict()}, sys.argv[2])\n"
 MAKE = "if not os.path.exists('plots'): os.makedirs('plots')\n"
 OWN_ITEMS = "for clip in sys.argv[dist.get_rank() :: 2]:\n"
@@ -76,7 +77,7 @@ def test_a_member_that_the_model_lacks_too(code, program, expected, tmp_path):
 )
 def test_a_common_key_needs_a_save_that_belongs_to_the_load(own, launch, expected, tmp_path):
     others = {"other.py": f"{START}net.cuda()\n{SAVE}", "run.sh": LAUNCHED["run.sh"] + launch}
-    program = f"source = input()\nnet.load_state_dict(torch.load(source)['model'])\n{own}"
+    program = f"{SELECT}source = input()\nnet.load_state_dict(torch.load(source)['model'])\n{own}"
     assert is_note("GPU305", program, tmp_path, others) is expected
 
 
@@ -104,7 +105,7 @@ def test_making_a_folder_that_is_being_cleared(then, expected, tmp_path):
     [("net.load_state_dict({})", False), ("net.load_state_dict(renamed({}))", False), ("table = {}", True)],
 )
 def test_a_load_is_a_warning_only_if_something_is_restored_from_it(use, expected, tmp_path):
-    program = "torch.save(net.cuda().state_dict(), 'net.pt')\n" + use.format("torch.load('net.pt')")
+    program = f"{SELECT}torch.save(net.cuda().state_dict(), 'net.pt')\n" + use.format("torch.load('net.pt')")
     assert is_note("GPU305", program, tmp_path) is expected
 
 

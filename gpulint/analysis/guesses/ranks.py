@@ -117,6 +117,11 @@ def counts_machines(uses: Uses) -> bool:
     return any_matches(_COUNTS_MACHINES, uses.words, uses.strings)
 
 
+def offers_machines(uses: Uses) -> bool:
+    """Away from any test of the job, a bare `nodes` is more often a graph's or a tree's."""
+    return any_matches(_COUNTS_MACHINES, uses.words - {"nodes"}, uses.strings - {"nodes"})
+
+
 def names_rank(uses: Uses) -> bool:
     """A process's, and not that of a matrix, such as `lora_rank`."""
     return any("rank" in word.lower() and not _LOW_RANK.search(word) for word in uses.words)

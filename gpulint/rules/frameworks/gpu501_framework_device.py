@@ -17,7 +17,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import TRAINER
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.placing import moves
-from gpulint.rules.support.reporting import ERROR, NOTE, Report, Results, unproved
+from gpulint.rules.support.reporting import ERROR, NOTE, Premise, Report, Results, unproved
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -51,6 +51,7 @@ def check(trace: Trace) -> Results:
                 message,
                 "Drop the move, or use `accelerator.device` or `fabric.device`",
                 rests_on=[placement.subject],
+                premise=Premise.SEVERAL_RANKS,
                 reached_by=[placement.context],
             )
 

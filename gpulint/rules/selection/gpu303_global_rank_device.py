@@ -11,7 +11,7 @@ from gpulint.analysis.domain.events.devices import GpuChosen, MaskSet
 from gpulint.analysis.domain.events.ranks import GroupCall, GroupStarted
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.values import Rank, Value, contents_of
-from gpulint.analysis.guesses.ranks import asks_if_group_runs, counts_machines
+from gpulint.analysis.guesses.ranks import asks_if_group_runs, offers_machines
 from gpulint.analysis.queries.switches import is_dormant
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Edit
@@ -100,7 +100,7 @@ def _spans_machines(trace: Trace, origin: Site) -> bool:
     if trace.project.is_snippet:
         return True
     finder = uses_of(origin.at(origin.function or origin.statement))
-    return trace.is_program and (counts_machines(trace.uses) or counts_machines(finder))
+    return trace.is_program and (offers_machines(trace.uses) or offers_machines(finder))
 
 
 def _takes_effect(use: _Use) -> bool:

@@ -10,7 +10,7 @@ from gpulint.analysis.domain.events.devices import (
     Placement,
     placements_of,
 )
-from gpulint.analysis.domain.events.ranks import GroupCall
+from gpulint.analysis.domain.events.ranks import GroupCall, Waited
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
 from gpulint.analysis.domain.models import place_of
@@ -20,7 +20,7 @@ from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.selection.late_masks import is_for_others, is_put_back, picks_same_gpus_by_index
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
 from gpulint.rules.selection.questions import only_asks
-from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Premise, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -28,6 +28,7 @@ from gpulint.syntax.sites import Site
 PREMISE = Premise.SEVERAL_RANKS
 _RUNNER_SELECTS = "a program selects the GPU and then runs another"
 _WORK: tuple[type[Event], ...] = (GroupCall, Placement, Moved, LayerCall, Wrapped, WrapperCall, Backward, NotFollowed)
+_MEETINGS: tuple[type[Event], ...] = (Waited, Wrapped)
 
 
 def check(trace: Trace) -> Results:
@@ -55,13 +56,14 @@ def check(trace: Trace) -> Results:
         if is_bound and not moves:
             continue
         use = (moves or found)[0]
-        outcome = (
-            "means GPU 0 on every rank, and the job hangs or NCCL reports a duplicate GPU"
-            if moves
-            else "can make every rank take memory on GPU 0 for a CUDA context"
-        )
-        yield Report(
-            ERROR if moves else NOTE,
+        if not moves:
+            severity, outcome = NOTE, "can make every rank take memory on GPU 0 for a CUDA context"
+        elif _may_communicate(trace, use):
+            severity, outcome = ERROR, "means GPU 0 on every rank, and the job hangs or NCCL reports a duplicate GPU"
+        else:
+            severity, outcome = WARNING, "means GPU 0 on every rank, which can run out of memory"
+        report = Report(
+            severity,
             group.site,
             f"no process selects its GPU, so {use.site.quote} {outcome}",
             "Call `torch.cuda.set_device(local_rank)` before `init_process_group`",
@@ -71,6 +73,15 @@ def check(trace: Trace) -> Results:
             reached_by=[use.context],
             rests_on_absence=True,
         )
+        is_idle = severity is WARNING and not (trace.launched.on_several_ranks or Milestone.SPAWNED in use.process)
+        yield as_note(report, "no collective is seen, and nothing starts it on several ranks") if is_idle else report
+
+
+def _may_communicate(trace: Trace, use: CurrentDeviceUsed) -> bool:
+    """A snippet or a helper shows only a part of its program."""
+    if trace.project.is_snippet or use.context.is_assumed:
+        return True
+    return any(each.process is use.process for kind in _MEETINGS for each in trace.events(kind))
 
 
 def _callers_choice(trace: Trace, group: Happened, use: CurrentDeviceUsed) -> tuple[str, ...]:

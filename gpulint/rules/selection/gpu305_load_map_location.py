@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import Placement
 from gpulint.analysis.domain.events.files import Loaded
+from gpulint.analysis.domain.events.frameworks import TrainerBuilt
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.models import is_module
+from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
     Checkpoint,
     Device,
     Happened,
+    Kind,
     Thing,
     Value,
     is_none,
@@ -21,6 +25,7 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.guesses import files, names
 from gpulint.analysis.guesses.data import is_data_source
+from gpulint.analysis.queries.placements import is_hard_coded
 from gpulint.analysis.queries.ranks.processes import Ranks, has_own_mask, may_select_device
 from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choice
 from gpulint.analysis.queries.trace import Trace
@@ -30,6 +35,7 @@ from gpulint.rules.selection.saved_files import (
     OFFLOADS,
     class_signs,
     file_signs,
+    in_use,
     job_signs,
     key_signs,
     saved_only_from_cpu,
@@ -74,7 +80,7 @@ def check(trace: Trace) -> Results:
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
         if not evidence or not all(map(saved_from_cpu.isdisjoint, evidence)) or not ranks.are_several(loaded):
             continue
-        if was_just_saved_from_cpu(trace, loaded, path):
+        if was_just_saved_from_cpu(trace, loaded, path) or _is_for_xla(loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
         needs = is_only_copied(trace, loaded, restores)
@@ -99,13 +105,42 @@ def check(trace: Trace) -> Results:
                 unless=(OFFLOADS,),
                 reached_by=[loaded.context],
             )
-            if facts and not (trace.project.is_snippet or restores or _may_restore(loaded)):
+            if doubt := None if trace.project.is_snippet else _doubt(trace, loaded):
+                report = as_note(report, doubt)
+            elif facts and not (trace.project.is_snippet or restores or _may_restore(loaded)):
                 report = as_note(report, "no model is seen to be restored from the file, which may be small")
             elif facts and common.issuperset(facts) and not {each.name for each in saves}.issuperset(facts):
                 if needed := _keys_needed(loaded):
                     yield replace(report, requires=tuple(job_signs(needed)))
                 report = as_note(report, "only a common key ties the file to a save, which is another program's")
+            elif (used := tuple(map(in_use, facts))) != facts:
+                yield replace(report, requires=used)
+                report = as_note(report, "no code calls the function that would save the file")
             yield report
+
+
+def _is_for_xla(loaded: Loaded) -> bool:
+    """The function always takes an XLA device, so there is no GPU to restore to."""
+    lines = (each for each in loaded.frame.function_or_module.body if isinstance(each, nodes.Assign))
+    return any(isinstance(each.value, nodes.Call) and nodes.last_name(each.value) == "xla_device" for each in lines)
+
+
+def _doubt(trace: Trace, loaded: Loaded) -> str | None:
+    if _restores_adapter(loaded) and any(map(_uses_deepspeed, trace.events(TrainerBuilt))):
+        return "under DeepSpeed the `Trainer` saves CPU tensors"
+    if loaded.context.is_assumed or may_select_device(trace) or ranked_choice(trace, loaded) is not None:
+        return None
+    moves = [each for each in trace.events(Placement) if each.process is loaded.process and not each.device.borrowed]
+    on_gpus = [each for each in moves if each.device.kind is not Kind.CPU]
+    return "no rank is seen to have a GPU of its own" if on_gpus and all(map(is_hard_coded, on_gpus)) else None
+
+
+def _uses_deepspeed(built: TrainerBuilt) -> bool:
+    """At least by default."""
+    call = built.arguments.built_with if isinstance(built.arguments, Instance) else None
+    if call is None or isinstance(call.site_of(None, "deepspeed").node, nodes.Conditional):
+        return False
+    return bool(text_of(call.keywords.get("deepspeed")))
 
 
 def _common_keys(loaded: Loaded, path: Value) -> set[str]:

@@ -24,7 +24,9 @@ from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import Fact
+from gpulint.semantic.everywhere.mentions import references_to
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.project import Standing
 from gpulint.semantic.scopes import name_at, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -45,8 +47,25 @@ def what_is_saved(trace: Trace) -> Iterator[Fact]:
             signs += class_signs(saved.content.owner) if isinstance(saved.content, Weights) else []
             yield from (Fact(each, saved.site, "saves tensors from a GPU") for each in signs)
             yield from (Fact(each, saved.site, "saves tensors from a GPU under such keys") for each in key_signs(keys))
+            if not _is_never_called(trace, saved):
+                yield from (Fact(in_use(each), saved.site, "saves tensors from a GPU") for each in signs)
             if trace.launched.on_several_ranks:
                 yield from (Fact(each, saved.site, "a launched job saves such keys") for each in job_signs(keys))
+
+
+def _is_never_called(trace: Trace, saved: Saved) -> bool:
+    function = saved.frame.function
+    if function is None or not saved.frame.is_entry or function.owner is not None:
+        return False
+    if trace.project.standing(trace.module.path) is not Standing.OF_APPLICATION:
+        return False
+    uses = references_to(trace.project, function.site, is_method=False)
+    return uses is not None and not any(occurrences_in(each.module).call_of(each.node) for each in uses)
+
+
+def in_use(sign: str) -> str:
+    """The name of a variable ties a load to a save only if some code calls that save."""
+    return f"{sign}:in use" if sign.startswith("saves from a GPU:variable ") else sign
 
 
 def _configures_state_dict(trace: Trace) -> bool:

@@ -82,6 +82,10 @@ class Launched(Struct, frozen=True):
     """It is started as one process, and then always by a launcher that sets the local rank."""
     is_configured: bool = False
     """It is launched on several ranks, and then always with a file of Accelerate's, known or not."""
+    by_torchrun: bool = False
+    """Some launch on several ranks gives the local rank in the environment alone."""
+    gets_rank_flag: bool = False
+    """Some launch is by `torch.distributed.launch`, which passes `--local-rank`."""
 
     @property
     def only_on_one_rank(self) -> bool:

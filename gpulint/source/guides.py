@@ -11,7 +11,8 @@ _CODE = re.compile(
     r"^[ \t]*(?:(?:\d+\.|[-*])[ \t]+)?(?P<fence>`{3,}|~~~(?!~))[^\n`]*\n(?P<fenced>[\s\S]*?)^[ \t]*(?P=fence)"
     r"|<pre>(?:<code>)?(?P<tagged>(?:[^<]|<(?!/?pre>|/code>))*)</(?:pre|code)>"
     r"|(?<=\n\n)(?P<indented>(?:(?:  |\t)(?![^\n]*`)[^\n]*\n)+)"
-    r"|`(?P<inline>[^`\n]+)`",
+    r"|`(?P<inline>[^`\n]+)`"
+    r"|^(?P<bare>(?:\w+=\S+ +)*(?:torchrun |python[\d.]* -m torch\.distributed\.)(?:\\\n|[^\n`])*)",
     re.MULTILINE,
 )
 _QUOTE_MARK = re.compile(r"^> ?", re.MULTILINE)

@@ -38,6 +38,10 @@ def is_guide(path: str) -> bool:
     return path.endswith(GUIDE_SUFFIXES) and path.removeprefix("docs/").count("/") < 2
 
 
+def may_name_images(path: str) -> bool:
+    return path.endswith((*GUIDE_SUFFIXES, "Dockerfile"))
+
+
 def is_licence(path: str) -> bool:
     return path.rpartition("/")[2] in _LICENCES
 

@@ -53,6 +53,14 @@ class RankCount(IntEnum):
     SEVERAL = 2
 
 
+class TorchLauncher(IntEnum):
+    NONE = 0
+    RUN = 1
+    """`torchrun`, which gives the local rank in the environment alone."""
+    LAUNCH = 2
+    """`torch.distributed.launch`, which also passes `--local-rank`."""
+
+
 class Launch(Struct, frozen=True, array_like=True):
     program: str
     """A path as written, or as `-m` implies it. `UNKNOWN` stands for parts that the script computes."""
@@ -86,6 +94,7 @@ class Launch(Struct, frozen=True, array_like=True):
     """The names of the shell scripts that each rank runs on its way to the program."""
     sets_local_rank: bool = False
     """Its launcher does so even for one process, unlike Accelerate's or Slurm's."""
+    torch_launcher: TorchLauncher = TorchLauncher.NONE
 
 
 def reads_rank(text: str) -> bool:
@@ -118,8 +127,16 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
         through=tuple(posixpath.basename(each) for each in own_words if each.endswith(LAUNCH_SUFFIXES)),
         sets_local_rank=any(_SETS_LOCAL_RANK.fullmatch(posixpath.basename(each)) for each in own_words[:1])
         or any(map(_COUNTS_OWN_RANKS.fullmatch, before)),
+        torch_launcher=_torch_launcher(own_words),
     )
     return _with_options(launch, settings, before, after)
+
+
+def _torch_launcher(words: list[str]) -> TorchLauncher:
+    name = posixpath.basename(words[0]) if words else ""
+    if name == "torch.distributed.launch":
+        return TorchLauncher.RUN if "use_env" in _options(words) else TorchLauncher.LAUNCH
+    return TorchLauncher.RUN if name in ("torchrun", "torch.distributed.run") else TorchLauncher.NONE
 
 
 def _is_given_rank(settings: list[str]) -> bool:

@@ -23,6 +23,10 @@ _LISTED = re.compile(
 _OPEN_ENDED = re.compile(
     r"(?i)^\S*\s*\+(?!c[pu]|\s*[a-z])|^\W*(?:or|and|to)?\W*\d+\.\d|\b(?:later|newer|higher|above|greater|up|least)\b"
 )
+_TESTED_LIST = re.compile(r"(?im)^[^\n]*\btested (?:on|with):?[ \t]*\r?\n\s*(?:[-*+][ \t][^\n]*\n?)+")
+_IMAGE = re.compile(r"(?i)(?:torch:(?:(?:py)?torch)?v?|\w:[\w.-]*torch[-_]?)([0-2]\.\d+)")
+_NVIDIA_IMAGE = re.compile(r"nvidia/pytorch:(\d\d\.\d\d)")
+_FIRST_NVIDIA_IMAGE_OF_2 = "23.03"
 
 
 def canonical(name: str) -> str:
@@ -39,6 +43,13 @@ def declared(path: str, text: str) -> list[tuple[str, str]]:
     except (ValueError, configparser.Error):
         return []
     return [(canonical(match[1]), "".join((match[2] or "").split())) for match in matches if match]
+
+
+def torch_of_images(text: str) -> list[tuple[str, str]]:
+    """The pins that the tags of Docker images imply. NVIDIA's are dated."""
+    pins = [f"=={each}.*" for each in _IMAGE.findall(text)]
+    pins += ["<2" for each in _NVIDIA_IMAGE.findall(text) if each < _FIRST_NVIDIA_IMAGE_OF_2]
+    return [("torch", each) for each in dict.fromkeys(pins)]
 
 
 def named_lists(text: str) -> list[str]:
@@ -122,9 +133,9 @@ def _from_install_commands(text: str) -> Iterator[str]:
 
 
 def _from_list_items(text: str) -> Iterator[str]:
-    """A line such as `- PyTorch 1.7.1`, unless it goes on to allow later releases."""
+    """A line such as `- PyTorch 1.7.1`, unless it goes on to allow later releases, or only tells what was tested."""
     plain = re.sub(r"\]\([^)\s]*\)|[\[`]|\*\*", "", text)
-    for name, version, rest in _LISTED.findall(plain):
+    for name, version, rest in _LISTED.findall(_TESTED_LIST.sub("", plain)):
         if not _OPEN_ENDED.search(rest):
             package = "pytorch-lightning" if name.lower().endswith("lightning") else name
             yield f"{package}=={version}.*"

@@ -28,7 +28,6 @@ _WAITS = re.compile(
 _MAIN_PROCESS = re.compile(r"(process|global|rank)_zero|is_(local_)?main_process|^should_save$|(local|global)_rank")
 _PROCESS_NUMBER = re.compile(r"rank|proc(ess)?_(index|idx?)", re.I)
 _WRITER = re.compile(r"save|dump|write", re.I)
-_VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|externals?|extern|submodules)/", re.I)
 
 
 def is_checkpoint(names: Iterable[str]) -> bool:
@@ -68,11 +67,6 @@ def is_published(names: Iterable[str]) -> bool:
 def is_own_weights_key(key: str) -> bool:
     """Unlike `model` or `state_dict`, which many projects' checkpoints have, it shows who wrote the file."""
     return is_checkpoint([key]) and _COMMON_KEY.fullmatch(key) is None
-
-
-def is_vendored(path: str) -> bool:
-    """A copy of another project, of which this one may use only a part."""
-    return _VENDORED.search(path) is not None
 
 
 def holds_results(names: Iterable[str]) -> bool:

@@ -12,7 +12,7 @@ from gpulint.engine.ties.processes import folders_above
 from gpulint.libraries.accelerate import CONFIGURED_PACKAGES
 from gpulint.semantic.project import Launched, LaunchMask, Offered, Sharding
 from gpulint.source.configs import Setup, setup_named
-from gpulint.source.launches import Launch, RankCount
+from gpulint.source.launches import Launch, RankCount, TorchLauncher
 from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates, loose_candidates
 
@@ -166,6 +166,8 @@ def _together(found: list[_Found]) -> Launched:
         and all(each.has_one_gpu_each for each in jobs),
         has_rank_when_alone=bool(lone) and all(each.sets_local_rank for each in lone),
         is_configured=bool(jobs) and all(each.config_file for each in jobs),
+        by_torchrun=any(each.torch_launcher is TorchLauncher.RUN for each in jobs),
+        gets_rank_flag=any(each.launch.torch_launcher is TorchLauncher.LAUNCH for each in found),
     )
 
 

@@ -66,6 +66,8 @@ class Jobs:
         summary = Summary(task.digest)
         if kinds.declares_requirements(task.path):
             summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
+        if kinds.may_name_images(task.path):
+            summary.requirements += requirements.torch_of_images(decode_leniently(document.data))
         if kinds.declares_requirements(task.path) or not task.is_code:
             summary.installs = requirements.named_lists(decode_leniently(document.data))
             summary.programs = named_programs(decode_leniently(document.data))

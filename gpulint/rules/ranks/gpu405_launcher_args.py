@@ -3,13 +3,11 @@
 import posixpath
 
 from gpulint.analysis.domain.events.calls import OptionDeclared
-from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.frameworks import names_deepspeed
-from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
-from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results
+from gpulint.rules.support.reporting import WARNING, Fact, Report, Results, as_note
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
@@ -20,6 +18,7 @@ _READ_BY_A_SCRIPT = "reads LOCAL_RANK beside its own option"
 _USES_OPTION = "uses the local_rank option"
 _NEEDS_OLD_TORCH = "uses what PyTorch 2 removed"
 _CHOOSES_DEVICE = ("set_device", "device_ids", "to", "cuda", "device")
+_SOURCES_OF_RANK = ("environ", "getenv", "get_rank", "rank")
 
 
 def check(trace: Trace) -> Results:
@@ -37,17 +36,64 @@ def check(trace: Trace) -> Results:
         site = option.site
         if "--local_rank" not in option.flags or _has_other_source(site.module):
             continue
-        if not pins.excludes(trace, site, ["torch"], "2.0"):
-            yield Report(
-                NOTE if _is_never_launched(trace, site.module) or never_joins_a_group(trace, option) else WARNING,
-                site,
-                "only `--local_rank` is read, but torchrun passes no such flag and `torch.distributed.launch` passes "
-                "`--local-rank`, so every rank takes the default or the script exits",
-                'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
-                reached_by=[option.context],
-                requires=(_USES_OPTION,),
-                unless=(*silencers, *([] if _relies_on_option(trace) else [_READ_BY_A_SCRIPT])),
-            )
+        if pins.excludes(trace, site, ["torch"], "2.0") or _is_idle(trace):
+            continue
+        report = Report(
+            WARNING,
+            site,
+            "only `--local_rank` is read, but torchrun passes no such flag and `torch.distributed.launch` passes "
+            "`--local-rank`, so every rank takes the default or the script exits",
+            'Read `int(os.environ["LOCAL_RANK"])`, which both launchers set',
+            reached_by=[option.context],
+            requires=(_USES_OPTION,),
+            unless=(*silencers, *([] if _relies_on_option(trace) else [_READ_BY_A_SCRIPT])),
+        )
+        doubt = None if trace.project.is_snippet else _doubt(trace, option)
+        yield as_note(report, doubt) if doubt else report
+
+
+def _doubt(trace: Trace, option: OptionDeclared) -> str | None:
+    launched = trace.launched
+    if not (launched.by_torchrun or launched.gets_rank_flag):
+        return "no script or guide is seen to start this program with either launcher"
+    if _parser_exits(trace):
+        return None
+    if any(map(_overwrites_option, trace.modules)):
+        return "other code overwrites the option"
+    return None if launched.on_several_ranks else "it is only started as one process"
+
+
+def _parser_exits(trace: Trace) -> bool:
+    """On a flag that it does not know, or for want of the one that it requires."""
+    options = (each for each in trace.events(OptionDeclared) if "--local_rank" in each.flags)
+    if any(getattr(each.call.keywords.get("required"), "value", False) for each in options):
+        return True
+    return trace.launched.gets_rank_flag and any("parse_args" in uses_in(each).called for each in trace.modules)
+
+
+def _is_idle(trace: Trace) -> bool:
+    """The option is a leftover, in a program that works under its launcher."""
+    is_launched = trace.launched.by_torchrun or trace.launched.gets_rank_flag
+    return is_launched and not _parser_exits(trace) and not any(map(_may_read_option, trace.modules))
+
+
+def _options_in(module: nodes.Module) -> list[nodes.Attribute]:
+    found = occurrences_in(module).attributes("local_rank") if "local_rank" in uses_in(module).words else []
+    return [each for each in found if nodes.dotted(each.value) != "self"]
+
+
+def _may_read_option(module: nodes.Module) -> bool:
+    """Also by its name as a key, or among all options, as in `main(**vars(args))`."""
+    uses = uses_in(module)
+    if "local_rank" in uses.strings or ("--local_rank" in uses.strings and uses.words & {"vars", "__dict__"}):
+        return True
+    return bool(_options_in(module))
+
+
+def _overwrites_option(module: nodes.Module) -> bool:
+    """From the environment, or from the rank."""
+    stores = occurrences_in(module).assignments_to(_options_in(module))
+    return any(not uses_of(Site(module, each.value)).words.isdisjoint(_SOURCES_OF_RANK) for each in stores)
 
 
 def _launcher_in(module: nodes.Module) -> str:
@@ -71,11 +117,6 @@ def _relies_on_option(trace: Trace) -> bool:
     if not occurrences_in(trace.module).attributes("local_rank") or any(map(_reads_variable, trace.modules)):
         return False
     return any("local_rank" in uses_in(each).words and _picks_device_by_option(each) for each in trace.modules)
-
-
-def _is_never_launched(trace: Trace, declaring: nodes.Module) -> bool:
-    is_vendored = files.is_vendored(trace.module.path) and files.is_vendored(declaring.path)
-    return is_vendored and not trace.launched.on_several_ranks
 
 
 def _picks_device_by_option(module: nodes.Module) -> bool:

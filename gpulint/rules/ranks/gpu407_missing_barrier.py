@@ -4,9 +4,11 @@ from gpulint.analysis.domain.events.files import Access, PathUsed
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
+from gpulint.analysis.guesses import files, names
 from gpulint.analysis.guesses.frameworks import counts_ranks
 from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.others import FOLDER_READERS
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, as_note, calls_to
@@ -39,9 +41,30 @@ def check(trace: Trace) -> Results:
         if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
             explained.update((id(change.context.guard), use.serial))
             report = _report(change, use, guard, crowd)
-            if not trace.project.is_snippet and all(each.access is Access.MAKE for each in (use, *racing)):
-                report = as_note(report, "the other ranks only make a folder, and allow for its being there")
-            yield report
+            doubts = [_doubt(change, each) for each in (use, *racing)]
+            yield as_note(report, doubts[0]) if all(doubts) and not trace.project.is_snippet else report
+
+
+def _doubt(change: PathUsed, use: PathUsed) -> str:
+    """Why the use may come to no harm. Empty if it needs what is being written or removed."""
+    if change.access in _REMOVING:
+        return "the other ranks only make a folder, and allow for its being there" if use.access is Access.MAKE else ""
+    if change.access in _MAKING:
+        return "making a folder takes next to no time"
+    if paths.is_same_path(change, use) or paths.lies_in(use, change):
+        is_needed = change.access is not Access.FILL or not _are_other_parts(change.site, use.site)
+    else:
+        name = template_of(change.path).rpartition("/")[2]
+        is_needed = name_at(use.site) in FOLDER_READERS and (files.is_checkpoint([name]) or name == "config.json")
+    return "" if is_needed else "the ranks are only seen to share a folder, and not a file"
+
+
+def _are_other_parts(save: Site, load: Site) -> bool:
+    """A model and its tokenizer or processor keep different files in one folder."""
+    if name_at(load) not in FOLDER_READERS or name_at(save) != "save_pretrained":
+        return False
+    holders = (nodes.last_name(each.receiver).lower() for each in (save, load))
+    return len({"tok" in each or names.is_preprocessor(each) for each in holders}) > 1
 
 
 def _parts_read_early(trace: Trace, write: PathUsed, later: list[PathUsed]) -> Results:

@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from gpulint.diagnostics import Span
-from gpulint.source.launches import Settings
+from gpulint.source.launches import Folders, Settings
 from gpulint.syntax import nodes
 
 
@@ -86,6 +86,10 @@ class Launched(Struct, frozen=True):
     """Some launch on several ranks gives the local rank in the environment alone."""
     gets_rank_flag: bool = False
     """Some launch is by `torch.distributed.launch`, which passes `--local-rank`."""
+    folders: tuple[Folders, ...] = ()
+    """For each launch on several ranks."""
+    groups_runs: bool = False
+    """Some launch sets `WANDB_RUN_GROUP`."""
 
     @property
     def only_on_one_rank(self) -> bool:

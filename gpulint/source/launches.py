@@ -2,8 +2,10 @@
 
 import posixpath
 import re
+from collections.abc import Collection
 from enum import IntEnum
 from itertools import pairwise
+from pathlib import PurePosixPath
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -61,6 +63,15 @@ class TorchLauncher(IntEnum):
     """`torch.distributed.launch`, which also passes `--local-rank`."""
 
 
+class Folders(Struct, frozen=True, array_like=True):
+    """Those that are there before the program starts: the script makes them, or redirects into them."""
+
+    paths: tuple[str, ...] = ()
+    """With `$name` for a variable whose value is not known."""
+    options: tuple[str, ...] = ()
+    """The program's options that are given one of them."""
+
+
 class Launch(Struct, frozen=True, array_like=True):
     program: str
     """A path as written, or as `-m` implies it. `UNKNOWN` stands for parts that the script computes."""
@@ -95,6 +106,9 @@ class Launch(Struct, frozen=True, array_like=True):
     sets_local_rank: bool = False
     """Its launcher does so even for one process, unlike Accelerate's or Slurm's."""
     torch_launcher: TorchLauncher = TorchLauncher.NONE
+    folders: Folders = Folders()
+    groups_runs: bool = False
+    """The script puts the ranks' runs into one group of the experiment tracker."""
 
 
 def reads_rank(text: str) -> bool:
@@ -128,8 +142,16 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
         sets_local_rank=any(_SETS_LOCAL_RANK.fullmatch(posixpath.basename(each)) for each in own_words[:1])
         or any(map(_COUNTS_OWN_RANKS.fullmatch, before)),
         torch_launcher=_torch_launcher(own_words),
+        groups_runs=any(each.startswith("WANDB_RUN_GROUP=") for each in settings),
     )
     return _with_options(launch, settings, before, after)
+
+
+def folders_for(words: list[str], made: Collection[str]) -> Folders:
+    """`made` holds the deepest folders. Those above them are there too."""
+    paths = {str(each) for path in map(PurePosixPath, made) for each in (path, *path.parents)} - {".", "/"}
+    options = (name for name, value in _options(words).items() if str(PurePosixPath(value)) in paths)
+    return Folders(tuple(sorted(paths)), tuple(sorted(options)))
 
 
 def _torch_launcher(words: list[str]) -> TorchLauncher:

@@ -5,7 +5,8 @@ A mask counts only where the text leaves no doubt. Every other mention of a prog
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from gpulint.source.launches import (
     RankCount,
     as_commanded,
     asks_for_several_machines,
+    folders_for,
     ranks_started_by,
     reads_rank,
 )
@@ -37,6 +39,8 @@ _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
 _LONGEST_VALUE = 10_000
 _MOST_PROGRAMS = 8
+_MOST_FOLDERS = 16
+_LONGEST_PATH = 300
 _ONE_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 _VARIABLE = re.compile(r"\w+")
 _OWN_ARGUMENTS = re.compile(r"\$\{?[@*1]")
@@ -92,10 +96,12 @@ class _Script:
         self._is_exported = mask is not None
         self._blocks: list[_Block] = []
         self._ranked: set[str] = set()  # the variables that are computed from the rank
+        self._made: deque[str] = deque(maxlen=_MOST_FOLDERS)
 
     def run(self, text: str, offset: int) -> None:
         previous = "\n"
-        for words, operator in shell.commands(text, offset):
+        for words, operator, outputs in shell.commands(text, offset):
+            self._note_folders(posixpath.dirname(self._spelled(each)) for each in outputs)
             self._run_command(self._after_keywords(words), is_conditional=previous in ("&&", "||"))
             if operator == "(":
                 self._open("(")
@@ -104,6 +110,15 @@ class _Script:
             elif operator == ")" and self._blocks and self._blocks[-1].keyword == "(":  # else a `case` pattern
                 self._close()
             previous = operator
+
+    def _spelled(self, word: Word) -> str:
+        """A variable that is not known keeps its name, so that two uses of it compare equal."""
+        values = {name: self._variables.get(name, UNKNOWN) for name in _VARIABLE.findall(word.text)}
+        return word.expanded({name: f"${name}" if UNKNOWN in value else value for name, value in values.items()})
+
+    def _note_folders(self, paths: Iterable[str]) -> None:
+        known = (each for each in paths if UNKNOWN not in each and len(each) < _LONGEST_PATH)
+        self._made.extend(each for each in known if each and not each.startswith(("-", "/dev")))
 
     def _after_keywords(self, words: list[Word]) -> list[Word]:
         for index, (text, _) in enumerate(words):
@@ -155,6 +170,8 @@ class _Script:
             self._variables.clear()
         elif name in ("cd", "pushd") and len(words) > 1:
             self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
+        elif name == "mkdir":
+            self._note_folders(map(self._spelled, words[1:]))
         elif name not in _RUN_NOTHING:
             self._launch(words, assignments)
 
@@ -164,7 +181,9 @@ class _Script:
         self._is_exported |= exports and name == MASK
         if match:
             value = word.expanded(self._variables).partition("=")[2]
-            self._variables[name] = UNKNOWN if match[2] or is_conditional or len(value) > _LONGEST_VALUE else value
+            if match[2]:  # without a value, it adds to an array
+                value = self._variables.get(name, UNKNOWN) + value if value and name != MASK else UNKNOWN
+            self._variables[name] = UNKNOWN if is_conditional or len(value) > _LONGEST_VALUE else value
             for block in self._blocks:
                 block.assigned.add(name)
             if self._is_ranked(word):
@@ -229,6 +248,9 @@ class _Script:
                 continue
             launch = Launch(program, self._folder, mask if is_launcher else None)
             launch = replace(launch, picks_gpu=self._picks_gpu(assignments), has_one_gpu_each=is_masked)
+            if self._made:
+                spelled = " ".join(map(self._spelled, words)).split()
+                launch = replace(launch, folders=folders_for(spelled, self._made))
             self.launches.append(as_commanded(launch, mask, settings, arguments[:index], arguments[index + 1 :]))
             if is_launcher or len(self.launches) - known == _MOST_PROGRAMS:
                 return  # further files are the program's own arguments

@@ -38,23 +38,28 @@ class SimpleCommand(NamedTuple):
     """Without redirections."""
     then: str
     """The operator that follows."""
+    outputs: list[Word]
+    """The files that it is redirected to."""
 
 
 def commands(text: str, offset: int = 0) -> Iterator[SimpleCommand]:
     words: list[Word] = []
+    outputs: list[Word] = []
     heredocs: list[str] = []
-    position, is_redirected = 0, False
+    position, redirect = 0, ""
     while token := _TOKEN.search(text, position):
         position = token.end()
         if token["heredoc"]:
             heredocs.append(token["heredoc"])
-        elif token["word"] and not is_redirected:
+        elif token["word"] and not redirect:
             words.append(Word(token[0], offset + token.start()))
+        elif token["word"] and ">" in redirect:
+            outputs.append(Word(token[0], offset + token.start()))
         elif token["operator"]:
-            yield SimpleCommand(words, token[0])
-            words = []
+            yield SimpleCommand(words, token[0], outputs)
+            words, outputs = [], []
             while token[0] == "\n" and heredocs:
                 end = re.compile(rf"^\t*{heredocs.pop(0)}$", re.MULTILINE).search(text, position)
                 position = end.end() if end else len(text)
-        is_redirected = bool(token["redirect"])
-    yield SimpleCommand(words, "\n")
+        redirect = token["redirect"] or ""
+    yield SimpleCommand(words, "\n", outputs)

@@ -168,6 +168,8 @@ def _together(found: list[_Found]) -> Launched:
         is_configured=bool(jobs) and all(each.config_file for each in jobs),
         by_torchrun=any(each.torch_launcher is TorchLauncher.RUN for each in jobs),
         gets_rank_flag=any(each.launch.torch_launcher is TorchLauncher.LAUNCH for each in found),
+        folders=tuple(dict.fromkeys(each.folders for each in jobs)),
+        groups_runs=any(each.launch.groups_runs for each in found),
     )
 
 

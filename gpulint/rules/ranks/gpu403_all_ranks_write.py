@@ -8,11 +8,13 @@ from gpulint.analysis.domain.events.frameworks import TrainerBuilt
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.strings import is_text, pieces_of, template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import RankTest
+from gpulint.analysis.domain.values import RankTest, Route
 from gpulint.analysis.guesses import files
+from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.placements import call_path, is_data_pipeline
 from gpulint.analysis.queries.ranks import paths
+from gpulint.analysis.queries.ranks.commands import may_give
 from gpulint.analysis.queries.ranks.picks import is_inherited, picks_in
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import transformers
@@ -27,8 +29,10 @@ from gpulint.rules.ranks.files.clashes import Clash, by_cause, racing_read
 from gpulint.rules.ranks.files.contents import names_around, saves_model, severity_of
 from gpulint.rules.ranks.files.guarding import guard_writes
 from gpulint.rules.ranks.files.pretrained import saves_on_every_rank
-from gpulint.rules.support.reporting import NOTE, WARNING, Pointer, Premise, Report, Results
+from gpulint.rules.support.reporting import NOTE, WARNING, Pointer, Premise, Report, Results, as_note
 from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.source.shell import UNKNOWN
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
@@ -43,7 +47,7 @@ def check(trace: Trace) -> Results:
         guard = saved.context.guard
         if saved.context.fallback or paths.differs_between_ranks(saved.path) or not _is_one_file(trace, saved):
             continue
-        if names_rank(uses_of(saved.site)) or _may_be_cache(saved):
+        if names_rank(uses_of(saved.site)) or _may_be_cache(saved) or users.holds_file_lock(saved):
             continue
         if saved.api == transformers.SAVER and not saves_on_every_rank(trace, saved):
             continue
@@ -59,10 +63,31 @@ def check(trace: Trace) -> Results:
         site = clash.saved.site
         routes = (_calls_of_writer(each) for each in clashes if each.saved.site == site)
         callers = [(call, EACH_CALLER) for route in routes for call in route]
-        yield _every_rank_writes(trace, clash, others, callers[:_MOST_CALLERS])
+        report = _every_rank_writes(trace, clash, others, callers[:_MOST_CALLERS])
+        is_aside = report.severity is not NOTE and _has_group_only_in_other_mode(trace, clash.saved)
+        yield as_note(report, "its launches start a group only in another mode") if is_aside else report
     reported = {each.saved.site for each in clashes if each.severity is not NOTE}
     yield from clashing_changes(trace, [each for each in trace.events(PathUsed) if each.site in reported])
     yield from trackers.check(trace)
+
+
+def _has_group_only_in_other_mode(trace: Trace, saved: Saved) -> bool:
+    """One flag starts the group and another leads here, and launches on several ranks give only the first."""
+    group, launched = users.group_at(trace, saved), trace.launched
+    if group is None or not launched.on_several_ranks or any(("", UNKNOWN) in each for each in launched.settings):
+        return False
+    modes = [each for each in _flags_on(group.route) if not may_choose_parallelism(uses_of(each))]
+    return all(
+        any(may_give(settings, each, True) for each in modes)
+        and not all(may_give(settings, each, True) for each in _flags_on(saved.context))
+        for settings in launched.settings
+    )
+
+
+def _flags_on(route: Route) -> list[Site]:
+    """The options that it needs turned on, and that no default turns on."""
+    tests = (each for each in route.conditions() if each.holds and each.value.marked(Trait.OPTION))
+    return [each.site for each in tests if nodes.dotted(each.site.node) and not getattr(each.value, "value", None)]
 
 
 def _calls_of_writer(clash: Clash) -> list[Site]:

@@ -1,5 +1,8 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
+import posixpath
+import re
+
 from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration
@@ -8,7 +11,7 @@ from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import is_unknown
+from gpulint.analysis.domain.values import Const, is_unknown
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.placements import is_data_pipeline
@@ -19,6 +22,7 @@ from gpulint.rules.ranks.files import users
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, as_note, calls_to
 from gpulint.semantic.scopes import name_at, names_bound_by, qualified_name, uses_of
 from gpulint.semantic.uses import Uses
+from gpulint.source.launches import Folders
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -55,9 +59,23 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
             [crowd, *calls_to(use.frame, use.site, crowd.site)],
             reached_by=[use.context],
         )
-        if is_tested and use.access is Access.CREATE and not is_doubtful and _have_drifted_apart(trace, use):
-            report = as_note(report, "each rank gets here in its own time, and the race is brief")
+        if is_tested and use.access is Access.CREATE and not is_doubtful:
+            if _have_drifted_apart(trace, use):
+                report = as_note(report, "each rank gets here in its own time, and the race is brief")
+            elif trace.launched.folders and all(_is_among(use, each) for each in trace.launched.folders):
+                report = as_note(report, "each launch script sees to it that the folder is there")
         yield report
+
+
+def _is_among(use: PathUsed, folders: Folders) -> bool:
+    """A folder below one that the script makes is still raced for."""
+    path, template = use.path, posixpath.normpath(template_of(use.path))
+    for option in (each for each in path.marked(Trait.OPTION) if each.about in folders.options):
+        is_default = isinstance(path, Const) and path.site is not None and option.site.holds(path.site)
+        if is_default or template == "{}":
+            return True
+    pattern = "[^/]+".join(map(re.escape, template.split("{}")))
+    return bool(template.strip("{}/")) and any(re.fullmatch(pattern, each) for each in folders.paths)
 
 
 def _have_drifted_apart(trace: Trace, use: PathUsed) -> bool:

@@ -46,7 +46,9 @@ def saves_model(saved: Saved) -> bool:
         return False
     if _shows_weights(saved) or files.is_checkpoint_file(template_of(saved.path).rpartition("/")[2]):
         return True
-    return files.is_checkpoint(uses_of(saved.site.at(node.argument(0, "obj") or node)).words)
+    written = node.argument(0, "obj") or node
+    is_settings = names.may_hold_settings(nodes.last_name(written))
+    return not is_settings and files.is_checkpoint(uses_of(saved.site.at(written)).words)
 
 
 def names_around(saved: Saved) -> list[str]:

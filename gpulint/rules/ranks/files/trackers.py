@@ -32,6 +32,8 @@ def _is_meant(trace: Trace, opened: RunOpened) -> bool:
     call = opened.call
     if call.open or not TRACKER_SETTINGS.isdisjoint(call.keywords) or trace.mentions(*TRACKER_VARIABLES):
         return True
-    return names_rank(uses_of(opened.site)) or depends_on_rank(
-        value for name, value in call.keywords.items() if name != "config"
+    return (
+        trace.launched.groups_runs
+        or names_rank(uses_of(opened.site))
+        or depends_on_rank(value for name, value in call.keywords.items() if name != "config")
     )

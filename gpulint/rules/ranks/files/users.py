@@ -27,7 +27,7 @@ from gpulint.analysis.queries.ranks.paths import differs_between_ranks
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import CALLBACK_BASES, CALLBACK_PACKAGES
-from gpulint.libraries.python import EXITS, FILE_LOCKERS, PATH_TESTS, PROCESS_STARTERS
+from gpulint.libraries.python import EXITS, FILE_LOCKERS, FILE_LOCKS, PATH_TESTS, PROCESS_STARTERS
 from gpulint.rules.ranks.files.instances import may_differ_between_ranks
 from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
@@ -227,14 +227,23 @@ def _divides_work(site: Site) -> bool:
     )
 
 
+def holds_file_lock(use: Event) -> bool:
+    """`flock` needs an open file, so it may stand in the block that the use opens. A thread's lock is none."""
+    site = use.site
+    end = site.statement.end if isinstance(site.statement, nodes.With) else site.node.start
+    locks = (call for name in FILE_LOCKERS for call in occurrences_in(use.frame.function_or_module).calls(name))
+    blocks = (each for each in blocks_around(use) if not uses_in(each.module).words.isdisjoint(FILE_LOCKS))
+    managers = (uses_of(block.at(each)) for block in blocks for each in getattr(block.node, "contexts", ()))
+    return any(each.end <= end for each in locks) or any(files.names_lock(each.words) for each in managers)
+
+
 def ranks_take_turns(trace: Trace, use: Event) -> bool:
     """Under a lock or `main_process_first`, or while some ranks wait at a barrier that the others reach later."""
     for block in blocks_around(use):
         assert isinstance(block.node, nodes.With)
         if any(files.takes_turns(name_at(block.at(each))) for each in block.node.contexts):
             return True
-    locks = (call for name in FILE_LOCKERS for call in occurrences_in(use.frame.function_or_module).calls(name))
-    if any(each.end <= use.site.node.start for each in locks):
+    if holds_file_lock(use):
         return True
     waits = [each for each in trace.events(Waited) if each.process is use.process and each.serial < use.serial]
     if not waits:

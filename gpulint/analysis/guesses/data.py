@@ -75,5 +75,13 @@ def names_epochs(code: Uses) -> bool:
     return any("epoch" in word.lower() for word in code.words)
 
 
+def names_text(code: Uses) -> bool:
+    """The filler, as in `padding_value=audio_pad_token`, does not tell what is padded."""
+    names = (each.lower() for each in (*code.words, *code.strings) if "pad" not in each.lower())
+    return any(
+        sign in each for each in names for sign in ("text", "token", "ids", "caption", "prompt", "label", "mask")
+    )
+
+
 def names_sampler(name: str) -> bool:
     return "sampler" in name.lower()

@@ -64,3 +64,163 @@ def test_the_old_flag_must_matter_under_the_launcher(parse, given, helper, launc
 def test_the_tag_of_an_image_is_a_pin(name, text, expected, tmp_path):
     files = {"train.py": FLAG.format("parse_args()", "args.local_rank"), "devices.py": PICKS, name: text}
     assert severities_of("GPU405", {**files, "README.md": f"To train:\n\n> {OLD_LAUNCHER}\n"}, tmp_path) == expected
+
+
+JOB = """\
+import argparse
+import fcntl
+import os
+
+import torch
+import torch.distributed as dist
+import wandb
+from filelock import FileLock
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler
+from transformers import AutoModel, AutoTokenizer
+
+from other import rows
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--out-dir", default="runs")
+parser.add_argument("--name")
+parser.add_argument("--resume")
+parser.add_argument("--epochs", type=int, default=1)
+parser.add_argument("--do-train", action="store_true")
+parser.add_argument("--do-index", action="store_true")
+args = parser.parse_args()
+"""
+DDP = 'dist.init_process_group("nccl")\nnet = nn.parallel.DistributedDataParallel(nn.Linear(4, 1))\n'
+SAVE = 'torch.save(net.module.state_dict(), "model.pt")'
+
+
+def in_job(code, program, folder, launch=TORCHRUN, **others):
+    files = {f"{name}.py": text for name, text in others.items()}
+    return severities_of(code, {"train.py": JOB + program, "run.sh": launch, **files}, folder)
+
+
+@pytest.mark.parametrize(
+    ("path", "launch", "severity"),
+    [
+        ("args.out_dir", f"mkdir -p out/a\n{TORCHRUN} --out-dir out/a", "note"),
+        ("args.out_dir", f'OUT="$1/a"\nmkdir -p "$OUT/logs"\n{TORCHRUN} --out-dir ${{OUT}}', "note"),
+        ("args.out_dir", f"{TORCHRUN} --out-dir $1 > $1/log.txt 2>&1", "note"),
+        ("os.path.join(args.out_dir, args.name)", f"{TORCHRUN} --name a > runs/a/log.txt", "note"),
+        ("args.out_dir", f"{TORCHRUN} --out-dir out/a\nmkdir -p out/a", "warning"),
+        ("args.out_dir", f"mkdir -p logs\n{TORCHRUN} --out-dir out --name logs", "warning"),
+        ("args.out_dir", f"mkdir a\n{TORCHRUN} --out-dir a\n{TORCHRUN} --out-dir b", "warning"),
+        ("os.path.join(args.out_dir, 'plots')", f"mkdir a\n{TORCHRUN} --out-dir a", "warning"),
+    ],
+)
+def test_a_folder_that_the_script_has_ready(path, launch, severity, tmp_path):
+    program = f"{DDP}folder = {path}\nif not os.path.exists(folder):\n    os.makedirs(folder)\n"
+    assert in_job("GPU403", program, tmp_path, launch) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (SAVE, ["warning"]),
+        (f"with FileLock('model.lock'):\n    {SAVE}", []),
+        (f"with torch.no_grad():\n    {SAVE}", ["warning"]),
+        ("with open('notes.txt', 'w') as file:\n    fcntl.flock(file, fcntl.LOCK_EX)\n    file.write('a')", []),
+        ("with open('notes.txt', 'w') as file:\n    file.write('a')", ["note"]),
+        ("torch.save(rows.model.model_args, 'model_args.bin')", ["note"]),
+    ],
+)
+def test_writes_that_do_no_harm(program, expected, tmp_path):
+    assert in_job("GPU403", DDP + program, tmp_path) == expected
+
+
+@pytest.mark.parametrize(("before", "expected"), [("", ["note"]), ("export WANDB_RUN_GROUP=$1\n", [])])
+def test_a_script_may_group_the_runs(before, expected, tmp_path):
+    assert in_job("GPU403", DDP + "wandb.init()", tmp_path, before + TORCHRUN) == expected
+
+
+@pytest.mark.parametrize(("more", "severity"), [("", "note"), (" --do-train", "warning"), (" $@", "warning")])
+def test_a_group_that_only_another_mode_starts(more, severity, tmp_path):
+    program = """\
+if args.do_index:
+    dist.init_process_group("nccl")
+net = nn.Linear(4, 1)
+if args.do_train:
+    net(rows).backward()
+    torch.save(net.state_dict(), "model.pt")
+"""
+    launch = f'FLAGS=""\nFLAGS+=" --do-index"\n{TORCHRUN}{more} $FLAGS'
+    assert in_job("GPU403", program, tmp_path, launch) == [severity]
+
+
+@pytest.mark.parametrize(
+    ("change", "use", "fails"),
+    [
+        (SAVE, "torch.load('model.pt')", True),
+        ("os.makedirs('logs')", "open(f'logs/{dist.get_rank()}.txt', 'w')", False),
+        ("torch.save(net.state_dict(), 'out/model.bin')", "AutoModel.from_pretrained('out')", True),
+        ("open('out/notes.txt', 'w')", "AutoModel.from_pretrained('out')", False),
+        ("open('out/notes.txt', 'w')", "os.listdir('out')", False),
+        ("rows.tokenizer.save_pretrained('out')", "AutoTokenizer.from_pretrained('out')", True),
+        ("rows.tokenizer.save_pretrained('out')", "AutoModel.from_pretrained('out')", False),
+    ],
+)
+def test_a_barrier_is_needed_for_the_very_file(change, use, fails, tmp_path):
+    (severity,) = in_job("GPU407", f"{DDP}if dist.get_rank() == 0:\n    {change}\n{use}\n", tmp_path)
+    assert (severity != "note") is fails
+
+
+@pytest.mark.parametrize(
+    ("more", "severity"), [("", "note"), (" --epochs 1", "note"), (" --epochs 3", "warning"), (" $@", "warning")]
+)
+def test_one_epoch_needs_no_new_order(more, severity, tmp_path):
+    program = """\
+loader = DataLoader(rows, sampler=DistributedSampler(rows))
+for epoch in range(args.epochs):
+    for batch in loader:
+        net(batch).backward()
+"""
+    assert in_job("GPU402", DDP + program, tmp_path, TORCHRUN + more) == [severity]
+
+
+@pytest.mark.parametrize(("shuffle", "severity"), [(False, "note"), (True, "warning")])
+def test_a_sampler_that_is_only_asked_for_without_shuffling(shuffle, severity, tmp_path):
+    loaders = """\
+from torch.utils.data import DataLoader, DistributedSampler
+def load(rows, kind, shuffle):
+    if kind == "distributed":
+        return DataLoader(rows, sampler=DistributedSampler(rows, shuffle=shuffle))
+    return DataLoader(rows)
+"""
+    program = (
+        "from loaders import load\nnet(rows).backward()\ntrain_loader = load(rows, kind=rows.kind, shuffle=True)\n"
+    )
+    scoring = (
+        f"from loaders import load\ndef score(rows):\n    return load(rows, kind='distributed', shuffle={shuffle})\n"
+    )
+    assert in_job("GPU402", DDP + program, tmp_path, loaders=loaders, scoring=scoring) == [severity]
+
+
+@pytest.mark.parametrize(("padded", "severity"), [("waves", "note"), ("input_ids", "warning")])
+def test_noise_for_batches_of_different_lengths(padded, severity, tmp_path):
+    program = f"""\
+def collate(items):
+    return nn.utils.rnn.pad_sequence([each.{padded} for each in items])
+torch.manual_seed(0)
+for batch in DataLoader(rows, sampler=DistributedSampler(rows), collate_fn=collate):
+    net(batch + torch.randn_like(batch)).backward()
+"""
+    assert in_job("GPU410", DDP + program, tmp_path) == [severity]
+
+
+@pytest.mark.parametrize(("more", "severity"), [(" --resume base.pt", "note"), ("", "warning")])
+def test_weights_that_each_launch_replaces(more, severity, tmp_path):
+    program = """\
+from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy
+dist.init_process_group("nccl")
+torch.manual_seed(dist.get_rank())
+net = nn.Linear(4, 1)
+if args.resume:
+    net.load_state_dict(torch.load(args.resume))
+net = FullyShardedDataParallel(net, sharding_strategy=ShardingStrategy.HYBRID_SHARD)
+net(rows).backward()
+"""
+    assert in_job("GPU410", program, tmp_path, TORCHRUN + more) == [severity]

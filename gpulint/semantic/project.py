@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from gpulint.diagnostics import Span
-from gpulint.source.launches import Settings
+from gpulint.source.launches import Folders, Settings
 from gpulint.syntax import nodes
 
 
@@ -84,6 +84,14 @@ class Launched(Struct, frozen=True):
     """It is launched on several ranks, and then always with a file of Accelerate's, known or not."""
     has_lone_launch: bool = False
     """Some script or guide starts it as one process, with a launcher or without."""
+    by_torchrun: bool = False
+    """Some launch on several ranks gives the local rank in the environment alone."""
+    gets_rank_flag: bool = False
+    """Some launch is by `torch.distributed.launch`, which passes `--local-rank`."""
+    folders: tuple[Folders, ...] = ()
+    """For each launch on several ranks."""
+    groups_runs: bool = False
+    """Some launch sets `WANDB_RUN_GROUP`."""
 
     @property
     def only_on_one_rank(self) -> bool:

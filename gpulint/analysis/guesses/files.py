@@ -19,6 +19,7 @@ _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _COMMON_KEY = re.compile(r"[a-z]*|.*(state|dict|ema|model).*", re.I)
 _SETTINGS_FILE = re.compile(r"(config|args|params|settings|options)\.(json|ya?ml|txt)$", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path|_?file)|score", re.I)
+_LOCK = re.compile(r"(?<![bc])lock", re.I)
 _TAKES_TURNS = re.compile(r"first|(?<![bc])lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
 _WAITS = re.compile(
     r"sleep|wait|(?<![bc])lock|acquire|poll|^(fit|train|evaluate|validate|predict|test|run|launch|setup|initialize|step)$"
@@ -28,7 +29,6 @@ _WAITS = re.compile(
 _MAIN_PROCESS = re.compile(r"(process|global|rank)_zero|is_(local_)?main_process|^should_save$|(local|global)_rank")
 _PROCESS_NUMBER = re.compile(r"rank|proc(ess)?_(index|idx?)", re.I)
 _WRITER = re.compile(r"save|dump|write", re.I)
-_VENDORED = re.compile(r"(^|/)_?((third|3rd)[-_]?part(y|ies)|vendor(ed|s)?|externals?|extern|submodules)/", re.I)
 
 
 def is_checkpoint(names: Iterable[str]) -> bool:
@@ -70,17 +70,16 @@ def is_own_weights_key(key: str) -> bool:
     return is_checkpoint([key]) and _COMMON_KEY.fullmatch(key) is None
 
 
-def is_vendored(path: str) -> bool:
-    """A copy of another project, of which this one may use only a part."""
-    return _VENDORED.search(path) is not None
-
-
 def holds_results(names: Iterable[str]) -> bool:
     return any_matches(_RESULTS, names)
 
 
 def holds_settings(file_name: str) -> bool:
     return _SETTINGS_FILE.search(file_name) is not None
+
+
+def names_lock(names: Iterable[str]) -> bool:
+    return any_matches(_LOCK, names)
 
 
 def takes_turns(context_manager: str) -> bool:

@@ -1,10 +1,8 @@
-"""Rewrites of a fixture that keep its meaning but move its lines. Comments move with them."""
-
-import ast
+"""Rewrites of a fixture's tree that keep its meaning but move its lines. Comments move with them."""
 
 import libcst as cst
 import libcst.matchers as m
-from libcst.metadata import MetadataWrapper, QualifiedNameProvider, QualifiedNameSource, ScopeProvider
+from libcst.metadata import MetadataWrapper, QualifiedNameSource, ScopeProvider
 
 TEMPTATIONS = (
     "pip freeze; sampler.set_epoch(epoch); torch.cuda.set_device(rank); x.cuda(); backend='gloo'; import deepspeed; "
@@ -24,6 +22,12 @@ _TORCH_MODULES = {"torch"} | {
 }
 _DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString())])
 _IMPORT = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
+_IMPORT_TORCH = m.Import([m.ImportAlias(m.Name("torch"), asname=None)])
+_WITHOUT_BODIES = (cst.SimpleStatementLine, cst.BaseExpression, cst.Parameters, cst.EmptyLine)
+_DOCSTRINGS = [cst.parse_statement(f"'''{text}'''") for text in (TEMPTATIONS, *SHORT_TEMPTATIONS)]
+_TRY = cst.parse_statement(
+    "try:\n    pass\nexcept torch.cuda.OutOfMemoryError:\n    print('full')\nexcept KeyboardInterrupt:\n    pass\n"
+)
 
 
 def _statements(block):
@@ -39,6 +43,9 @@ def _split(statements, head):
 
 def _with_bodies(module, change, kinds):
     class Change(cst.CSTTransformer):
+        def on_visit(self, node):
+            return not isinstance(node, _WITHOUT_BODIES)
+
         def on_leave(self, original, updated):
             if not isinstance(updated, kinds):
                 return updated
@@ -51,13 +58,11 @@ def _with_bodies(module, change, kinds):
     return module.visit(Change())
 
 
-def docstrings(source):
-    added = [cst.parse_statement(f"'''{text}'''") for text in (TEMPTATIONS, *SHORT_TEMPTATIONS)]
-    kinds = (cst.Module, cst.ClassDef, cst.FunctionDef)
-    return _with_bodies(cst.parse_module(source), lambda body: [*added, *body], kinds).code
+def docstrings(module):
+    return _with_bodies(module, lambda body: [*_DOCSTRINGS, *body], (cst.Module, cst.ClassDef, cst.FunctionDef))
 
 
-def comments(source):
+def comments(module):
     comment = cst.EmptyLine(comment=cst.Comment(f"# {TEMPTATIONS}"))
 
     class Comment(cst.CSTTransformer):
@@ -68,101 +73,104 @@ def comments(source):
                 return updated.with_changes(whitespace=cst.SimpleWhitespace("  "), comment=comment.comment)
             return updated
 
-    return cst.parse_module(source).visit(Comment()).code
+    return module.visit(Comment())
 
 
-def aliased_from_imports(source):
+class _AliasedFromImports(cst.CSTTransformer):
     """Names that the module does not use itself are there for its importers, and stay."""
-    wrapper = MetadataWrapper(cst.parse_module(source), unsafe_skip_copy=True)
-    scopes = set(wrapper.resolve(ScopeProvider).values()) - {None}
-    bindings = [
-        each
-        for scope in scopes
-        for each in scope.assignments
-        if isinstance(getattr(each, "node", None), cst.ImportFrom) and len(scope.assignments[each.name]) == 1
-        if each.references and all(isinstance(use.node, cst.Name) for use in each.references)
-    ]
-    new_names = {name: cst.Name(f"i{number}_") for number, name in enumerate(sorted({b.name for b in bindings}))}
-    uses = {use.node for each in bindings for use in each.references}
-    bound = {(each.node, each.name) for each in bindings}
 
-    class Alias(cst.CSTTransformer):
-        def leave_Name(self, original, updated):
-            return updated.with_changes(value=new_names[original.value].value) if original in uses else updated
+    def __init__(self, scopes):
+        bindings = [
+            each
+            for scope in set(scopes.values()) - {None}
+            for each in scope.assignments
+            if isinstance(getattr(each, "node", None), cst.ImportFrom) and len(scope.assignments[each.name]) == 1
+            if each.references and all(isinstance(use.node, cst.Name) for use in each.references)
+        ]
+        self.new_names = {name: f"i{number}_" for number, name in enumerate(sorted({b.name for b in bindings}))}
+        self.uses = {use.node for each in bindings for use in each.references}
+        self.bound = {(each.node, each.name) for each in bindings}
 
-        def leave_ImportFrom(self, original, updated):
-            def aliased(alias):
-                name = alias.evaluated_alias or alias.evaluated_name
-                return alias.with_changes(asname=cst.AsName(new_names[name])) if (original, name) in bound else alias
+    def leave_Name(self, original, updated):
+        return updated.with_changes(value=self.new_names[original.value]) if original in self.uses else updated
 
-            is_star = isinstance(updated.names, cst.ImportStar)
-            return updated if is_star else updated.with_changes(names=list(map(aliased, updated.names)))
+    def leave_ImportFrom(self, original, updated):
+        def aliased(alias):
+            name = alias.evaluated_alias or alias.evaluated_name
+            if (original, name) not in self.bound:
+                return alias
+            return alias.with_changes(asname=cst.AsName(cst.Name(self.new_names[name])))
 
-    return wrapper.module.visit(Alias()).code
-
-
-def torch_names_imported(source):
-    """`torch.cuda.set_device(0)` becomes `t0_(0)`, after `from torch.cuda import set_device as t0_`."""
-    aliases = {}
-
-    class Alias(cst.CSTTransformer):
-        METADATA_DEPENDENCIES = (QualifiedNameProvider,)
-
-        def visit_Import(self, node):
-            return False
-
-        visit_ImportFrom = visit_Import
-
-        def visit_AssignTarget(self, node):
-            return False
-
-        def leave_Attribute(self, original, updated):
-            found = list(self.get_metadata(QualifiedNameProvider, original, ()))
-            if len(found) != 1 or found[0].source is not QualifiedNameSource.IMPORT or found[0].name in _TORCH_MODULES:
-                return updated
-            module, _, name = found[0].name.rpartition(".")
-            if module not in _TORCH_MODULES:
-                return updated
-            return cst.Name(aliases.setdefault((module, name), f"t{len(aliases)}_"), updated.lpar, updated.rpar)
-
-    module = MetadataWrapper(cst.parse_module(source), unsafe_skip_copy=True).visit(Alias())
-    head, rest = _split(module.body, _DOCSTRING | _IMPORT)
-    imports = [cst.parse_statement(f"from {owner} import {name} as {new}") for (owner, name), new in aliases.items()]
-    return module.with_changes(body=[*head, *imports, *rest]).code
+        is_star = isinstance(updated.names, cst.ImportStar)
+        return updated if is_star else updated.with_changes(names=list(map(aliased, updated.names)))
 
 
-def _in_try(source, kind):
-    template = cst.parse_statement(
-        "try:\n    pass\nexcept torch.cuda.OutOfMemoryError:\n    print('full')\nexcept KeyboardInterrupt:\n    pass\n"
-    )
+class _Aliases(_AliasedFromImports):
+    """`torch.cuda.set_device(0)` also becomes `t0_(0)`, after `from torch.cuda import set_device as t0_`."""
 
+    def __init__(self, scopes):
+        super().__init__(scopes)
+        self.scopes, self.aliases, self.is_in_target = scopes, {}, False
+
+    def visit_Import(self, node):
+        return False
+
+    visit_ImportFrom = visit_Import
+
+    def visit_AssignTarget(self, node):
+        self.is_in_target = True
+
+    def leave_AssignTarget(self, original, updated):
+        self.is_in_target = False
+        return updated
+
+    def leave_Attribute(self, original, updated):
+        scope = None if self.is_in_target else self.scopes.get(original)
+        found = list(scope.get_qualified_names_for(original)) if scope else []
+        if len(found) != 1 or found[0].source is not QualifiedNameSource.IMPORT or found[0].name in _TORCH_MODULES:
+            return updated
+        module, _, name = found[0].name.rpartition(".")
+        if module not in _TORCH_MODULES:
+            return updated
+        return cst.Name(self.aliases.setdefault((module, name), f"t{len(self.aliases)}_"), updated.lpar, updated.rpar)
+
+    def leave_Module(self, original, updated):
+        head, rest = _split(updated.body, _DOCSTRING | _IMPORT)
+        imports = [f"from {owner} import {name} as {new}" for (owner, name), new in self.aliases.items()]
+        return updated.with_changes(body=[*head, *map(cst.parse_statement, imports), *rest])
+
+
+def aliases(module):
+    """For a tree that is fresh from the parser: scopes need each node to occur once."""
+    return module.visit(_Aliases(MetadataWrapper(module, unsafe_skip_copy=True).resolve(ScopeProvider)))
+
+
+def _in_try(module, kind):
     def surround(statements):
         head, rest = _split(statements, _DOCSTRING | _IMPORT)
         return [*head, template.with_changes(body=cst.IndentedBlock(rest))] if rest else head
 
-    module = cst.parse_module(source)
-    imports = [node for node in ast.parse(source).body if isinstance(node, (ast.Import, ast.ImportFrom))]
-    if imports and "import torch" not in map(ast.unparse, imports):  # in a snippet, `torch` is implied
-        template = template.with_changes(handlers=template.handlers[1:])
-    return _with_bodies(module, surround, kind).code
+    lines = [line for line in module.body if isinstance(line, cst.SimpleStatementLine)]
+    imports = [each for line in lines for each in line.body if isinstance(each, (cst.Import, cst.ImportFrom))]
+    has_torch = not imports or any(m.matches(each, _IMPORT_TORCH) for each in imports)  # in a snippet, it is implied
+    template = _TRY if has_torch else _TRY.with_changes(handlers=_TRY.handlers[1:])
+    return _with_bodies(module, surround, kind)
 
 
-def module_in_try(source):
+def module_in_try(module):
     """All but the opening imports."""
-    return _in_try(source, cst.Module)
+    return _in_try(module, cst.Module)
 
 
-def functions_in_try(source):
-    return _in_try(source, cst.FunctionDef)
+def functions_in_try(module):
+    return _in_try(module, cst.FunctionDef)
 
 
-def prose(source):
-    return comments(docstrings(source))
+def applied(source, *disguises):
+    module = cst.parse_module(source)
+    for disguise in disguises:
+        module = disguise(module)
+    return module.code
 
 
-def aliases(source):
-    return torch_names_imported(aliased_from_imports(source))
-
-
-def handlers(source):
-    return module_in_try(functions_in_try(source))
+ALL = (aliases, functions_in_try, module_in_try, docstrings, comments)

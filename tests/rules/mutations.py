@@ -10,12 +10,12 @@ from libcst.metadata import FunctionScope, MetadataWrapper, ScopeProvider
 _ALIASES = {"torch": "th", "nn": "layers", "dist": "ranks", "os": "system", "F": "fn", "mp": "procs"}
 
 
-def _renamed(source, new_name_for):
-    wrapper = MetadataWrapper(cst.parse_module(source))
+def _renamed(source, *namers):
+    wrapper = MetadataWrapper(cst.parse_module(source), unsafe_skip_copy=True)
     names = {}
     for scope in set(wrapper.resolve(ScopeProvider).values()) - {None}:
         for assignment in scope.assignments:
-            if (new_name := new_name_for(scope, assignment)) is not None:
+            for new_name in filter(None, (namer(scope, assignment) for namer in namers)):
                 names[assignment.node] = (assignment.name, new_name)
                 names.update({access.node: (assignment.name, new_name) for access in assignment.references})
 
@@ -30,7 +30,7 @@ def _renamed(source, new_name_for):
 
         leave_ImportFrom = leave_Import
 
-    return wrapper.module.visit(Rename()).code
+    return wrapper.module.visit(Rename()).code if names else source
 
 
 def _aliased(alias):
@@ -38,29 +38,25 @@ def _aliased(alias):
     return alias.with_changes(asname=cst.AsName(cst.Name(_ALIASES[bound]))) if bound in _ALIASES else alias
 
 
-def aliased_imports(source):
-    # `import torch.nn` binds `torch` too, and cannot be aliased without changing what it binds.
-    dotted = set(re.findall(r"^\s*import (\w+)\.[\w.]+$", source, re.MULTILINE))
-    if dotted or "import *" in source:
-        return source
-
-    def alias(scope, assignment):
-        is_import = isinstance(getattr(assignment, "node", None), (cst.Import, cst.ImportFrom))
-        return _ALIASES.get(assignment.name) if is_import else None
-
-    return _renamed(source, alias)
+def _import_alias(scope, assignment):
+    is_import = isinstance(getattr(assignment, "node", None), (cst.Import, cst.ImportFrom))
+    return _ALIASES.get(assignment.name) if is_import else None
 
 
-def renamed_variables(source):
+def _variable_name(scope, assignment):
     """Local variables only: parameters may be passed by name, and globals imported."""
+    if not isinstance(scope, FunctionScope) or hasattr(builtins, assignment.name):
+        return None
+    is_variable = all(isinstance(each.node, cst.Name) for each in scope.assignments[assignment.name])
+    return f"v{sorted({each.name for each in scope.assignments}).index(assignment.name)}_" if is_variable else None
 
-    def rename(scope, assignment):
-        if not isinstance(scope, FunctionScope) or hasattr(builtins, assignment.name):
-            return None
-        is_variable = all(isinstance(each.node, cst.Name) for each in scope.assignments[assignment.name])
-        return f"v{sorted({each.name for each in scope.assignments}).index(assignment.name)}_" if is_variable else None
 
-    return _renamed(source, rename)
+def renamed(source):
+    """Variables and imports at once, since finding the scopes takes most of the time."""
+    # `import torch.nn` binds `torch` too, and cannot be aliased without changing what it binds.
+    if re.search(r"^\s*import \w+\.[\w.]+$", source, re.MULTILINE) or "import *" in source:
+        return _renamed(source, _variable_name)
+    return _renamed(source, _variable_name, _import_alias)
 
 
 def crlf(source):

@@ -20,7 +20,7 @@ def test_findings_and_severities_are_kept(case, tmp_path):
     folder = copy_case(case, tmp_path)
     plain = verdicts(findings_in(folder))
     for file in folder.rglob("*.py"):
-        source = disguises.prose(disguises.handlers(disguises.aliases(file.read_text(encoding="utf-8"))))
+        source = disguises.applied(file.read_text(encoding="utf-8"), *disguises.ALL)
         ast.parse(source)
         file.write_text(source, encoding="utf-8")
     findings = findings_in(folder)
@@ -38,11 +38,11 @@ HANDLERS = "except torch.cuda.OutOfMemoryError:\n    print('full')\nexcept Keybo
     [
         (disguises.comments, ["import torch  # pip freeze", "\n    # pip freeze"]),
         (disguises.docstrings, ["'''\nimport torch", "def f(x):\n    '''pip freeze"]),
-        (disguises.aliased_from_imports, ["from lib import g as i0_\n", "return i0_(torch"]),
-        (disguises.torch_names_imported, ["from torch.cuda import current_device as t0_\n", "g(t0_())"]),
+        (disguises.aliases, ["from lib import g as i0_\n", "return i0_("]),
+        (disguises.aliases, ["from torch.cuda import current_device as t0_\n", "i0_(t0_())"]),
         (disguises.module_in_try, ["import g\ntry:\n    def f(x):\n", HANDLERS]),
         (disguises.functions_in_try, ["def f(x):\n    try:\n        return", "    except KeyboardInterrupt:"]),
     ],
 )
 def test_a_disguise_changes_what_it_should(disguise, parts):
-    assert [part for part in [*parts, "))  # kept\n"] if part not in disguise(SOURCE)] == []
+    assert [part for part in [*parts, "))  # kept\n"] if part not in disguises.applied(SOURCE, disguise)] == []

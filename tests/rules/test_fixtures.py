@@ -21,7 +21,7 @@ def test_findings_survive_mutations(case, tmp_path):
     expected = expected_in(folder)
     for file in folder.rglob("*.py"):
         if not any(name == file.name and code == "GPU001" for name, _, code in expected):
-            renamed = mutations.aliased_imports(mutations.renamed_variables(file.read_text(encoding="utf-8")))
+            renamed = mutations.renamed(file.read_text(encoding="utf-8"))
             file.write_bytes(mutations.crlf(renamed).encode())
     assert found_in(folder, case) == expected
 
@@ -41,8 +41,8 @@ def test_findings_survive_in_a_notebook(case, tmp_path):
 
 def test_the_mutations_change_what_they_should():
     source = "import torch\n\n\ndef f(x):\n    y = torch.ones(1)\n    return x + y\n"
-    assert mutations.aliased_imports(source) == source.replace("torch\n", "torch as th\n").replace("torch.", "th.")
-    assert mutations.renamed_variables(source) == source.replace("y", "v1_")
+    aliased = source.replace("torch\n", "torch as th\n").replace("torch.", "th.")
+    assert mutations.renamed(source) == aliased.replace("y", "v1_")
 
 
 @pytest.mark.parametrize("code", discover())

@@ -1,8 +1,13 @@
 """Loads the fixture programs and runs the rules on them."""
 
+import os
 import re
 import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from gpulint.engine import Options, Workspace
 
@@ -27,6 +32,20 @@ def copy_case(case, folder):
 
 def findings_in(folder):
     return Workspace().check([folder], Options(cache=False)).findings
+
+
+def relative_findings_in(folder):
+    return tuple(
+        replace(each, location=replace(each.location, path=os.path.relpath(each.location.path, folder)))
+        for each in findings_in(folder)
+    )
+
+
+@cache
+def plain_findings(case):
+    """Of the case as it stands, which several tests compare with. Ask before patching anything."""
+    with tempfile.TemporaryDirectory() as folder:
+        return relative_findings_in(copy_case(case, Path(folder)))
 
 
 def expected_in(folder):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.rules import disguises
-from tests.rules.cases import CASES, PROGRAMS, case_id, copy_case, expected_in, findings_in, places_of
+from tests.rules.cases import CASES, PROGRAMS, case_id, copy_case, expected_in, findings_in, places_of, plain_findings
 
 
 def verdicts(findings):
@@ -18,13 +18,12 @@ def verdicts(findings):
 @pytest.mark.parametrize("case", [each for each in CASES + PROGRAMS if each.parent.name != "GPU001"], ids=case_id)
 def test_findings_and_severities_are_kept(case, tmp_path):
     folder = copy_case(case, tmp_path)
-    plain = verdicts(findings_in(folder))
     for file in folder.rglob("*.py"):
         source = disguises.applied(file.read_text(encoding="utf-8"), *disguises.ALL)
         ast.parse(source)
         file.write_text(source, encoding="utf-8")
     findings = findings_in(folder)
-    assert verdicts(findings) == plain
+    assert verdicts(findings) == verdicts(plain_findings(case))
     if case in CASES:
         assert places_of(findings, case) == expected_in(folder)
 

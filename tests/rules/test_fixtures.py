@@ -4,7 +4,7 @@ import pytest
 
 from gpulint.rules.running import discover
 from tests.rules import mutations
-from tests.rules.cases import CASES, case_id, copy_case, expected_in, found_in
+from tests.rules.cases import CASES, case_id, copy_case, expected_in, found_in, places_of, plain_findings
 
 each_case = pytest.mark.parametrize("case", CASES, ids=case_id)
 
@@ -12,7 +12,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=case_id)
 @each_case
 def test_findings_are_those_expected(case, tmp_path):
     folder = copy_case(case, tmp_path)
-    assert found_in(folder, case) == expected_in(folder)
+    assert places_of(plain_findings(case), case) == expected_in(folder)
 
 
 @each_case

@@ -8,7 +8,7 @@ import pytest
 from gpulint.diagnostics import Edit
 from gpulint.edits import expressions, surgery
 from gpulint.engine.reading import trees
-from tests.rules.cases import CASES, PROGRAMS, case_id, copy_case, findings_in
+from tests.rules.cases import CASES, PROGRAMS, case_id, copy_case, plain_findings, relative_findings_in
 
 PACKAGE = Path(__file__).parents[2] / "gpulint"
 TREES = {
@@ -92,8 +92,8 @@ def test_patterns_are_only_for_guesses_and_string_values():
 
 @pytest.mark.parametrize("case", [each for each in CASES + PROGRAMS if each.parent.name != "GPU001"], ids=case_id)
 def test_findings_are_the_same_without_the_text(case, tmp_path, monkeypatch):
-    def verdicts():
-        return [(each.code, each.location, each.severity) for each in findings_in(folder)]
+    def verdicts(findings):
+        return [(each.code, each.location, each.severity) for each in findings]
 
     def read_and_blank(path, text, read=trees.read_quickly):
         module = read(path, text)
@@ -102,12 +102,12 @@ def test_findings_are_the_same_without_the_text(case, tmp_path, monkeypatch):
         return module
 
     folder, blanked = copy_case(case, tmp_path), []
-    with_text = verdicts()
+    with_text = verdicts(plain_findings(case))
     monkeypatch.setattr(trees, "read_quickly", read_and_blank)
     monkeypatch.setattr(
         expressions, "_rewrite", lambda module, node, change: Edit(module.path, node.start, node.end, "")
     )
     for cut in ("drop_members", "drop_call"):
         monkeypatch.setattr(surgery, cut, lambda *arguments: None)
-    assert verdicts() == with_text
+    assert verdicts(relative_findings_in(folder)) == with_text
     assert blanked

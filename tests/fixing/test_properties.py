@@ -87,8 +87,8 @@ def test_fix_is_idempotent_keeps_files_parseable_and_changes_only_its_edits(proj
     assert {name: (project.root / name).read_bytes() for name in before} == after
 
 
-@pytest.mark.parametrize("flags", [[], ["--unsafe-fixes"]], ids=["safe", "unsafe"])
-def test_fixing_the_fixtures_adds_no_findings_and_settles(project, flags):
+def test_fixing_the_fixtures_adds_no_findings_and_settles(project):
+    """Safe and unsafe fixes share one project, since filling its cache takes longer than fixing it."""
     for number, case in enumerate([*CASES, *PROGRAMS, *sorted(FIXTURES.glob("fixes/*/*/before.py"))]):
         project.write({f"{number}/gpulint.toml": ""})
         shutil.copytree(case, str(number), dirs_exist_ok=True) if case.is_dir() else shutil.copy(case, str(number))
@@ -96,8 +96,21 @@ def test_fixing_the_fixtures_adds_no_findings_and_settles(project, flags):
     def counts():
         return Counter(finding["path"].partition("/")[0] for finding in project.findings())
 
-    before = counts()
-    run = project.run("fix", *flags)
-    assert run.status in (0, 1), run.err
-    assert counts() < before
-    assert project.run("fix", "--diff", *flags).out == ""
+    def files():
+        paths = (path for path in project.root.rglob("*") if ".gpulint_cache" not in path.parts)
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+    originals, before = files(), counts()
+    # Finding a fix to leave out takes many checks of all that a run was given, so unsafe runs get fewer folders.
+    folders = sorted(each.name for each in project.root.glob("[0-9]*"))
+    for flags, batches in ([], [[]]), (["--unsafe-fixes"], [folders[start::20] for start in range(20)]):
+        for path, content in files().items():
+            if path not in originals:
+                path.unlink()
+            elif content != originals[path]:
+                path.write_bytes(originals[path])
+        for batch in batches:
+            run = project.run("fix", *flags, *batch)
+            assert run.status in (0, 1), (flags, run.err)
+        assert counts() < before, flags
+        assert project.run("fix", "--diff", *flags).out == "", flags

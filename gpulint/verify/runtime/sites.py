@@ -14,7 +14,7 @@ Site = tuple[str, int]
 
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 _OURS = str(Path(__file__).resolve().parents[2]) + os.sep
-_INSTALLED = {"site-packages", "dist-packages"}
+INSTALLED = {"site-packages", "dist-packages"}
 _MODEL_ENTRIES = {"forward", "training_step", "validation_step", "test_step", "predict_step"}
 _SCRIPTS = os.path.realpath(os.path.dirname(sys.executable))
 
@@ -28,7 +28,7 @@ def user_path(filename: str) -> str | None:
     if path in settings().user_files:
         return path
     foreign = path.startswith((_STANDARD_LIBRARY, _OURS)) or os.path.dirname(path) == _SCRIPTS
-    return None if foreign or _INSTALLED.intersection(path.split(os.sep)) else path
+    return None if foreign or INSTALLED.intersection(path.split(os.sep)) else path
 
 
 def is_our_file(filename: str) -> bool:

@@ -22,7 +22,7 @@ from gpulint.verify.runtime.process import (
 def start() -> None:
     overlay.install()
     emit("process")
-    for part in (alone, nodes, tracebacks, exits, visibility, folders, seeds, kernels, undoing):
+    for part in (alone, nodes, tracebacks, exits, visibility, folders, seeds, kernels, undoing, lines):
         part.install()
     around_import("torch", _import_torch)
     lines.watch()

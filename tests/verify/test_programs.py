@@ -36,11 +36,11 @@ def test_bugs_are_reported_at_their_line(project, folder, launcher):
     ("launcher", "script"),
     [
         pytest.param([PYTHON], "timm_models.py", marks=needs("timm", "torchvision")),
-        pytest.param(TORCHRUN, "trl_fine_tuning.py", marks=needs("trl")),
+        pytest.param(forked("--ranks", "2"), "trl_fine_tuning.py", marks=needs("trl")),
         pytest.param(forked("--ranks", "2"), "deepspeed_training.py", marks=needs("deepspeed")),
         pytest.param([PYTHON], "transformers_gpt2.py", marks=needs("transformers", "accelerate")),
         pytest.param([PYTHON], "lightning_training.py", marks=needs("pytorch_lightning")),
-        pytest.param(TORCHRUN, "accelerate_training.py", marks=needs("accelerate")),
+        pytest.param(forked("--ranks", "2"), "accelerate_training.py", marks=needs("accelerate")),
     ],
 )
 def test_libraries_pass(project, launcher, script):

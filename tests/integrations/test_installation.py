@@ -47,9 +47,21 @@ def pip(project, *arguments):
     assert run.status == 0, run.err
 
 
-def assert_works_when_installed(project, source):
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip(Project(folder), "wheel", "--wheel-dir", str(folder), str(repository))
+    [built] = folder.glob("gpulint-*.whl")
+    return built
+
+
+def install(project, source):
     target = project.root.parent / "installed"
     pip(project, "install", "--no-compile", "--target", str(target), source)
+    return target
+
+
+def assert_works(project, target):
     path = os.pathsep.join([str(target), OFFLINE["PYTHONPATH"]])
 
     tried = set()
@@ -76,17 +88,22 @@ def assert_works_when_installed(project, source):
     assert tried == set(COMMANDS)
 
 
-def test_from_a_wheel_which_needs_neither_torch_nor_flake8(project, repository):
-    pip(project, "wheel", "--wheel-dir", str(project.root.parent), str(repository))
-    [wheel] = project.root.parent.glob("gpulint-*.whl")
+def test_from_a_wheel_which_needs_neither_torch_nor_flake8(project, wheel):
     [metadata] = [folder / "METADATA" for folder in zipfile.Path(wheel).iterdir() if folder.name.endswith("dist-info")]
     required = [line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist")]
     assert all("extra ==" in line for line in required if "torch" in line or "flake8" in line or "pygls" in line)
-    assert_works_when_installed(project, str(wheel))
+    assert_works(project, install(project, str(wheel)))
 
 
-def test_from_a_git_url(project, repository):
-    assert_works_when_installed(project, f"git+{repository.as_uri()}")
+def test_a_git_url_installs_what_the_wheel_holds(project, repository, wheel):
+    target = install(project, f"git+{repository.as_uri()}")
+    files = {each.relative_to(target).as_posix(): each for each in target.rglob("*") if each.is_file()}
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/RECORD")}
+    assert [name for name in packed if name not in files or files[name].read_bytes() != packed[name]] == []
+    assert [name for name in files if name.startswith("gpulint/") and name not in packed] == []
+    path = os.pathsep.join([str(target), OFFLINE["PYTHONPATH"]])
+    assert "GPU603" in project.spawn(sys.executable, "-S", str(files["bin/gpulint"]), "rules", PYTHONPATH=path).out
 
 
 def test_pre_commit_hooks(project, repository):

@@ -23,7 +23,6 @@ _LISTED = re.compile(
 _OPEN_ENDED = re.compile(
     r"(?i)^\S*\s*\+(?!c[pu]|\s*[a-z])|^\W*(?:or|and|to)?\W*\d+\.\d|\b(?:later|newer|higher|above|greater|up|least)\b"
 )
-_TESTED_LIST = re.compile(r"(?im)^[^\n]*\btested (?:on|with):?[ \t]*\r?\n\s*(?:[-*+][ \t][^\n]*\n?)+")
 _IMAGE = re.compile(r"(?i)(?:torch:(?:(?:py)?torch)?v?|\w:[\w.-]*torch[-_]?)([0-2]\.\d+)")
 _NVIDIA_IMAGE = re.compile(r"nvidia/pytorch:(\d\d\.\d\d)")
 _FIRST_NVIDIA_IMAGE_OF_2 = "23.03"
@@ -133,9 +132,9 @@ def _from_install_commands(text: str) -> Iterator[str]:
 
 
 def _from_list_items(text: str) -> Iterator[str]:
-    """A line such as `- PyTorch 1.7.1`, unless it goes on to allow later releases, or only tells what was tested."""
+    """A line such as `- PyTorch 1.7.1`, unless it goes on to allow later releases."""
     plain = re.sub(r"\]\([^)\s]*\)|[\[`]|\*\*", "", text)
-    for name, version, rest in _LISTED.findall(_TESTED_LIST.sub("", plain)):
+    for name, version, rest in _LISTED.findall(plain):
         if not _OPEN_ENDED.search(rest):
             package = "pytorch-lightning" if name.lower().endswith("lightning") else name
             yield f"{package}=={version}.*"

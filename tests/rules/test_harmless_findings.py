@@ -56,11 +56,10 @@ def test_a_late_mask_is_a_note_where_its_option_also_picks_the_gpu(more, severit
         ("- PyTorch 1.13 or 2.1", False),
         ("- PyTorch 2.1", False),
         ("- torchvision 0.5", False),
-        ("It was tested on:\n\n- CUDA 10.2\n- PyTorch 1.4", False),
     ],
 )
 def test_a_version_in_a_readme_list_is_a_pin(line, is_pin, tmp_path):
-    files = {"train.py": OLD_FLAG, "README.md": f"## Requirements\n{line}\n", "run.sh": "torchrun train.py"}
+    files = {"train.py": OLD_FLAG, "README.md": f"## Requirements\n{line}\n"}
     assert severities_of("GPU405", files, tmp_path) == ([] if is_pin else ["warning"])
 
 

@@ -17,6 +17,7 @@ args = parser.{}
 start({})
 """
 PICKS = "import torch\ndef start(local_rank):\n    torch.cuda.set_device(local_rank)\n"
+JOINS = f'{PICKS}    torch.distributed.init_process_group("nccl")\n'
 OVERWRITES = """\
 import os
 import torch
@@ -33,8 +34,9 @@ OLD_LAUNCHER = "python -m torch.distributed.launch --nproc_per_node=2 train.py"
     [
         ("parse_args()", "args.local_rank", PICKS, TORCHRUN, ["warning"]),
         ("parse_args()", "args.local_rank", PICKS, "", ["note"]),
-        ("parse_args()", "args.local_rank", PICKS, "deepspeed train.py", ["note"]),
-        ("parse_args()", "args.local_rank", PICKS, "torchrun --nproc-per-node 2 other.py", ["note"]),
+        ("parse_args()", "args.local_rank", JOINS, "", ["warning"]),
+        ("parse_args()", "args.local_rank", JOINS, "deepspeed train.py", ["note"]),
+        ("parse_args()", "args.local_rank", JOINS, "torchrun --nproc-per-node 2 other.py", ["note"]),
         ("parse_args()", "**vars(args)", PICKS, TORCHRUN, ["warning"]),
         ("parse_args()", "args", OVERWRITES, TORCHRUN, ["note"]),
         ("parse_args()", "args", OVERWRITES, OLD_LAUNCHER, ["warning"]),
@@ -46,7 +48,7 @@ OLD_LAUNCHER = "python -m torch.distributed.launch --nproc_per_node=2 train.py"
     ],
 )
 def test_the_old_flag_must_matter_under_the_launcher(parse, given, helper, launch, expected, tmp_path):
-    files = {"train.py": FLAG.format(parse, given), "devices.py": helper, "run.sh": launch}
+    files = {"train.py": FLAG.format(parse, given), "devices.py": helper, "other.py": "", "run.sh": launch}
     assert severities_of("GPU405", files, tmp_path) == expected
 
 
@@ -85,7 +87,6 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--out-dir", default="runs")
 parser.add_argument("--name")
 parser.add_argument("--resume")
-parser.add_argument("--epochs", type=int, default=1)
 parser.add_argument("--do-train", action="store_true")
 parser.add_argument("--do-index", action="store_true")
 args = parser.parse_args()
@@ -155,7 +156,7 @@ if args.do_train:
     ("change", "use", "fails"),
     [
         (SAVE, "torch.load('model.pt')", True),
-        ("os.makedirs('logs')", "open(f'logs/{dist.get_rank()}.txt', 'w')", False),
+        ("os.makedirs('logs')", "open(f'logs/{dist.get_rank()}.txt', 'w')", True),
         ("torch.save(net.state_dict(), 'out/model.bin')", "AutoModel.from_pretrained('out')", True),
         ("open('out/notes.txt', 'w')", "AutoModel.from_pretrained('out')", False),
         ("open('out/notes.txt', 'w')", "os.listdir('out')", False),
@@ -166,37 +167,6 @@ if args.do_train:
 def test_a_barrier_is_needed_for_the_very_file(change, use, fails, tmp_path):
     (severity,) = in_job("GPU407", f"{DDP}if dist.get_rank() == 0:\n    {change}\n{use}\n", tmp_path)
     assert (severity != "note") is fails
-
-
-@pytest.mark.parametrize(
-    ("more", "severity"), [("", "note"), (" --epochs 1", "note"), (" --epochs 3", "warning"), (" $@", "warning")]
-)
-def test_one_epoch_needs_no_new_order(more, severity, tmp_path):
-    program = """\
-loader = DataLoader(rows, sampler=DistributedSampler(rows))
-for epoch in range(args.epochs):
-    for batch in loader:
-        net(batch).backward()
-"""
-    assert in_job("GPU402", DDP + program, tmp_path, TORCHRUN + more) == [severity]
-
-
-@pytest.mark.parametrize(("shuffle", "severity"), [(False, "note"), (True, "warning")])
-def test_a_sampler_that_is_only_asked_for_without_shuffling(shuffle, severity, tmp_path):
-    loaders = """\
-from torch.utils.data import DataLoader, DistributedSampler
-def load(rows, kind, shuffle):
-    if kind == "distributed":
-        return DataLoader(rows, sampler=DistributedSampler(rows, shuffle=shuffle))
-    return DataLoader(rows)
-"""
-    program = (
-        "from loaders import load\nnet(rows).backward()\ntrain_loader = load(rows, kind=rows.kind, shuffle=True)\n"
-    )
-    scoring = (
-        f"from loaders import load\ndef score(rows):\n    return load(rows, kind='distributed', shuffle={shuffle})\n"
-    )
-    assert in_job("GPU402", DDP + program, tmp_path, loaders=loaders, scoring=scoring) == [severity]
 
 
 @pytest.mark.parametrize(("padded", "severity"), [("waves", "note"), ("input_ids", "warning")])

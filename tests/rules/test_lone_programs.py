@@ -49,10 +49,11 @@ def failing(project, code):
     return [each for each in project.findings() if each["code"] == code and each["severity"] != "note"]
 
 
+@pytest.mark.parametrize("code", ["GPU405", "GPU406"])
 @pytest.mark.parametrize("start", ["pass", 'torch.distributed.init_process_group("nccl")'])
-def test_a_rank_option_matters_only_with_a_group(project, start):
+def test_a_rank_option_matters_only_with_a_group(project, code, start):
     project.write({"train.py": OPTION.format(start=start), "other.py": "import torch\n"})
-    assert bool(failing(project, "GPU406")) is (start != "pass")
+    assert bool(failing(project, code)) is (start != "pass")
 
 
 @pytest.mark.parametrize(("name", "fails"), [("prediction_config.json", False), ("predictions.json", True)])

@@ -51,7 +51,7 @@ def found(report):
 
 def forked(*arguments):
     """Several times quicker than a `python` or a `torchrun` for each script."""
-    return [PYTHON, Path(__file__).parent / "launcher" / "main.py", *arguments]
+    return [PYTHON, Path(__file__).parent / "launcher" / "forking.py", *arguments]
 
 
 def launch_as_stated(example, *scripts):

@@ -4,6 +4,7 @@ import posixpath
 
 from gpulint.analysis.domain.events.calls import OptionDeclared
 from gpulint.analysis.guesses.frameworks import names_deepspeed
+from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, REMOVED_IN_2, RankScope
 from gpulint.rules.support import pins
@@ -54,13 +55,16 @@ def check(trace: Trace) -> Results:
 
 def _doubt(trace: Trace, option: OptionDeclared) -> str | None:
     launched = trace.launched
-    if not (launched.by_torchrun or launched.gets_rank_flag):
+    is_launched = launched.by_torchrun or launched.gets_rank_flag
+    if not is_launched and (launched.on_several_ranks or trace.project.offered.launched_folders):
         return "no script or guide is seen to start this program with either launcher"
-    if _parser_exits(trace):
+    if not is_launched and never_joins_a_group(trace, option):
+        return "the program is not seen to start a group"
+    if is_launched and _parser_exits(trace):
         return None
     if any(map(_overwrites_option, trace.modules)):
         return "other code overwrites the option"
-    return None if launched.on_several_ranks else "it is only started as one process"
+    return "it is only started as one process" if launched.only_on_one_rank else None
 
 
 def _parser_exits(trace: Trace) -> bool:

@@ -46,11 +46,9 @@ def check(trace: Trace) -> Results:
 
 
 def _doubt(change: PathUsed, use: PathUsed) -> str:
-    """Why the use may come to no harm. Empty if it needs what is being written or removed."""
+    """Why the use may come to no harm. Empty if it needs what is being made, written or removed."""
     if change.access in _REMOVING:
         return "the other ranks only make a folder, and allow for its being there" if use.access is Access.MAKE else ""
-    if change.access in _MAKING:
-        return "making a folder takes next to no time"
     if paths.is_same_path(change, use) or paths.lies_in(use, change):
         is_needed = change.access is not Access.FILL or not _are_other_parts(change.site, use.site)
     else:

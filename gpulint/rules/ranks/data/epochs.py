@@ -11,7 +11,6 @@ from gpulint.analysis.domain.values import Const, Value, options_of
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.data import names_epochs, names_evaluation, names_sampler, names_training
 from gpulint.analysis.guesses.frameworks import has_loop_owner
-from gpulint.analysis.queries.stated_values import name_of, stated_for
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
@@ -21,9 +20,8 @@ from gpulint.rules.ranks.data.orders import shuffles_by_epoch, switches_of
 from gpulint.rules.ranks.data.passes import is_read_once
 from gpulint.rules.support.reporting import NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
 from gpulint.semantic.effects import Effect
-from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.local.bindings import is_bound
-from gpulint.semantic.occurrences import occurrences_in, shape_of
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import names_bound_in, uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -43,58 +41,11 @@ def never_reshuffled(trace: Trace, loops: list[Iteration]) -> Results:
             continue
         if shuffles is None:
             report = as_note(report, "a setting may turn the shuffling off")
-        elif report.severity is not NOTE and not trace.project.is_snippet and (doubt := _doubt(trace, made, loops)):
-            report = as_note(report, doubt)
         # The samplers that one helper chooses between are all told by one call.
         key = made.frame if made.frame.results and not report.related else made.serial
         if (first := reports.setdefault(key, report)).site != report.site:
             reports[key] = replace(first, related=[*first.related, (report.site, "nor is this one")])
     yield from reports.values()
-
-
-def _doubt(trace: Trace, made: Constructed, loops: list[Iteration]) -> str | None:
-    if training := [each for each in _loops_over(made, loops) if _trains(each)]:
-        is_once = all(_has_one_epoch(trace, each) for each in training)
-        return "the project only ever asks for one epoch" if is_once else None
-    return "callers turn the shuffling off" if _is_turned_off_by_callers(trace, made) else None
-
-
-def _loops_over(made: Constructed, loops: list[Iteration]) -> list[Iteration]:
-    return [each for each in loops if isinstance(each.loader, Instance) and made.instance in samplers_of(each.loader)]
-
-
-def _has_one_epoch(trace: Trace, training: Iteration) -> bool:
-    """The one loop around it counts to a setting that defaults, launches and configurations all leave at 1."""
-    around = (each for site in training.way_there for each in site.around if isinstance(each, nodes.Loop))
-    subjects = [each.subject for each in around if each is not training.site.node]
-    if len(subjects) != 1 or _cycles(training):
-        return False
-    count = subjects[0]
-    if not isinstance(count, nodes.Call) or nodes.last_name(count) != "range" or len(count.arguments) not in (1, 2):
-        return False
-    name = name_of(count.arguments[-1])
-    return bool(name) and stated_for(trace, name) == {"1"}
-
-
-def _is_turned_off_by_callers(trace: Trace, made: Constructed) -> bool:
-    """A helper picks one of several samplers, and the calls that ask for this one say `shuffle=False`."""
-    if not isinstance(made.call.site_of(3, "shuffle").node, nodes.Name) or made.frame.function is None:
-        return False
-    tests = (each.site.node for each in made.context.conditions() if each.holds and not each.left_behind)
-    comparisons = (each for each in tests if isinstance(each, nodes.Compare) and each.operators == ["=="])
-    kinds = {shape_of(each.operands[-1]) for each in comparisons}
-    if not kinds:
-        return False
-    helpers = {each.name for each in made.frame.stack() if each.function_or_module is not made.site.module}
-    calls = (
-        call
-        for name in helpers
-        for module in modules_mentioning(trace.project, name) or ()
-        for call in occurrences_in(module).calls(name)
-    )
-    asking = [each for each in calls if any(shape_of(keyword.value) in kinds for keyword in each.keywords)]
-    switches = [each.keyword("shuffle") for each in asking]
-    return bool(asking) and all(each and getattr(each.value, "value", None) is False for each in switches)
 
 
 def _shuffles(trace: Trace, made: Constructed) -> bool | None:
@@ -124,7 +75,7 @@ def _is_plain_shuffler(made: Constructed) -> bool:
 
 
 def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | None:
-    own = _loops_over(made, loops)
+    own = [each for each in loops if isinstance(each.loader, Instance) and made.instance in samplers_of(each.loader)]
     restarts = [each for each in own if _restarts_for_ever(each)]
     training = next((each for each in own if _trains(each) and (each.context.loops or restarts or _cycles(each))), None)
     if _may_be_new_each_epoch(trace, made) or (told := _calls_on(trace, made)) is None:

@@ -55,7 +55,7 @@ from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.transformers import ARGUMENTS
 from gpulint.semantic.local.bindings import values_of
-from gpulint.semantic.scopes import scope_around, uses_in, uses_of
+from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -117,8 +117,8 @@ def _is_from_factory(given: Site) -> bool:
 
 def _is_used_as_module(given: Site) -> bool:
     """A record of several networks is often called `model` too, but is neither called nor asked for its weights."""
-    name = nodes.dotted(given.node)
-    calls = uses_of(given.at(scope_around(given))).calls
+    name, function = nodes.dotted(given.node), given.function
+    calls = (uses_of(given.at(function)) if function else uses_in(given.module)).calls
     return name is not None and not calls.isdisjoint((name, f"{name}.parameters", f"{name}.named_parameters"))
 
 

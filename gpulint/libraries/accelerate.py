@@ -45,6 +45,8 @@ COLLECTIVE_FUNCTIONS = {
     "accelerate.reduce": "all_reduce",
     "accelerate.wait_for_everyone": "barrier",
 }
+NOT_DISTRIBUTED = ".DistributedType.NO"
+"""The end of its name, since several modules export it."""
 STATE_METHODS = words("save_state load_state unwrap_model wait_for_everyone")
 """The accelerator's own, which neither a model nor its wrapper has."""
 SEVERAL_RANK_MEMBERS = words(

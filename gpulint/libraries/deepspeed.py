@@ -19,6 +19,7 @@ PARTITIONER = "deepspeed.zero.Init"
 
 RANKS = {"global_rank": RankScope.GLOBAL, "local_rank": RankScope.LOCAL}
 _GATHERING = words("save_16bit_model save_fp16_model _zero3_consolidated_16bit_state_dict")
+CHECKPOINT_METHODS = words("save_checkpoint load_checkpoint save_16bit_model")
 ENGINE = Strategy(
     name="DeepSpeedEngine",
     members=MODULE_API | _GATHERING | words("module backward step save_checkpoint load_checkpoint no_sync"),

@@ -243,3 +243,8 @@ class Net(torch.nn.Module):
 )
 def test_a_class_that_only_names_itself_is_not_used(others, severity, tmp_path):
     assert severities_of("GPU103", NAMES_ITSELF, tmp_path, others) == [severity]
+
+
+def test_a_script_may_launch_a_nested_projects_program(tmp_path):
+    inner = {"inner/pyproject.toml": "", "inner/fit.py": "", "go.sh": "torchrun inner/fit.py"}
+    assert doubts_in(tmp_path, {**inner, "old/runs/fit.py": PROGRAM + "    torch.ones(1).sum().backward()\n"}) == [None]

@@ -370,3 +370,16 @@ for step in range(total_steps + 1):
 def test_unwrapping_in_the_last_pass_ends_the_training(test, severities, tmp_path):
     findings_of(UNWRAPS_IN_LOOP.format(test=test), TORCHRUN, tmp_path)
     assert [each.severity.value for each in findings_in(tmp_path) if each.code == "GPU201"] == severities
+
+
+@pytest.mark.parametrize(
+    ("save", "severity"),
+    [
+        ("net.save_checkpoint('deepspeed_run')", "note"),
+        ("if accelerator.distributed_type == 'DEEPSPEED':\n    net.save_checkpoint('deepspeed')", "warning"),
+        ("net.save_checkpoint('out')", "warning"),
+    ],
+)
+def test_a_program_that_needs_an_engine_has_no_ddp(save, severity, tmp_path):
+    found = findings_of(PREPARED.format(use=f"print(net.bias)\n{save}"), TORCHRUN, tmp_path)
+    assert found[0].severity.value == severity

@@ -30,6 +30,7 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.domain.variation import cause_in
+from gpulint.libraries.accelerate import NOT_DISTRIBUTED
 from gpulint.libraries.torch.data import LOADER
 from gpulint.libraries.torch.distributed import RANK_VARIABLES, SIZE_VARIABLES, RankScope
 from gpulint.syntax import nodes
@@ -128,6 +129,8 @@ def compare(symbol: str, left: Value, right: Value, site: Site) -> Value | None:
     if type(right) is Library and right.name == "os.environ":
         name = text_of(left)
         return Likely(symbol == "in") if name in RANK_VARIABLES or name in SIZE_VARIABLES else Thing()
+    if type(right) is Library and right.name.endswith(NOT_DISTRIBUTED) and symbol in ("is", "is not", "==", "!="):
+        return Likely(symbol in ("is not", "!="))
     if type(left) is Device and left.kind is Kind.CUDA and text_of(right) == "cpu":
         return Likely(symbol == "!=")
     known = _plain(right)

@@ -57,7 +57,7 @@ class Standings:
 
     def _does_main_work(self, path: str) -> bool:
         """A tool that downloads data or builds the package says nothing of the rest."""
-        if posixpath.basename(path) == "setup.py":
+        if posixpath.basename(path) == "setup.py" or path not in self._ties.links:  # a nested project's
             return False
         packages = {name.partition(".")[0] for name in self._ties.links[path].imports}
         return "torch" in packages or self._processes.imports_own_code(path)

@@ -158,7 +158,8 @@ def _torch_launcher(words: list[str]) -> TorchLauncher:
     name = posixpath.basename(words[0]) if words else ""
     if name == "torch.distributed.launch":
         return TorchLauncher.RUN if "use_env" in _options(words) else TorchLauncher.LAUNCH
-    return TorchLauncher.RUN if name in ("torchrun", "torch.distributed.run") else TorchLauncher.NONE
+    is_run = name in ("torchrun", "torch.distributed.run") or any(map(_COUNTS_OWN_RANKS.fullmatch, words))
+    return TorchLauncher.RUN if is_run else TorchLauncher.NONE
 
 
 def _is_given_rank(settings: list[str]) -> bool:

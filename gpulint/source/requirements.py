@@ -23,7 +23,7 @@ _LISTED = re.compile(
 _OPEN_ENDED = re.compile(
     r"(?i)^\S*\s*\+(?!c[pu]|\s*[a-z])|^\W*(?:or|and|to)?\W*\d+\.\d|\b(?:later|newer|higher|above|greater|up|least)\b"
 )
-_IMAGE = re.compile(r"(?i)(?:torch:(?:(?:py)?torch)?v?|\w:[\w.-]*torch[-_]?)([0-2]\.\d+)")
+_IMAGE = re.compile(r"(?i)(?:pytorch/pytorch:|\w:[\w.-]*torch[-_]?)([0-2]\.\d+)")
 _NVIDIA_IMAGE = re.compile(r"nvidia/pytorch:(\d\d\.\d\d)")
 _FIRST_NVIDIA_IMAGE_OF_2 = "23.03"
 
@@ -46,6 +46,7 @@ def declared(path: str, text: str) -> list[tuple[str, str]]:
 
 def torch_of_images(text: str) -> list[tuple[str, str]]:
     """The pins that the tags of Docker images imply. NVIDIA's are dated."""
+    text = re.sub(r"(?m)^[ \t]*#.*", "", text)
     pins = [f"=={each}.*" for each in _IMAGE.findall(text)]
     pins += ["<2" for each in _NVIDIA_IMAGE.findall(text) if each < _FIRST_NVIDIA_IMAGE_OF_2]
     return [("torch", each) for each in dict.fromkeys(pins)]

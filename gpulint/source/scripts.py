@@ -6,7 +6,8 @@ A mask counts only where the text leaves no doubt. Every other mention of a prog
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -120,6 +121,9 @@ class _Script:
         known = (each for each in paths if UNKNOWN not in each and len(each) < _LONGEST_PATH)
         self._made.extend(each for each in known if each and not each.startswith(("-", "/dev")))
 
+    def _forget_folders(self, is_stale: Callable[[str], bool]) -> None:
+        self._made = deque(filterfalse(is_stale, self._made), maxlen=_MOST_FOLDERS)
+
     def _after_keywords(self, words: list[Word]) -> list[Word]:
         for index, (text, _) in enumerate(words):
             if text in _OPENERS:
@@ -170,6 +174,9 @@ class _Script:
             self._variables.clear()
         elif name in ("cd", "pushd") and len(words) > 1:
             self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
+            self._forget_folders(lambda path: not path.startswith(("/", "$")))
+        elif name in ("rm", "rmdir"):
+            self._made.clear()
         elif name == "mkdir":
             self._note_folders(map(self._spelled, words[1:]))
         elif name not in _RUN_NOTHING:
@@ -184,6 +191,7 @@ class _Script:
             if match[2]:  # without a value, it adds to an array
                 value = self._variables.get(name, UNKNOWN) + value if value and name != MASK else UNKNOWN
             self._variables[name] = UNKNOWN if is_conditional or len(value) > _LONGEST_VALUE else value
+            self._forget_folders(lambda path: f"${name}" in path)
             for block in self._blocks:
                 block.assigned.add(name)
             if self._is_ranked(word):

@@ -184,21 +184,6 @@ def store(model, path):
     assert severities_of("GPU305", START + code, tmp_path, {**LAUNCHED, "files.py": files}) == [severity]
 
 
-@pytest.mark.parametrize(("default", "severity"), [("small-1b", "note"), ("Huge-90B", "warning")])
-def test_a_map_for_a_model_that_the_project_never_names(default, severity, tmp_path):
-    code = f"""\
-import argparse
-parser = argparse.ArgumentParser()
-parser.add_argument('--base', default='{default}')
-args = parser.parse_args()
-if 'huge' in args.base.lower():
-    net = transformers.AutoModel.from_pretrained(args.base, device_map='auto')
-    transformers.Trainer(net).train()
-"""
-    others = {"other.py": "", "run.sh": "torchrun --nproc-per-node 2 train.py --base $1"}
-    assert severities_of("GPU306", START + code, tmp_path, others) == [severity]
-
-
 @pytest.mark.parametrize(("launcher", "is_note"), [("python", True), ("accelerate launch", False)])
 def test_a_fixed_gpu_under_accelerate_needs_several_ranks(launcher, is_note, tmp_path):
     code = """\

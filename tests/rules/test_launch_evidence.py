@@ -36,7 +36,9 @@ OLD_LAUNCHER = "python -m torch.distributed.launch --nproc_per_node=2 train.py"
         ("parse_args()", "args.local_rank", PICKS, "", ["note"]),
         ("parse_args()", "args.local_rank", JOINS, "", ["warning"]),
         ("parse_args()", "args.local_rank", JOINS, "deepspeed train.py", ["note"]),
-        ("parse_args()", "args.local_rank", JOINS, "torchrun --nproc-per-node 2 other.py", ["note"]),
+        ("parse_args()", "args.local_rank", JOINS, "torchrun --nproc-per-node 2 tools/other.py", ["note"]),
+        ("parse_args()", "args.local_rank", JOINS, "torchrun --nproc-per-node 2 other.py", ["warning"]),
+        ("parse_args()", "args.local_rank", PICKS, "$LAUNCHER --nproc_per_node=2 train.py", ["warning"]),
         ("parse_args()", "**vars(args)", PICKS, TORCHRUN, ["warning"]),
         ("parse_args()", "args", OVERWRITES, TORCHRUN, ["note"]),
         ("parse_args()", "args", OVERWRITES, OLD_LAUNCHER, ["warning"]),
@@ -48,7 +50,13 @@ OLD_LAUNCHER = "python -m torch.distributed.launch --nproc_per_node=2 train.py"
     ],
 )
 def test_the_old_flag_must_matter_under_the_launcher(parse, given, helper, launch, expected, tmp_path):
-    files = {"train.py": FLAG.format(parse, given), "devices.py": helper, "other.py": "", "run.sh": launch}
+    files = {
+        "train.py": FLAG.format(parse, given),
+        "devices.py": helper,
+        "other.py": "",
+        "tools/other.py": "",
+        "run.sh": launch,
+    }
     assert severities_of("GPU405", files, tmp_path) == expected
 
 
@@ -59,6 +67,8 @@ def test_the_old_flag_must_matter_under_the_launcher(parse, given, helper, launc
         ("Dockerfile", "FROM pytorch/pytorch:2.4.0-cuda12.1-cudnn9-devel", ["warning"]),
         ("docker/Dockerfile", "FROM nvcr.io/nvidia/pytorch:21.06-py3", []),
         ("docker/Dockerfile", "FROM nvcr.io/nvidia/pytorch:24.01-py3", ["warning"]),
+        ("Dockerfile", "# FROM pytorch/pytorch:1.9.0\nFROM ubuntu", ["warning"]),
+        ("docs/setup.md", "Run `docker build -t unet-pytorch:1.0 .`", ["warning"]),
         ("docs/setup.md", "Pull `lab/base:py38-torch1.12-cu113`.", []),
         ("docs/setup.md", "Pull `lab/base:py38-torchvision0.13`.", ["warning"]),
     ],
@@ -104,6 +114,9 @@ def in_job(code, program, folder, launch=TORCHRUN, **others):
     ("path", "launch", "severity"),
     [
         ("args.out_dir", f"mkdir -p out/a\n{TORCHRUN} --out-dir out/a", "note"),
+        ("args.out_dir", f"mkdir -p out/a\nrm -r out\n{TORCHRUN} --out-dir out/a", "warning"),
+        ("args.out_dir", f"mkdir -p out/a\ncd .\n{TORCHRUN} --out-dir out/a", "warning"),
+        ("args.out_dir", f"OUT=$1\nmkdir -p $OUT\nOUT=$2\n{TORCHRUN} --out-dir $OUT", "warning"),
         ("args.out_dir", f'OUT="$1/a"\nmkdir -p "$OUT/logs"\n{TORCHRUN} --out-dir ${{OUT}}', "note"),
         ("args.out_dir", f"{TORCHRUN} --out-dir $1 > $1/log.txt 2>&1", "note"),
         ("os.path.join(args.out_dir, args.name)", f"{TORCHRUN} --name a > runs/a/log.txt", "note"),
@@ -123,6 +136,9 @@ def test_a_folder_that_the_script_has_ready(path, launch, severity, tmp_path):
     [
         (SAVE, ["warning"]),
         (f"with FileLock('model.lock'):\n    {SAVE}", []),
+        (f"lock = FileLock('model.lock')\nwith lock:\n    {SAVE}", []),
+        (f"with FileLock('a'):\n    pass\nlock = rows.threading.Lock()\nwith lock:\n    {SAVE}", ["warning"]),
+        (f"with open('log', 'a') as log:\n    fcntl.flock(log, fcntl.LOCK_EX)\n{SAVE}", ["warning"]),
         (f"with torch.no_grad():\n    {SAVE}", ["warning"]),
         ("with open('notes.txt', 'w') as file:\n    fcntl.flock(file, fcntl.LOCK_EX)\n    file.write('a')", []),
         ("with open('notes.txt', 'w') as file:\n    file.write('a')", ["note"]),
@@ -159,7 +175,15 @@ if args.do_train:
         ("os.makedirs('logs')", "open(f'logs/{dist.get_rank()}.txt', 'w')", True),
         ("torch.save(net.state_dict(), 'out/model.bin')", "AutoModel.from_pretrained('out')", True),
         ("open('out/notes.txt', 'w')", "AutoModel.from_pretrained('out')", False),
-        ("open('out/notes.txt', 'w')", "os.listdir('out')", False),
+        ("open('out/config.yaml', 'w')", "os.listdir('out')", False),
+        ("open('out/shard0.bin', 'w')", "os.listdir('out')", True),
+        ("open('out/tokenizer.json', 'w')", "AutoTokenizer.from_pretrained('out')", True),
+        ("rows.model.save_pretrained('out')", "AutoModelForTokenClassification.from_pretrained('out')", True),
+        (
+            "rows.model.save_pretrained('out'); rows.tokenizer.save_pretrained('out')",
+            "AutoTokenizer.from_pretrained('out')",
+            True,
+        ),
         ("rows.tokenizer.save_pretrained('out')", "AutoTokenizer.from_pretrained('out')", True),
         ("rows.tokenizer.save_pretrained('out')", "AutoModel.from_pretrained('out')", False),
     ],
@@ -167,18 +191,6 @@ if args.do_train:
 def test_a_barrier_is_needed_for_the_very_file(change, use, fails, tmp_path):
     (severity,) = in_job("GPU407", f"{DDP}if dist.get_rank() == 0:\n    {change}\n{use}\n", tmp_path)
     assert (severity != "note") is fails
-
-
-@pytest.mark.parametrize(("padded", "severity"), [("waves", "note"), ("input_ids", "warning")])
-def test_noise_for_batches_of_different_lengths(padded, severity, tmp_path):
-    program = f"""\
-def collate(items):
-    return nn.utils.rnn.pad_sequence([each.{padded} for each in items])
-torch.manual_seed(0)
-for batch in DataLoader(rows, sampler=DistributedSampler(rows), collate_fn=collate):
-    net(batch + torch.randn_like(batch)).backward()
-"""
-    assert in_job("GPU410", DDP + program, tmp_path) == [severity]
 
 
 @pytest.mark.parametrize(("more", "severity"), [(" --resume base.pt", "note"), ("", "warning")])

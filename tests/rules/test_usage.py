@@ -60,6 +60,7 @@ def doubts_in(folder, files):
         ("old/runs/fit.py", {"menu.py": '"Unlike fit.py"\n# see fit.py'}, UNNAMED),
         ("fit.py", {"use.py": "import fit"}, None),
         ("nets/fit.py", {"use.py": "import nets.fit"}, UNNAMED),
+        ("nets/train.py", {"use.py": "import nets.train"}, None),
         ("nets/fit.py", {"use.py": "import nets.fit", "README.md": "No commands."}, None),
         ("nets/fit.py", {"use.py": "import nets.fit", "go.sh": "torchrun nets/fit.py"}, None),
         ("nets/fit.py", {"nets/score.py": "import nets.fit", "go.sh": "python nets/score.py"}, None),

@@ -343,6 +343,7 @@ def test_prepare_may_wrap_a_model_whose_weights_are_out_of_sight(use, severities
 UNWRAPS_IN_LOOP = """\
 import sys
 
+import toolbox
 import torch
 
 torch.distributed.init_process_group("nccl")
@@ -363,6 +364,7 @@ for step in range(total_steps + 1):
         ("step == total_steps", []),
         ("step + 1 >= max_steps", []),
         ("step == 3", ["warning"]),
+        ("step >= toolbox.num_steps_warmup", ["warning"]),
         ("step % max_steps == 0", ["warning"]),
         ("step != total_steps", ["warning"]),
     ],

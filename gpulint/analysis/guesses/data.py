@@ -20,7 +20,9 @@ _EVALUATION = re.compile(r"(^|[^a-z])(val|test|eval|dev(?!ice))", re.I)
 _SHARE = re.compile(r"loader|dl$|batch|shard|chunk|local|mine|^my_|part|sampler|iter|pbar|progress", re.I)
 _CHOOSES_SHARE = re.compile(r"rank|process|world|start|begin|offset|gpu", re.I)
 _DATA_SOURCE = re.compile(r"(^|_)(sampler|(data)?loader|dataset)$", re.I)
-_END_OF_TRAINING = re.compile(r"(^|_)(total|max|last|final|num|n)_(train(ing)?_)?(step|epoch|iter)|^epochs$", re.I)
+_END_OF_TRAINING = re.compile(
+    r"(^|_)(total|max|last|final|num|n)_(train(ing)?_)?(step|epoch|iter(ation)?)s?$|^epochs$", re.I
+)
 _DIVIDES_WORK = re.compile(r"split_between|array_split|split_by|shard|chunk|partition", re.I)
 
 
@@ -78,14 +80,6 @@ def names_epochs(code: Uses) -> bool:
 
 def names_end_of_training(code: Uses) -> bool:
     return any_matches(_END_OF_TRAINING, code.words)
-
-
-def names_text(code: Uses) -> bool:
-    """The filler, as in `padding_value=audio_pad_token`, does not tell what is padded."""
-    names = (each.lower() for each in (*code.words, *code.strings) if "pad" not in each.lower())
-    return any(
-        sign in each for each in names for sign in ("text", "token", "ids", "caption", "prompt", "label", "mask")
-    )
 
 
 def names_sampler(name: str) -> bool:

@@ -84,7 +84,10 @@ def _stays_unwrapped(model: Value | None) -> bool:
     taken = (
         each for each in inside if isinstance(each, nodes.If) and statement in nodes.statements_in_scope(each.body)
     )
-    return not any(_is_at_limit(model.site.at(each.test)) for each in taken)
+    loops = [each for each in outer if isinstance(each, nodes.Loop)]
+    restarted = {name for each in loops[1:] if each.target for name in uses_of(model.site.at(each.target)).words}
+    tests = (model.site.at(each.test) for each in taken)
+    return not any(_is_at_limit(each) and restarted.isdisjoint(uses_of(each).words) for each in tests)
 
 
 def _is_at_limit(test: Site) -> bool:

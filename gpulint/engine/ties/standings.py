@@ -16,6 +16,7 @@ from gpulint.source.written_paths import candidates
 _FOLDERS_OF_COPIES = words("third_party third-party thirdparty 3rdparty 3rd_party vendor vendored _vendor")
 _BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
 _DEEPEST_PART = 2
+_PROGRAM_NAMES = ("train", "main", "finetun", "pretrain", "run")
 
 
 class Standings:
@@ -43,7 +44,9 @@ class Standings:
     def _is_out_of_the_way(self, module: str) -> bool:
         """The `__main__` block of a module that others import is mostly a demonstration, unless it lies at the top."""
         depth = module.removeprefix("src/").count("/")
-        is_deep = depth > 1 if self._is_entry(module) else depth > 0 and self._is_script(module)
+        is_deep = depth > (1 if self._is_entry(module) or posixpath.basename(module).startswith(_PROGRAM_NAMES) else 0)
+        if not self._is_entry(module) and not self._is_script(module):
+            return False
         return is_deep and self._names_main_programs and posixpath.dirname(module) not in self._folders_of_named
 
     @cached_property

@@ -56,7 +56,9 @@ def check(trace: Trace) -> Results:
 def _doubt(trace: Trace, option: OptionDeclared) -> str | None:
     launched = trace.launched
     is_launched = launched.by_torchrun or launched.gets_rank_flag
-    if not is_launched and (launched.on_several_ranks or trace.project.offered.launched_folders):
+    folders = trace.project.offered.launched_folders
+    is_aside = bool(folders) and posixpath.dirname(trace.module.path) not in folders
+    if not is_launched and (launched.on_several_ranks or is_aside):
         return "no script or guide is seen to start this program with either launcher"
     if not is_launched and never_joins_a_group(trace, option):
         return "the program is not seen to start a group"

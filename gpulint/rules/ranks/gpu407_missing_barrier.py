@@ -27,6 +27,7 @@ _REMOVING = (Access.REMOVE, Access.DISCARD)
 def check(trace: Trace) -> Results:
     uses = trace.events(PathUsed)
     explained: set[int] = set()
+    notes: dict[int, Report] = {}
     for position, change in enumerate(uses):
         guard = change.context.guard
         if change.access is Access.WRITE and guard is None and change.path.marked(Trait.RANKED):
@@ -39,30 +40,37 @@ def check(trace: Trace) -> Results:
         if use is None or _is_made_by_all(uses, change, use) or (crowd := users.crowd_at(trace, use)) is None:
             continue
         if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
-            explained.update((id(change.context.guard), use.serial))
             report = _report(change, use, guard, crowd)
             doubts = [_doubt(change, each) for each in (use, *racing)]
-            yield as_note(report, doubts[0]) if all(doubts) and not trace.project.is_snippet else report
+            if all(doubts) and not trace.project.is_snippet:
+                notes.setdefault(id(guard), as_note(report, doubts[0]))
+            else:
+                explained.update((id(guard), use.serial))
+                yield report
+    yield from (report for guard_id, report in notes.items() if guard_id not in explained)
 
 
 def _doubt(change: PathUsed, use: PathUsed) -> str:
     """Why the use may come to no harm. Empty if it needs what is being made, written or removed."""
     if change.access in _REMOVING:
         return "the other ranks only make a folder, and allow for its being there" if use.access is Access.MAKE else ""
-    if paths.is_same_path(change, use) or paths.lies_in(use, change):
-        is_needed = change.access is not Access.FILL or not _are_other_parts(change.site, use.site)
+    if change.access is Access.FILL and _are_other_parts(change.site, use.site):
+        return "a model and its tokenizer or processor keep different files in the folder"
+    if not paths.lies_in(change, use) or paths.is_same_path(change, use):
+        return ""
+    name = template_of(change.path).rpartition("/")[2]
+    if name_at(use.site) in FOLDER_READERS:
+        is_needed = files.is_checkpoint([name]) or name.endswith((".json", ".model")) or "vocab" in name
     else:
-        name = template_of(change.path).rpartition("/")[2]
-        is_needed = name_at(use.site) in FOLDER_READERS and (files.is_checkpoint([name]) or name == "config.json")
+        is_needed = not files.holds_settings(name)
     return "" if is_needed else "the ranks are only seen to share a folder, and not a file"
 
 
 def _are_other_parts(save: Site, load: Site) -> bool:
-    """A model and its tokenizer or processor keep different files in one folder."""
     if name_at(load) not in FOLDER_READERS or name_at(save) != "save_pretrained":
         return False
     holders = (nodes.last_name(each.receiver).lower() for each in (save, load))
-    return len({"tok" in each or names.is_preprocessor(each) for each in holders}) > 1
+    return len({each == "tok" or "tokenizer" in each or names.is_preprocessor(each) for each in holders}) > 1
 
 
 def _parts_read_early(trace: Trace, write: PathUsed, later: list[PathUsed]) -> Results:

@@ -15,7 +15,6 @@ from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Happened, options_of, text_of
 from gpulint.analysis.domain.variation import depends_on_rank
-from gpulint.analysis.guesses.data import names_text
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
 from gpulint.analysis.queries.ranks.commands import may_give
@@ -26,7 +25,6 @@ from gpulint.libraries import fsdp
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.rules.ranks.splits import different_splits, is_job
 from gpulint.rules.support.reporting import NOTE, WARNING, Premise, Report, Results, as_note
-from gpulint.semantic.everywhere.mentions import functions_named
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
@@ -219,7 +217,7 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
     by_helper = event.frame.calls[:1] if is_seeder(event.frame.name) else []
     site = by_helper[0] if by_helper else event.site
     is_unset = seeded.route.is_optional and not isinstance(event.seed, Const)
-    report = Report(
+    yield Report(
         NOTE if is_unset else WARNING,
         site,
         f"{site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not "
@@ -228,18 +226,6 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
         [(event.site, "seeds here"), (noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
         reached_by=[call.context],
     )
-    may_drift = not is_unset and not trace.project.is_snippet and trace.once(_pads_each_batch)
-    doubt = "each rank pads its batch to a length of its own, so the streams soon drift apart"
-    yield as_note(report, doubt) if may_drift else report
-
-
-def _pads_each_batch(trace: Trace) -> bool:
-    """A loader's `collate_fn` pads something other than text, which gets no noise, to the batch's longest."""
-    loaders = (each.call for each in trace.events(Constructed) if "collate_fn" in each.call.keywords)
-    names = {nodes.last_name(each.site_of(None, "collate_fn").node) for each in loaders} - {""}
-    functions = (each for name in names for each in functions_named(trace.project, name) or ())
-    pads = (each.at(call) for each in functions for call in occurrences_in(each.node).calls("pad_sequence"))
-    return any(each.module in trace.modules and not names_text(uses_of(each.at(each.statement))) for each in pads)
 
 
 def _may_seed_by_rank(trace: Trace) -> bool:

@@ -6,11 +6,10 @@ from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
 from gpulint.analysis.domain.objects import Instance, keyword_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Condition, Const, Entries, Value, gpu_number_of, is_none, text_of
+from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of, is_none, text_of
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.queries.ranks.processes import has_own_mask
-from gpulint.analysis.queries.stated_values import name_of, stated_for
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers
@@ -19,8 +18,6 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, as_note, fix, unproved
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, qualified_name, uses_in, uses_of
-from gpulint.source.launches import plain_word
-from gpulint.source.shell import UNKNOWN
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -70,28 +67,9 @@ def check(trace: Trace) -> Results:
             explains=[passed],
             reached_by=[load.context],
         )
-        if trace.project.is_snippet:
-            yield report
-        elif spreads and training is None and not any(map(trace.events, _TRAINS)):
-            yield as_note(report, "the program is not seen to train, and the copies may fit")
-        elif test := next((each.site for each in load.context.conditions() if _needs_other_name(trace, each)), None):
-            yield as_note(report, f"no default or launch is seen to choose {test.quote}")
-        else:
-            yield report
-
-
-def _needs_other_name(trace: Trace, condition: Condition) -> bool:
-    """As `"70b" in args.model` does, if none of the models that the project names has that in its name."""
-    test = condition.site.node
-    if not isinstance(test, nodes.Compare) or test.operators != ["in" if condition.holds else "not in"]:
-        return False
-    word, whole = test.operands
-    if isinstance(whole, nodes.Call) and isinstance(whole.function, nodes.Attribute) and not whole.arguments:
-        whole = whole.function.value  # `name.lower()`
-    if not isinstance(word, nodes.Constant) or not isinstance(word.value, str):
-        return False
-    stated = stated_for(trace, name_of(whole)) - {UNKNOWN, "none"}
-    return bool(stated) and not any(plain_word(word.value) in each for each in stated)
+        trains = training is not None or any(map(trace.events, _TRAINS))
+        may_fit = spreads and not trains and not trace.project.is_snippet
+        yield as_note(report, "the program is not seen to train, and the copies may fit") if may_fit else report
 
 
 def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:

@@ -1,7 +1,7 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
 import posixpath
-import re
+from pathlib import PurePosixPath
 
 from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event, Milestone
@@ -74,8 +74,8 @@ def _is_among(use: PathUsed, folders: Folders) -> bool:
         is_default = isinstance(path, Const) and path.site is not None and option.site.holds(path.site)
         if is_default or template == "{}":
             return True
-    pattern = "[^/]+".join(map(re.escape, template.split("{}")))
-    return bool(template.strip("{}/")) and any(re.fullmatch(pattern, each) for each in folders.paths)
+    alike = (PurePosixPath(each) for each in folders.paths if each.count("/") == template.count("/"))
+    return bool(template.strip("{}/.")) and any(each.match(template.replace("{}", "*")) for each in alike)
 
 
 def _have_drifted_apart(trace: Trace, use: PathUsed) -> bool:

@@ -31,6 +31,7 @@ from gpulint.libraries.python import EXITS, FILE_LOCKERS, FILE_LOCKS, PATH_TESTS
 from gpulint.rules.ranks.files.instances import may_differ_between_ranks
 from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, qualified_name, uses_in, uses_of
 from gpulint.semantic.uses import Uses
@@ -228,13 +229,20 @@ def _divides_work(site: Site) -> bool:
 
 
 def holds_file_lock(use: Event) -> bool:
-    """`flock` needs an open file, so it may stand in the block that the use opens. A thread's lock is none."""
+    """`flock` needs an open file, so it may stand in the block that the use opens. It ends with that file's block."""
     site = use.site
     end = site.statement.end if isinstance(site.statement, nodes.With) else site.node.start
-    locks = (call for name in FILE_LOCKERS for call in occurrences_in(use.frame.function_or_module).calls(name))
-    blocks = (each for each in blocks_around(use) if not uses_in(each.module).words.isdisjoint(FILE_LOCKS))
-    managers = (uses_of(block.at(each)) for block in blocks for each in getattr(block.node, "contexts", ()))
-    return any(each.end <= end for each in locks) or any(files.names_lock(each.words) for each in managers)
+    calls = (call for name in FILE_LOCKERS for call in occurrences_in(use.frame.function_or_module).calls(name))
+    for lock in (site.at(each) for each in calls if each.end <= end):
+        if all(site.at(each).holds(site) for each in lock.around if isinstance(each, nodes.With)):
+            return True
+    managers = (block.at(each) for block in blocks_around(use) for each in getattr(block.node, "contexts", ()))
+    made = (each for manager in managers for each in _makers_of(manager))
+    return any(nodes.last_name(each) in FILE_LOCKS for each in made)
+
+
+def _makers_of(manager: Site) -> list[nodes.Node | None]:
+    return list(values_of(manager)) if isinstance(manager.node, nodes.Name) else [manager.node]
 
 
 def ranks_take_turns(trace: Trace, use: Event) -> bool:

@@ -104,7 +104,7 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
         return prepared_loader(value, call)
     is_named_so = names.is_model(name) or (position == 0 and names.may_be_model(name))
     given = call.site_of(position)
-    is_trained = _comes_with_optimizer(value, call) and _is_used_as_module(given)
+    is_trained = not may_be_frozen(value) and _comes_with_optimizer(value, call) and _is_used_as_module(given)
     if is_named_so and (value.from_outside or _is_from_factory(given) or is_trained):
         return _prepared_model(flow, accelerator, value, call, Certainty.GUESSED)
     return Thing(marks=value.marks)
@@ -133,9 +133,10 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invoc
     options = [each for each in options_of(bare(model)) if isinstance(each, Thing)]
     for each in options:
         flow.journal.set_status(each, Status.PLACE, ELSEWHERE)
-    doubtful = [] if _comes_with_optimizer(model, call) else options
-    thawed = [trainable.thawing_tests(flow, each) for each in doubtful if may_be_frozen(each)]
-    if None in thawed or not all(trainable.has_weights(flow, each) for each in doubtful):
+    is_trained = _comes_with_optimizer(model, call)
+    thawed = [trainable.thawing_tests(flow, each) for each in options if not is_trained and may_be_frozen(each)]
+    weighted = (trainable.has_weights(flow, each) or (is_trained and _has_unknown_part(each)) for each in options)
+    if None in thawed or not all(weighted):
         return model  # with nothing to train, it is only moved
     only_if = (site, *(test for each in thawed for test in each or ()))
     if flow.context.guard is not None:  # elsewhere it would make the loaders returned with it look agreed on
@@ -147,10 +148,16 @@ def _prepared_model(flow: Flow, accelerator: Instance, model: Value, call: Invoc
     return replace(wrappers.wrap(flow, strategy, Invocation(site, [model])), only_if=only_if, certainty=certainty)
 
 
+def _has_unknown_part(model: Thing) -> bool:
+    """What a library's call has returned may be a network, whatever the field is called."""
+    fields = model.fields.values() if isinstance(model, Instance) else ()
+    return any(type(each) is Thing and not each.marked(Trait.OPTION) for each in fields)
+
+
 def _comes_with_optimizer(model: Value, call: Invocation) -> bool:
     """The only model beside an optimizer is trained, be it through adapters that unseen code has added."""
     given = [(each, nodes.last_name(call.site_of(position).node)) for position, each in enumerate(call.arguments)]
-    given = [(each, name) for each, name in given if not trainable.trains_only_others(each, model)]
+    given = [(each, name) for each, name in given if not (is_none(each) or trainable.trains_only_others(each, model))]
     is_known = any(isinstance(each, Instance) and each.library.startswith("torch.optim.") for each, _ in given)
     models = sum(is_module(each) or (type(each) is Thing and names.may_be_model(name)) for each, name in given)
     return models == 1 and (is_known or any(names.is_optimizer(name) for _, name in given))

@@ -1,5 +1,7 @@
 """A finding that needs several ranks is a note unless the project starts or offers them."""
 
+import json
+
 import pytest
 
 from tests.rules.test_usage import OWN, doubts_in
@@ -47,11 +49,13 @@ def doubts(folder, code, others):
         (PREPARES + RUNS, {"go.sh": "python job.py"}, NO_RANKS),
         (PREPARES + RUNS, ALONE | SEVERAL, None),
         (PREPARES + RUNS, OTHERS_LAUNCHED, NO_RANKS),
-        (PREPARES + RUNS, {"go.sh": "accelerate launch other.py"}, None),
+        (PREPARES + RUNS, {"go.sh": "accelerate launch other.py"}, NO_RANKS),
+        (PREPARES + RUNS, {"go.sh": "accelerate launch start.py", "start.py": "from job import fit"}, None),
+        (PREPARES + RUNS, {"go.sh": "accelerate launch start.py", "start.py": "job = 1"}, NO_RANKS),
         (PREPARES + RUNS, OTHERS_LAUNCHED | {"any.sh": 'torchrun --nproc_per_node 2 "$@"'}, None),
         (PREPARES + RUNS, {"lint.sh": "black job.py"}, None),
         (PREPARES + RUNS, ALONE | {"go.sh": "$STARTER job.py"}, None),
-        (JOINS + RUNS, OTHERS_LAUNCHED, None),
+        (JOINS + RUNS, OTHERS_LAUNCHED, NO_RANKS),
         (JOINS + ONLY_REPORTS, OTHERS_LAUNCHED, NO_RANKS),
         (f'import os\nos.environ["CUDA_VISIBLE_DEVICES"] = "0"\n{NCCL}{RUNS}', SEVERAL, ONE_GPU),
         (f'import os\nos.environ["CUDA_VISIBLE_DEVICES"] = "0,1"\n{NCCL}{RUNS}', SEVERAL, None),
@@ -91,6 +95,13 @@ def test_a_class_that_no_program_reaches_warns_only_of_what_always_fails(test, d
 @pytest.mark.parametrize(("imported", "doubt"), [("unittest", "a test picks its own set-up"), ("json", None)])
 def test_a_test_outside_a_folder_of_tests_is_known_by_its_runner(imported, doubt, tmp_path):
     assert doubts_in(tmp_path, {"net_test.py": f"import {imported}\n{OPTIONS}{JOINS}{RUNS}"}) == [doubt]
+
+
+@pytest.mark.parametrize(("more", "doubt"), [("", NO_RANKS), ("import toolbox\ntoolbox.notebook_launcher(fit)", None)])
+def test_a_notebook_is_one_process_unless_it_starts_more(more, doubt, tmp_path):
+    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "source": OPTIONS + PREPARES + RUNS + more}
+    notebook = json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": [cell]})
+    assert doubts_in(tmp_path, {"job.ipynb": notebook, "other.py": "import torch"}) == [doubt]
 
 
 def test_a_single_file_needs_no_launch(tmp_path):

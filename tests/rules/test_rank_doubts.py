@@ -35,6 +35,15 @@ for part in rows:
         continue
     dist.barrier()
 """
+PRESENCE = """\
+def judge(batch):
+    loss = net(batch).mean()
+    return loss, loss.item() > 9
+for batch in DataLoader(rows, sampler=DistributedSampler(rows)):
+    loss, {} = {}(batch)
+    if {}:
+        dist.barrier()
+"""
 MEETING = """\
 if os.environ["RANK"] == "0":
     if dist.is_initialized():
@@ -56,6 +65,8 @@ def finding_of(code, program, folder):
         (START + EARLY_STOP.format("DistributedSampler(rows)"), None),
         (START + SKIP.format("len(part) == 0"), "is empty"),
         (START + SKIP.format("len(part) == 3"), None),
+        (START + PRESENCE.format("states", "net", "states"), "whether there is anything"),
+        (START + PRESENCE.format("is_bad", "judge", "is_bad"), None),
         (MEETING + START, "start only later"),
         (START + MEETING, None),
     ],

@@ -127,6 +127,8 @@ class Runner({base}):
             dist.barrier()
 """
 PLAIN = {"decorator": "", "base": ""}
+EXPORTED = {"kit/__init__.py": "from .runner import Runner"}
+LAUNCHED = {"go.sh": "torchrun --nproc-per-node 2 main.py"}
 BUILDS = {"build.py": "from kit.runner import Runner\ndef build():\n    return Runner()"}
 
 
@@ -137,7 +139,10 @@ BUILDS = {"build.py": "from kit.runner import Runner\ndef build():\n    return R
         ({}, OWN, UNCALLED),
         ({}, {"tools/release.py": 'if __name__ == "__main__":\n    print(1)'}, None),
         ({}, OWN | BUILDS, UNCALLED),
-        ({}, OWN | {"kit/__init__.py": "from .runner import Runner"}, None),
+        ({}, OWN | EXPORTED, None),
+        ({}, OWN | EXPORTED | LAUNCHED, UNCALLED),
+        ({}, OWN | EXPORTED | LAUNCHED | BUILDS, None),
+        ({"base": "toolbox.Hook"}, OWN | EXPORTED | LAUNCHED, None),
         ({}, OWN | {"run.yaml": "_target_: kit.runner.Runner"}, None),
         ({"decorator": "@toolbox.register()"}, OWN, None),
         ({"base": "toolbox.Hook"}, OWN | BUILDS, None),

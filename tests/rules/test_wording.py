@@ -34,3 +34,24 @@ def test_the_cpu_is_named_only_where_the_input_can_be_there(test, names_cpu, pro
     project.write({"main.py": f"import torch\ndef forward(self, x):\n{body}"})
     (finding,) = [each for each in project.findings() if each["code"] == "GPU101"]
     assert ("CPU" in finding["message"]) == names_cpu
+
+
+KEPT_DEVICE = """\
+import lightning
+import torch
+
+
+class Net(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.place = self.device
+
+    def training_step(self, batch):
+        return batch + torch.ones(4).to(self.place)
+"""
+
+
+def test_a_device_that_was_kept_is_not_said_to_be_read_there(tmp_path):
+    (tmp_path / "net.py").write_text(KEPT_DEVICE)
+    (finding,) = (each for each in findings_in(tmp_path) if each.code == "GPU501")
+    assert "means the CPU, since that device was read" in finding.message

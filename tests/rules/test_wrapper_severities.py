@@ -68,7 +68,7 @@ def launch(command):
     return {"run.sh": f"{command}\n"}
 
 
-OF_ANOTHER = {**DEEPSPEED, **launch("accelerate launch --config_file zero.yaml other.py")}
+OF_ANOTHER = {**DEEPSPEED, **launch("accelerate launch --config_file zero.yaml other.py"), "other.py": "import train"}
 
 
 @pytest.mark.parametrize(
@@ -385,3 +385,35 @@ def test_unwrapping_in_the_last_pass_ends_the_training(test, severities, tmp_pat
 def test_a_program_that_needs_an_engine_has_no_ddp(save, severity, tmp_path):
     found = findings_of(PREPARED.format(use=f"print(net.bias)\n{save}"), TORCHRUN, tmp_path)
     assert found[0].severity.value == severity
+
+
+SAVES_PREPARED = f"{TRAINS}print(accelerator.num_processes)\ntorch.save(net.state_dict(), 'net.pt')"
+LOADS = "import torch\nnet = torch.nn.Linear(4, 4)\nnet.load_state_dict(torch.load('net.pt'))\n"
+
+
+@pytest.mark.parametrize(("command", "severity"), [("accelerate launch", "warning"), ("python", "note")])
+def test_a_prepared_models_keys_need_a_run_on_several_ranks(command, severity, tmp_path):
+    others = {**launch(f"{command} train.py"), "other.py": LOADS}
+    found = findings_of(PREPARED.format(use=SAVES_PREPARED), others, tmp_path)
+    assert [each.severity.value for each in found if "load_state_dict" in each.message] == [severity]
+
+
+ONE_SAMPLE = """\
+import os
+import sys
+
+import torch
+
+{mask}
+net = torch.nn.DataParallel(torch.nn.Linear(4, 4)).cuda()
+for batch in torch.utils.data.DataLoader(torch.ones(8, 4), batch_size=1):
+    net(batch).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("mask", "severity"), [("", "warning"), ("os.environ['CUDA_VISIBLE_DEVICES'] = sys.argv[1]", "note")]
+)
+def test_no_gpu_is_idle_if_the_run_shows_only_one(mask, severity, tmp_path):
+    findings_of(ONE_SAMPLE.format(mask=mask), {}, tmp_path)
+    assert [each.severity.value for each in findings_in(tmp_path) if each.code == "GPU207"] == [severity]

@@ -43,16 +43,18 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
     assert isinstance(definition, (nodes.ClassDef, nodes.FunctionDef))
     name = definition.name
     cls = trace.class_at(start) if isinstance(definition, nodes.ClassDef) else None
+    is_called_back = cls is not None and bool(cls.library_bases)
     if cls is not None and cls.is_module:
         return False  # model code is judged for every caller
-    if _may_be_found_by_name(project, start) or _is_exported(project, name):
+    if _may_be_found_by_name(project, start):
         return False
+    if _is_exported(project, name):  # unless the project shows its jobs, and they do without it
+        return bool(project.offered.launched_folders) and not is_called_back and not _is_used(project, name)
     if standing is Standing.OFFERED and "__main__" not in trace.uses.strings:
         return False  # an entry point of the package
     if cls is None and _is_handed_on(project, name):
         return False
-    may_be_called_back = standing is Standing.OFFERED or (cls is not None and bool(cls.library_bases))
-    return not (may_be_called_back and _is_used(project, name))
+    return not ((standing is Standing.OFFERED or is_called_back) and _is_used(project, name))
 
 
 def is_in_unused_method(trace: Trace, route: Route, site: Site) -> bool:

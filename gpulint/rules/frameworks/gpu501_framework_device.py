@@ -57,10 +57,13 @@ def check(trace: Trace) -> Results:
 
 
 def _read_too_early(placement: Placement) -> Report:
+    is_in_constructor = placement.frame.builds_module
     return Report(
         ERROR,
         placement.site,
-        f"{placement.site.quote} reads `self.device` in the constructor, where it is still the CPU",
+        f"{placement.site.quote} reads `self.device` in the constructor, where it is still the CPU"
+        if is_in_constructor
+        else f"{placement.site.quote} means the CPU, since that device was read from `self.device` in a constructor",
         "Use `register_buffer` for a tensor to keep, and the input's device for one made in a step",
         [(placement.device.site, "read before the model has moved")],
         explains=_stores(placement),

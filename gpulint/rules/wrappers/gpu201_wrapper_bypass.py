@@ -58,7 +58,7 @@ def check(trace: Trace) -> Results:
             if splits_batch
             else "gradients are not averaged and the ranks drift apart"
         )
-        is_unproved = _may_run_alone(trace, wrap) or _is_unwrapped_under_test(trace, bypass)
+        is_unproved = _may_run_alone(trace, wrap) or (not trace.project.is_snippet and _may_spare_weights(bypass))
         report = Report(
             NOTE if may_stay_unwrapped(trace, wrap) else WARNING if is_unproved else ERROR,
             site,
@@ -113,9 +113,11 @@ def _may_run_alone(trace: Trace, wrap: Wrap) -> bool:
     return not (wrap.strategy.splits_batch or trace.project.is_snippet or trace.once(runs_on_several_ranks))
 
 
-def _is_unwrapped_under_test(trace: Trace, bypass: Bypass) -> bool:
-    """The line lies outside that branch, so its route does not show the test."""
-    if bypass.unwrapped_at is None or trace.project.is_snippet:
+def _may_spare_weights(bypass: Bypass) -> bool:
+    """A method may run its layers without gradients, and a branch that the line is not in may never unwrap."""
+    if bypass.method is not None and not _computes_with_weights(bypass):
+        return True
+    if bypass.unwrapped_at is None:
         return False
     branches = (bypass.unwrapped_at.at(each) for each in bypass.unwrapped_at.around if isinstance(each, nodes.If))
     return any(not any(map(each.holds, bypass.way_there)) for each in branches)

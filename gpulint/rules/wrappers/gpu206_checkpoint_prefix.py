@@ -8,12 +8,13 @@ from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Instance, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import Checkpoint, Value, is_surely_false
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
+from gpulint.analysis.queries.ranks.offers import lacks_sign_of_ranks
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.edits import expressions
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.checkpoints import literal_name
-from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, calls_to, fix, unproved
+from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Report, Results, as_note, calls_to, fix, unproved
 from gpulint.rules.wrappers import type_tests
 from gpulint.rules.wrappers.keys.compiled import compiled_prefixes
 from gpulint.rules.wrappers.keys.factories import factory_names, only_evaluates_bare_model
@@ -21,12 +22,14 @@ from gpulint.rules.wrappers.keys.named import keys_from_names
 from gpulint.rules.wrappers.keys.prepared import load_reported, saved_while_prepared
 from gpulint.rules.wrappers.keys.resuming import holds_other_entries, saved_on_other_side
 from gpulint.rules.wrappers.keys.state_dicts import ANY_FILE, has_prefix, names_of, renames_keys, weights_in
+from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _LOAD_INSIDE = "Load into the model itself, with `.module.load_state_dict(...)`"
 _SAVE_INSIDE = "Save the model itself, with `.module.state_dict()`, and strip the prefix from files that have it"
+_SAVED_ALONE = "no script or guide is seen to start the program that saves on several ranks"
 
 
 def check(trace: Trace) -> Results:
@@ -51,6 +54,8 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                 for name in (*names_of(saved.path, keys, weights.owner), *factory_names(saved, weights.owner, keys)):
                     if isinstance(weights.owner, Wrapper) and weights.owner.wrap.strategy.by_framework:
                         yield Fact(f"saved prepared:{name}")
+                        if _is_saved_by_ranks(trace, saved, weights.owner):
+                            yield Fact(f"saved by ranks:{name}")
                     yield Fact(f"saved:{form}:{name}", weights.site, label)
                     yield Fact(f"saved:{form}:{name}:as {literal_name(saved.path) or ANY_FILE}", weights.site, label)
     for loaded in trace.events(StateLoaded):
@@ -98,7 +103,14 @@ def _wrapper_prefixes(trace: Trace) -> Results:
                         requires=(needed,),
                         unless=(*alike, prepared),
                     )
-                    yield report(WARNING, requires=(needed, prepared), unless=alike)
+                    yield report(WARNING, requires=(needed, f"saved by ranks:{name}"), unless=alike)
+                    yield as_note(report(WARNING, requires=(needed, prepared), unless=alike), _SAVED_ALONE)
+
+
+def _is_saved_by_ranks(trace: Trace, saved: Saved, model: Wrapper) -> bool:
+    if trace.project.is_snippet:
+        return True
+    return not (may_stay_unwrapped(trace, model.wrap) or lacks_sign_of_ranks(trace, saved.context, False))
 
 
 def _unknown_saved(is_wrapped: bool, keys: tuple[str, ...]) -> str:

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.values import Const, Items, integer_of
 from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import WARNING, Report, Results
+from gpulint.rules.support.reporting import WARNING, Report, Results, as_note
 from gpulint.syntax.sites import Site
 
 
@@ -26,7 +26,7 @@ def check(trace: Trace) -> Results:
         idle = (
             "all but one GPU sit" if gpus is None else "a GPU sits" if gpus - size == 1 else f"{gpus - size} GPUs sit"
         )
-        yield Report(
+        report = Report(
             WARNING,
             wrap.site,
             f"{wrap.site.quote} splits batches of {size}, so {idle} idle; each GPU in use holds a whole copy of the "
@@ -35,6 +35,12 @@ def check(trace: Trace) -> Results:
             "model or use FSDP: `gpulint plan` shows which fits",
             [(known[0][1], f"batch size {known[0][0]}")],
             reached_by=[wrapped.context],
+        )
+        may_have_one = gpus is None and (wrapped.mask is not None or trace.launched.picks_gpu)
+        yield (
+            as_note(report, "a run may show it only one GPU")
+            if may_have_one and not trace.project.is_snippet
+            else report
         )
 
 

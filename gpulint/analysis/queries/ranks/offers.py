@@ -1,6 +1,6 @@
 """Whether a project evidently runs a line on several ranks, or offers to."""
 
-import posixpath
+from pathlib import PurePosixPath
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import LoaderSharded, PreparedIteration
@@ -10,7 +10,9 @@ from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
 from gpulint.analysis.domain.values import Happened, Route, Value, text_of
 from gpulint.analysis.queries.trace import Trace
+from gpulint.semantic.links import links_of
 from gpulint.semantic.project import Standing
+from gpulint.source.kinds import is_notebook
 
 _MAKES_JOB: tuple[type[Event], ...] = (GroupStarted, Wrapped, Prepared)
 _TRAINS: tuple[type[Event], ...] = (Backward, OptimizerMade, TrainerBuilt)
@@ -25,7 +27,8 @@ def lacks_sign_of_ranks(trace: Trace, route: Route, always_fails_on_them: bool) 
         return False  # its users choose
     if route.is_assumed and trace.launched.is_shown_alone and not always_has_ranks(trace):
         return True  # its `main` is run by a library, as Fire's is
-    is_passed_over = _is_passed_over(trace)
+    is_left_out = trace.once(_is_left_out)
+    is_passed_over = is_left_out or trace.launched.is_shown_alone or _is_lone_notebook(trace)
     if not any(map(trace.events, _MAKES_JOB)):
         return is_passed_over and not route.is_assumed  # else a helper or a callback, for ranks that others start
     if route.is_assumed:
@@ -34,7 +37,7 @@ def lacks_sign_of_ranks(trace: Trace, route: Route, always_fails_on_them: bool) 
         return False
     trains = any(map(trace.events, _TRAINS))
     if trace.once(_needs_launcher):
-        return is_passed_over and not trains
+        return is_left_out or (is_passed_over and not trains)
     return is_passed_over or not trains or not (_own_wrappers(trace) or _shares_training(trace))
 
 
@@ -54,13 +57,20 @@ def always_has_ranks(trace: Trace) -> bool:
     return trace.once(_starts_ranks) or trace.once(_needs_launcher)
 
 
-def _is_passed_over(trace: Trace) -> bool:
-    """The project writes its launches down and leaves this one out. A trainer may be started as its neighbour is."""
-    folders = trace.project.offered.launched_folders
-    has_twin = posixpath.dirname(trace.module.path) in folders and bool(
-        trace.events(Backward) or trace.events(TrainerBuilt)
-    )
-    return trace.launched.is_shown_alone or (bool(folders) and not has_twin)
+def _is_left_out(trace: Trace) -> bool:
+    """The project writes down launches on several ranks, and none is of this program or of one that imports it."""
+    project, path = trace.project, trace.module.path
+    if not project.offered.launched_folders:
+        return False
+    users = project.modules_spelling(PurePosixPath(path).stem)
+    jobs = filter(None, (project.module(each) for each in users if project.launched(each).on_several_ranks))
+    imports = ((name, job.path) for job in jobs for name in links_of(job).imports)
+    loaded = (project.resolve(each, job) for name, job in imports for each in (name, name.rpartition(".")[0]) if each)
+    return path not in loaded
+
+
+def _is_lone_notebook(trace: Trace) -> bool:
+    return is_notebook(trace.module.path) and "notebook_launcher" not in trace.uses.called
 
 
 def _starts_ranks(trace: Trace) -> bool:

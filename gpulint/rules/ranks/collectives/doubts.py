@@ -6,9 +6,10 @@ from gpulint.analysis.domain.events.ranks import GroupStarted, Split
 from gpulint.analysis.domain.events.wrappers import WrapperCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Happened
+from gpulint.analysis.domain.values import Happened, RankTest
 from gpulint.analysis.queries.ranks.variation import shares_in
 from gpulint.analysis.queries.trace import Trace, between
+from gpulint.semantic.local.bindings import values_of
 from gpulint.syntax import nodes
 
 
@@ -17,6 +18,8 @@ def doubt_about(trace: Trace, split: Split) -> str | None:
         return "nothing shows that the ranks evaluate different data"
     if _leaves_only_if_empty(split):
         return "the ranks part only if that is empty"
+    if _asks_for_presence(split):
+        return "the test may only ask whether there is anything, which all ranks answer alike"
     return "the process group is seen to start only later" if _precedes_group(trace, split) else None
 
 
@@ -43,6 +46,17 @@ def _needs_emptiness(test: nodes.Node) -> bool:
         return False
     length, limit = test.operands
     return nodes.last_name(length) == "len" and isinstance(limit, nodes.Constant) and limit.value == 0
+
+
+def _asks_for_presence(split: Split) -> bool:
+    """Of a batch, or of one of a call's results. A flag comes from a comparison, or has an assignment of its own."""
+    node = split.site.node
+    node = node.operand if isinstance(node, nodes.Unary) and node.operator == "not" else node
+    if split.test.cause is None or not isinstance(node, nodes.Name) or node.id in split.frame.inputs:
+        return False
+    held = split.frame.slots.get(node.id)
+    is_flag = held is not None and (isinstance(held, RankTest) or bool(held.marked(Trait.OWN_MASK)))
+    return not is_flag and None in values_of(split.site.at(node))
 
 
 def _precedes_group(trace: Trace, split: Split) -> bool:

@@ -72,6 +72,9 @@ class RecordingProject:
         self._ask(Topic.LAUNCHES, path)
         return self._world.launches.get(path, Launched())
 
+    def may_run_in_job(self, path: str) -> bool:
+        return bool(self._ask(Topic.IN_JOB, path))
+
     def standing(self, path: str) -> Standing:
         return Standing[self._ask(Topic.STANDING, path)]
 

@@ -36,6 +36,7 @@ class Topic(IntEnum):
     STANDING = 11
     CONFIGURED_VALUES = 12
     """Answered by `Configs`."""
+    IN_JOB = 13
 
 
 Question = tuple[Topic, str, str]
@@ -103,6 +104,11 @@ class World(Struct, dict=True):
     def standings(self) -> Standings:
         return Standings(self.ties, self.processes)
 
+    @cached_property
+    def in_jobs(self) -> set[str]:
+        launched = (path for path, each in self.launches.items() if each.on_several_ranks)
+        return self.processes.loaded_by({*launched, *self.standings.named_by_recipes})
+
     def specifiers(self, package: str, module: str) -> list[str]:
         name = canonical(package)
         asked = self.requirements.get(name, [])
@@ -133,6 +139,8 @@ class World(Struct, dict=True):
             return repr(self.specifiers(subject, importer))
         if topic is Topic.STANDING:
             return self.standings.of(subject).name
+        if topic is Topic.IN_JOB:
+            return "yes" if subject in self.in_jobs else ""
         if topic is Topic.PROCESS:
             return hashlib.sha256(repr(self.runs_with(subject)).encode()).hexdigest()[:16]
         return repr((self.wrapper_classes, self.main_process_tests, self.is_snippet))

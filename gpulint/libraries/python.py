@@ -97,4 +97,4 @@ LOCAL_CALLS = words(
 """Neither these nor the functions of those packages wait for another process."""
 TEST_RUNNERS = words("unittest pytest")
 FILE_LOCKERS = words("flock lockf")
-FILE_LOCKS = words("FileLock SoftFileLock InterProcessLock")
+FILE_LOCKS = words("FileLock SoftFileLock InterProcessLock portalocker")

@@ -42,7 +42,7 @@ class Offered(Struct, frozen=True):
     unclaimed: tuple[tuple[str, Sharding], ...] = ()
     """By Accelerate's files that no launch names, for the programs below each folder. The deepest comes first."""
     launched_folders: tuple[str, ...] = ()
-    """Those of the programs that are launched on several ranks. Empty if some such launch leaves its program open."""
+    """Those of the programs, tests aside, that are launched on several ranks. Empty if such a launch leaves it open."""
     sharded_folders: tuple[str, ...] = ()
     """Those that files of Accelerate's shard for, whichever launch names them. Empty if some file chooses DDP."""
 
@@ -161,6 +161,9 @@ class Project(Protocol):
 
     def launched(self, path: str) -> Launched:
         """What the project's scripts tell of how a module is run."""
+
+    def may_run_in_job(self, path: str) -> bool:
+        """Whether it is, or is imported by, a program that is launched on several ranks or that a recipe names."""
 
     def standing(self, path: str) -> Standing:
         """Whether the project evidently runs a module."""

@@ -44,6 +44,7 @@ _MOST_FOLDERS = 16
 _LONGEST_PATH = 300
 _ONE_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 _VARIABLE = re.compile(r"\w+")
+_RECURSIVE = re.compile(r"-\w*[rR]|--recursive")
 _OWN_ARGUMENTS = re.compile(r"\$\{?[@*1]")
 
 
@@ -175,7 +176,7 @@ class _Script:
         elif name in ("cd", "pushd") and len(words) > 1:
             self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
             self._forget_folders(lambda path: not path.startswith(("/", "$")))
-        elif name in ("rm", "rmdir"):
+        elif name == "rmdir" or (name == "rm" and any(_RECURSIVE.match(each.text) for each in words)):
             self._made.clear()
         elif name == "mkdir":
             self._note_folders(map(self._spelled, words[1:]))

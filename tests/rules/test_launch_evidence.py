@@ -115,6 +115,7 @@ def in_job(code, program, folder, launch=TORCHRUN, **others):
     [
         ("args.out_dir", f"mkdir -p out/a\n{TORCHRUN} --out-dir out/a", "note"),
         ("args.out_dir", f"mkdir -p out/a\nrm -r out\n{TORCHRUN} --out-dir out/a", "warning"),
+        ("args.out_dir", f"mkdir -p out/a\nrm -f log\n{TORCHRUN} --out-dir out/a", "note"),
         ("args.out_dir", f"mkdir -p out/a\ncd .\n{TORCHRUN} --out-dir out/a", "warning"),
         ("args.out_dir", f"OUT=$1\nmkdir -p $OUT\nOUT=$2\n{TORCHRUN} --out-dir $OUT", "warning"),
         ("args.out_dir", f'OUT="$1/a"\nmkdir -p "$OUT/logs"\n{TORCHRUN} --out-dir ${{OUT}}', "note"),
@@ -139,6 +140,8 @@ def test_a_folder_that_the_script_has_ready(path, launch, severity, tmp_path):
         (f"lock = FileLock('model.lock')\nwith lock:\n    {SAVE}", []),
         (f"with FileLock('a'):\n    pass\nlock = rows.threading.Lock()\nwith lock:\n    {SAVE}", ["warning"]),
         (f"with open('log', 'a') as log:\n    fcntl.flock(log, fcntl.LOCK_EX)\n{SAVE}", ["warning"]),
+        (f"import portalocker\nwith portalocker.Lock('a'):\n    {SAVE}", []),
+        (f"lock = FileLock('a')\nwith lock.acquire(timeout=9):\n    {SAVE}", []),
         (f"with torch.no_grad():\n    {SAVE}", ["warning"]),
         ("with open('notes.txt', 'w') as file:\n    fcntl.flock(file, fcntl.LOCK_EX)\n    file.write('a')", []),
         ("with open('notes.txt', 'w') as file:\n    file.write('a')", ["note"]),

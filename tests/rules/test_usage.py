@@ -127,7 +127,7 @@ class Runner({base}):
             dist.barrier()
 """
 PLAIN = {"decorator": "", "base": ""}
-EXPORTED = {"kit/__init__.py": "from .runner import Runner"}
+EXPORTED = {"kit/parts/__init__.py": "from ..runner import Runner"}
 LAUNCHED = {"go.sh": "torchrun --nproc-per-node 2 main.py"}
 BUILDS = {"build.py": "from kit.runner import Runner\ndef build():\n    return Runner()"}
 
@@ -141,6 +141,7 @@ BUILDS = {"build.py": "from kit.runner import Runner\ndef build():\n    return R
         ({}, OWN | BUILDS, UNCALLED),
         ({}, OWN | EXPORTED, None),
         ({}, OWN | EXPORTED | LAUNCHED, UNCALLED),
+        ({}, OWN | LAUNCHED | {"kit/__init__.py": "from .runner import Runner"}, None),
         ({}, OWN | EXPORTED | LAUNCHED | BUILDS, None),
         ({"base": "toolbox.Hook"}, OWN | EXPORTED | LAUNCHED, None),
         ({}, OWN | {"run.yaml": "_target_: kit.runner.Runner"}, None),

@@ -19,6 +19,7 @@ _PUBLISHED = re.compile(r"pre_?train|download|url|hub", re.I)
 _COMMON_KEY = re.compile(r"[a-z]*|.*(state|dict|ema|model).*", re.I)
 _SETTINGS_FILE = re.compile(r"(config|args|params|settings|options)\.(json|ya?ml|txt)$", re.I)
 _RESULTS = re.compile(r"predict|result|output(?!_?dir|_?path|_?file)|score", re.I)
+_LOCK = re.compile(r"(?<![bc])lock", re.I)
 _TAKES_TURNS = re.compile(r"first|(?<![bc])lock|zero|rank|master|main|leader|turn|serial|barrier|sync", re.I)
 _WAITS = re.compile(
     r"sleep|wait|(?<![bc])lock|acquire|poll|^(fit|train|evaluate|validate|predict|test|run|launch|setup|initialize|step)$"
@@ -75,6 +76,10 @@ def holds_results(names: Iterable[str]) -> bool:
 
 def holds_settings(file_name: str) -> bool:
     return _SETTINGS_FILE.search(file_name) is not None
+
+
+def names_lock(name: str) -> bool:
+    return _LOCK.search(name) is not None
 
 
 def takes_turns(context_manager: str) -> bool:

@@ -17,11 +17,14 @@ _PLAIN_DECORATORS = ("torch.", "dataclasses.", "functools.", "contextlib.")
 def is_unnamed_program(trace: Trace, route: Route) -> bool:
     """It lies out of the way, and no guide, script or string names it."""
     project, path = trace.project, trace.module.path
-    if route.is_assumed or project.standing(path) is not Standing.UNNAMED:
-        return False
+    return not route.is_assumed and project.standing(path) is Standing.UNNAMED and not is_commanded(project, path)
+
+
+def is_commanded(project: Project, path: str) -> bool:
+    """Another module may start it."""
     name = posixpath.basename(path)
     others = filter(None, (project.module(each) for each in project.modules_spelling(name) if each != path))
-    return not any(_commands(module, name) for module in others)
+    return any(_commands(module, name) for module in others)
 
 
 def _commands(module: nodes.Module, file_name: str) -> bool:
@@ -48,8 +51,9 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
         return False  # model code is judged for every caller
     if _may_be_found_by_name(project, start):
         return False
-    if _is_exported(project, name):  # unless the project shows its jobs, and they do without it
-        return bool(project.offered.launched_folders) and not is_called_back and not _is_used(project, name)
+    if exporters := _exporters(project, name):
+        is_public = any(each.removeprefix("src/").count("/") < 2 for each in exporters)
+        return bool(project.offered.launched_folders) and not (is_public or is_called_back or _is_used(project, name))
     if standing is Standing.OFFERED and "__main__" not in trace.uses.strings:
         return False  # an entry point of the package
     if cls is None and _is_handed_on(project, name):
@@ -86,8 +90,9 @@ def _may_be_found_by_name(project: Project, definition: Site) -> bool:
     return any(not each.startswith(_PLAIN_DECORATORS) for each in decorators) or project.configures(node.name)
 
 
-def _is_exported(project: Project, name: str) -> bool:
-    return any(posixpath.basename(each.path) == "__init__.py" for each in modules_mentioning(project, name) or ())
+def _exporters(project: Project, name: str) -> list[str]:
+    paths = (each.path for each in modules_mentioning(project, name) or ())
+    return [each for each in paths if posixpath.basename(each) == "__init__.py"]
 
 
 def _is_handed_on(project: Project, name: str) -> bool:

@@ -99,12 +99,17 @@ def _sharded_folders(setups: Setups, summaries: Mapping[str, Summary]) -> tuple[
 
 
 def _launched_folders(launches: list[tuple[str, Launch]], known: Collection[str]) -> tuple[str, ...]:
-    jobs = [(file, each) for file, each in launches if each.ranks is RankCount.SEVERAL]
-    if any(each.program == UNKNOWN for _, each in jobs):
+    jobs = [
+        (each, meant_by(each.program, each, file, known)) for file, each in launches if each.ranks is RankCount.SEVERAL
+    ]
+    if any(each.program == UNKNOWN or (UNKNOWN in each.program and not paths) for each, paths in jobs):
         return ()
-    return tuple(
-        sorted({posixpath.dirname(path) for file, each in jobs for path in meant_by(each.program, each, file, known)})
-    )
+    programs = (path for _, paths in jobs for path in paths if not _is_test(path))
+    return tuple(sorted(set(map(posixpath.dirname, programs))))
+
+
+def _is_test(path: str) -> bool:
+    return "tests" in path.split("/")[:-1]
 
 
 def _by_folder(setups: Setups, summaries: Mapping[str, Summary]) -> tuple[tuple[str, Sharding], ...]:

@@ -37,6 +37,9 @@ class Processes:
         may_be_loaded = any(not names.isdisjoint(self._links[path].hints) for path in self._loaders)
         return None if may_be_loaded or not company.isdisjoint(self._loaders) else company
 
+    def loaded_by(self, modules: Iterable[str]) -> set[str]:
+        return reachable(modules, self._imported)
+
     def imports_own_code(self, path: str) -> bool:
         return any(self._resolver.possible(name, path) for name in self._links[path].imports)
 

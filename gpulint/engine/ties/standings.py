@@ -9,7 +9,7 @@ from gpulint.engine.ties.record import Ties
 from gpulint.libraries.others import OFTEN_COPIED, OFTEN_FORKED
 from gpulint.libraries.words import words
 from gpulint.semantic.project import Standing
-from gpulint.source.kinds import declares_requirements, is_licence, is_notebook
+from gpulint.source.kinds import GUIDE_SUFFIXES, LAUNCH_SUFFIXES, declares_requirements, is_licence, is_notebook
 from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates
 
@@ -72,6 +72,12 @@ class Standings:
         named = {(file, path) for file, path in named if self._is_script(path) or self._is_entry(path)}
         named.update((file, path) for file, paths in self._ties.started.items() for path in paths)
         return {path for file, path in named if not self._is_in_copy(file) and not is_of_pytest(path)}
+
+    @property
+    def named_by_recipes(self) -> set[str]:
+        """By a `Makefile`, a YAML file, an entry point and their like, whose commands are not read."""
+        recipes = (file for file in self._ties.named if not file.endswith((*GUIDE_SUFFIXES, *LAUNCH_SUFFIXES)))
+        return {path for file in recipes for path in self._meant(file, self._ties.named[file])}
 
     @cached_property
     def _folders_of_named(self) -> set[str]:

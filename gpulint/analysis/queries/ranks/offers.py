@@ -1,7 +1,5 @@
 """Whether a project evidently runs a line on several ranks, or offers to."""
 
-from pathlib import PurePosixPath
-
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import LoaderSharded, PreparedIteration
 from gpulint.analysis.domain.events.frameworks import Prepared, TrainerBuilt
@@ -10,7 +8,7 @@ from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
 from gpulint.analysis.domain.values import Happened, Route, Value, text_of
 from gpulint.analysis.queries.trace import Trace
-from gpulint.semantic.links import links_of
+from gpulint.analysis.queries.usage import is_commanded
 from gpulint.semantic.project import Standing
 from gpulint.source.kinds import is_notebook
 
@@ -58,15 +56,9 @@ def always_has_ranks(trace: Trace) -> bool:
 
 
 def _is_left_out(trace: Trace) -> bool:
-    """The project writes down launches on several ranks, and none is of this program or of one that imports it."""
+    """The project writes down launches on several ranks, and none leads to this program."""
     project, path = trace.project, trace.module.path
-    if not project.offered.launched_folders:
-        return False
-    users = project.modules_spelling(PurePosixPath(path).stem)
-    jobs = filter(None, (project.module(each) for each in users if project.launched(each).on_several_ranks))
-    imports = ((name, job.path) for job in jobs for name in links_of(job).imports)
-    loaded = (project.resolve(each, job) for name, job in imports for each in (name, name.rpartition(".")[0]) if each)
-    return path not in loaded
+    return bool(project.offered.launched_folders) and not (project.may_run_in_job(path) or is_commanded(project, path))
 
 
 def _is_lone_notebook(trace: Trace) -> bool:

@@ -237,12 +237,16 @@ def holds_file_lock(use: Event) -> bool:
         if all(site.at(each).holds(site) for each in lock.around if isinstance(each, nodes.With)):
             return True
     managers = (block.at(each) for block in blocks_around(use) for each in getattr(block.node, "contexts", ()))
-    made = (each for manager in managers for each in _makers_of(manager))
-    return any(nodes.last_name(each) in FILE_LOCKS for each in made)
+    return any(map(_is_file_lock, managers))
 
 
-def _makers_of(manager: Site) -> list[nodes.Node | None]:
-    return list(values_of(manager)) if isinstance(manager.node, nodes.Name) else [manager.node]
+def _is_file_lock(manager: Site) -> bool:
+    """In a module that knows such locks, whatever makes or acquires a lock, other than a thread's."""
+    if uses_in(manager.module).words.isdisjoint(FILE_LOCKS):
+        return False
+    makers = values_of(manager) if isinstance(manager.node, nodes.Name) else [manager.node]
+    called = (qualified_name(manager.at(each)) for each in makers if isinstance(each, nodes.Call))
+    return any(files.names_lock(each) and "threading." not in each for each in called)
 
 
 def ranks_take_turns(trace: Trace, use: Event) -> bool:

@@ -8,7 +8,8 @@ from gpulint.analysis.queries import proof, usage
 from gpulint.analysis.queries.arguments import needs_argument_left_out
 from gpulint.analysis.queries.choices import unchosen_setting
 from gpulint.analysis.queries.ranks import modes, offers
-from gpulint.analysis.queries.switches import is_dormant, is_side_branch
+from gpulint.analysis.queries.ranks.processes import is_unusable_fallback
+from gpulint.analysis.queries.switches import is_dormant, is_for_mps, is_side_branch
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.python import TEST_RUNNERS
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, as_note
@@ -47,6 +48,8 @@ def _doubt(trace: Trace, report: Report, premise: Premise | None) -> str | None:
         return _UNREACHED
     if any(is_dormant(each) or needs_argument_left_out(trace, each) for each in routes):
         return "nothing is seen to choose this branch"
+    if report.replicated_by and is_unusable_fallback(trace, report.replicated_by):
+        return "this wrapper is for a run without ranks, which fails before it gets here"
     if premise is Premise.SEVERAL_RANKS and (doubt := _doubt_about_ranks(trace, report)):
         return doubt
     is_in_application = project.standing(trace.module.path) is not Standing.OF_LIBRARY
@@ -84,6 +87,8 @@ def _doubt_about_ranks(trace: Trace, report: Report) -> str | None:
     always_fails_on_them = report.severity is ERROR and not any(each.is_optional for each in routes)
     if offers.lacks_sign_of_ranks(trace, routes[0], always_fails_on_them):
         return "no script or guide is seen to start this code on several ranks"
+    if any(map(is_for_mps, routes)):
+        return "this branch is for MPS, which has one device"
     if modes.is_only_in_other_mode(trace, routes, report.site):
         return "no launch on several ranks selects this branch, which does not train"
     return "the program keeps to one GPU" if trace.once(offers.keeps_to_one_gpu) else None

@@ -38,6 +38,7 @@ _LOOPS = frozenset({"for", "while", "until", "select"})
 _OPENERS = _LOOPS | {"if", "case", "{"}
 _CLOSERS = frozenset({"fi", "done", "esac", "}"})
 _CHOOSES_GPUS = ("--gpu_ids", "--gpu-ids", "--config_file", "--config-file")
+_MORE = f" {UNKNOWN}"
 _LONGEST_VALUE = 10_000
 _MOST_PROGRAMS = 8
 _MOST_FOLDERS = 16
@@ -84,8 +85,8 @@ class _Block(Struct):
     keyword: str
     folder: str
     first_launch: int
-    known: set[str]
-    """The variables that had a value when the block began."""
+    known: dict[str, str]
+    """The variables as they were when the block began."""
     assigned: set[str]
 
 
@@ -142,11 +143,14 @@ class _Script:
         return []
 
     def _open(self, keyword: str) -> None:
-        self._blocks.append(_Block(keyword, self._folder, len(self.launches), set(self._variables), set()))
+        self._blocks.append(_Block(keyword, self._folder, len(self.launches), dict(self._variables), set()))
 
     def _forget_branch(self) -> None:
+        """A command that only grew in the branch still begins as it did."""
         for name in self._blocks[-1].assigned if self._blocks else ():
-            self._variables.pop(name, None)
+            before, after = self._blocks[-1].known.get(name, ""), self._variables.pop(name, "")
+            if " " in before and name != MASK and after.startswith(before):
+                self._variables[name] = f"{before.removesuffix(_MORE)}{_MORE}"
 
     def _close(self) -> None:
         self._forget_branch()
@@ -155,7 +159,7 @@ class _Script:
         block = self._blocks.pop()
         if block.keyword == "(":
             self._folder = block.folder
-        elif block.keyword in _LOOPS and block.assigned & block.known:  # later rounds see other values
+        elif block.keyword in _LOOPS and block.assigned & block.known.keys():  # later rounds see other values
             inside = self.launches[block.first_launch :]
             self.launches[block.first_launch :] = [replace(launch, mask=None) for launch in inside]
 
@@ -172,6 +176,8 @@ class _Script:
             for word in words[1:]:
                 self._variables.pop(word.text, None)
         elif name in ("source", ".", "eval"):
+            if name == "eval":
+                self._evaluate(words[1:], assignments)
             self._variables.clear()
         elif name in ("cd", "pushd") and len(words) > 1:
             self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
@@ -182,6 +188,15 @@ class _Script:
             self._note_folders(map(self._spelled, words[1:]))
         elif name not in _RUN_NOTHING:
             self._launch(words, assignments)
+
+    def _evaluate(self, words: list[Word], assignments: list[Word]) -> None:
+        """The text that `eval` reads has no place in the file, so its masks cannot be pointed to."""
+        text = " ".join([*(each.text for each in assignments), *(each.expanded(self._variables) for each in words)])
+        known = len(self.launches)
+        for command in shell.commands(text):
+            if all(each.text != "eval" for each in command.words):
+                self._run_command(command.words, is_conditional=False)
+        self.launches[known:] = [replace(launch, mask=None) for launch in self.launches[known:]]
 
     def _assign(self, word: Word, exports: bool, is_conditional: bool) -> None:
         match = _ASSIGNMENT.match(word.text)

@@ -57,6 +57,7 @@ def test_finds_the_mask(script):
         "MASK=7,8 deepspeed --include localhost:0 train.py",
         "MASK=7,8 accelerate launch --gpu_ids 0,1,2 train.py",
         "export MASK=7,8\nenv -i python train.py",
+        'JOB="MASK=7,8 python train.py"\neval $JOB',
     ],
 )
 def test_a_launch_in_doubt_has_no_mask(script):
@@ -133,6 +134,10 @@ def test_notebooks_set_masks_too(cell, own, launched):
         ("CUDA_VISIBLE_DEVICES=1 accelerate launch --num_processes 2 train.py", RankCount.SEVERAL),
         ("CUDA_VISIBLE_DEVICES=0,1 accelerate launch train.py", RankCount.SEVERAL),
         ("CUDA_VISIBLE_DEVICES=1 srun python train.py", RankCount.SEVERAL),
+        ('JOB="torchrun \\\n train.py > log"\necho $JOB\neval ${JOB}', RankCount.SEVERAL),
+        ('JOB="torchrun train.py"\nif [ $A ]; then JOB+=" --fast"; fi\neval "$JOB"', RankCount.SEVERAL),
+        ('JOB="CUDA_VISIBLE_DEVICES=1 deepspeed train.py"\neval $JOB', RankCount.ONE),
+        ("AGAIN='eval $AGAIN'\neval $AGAIN\ntorchrun train.py", RankCount.SEVERAL),
     ],
 )
 def test_how_many_ranks_are_started(command, ranks):

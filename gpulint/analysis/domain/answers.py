@@ -1,6 +1,6 @@
 """Compares the tests on the way to two lines. A test that is written twice is taken to have one answer."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from gpulint.analysis.domain.values import Condition
 from gpulint.semantic.occurrences import shape_of
@@ -29,3 +29,13 @@ def answer_to(test: nodes.Node, holds: bool) -> Answer:
     while isinstance(test, nodes.Unary) and test.operator == "not":
         test, holds = test.operand, not holds
     return shape_of(test), holds
+
+
+def implies(test: nodes.Node, holds: bool, is_wanted: Callable[[nodes.Node, bool], bool]) -> bool:
+    """Whether every way for the test to have this answer gives some part of it a wanted one."""
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        return implies(test.operand, not holds, is_wanted)
+    if isinstance(test, nodes.Logical):
+        sides = (implies(each, holds, is_wanted) for each in (test.left, test.right))
+        return any(sides) if (test.operator == "and") is holds else all(sides)
+    return is_wanted(test, holds)

@@ -95,12 +95,14 @@ class Route(Struct, eq=False):
             yield condition
             condition = condition.outer
 
+    def open_tests(self) -> Iterator[Condition]:
+        """Those that the analysis cannot answer, and that may keep every run away."""
+        tests = (each for each in self.conditions() if not each.left_behind)
+        return (each for each in tests if not isinstance(each.value, (Likely, RankTest)))
+
     @property
     def is_optional(self) -> bool:
-        """Whether a test that the analysis cannot answer may keep every run away."""
-        return any(
-            not each.left_behind and not isinstance(each.value, (Likely, RankTest)) for each in self.conditions()
-        )
+        return next(self.open_tests(), None) is not None
 
     def catches(self, failure: type[BaseException]) -> bool:
         return any(issubclass(failure, each) for each in self.caught)

@@ -2,6 +2,7 @@
 
 import re
 
+from gpulint.analysis.domain.answers import implies
 from gpulint.analysis.domain.values import Certainty, Condition, RankTest
 from gpulint.analysis.guesses.names import any_matches
 from gpulint.libraries.others import LOOP_OWNERS
@@ -32,21 +33,16 @@ def plugin_switched_off(condition: Condition) -> str | None:
 
 def switches_plugin_on(condition: Condition) -> bool:
     """Past this test the model is sharded, as in `if use_deepspeed` or `if kind == DistributedType.FSDP`."""
-    return _asks_for_plugin(condition.site.node, condition.holds)
+    return implies(condition.site.node, condition.holds, _asks_for_plugin)
 
 
 def _asks_for_plugin(test: nodes.Node, holds: bool) -> bool:
-    if isinstance(test, nodes.Unary) and test.operator == "not":
-        return _asks_for_plugin(test.operand, not holds)
-    if isinstance(test, nodes.Logical):
-        answers = (_asks_for_plugin(each, holds) for each in (test.left, test.right))
-        return any(answers) if (test.operator == "and") is holds else all(answers)
     if isinstance(test, nodes.Compare) and test.operators in (["=="], ["is"], ["!="], ["is not"]):
         left, right = test.operands
         is_equal = (test.operators[0] in ("==", "is")) is holds
         if isinstance(right, nodes.Constant) and not isinstance(right.value, str):
-            return _asks_for_plugin(left, is_equal is bool(right.value))
-        return _asks_for_plugin(right, is_equal)
+            return implies(left, is_equal is bool(right.value), _asks_for_plugin)
+        return implies(right, is_equal, _asks_for_plugin)
     name = str(test.value) if isinstance(test, nodes.Constant) else nodes.last_name(test)
     return holds and _PLUGIN_IN_USE.fullmatch(name) is not None
 

@@ -10,7 +10,7 @@ from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Const, Items, Value, text_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.everywhere.mentions import modules_mentioning
-from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import scope_of
 from gpulint.source.launches import plain_word
 from gpulint.source.shell import UNKNOWN
@@ -22,16 +22,23 @@ _SWITCHES = {"store_true": "false", "store_false": "true"}
 def stated_for(trace: Trace, name: str) -> set[str]:
     """Settings of one name are not told apart."""
     stated, flags = set(map(plain_word, trace.project.configured_values(name))), {plain_word(name)}
-    for option in trace.events(OptionDeclared):
-        if name in (text_of(option.call.keywords.get("dest")), *map(plain_word, option.flags)):
-            stated.update(_defaults_of(option))
-            flags.update(map(plain_word, option.flags))
+    for option in options_named(trace, name):
+        stated.update(_defaults_of(option))
+        flags.update(map(plain_word, option.flags))
     given = [pair for settings in trace.launched.settings for pair in settings]
     stated.update(value for flag, value in given if flag in flags or (flag, value) == ("", UNKNOWN))
     modules = modules_mentioning(trace.project, name)
     written = (each for module in modules or () for each in _written_for(module, name))
     stated.update(spelled_in_code(each) for each in written if name_of(each) != name)  # else it is only handed on
     return stated | {UNKNOWN} if modules is None else stated
+
+
+def options_named(trace: Trace, name: str) -> list[OptionDeclared]:
+    return [
+        each
+        for each in trace.events(OptionDeclared)
+        if name in (text_of(each.call.keywords.get("dest")), *map(plain_word, each.flags))
+    ]
 
 
 def spelled(value: Value | None) -> list[str]:
@@ -65,8 +72,18 @@ def _written_for(module: nodes.Module, name: str) -> Iterator[nodes.Node]:
     """In an assignment, a dataclass's `field`, a keyword argument or a parameter's default."""
     found = occurrences_in(module)
     for store in found.assignments_to(found.named(name)):
+        if _is_built_by_choice(found, store, name):
+            continue
         default = store.value.keyword("default") if isinstance(store.value, nodes.Call) else None
         yield default.value if default else store.value
     yield from (each.value for each in found.parents if isinstance(each, nodes.Keyword) and each.name == name)
     parameters = (each for function in scope_of(module).definitions for each in getattr(function, "parameters", ()))
     yield from (each.default for each in parameters if each.name == name and each.default is not None)
+
+
+def _is_built_by_choice(found: Occurrences, store: nodes.Assign, name: str) -> bool:
+    """As in `if config.trainer == "gan": trainer = Gan()`, where the variable is no value of the setting."""
+    tests = (each.test for each in found.ancestors(store) if isinstance(each, nodes.If))
+    fields = (each for test in tests for each in nodes.walk(test) if isinstance(each, nodes.Attribute))
+    is_variable = all(isinstance(each, nodes.Name) for each in store.targets)
+    return is_variable and isinstance(store.value, nodes.Call) and any(each.name == name for each in fields)

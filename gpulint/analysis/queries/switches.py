@@ -1,7 +1,9 @@
 """Whether a line lies behind a switch that nothing shows to be thrown."""
 
+from functools import partial
 from itertools import pairwise
 
+from gpulint.analysis.domain.answers import implies
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
@@ -29,21 +31,29 @@ def is_side_branch(route: Route, site: Site) -> bool:
     return any(is_unknown(each.value) and not each.value.marked(Trait.OPTION) for each in own)
 
 
+def is_for_mps(route: Route) -> bool:
+    return any(implies(each.site.node, each.holds, _asks_for_mps) for each in route.conditions())
+
+
+def _asks_for_mps(test: nodes.Node, holds: bool) -> bool:
+    if isinstance(test, nodes.Call):
+        return holds and nodes.callee_name(test.function).endswith("mps.is_available")
+    if not isinstance(test, nodes.Compare) or test.operators != ["==" if holds else "!="]:
+        return False
+    spelled = (each.value if isinstance(each, nodes.Constant) else nodes.last_name(each) for each in test.operands)
+    return any(each in ("mps", "MPS") for each in spelled)
+
+
 def _is_unthrown(condition: Condition) -> bool:
     test, frame = condition.value, condition.frame
     if condition.left_behind or isinstance(test, (Likely, RankTest)) or test.marked(Trait.OPTION):
         return False
     if isinstance(test, Const):
         return bool(test.value) is not condition.holds
-    return isinstance(frame, Frame) and _needs_switch(frame, condition.site.node, condition.holds)
+    return isinstance(frame, Frame) and implies(condition.site.node, condition.holds, partial(_needs_switch, frame))
 
 
 def _needs_switch(frame: Frame, test: nodes.Node, holds: bool) -> bool:
-    if isinstance(test, nodes.Unary) and test.operator == "not":
-        return _needs_switch(frame, test.operand, not holds)
-    if isinstance(test, nodes.Logical):
-        sides = [_needs_switch(frame, each, holds) for each in (test.left, test.right)]
-        return any(sides) if (test.operator == "and") is holds else all(sides)
     if isinstance(test, nodes.Call) and qualified_name(Site(frame.namespace.module, test)) in EXPORT_TESTS:
         return holds
     if not isinstance(test, nodes.Compare):

@@ -79,7 +79,10 @@ def is_unreached(trace: Trace, route: Route) -> bool:
     if start is None or _may_be_found_by_name(trace.project, start):
         return False
     assert isinstance(start.node, (nodes.ClassDef, nodes.FunctionDef))
-    return not _is_used(trace.project, start.node.name)
+    project, module = trace.project, start.module
+    if project.standing(module.path) is Standing.UNNAMED and not trace.is_program:  # so nothing imports it
+        return not _uses_from_outside(module, start.node.name)
+    return not _is_used(project, start.node.name)
 
 
 def _may_be_found_by_name(project: Project, definition: Site) -> bool:

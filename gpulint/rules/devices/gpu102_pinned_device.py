@@ -1,6 +1,9 @@
 """Model code names one particular GPU."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.devices import MaskSet, Placement
+from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Const, Items
 from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files
@@ -10,9 +13,11 @@ from gpulint.libraries.torch.tensors import METADATA
 from gpulint.rules.devices.overruled_settings import overruled
 from gpulint.rules.support import facts
 from gpulint.rules.support.placing import moves
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note, calls_to
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.project import Standing
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -53,7 +58,7 @@ def check(trace: Trace) -> Results:
                 if follows
                 else "fails once the model runs on another GPU or is replicated"
             )
-            yield Report(
+            report = Report(
                 NOTE if is_harmless or follows else WARNING,
                 site,
                 f"{site.quote} is pinned to {device}, so it {harm}",
@@ -67,6 +72,20 @@ def check(trace: Trace) -> Results:
                 stands_alone=True,
                 reached_by=[placement.context],
             )
+            if report.severity is WARNING and (cls := _placing_itself(trace, placement)):
+                yield replace(report, requires=(facts.moves_whole(cls),))
+                report = as_note(report, "the class puts its own layers there too, and nothing is seen to move it")
+            yield report
+
+
+def _placing_itself(trace: Trace, placement: Placement) -> Class | None:
+    """A class of an application, outside its jobs, whose constructor moves layers to the very same device."""
+    project, path, cls = trace.project, trace.module.path, placement.frame.owner
+    if project.is_snippet or project.standing(path) is Standing.OF_LIBRARY or project.may_run_in_job(path):
+        return None
+    own = (each for each in trace.events(Placement) if each.frame.builds_module and each.frame.owner is cls)
+    subjects = (each.subject for each in own if each.device.site == placement.device.site)
+    return cls if placement.context.is_assumed and any(each and not is_tensor(each) for each in subjects) else None
 
 
 def _runs_on_other_gpus(trace: Trace, wrap: Wrap, placement: Placement) -> bool:

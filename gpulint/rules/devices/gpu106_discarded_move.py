@@ -12,6 +12,7 @@ from gpulint.analysis.queries.callers import is_on_gpu
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import statements
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, as_note, fix, unproved
+from gpulint.semantic.everywhere.mentions import attributes_named
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in, shape_of
 from gpulint.syntax import nodes
@@ -77,8 +78,10 @@ def _is_elsewhere(move: DiscardedMove) -> bool:
 def _is_needed_there(trace: Trace, move: DiscardedMove) -> bool:
     """A field may be used by any method. A wrapper that knows its GPUs moves its arguments itself."""
     moved = move.site.receiver
-    if moved is None or (nodes.dotted(moved) or "").startswith("self."):
+    if moved is None:
         return True
+    if (nodes.dotted(moved) or "").startswith("self."):
+        return _is_read_elsewhere(trace, moved)
     found, shape = occurrences_in(move.frame.function_or_module), shape_of(moved)
     later = (each for each in found.parents if type(each) is type(moved) and each.start > move.site.node.end)
     movers = {
@@ -87,6 +90,13 @@ def _is_needed_there(trace: Trace, move: DiscardedMove) -> bool:
         if each.wrap.strategy.splits_batch or not is_none(each.wrap.call.get(1, "device_ids"))
     }
     return any(shape_of(each) == shape and found.call_taking(each) not in movers for each in later)
+
+
+def _is_read_elsewhere(trace: Trace, field: nodes.Node) -> bool:
+    uses = attributes_named(trace.project, nodes.last_name(field))
+    return uses is None or any(
+        each.node is not field and not occurrences_in(each.module).assignment_to(each.node) for each in uses
+    )
 
 
 def _is_surely_tensor(value: Value) -> bool:

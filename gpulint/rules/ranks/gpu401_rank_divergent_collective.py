@@ -19,6 +19,7 @@ from gpulint.rules.ranks.collectives.grouping import one_for_each_test, surest
 from gpulint.rules.ranks.collectives.memoised import may_be_remembered
 from gpulint.rules.ranks.collectives.prepared import is_nothing_prepared_run, rules_out_deepspeed
 from gpulint.rules.ranks.collectives.results import asks_for_loss_table, has_backward_on_both_arms
+from gpulint.rules.ranks.collectives.serving import serves_main_process
 from gpulint.rules.ranks.collectives.wording import break_before, message, remedy, severity
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, Fact, Pointer, Premise, Report, Results, as_note
@@ -60,6 +61,7 @@ def check(trace: Trace) -> Results:
         found = [each for each in found if not meets_on_way_out(trace, split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
+        found = [each for each in found if side is not False or not serves_main_process(split, each)]
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
         if any(map(_is_frameworks_backward, found)) and is_nothing_prepared_run(trace, split):
             found = [each for each in found if not _is_frameworks_backward(each)]

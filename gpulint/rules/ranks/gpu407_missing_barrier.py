@@ -11,6 +11,7 @@ from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.others import FOLDER_READERS
 from gpulint.libraries.python import PATH_TESTS
 from gpulint.rules.ranks.files import users
+from gpulint.rules.ranks.files.launch_folders import MADE_BY_LAUNCHES, is_made_by_launches
 from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, as_note, calls_to
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, names_bound_by, scope_around, uses_of
@@ -41,7 +42,7 @@ def check(trace: Trace) -> Results:
             continue
         if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
             report = _report(change, use, guard, crowd)
-            doubts = [_doubt(change, each) for each in (use, *racing)]
+            doubts = [_doubt(trace, change, each) for each in (use, *racing)]
             if all(doubts) and not trace.project.is_snippet:
                 notes.setdefault(id(guard), as_note(report, doubts[0]))
             else:
@@ -50,10 +51,12 @@ def check(trace: Trace) -> Results:
     yield from (report for guard_id, report in notes.items() if guard_id not in explained)
 
 
-def _doubt(change: PathUsed, use: PathUsed) -> str:
+def _doubt(trace: Trace, change: PathUsed, use: PathUsed) -> str:
     """Why the use may come to no harm. Empty if it needs what is being made, written or removed."""
     if change.access in _REMOVING:
         return "the other ranks only make a folder, and allow for its being there" if use.access is Access.MAKE else ""
+    if change.access in _MAKING and is_made_by_launches(trace, change):
+        return MADE_BY_LAUNCHES
     if change.access is Access.FILL and _are_other_parts(change.site, use.site):
         return "a model and its tokenizer or processor keep different files in the folder"
     if not paths.lies_in(change, use) or paths.is_same_path(change, use):

@@ -44,6 +44,8 @@ _FORMAT = 'Write the indices with commas between them, as in "0,1"'
 _SET_FIRST = "Set the mask before anything asks CUDA about its devices, or in the shell"
 _REDUNDANT = "Remove it: the program picks the same GPU by its index, which a mask in force would renumber"
 _MEANT = "the program is meant to use these GPUs"
+_FIRST_IS_READ = re.compile(r"\d+[^\d,]")
+"""CUDA reads the first index up to the stray character, which leaves a GPU to run on."""
 _DELIBERATELY_NONE = words("none no cpu void nodevfiles")
 
 
@@ -67,8 +69,8 @@ def check(trace: Trace) -> Results:
         elif _is_malformed(text, isinstance(value, Thing)):
             shown = f'"{text}"' if "{}" not in text else f'of the form "{text.replace("{}", "...")}"'
             message = f"{quote} makes a mask {shown}, which CUDA cannot read, so GPUs disappear"
-            repair = _repair(trace, mask, text)
-            yield Report(ERROR, site, message, _FORMAT, fix=repair, reached_by=[mask.context], always_fails=True)
+            repair, severity = _repair(trace, mask, text), WARNING if _FIRST_IS_READ.match(text) else ERROR
+            yield Report(severity, site, message, _FORMAT, fix=repair, reached_by=[mask.context], always_fails=True)
         elif mask.cuda_started is not None and not is_for_others(mask, text):
             if is_put_back(mask) or repeats_earlier(trace, mask):
                 continue

@@ -54,7 +54,7 @@ def check(trace: Trace) -> Results:
             continue  # a test picks its own set-up
         elif read.name == "module":
             unwrappings.append(read)
-        elif doubts.is_probed(read) or doubts.is_for_plugin(read):
+        elif doubts.is_probed(read) or doubts.is_for_plugin(read) or _may_be_outer_wrappers(trace, read):
             continue
         elif not wrap.forwards_attributes and read.name not in wrap.fields and not _is_accelerators(trace, read):
             yield _hidden_member(trace, read)
@@ -107,6 +107,15 @@ def _layers(trace: Trace, read: WrapperAttribute) -> list[Wrapper]:
     return layers
 
 
+def _may_be_outer_wrappers(trace: Trace, read: WrapperAttribute) -> bool:
+    """DeepSpeed's engine has hundreds of members, and hands on only the rest."""
+    return _layers(trace, read)[0] is not read.wrapper and _is_defined_nowhere(trace, read.name)
+
+
+def _is_defined_nowhere(trace: Trace, name: str) -> bool:
+    return functions_named(trace.project, name) == [] and stores_anywhere(trace.project, name) == []
+
+
 def _reads_by_site(trace: Trace) -> dict[Site, list[WrapperAttribute]]:
     found: dict[Site, list[WrapperAttribute]] = {}
     for read in trace.events(WrapperAttribute):
@@ -144,7 +153,7 @@ def _model_may_lack_it(trace: Trace, read: WrapperAttribute) -> bool:
     """Nothing in sight has such a method, and the call is behind a test that may never have held."""
     if trace.project.is_snippet or not read.is_called or not read.context.is_optional or read.name in MODEL_METHODS:
         return False
-    return functions_named(trace.project, read.name) == [] and stores_anywhere(trace.project, read.name) == []
+    return _is_defined_nowhere(trace, read.name)
 
 
 def _effects_of_method(trace: Trace, read: WrapperAttribute) -> Effects | None:

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Constructed
-from gpulint.analysis.domain.events.ranks import Split
+from gpulint.analysis.domain.events.ranks import GroupCall, Split
 from gpulint.analysis.domain.events.training import Backward, GradientsSpent
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Wrap
 from gpulint.analysis.domain.values import Happened, Items, text_of
 from gpulint.analysis.queries.ranks.alone import follows_crash_of_others, is_in_one_process_class
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.names import last_part
 from gpulint.libraries.others import DEVICE_SELECTORS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
@@ -39,6 +39,20 @@ def has_own_mask(event: Event) -> bool:
     """Whether the process may see one GPU only, and another than its peers."""
     mask = event.process.get(Milestone.MASK)
     return isinstance(mask, Happened) and text_of(mask.detail) is None
+
+
+def has_needed_group(trace: Trace, event: Event) -> bool:
+    """A run without a process group has failed before it gets here."""
+    calls = (each for each in between(trace.events(GroupCall), -1, event.serial) if each.process is event.process)
+    unhandled = (each.context for each in calls if not each.context.catches(ValueError))
+    return any(all(test.by_raising for test in each.conditions()) for each in unhandled)
+
+
+def is_unusable_fallback(trace: Trace, wrap: Wrap) -> bool:
+    """A `DataParallel` for runs without ranks, in a program that cannot do without them."""
+    if not wrap.strategy.splits_batch or not wrap.context.fallback:
+        return False
+    return any(each.wrap is wrap and has_needed_group(trace, each) for each in trace.events(Wrapped))
 
 
 def may_select_device(trace: Trace) -> bool:

@@ -1,8 +1,5 @@
 """Every rank creates a path that must not exist, or removes one that must."""
 
-import posixpath
-from pathlib import PurePosixPath
-
 from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration
@@ -11,7 +8,7 @@ from gpulint.analysis.domain.events.ranks import GroupStarted, Waited
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, is_unknown
+from gpulint.analysis.domain.values import is_unknown
 from gpulint.analysis.guesses import files
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.placements import is_data_pipeline
@@ -19,10 +16,10 @@ from gpulint.analysis.queries.ranks import paths
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import FOLDER_LISTERS, PATH_CREATORS, PATH_REMOVERS, PATH_TESTS
 from gpulint.rules.ranks.files import users
+from gpulint.rules.ranks.files.launch_folders import MADE_BY_LAUNCHES, is_made_by_launches
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results, as_note, calls_to
 from gpulint.semantic.scopes import name_at, names_bound_by, qualified_name, uses_of
 from gpulint.semantic.uses import Uses
-from gpulint.source.launches import Folders
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -62,20 +59,9 @@ def clashing_changes(trace: Trace, reported: list[PathUsed]) -> Results:
         if is_tested and use.access is Access.CREATE and not is_doubtful:
             if _have_drifted_apart(trace, use):
                 report = as_note(report, "each rank gets here in its own time, and the race is brief")
-            elif trace.launched.folders and all(_is_among(use, each) for each in trace.launched.folders):
-                report = as_note(report, "each launch script sees to it that the folder is there")
+            elif is_made_by_launches(trace, use):
+                report = as_note(report, MADE_BY_LAUNCHES)
         yield report
-
-
-def _is_among(use: PathUsed, folders: Folders) -> bool:
-    """A folder below one that the script makes is still raced for."""
-    path, template = use.path, posixpath.normpath(template_of(use.path))
-    for option in (each for each in path.marked(Trait.OPTION) if each.about in folders.options):
-        is_default = isinstance(path, Const) and path.site is not None and option.site.holds(path.site)
-        if is_default or template == "{}":
-            return True
-    alike = (PurePosixPath(each) for each in folders.paths if each.count("/") == template.count("/"))
-    return bool(template.strip("{}/.")) and any(each.match(template.replace("{}", "*")) for each in alike)
 
 
 def _have_drifted_apart(trace: Trace, use: PathUsed) -> bool:

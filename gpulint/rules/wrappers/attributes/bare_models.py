@@ -10,7 +10,8 @@ from gpulint.analysis.domain.objects import Wrap, Wrapper
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
-from gpulint.analysis.queries.trace import Trace, between
+from gpulint.analysis.queries.ranks.processes import has_needed_group
+from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
 from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, calls_to
 from gpulint.rules.wrappers.advice import model_inside
@@ -89,7 +90,9 @@ def _is_run_unwrapped(trace: Trace, read: WrapperAttribute) -> bool:
         return True
     if _needs_launcher(trace, read) or (launched.on_several_ranks and not launched.has_lone_launch):
         return False
-    return _expects_bare_model(trace, read) or not (strategy.by_framework or launched.on_several_ranks or wraps_alone)
+    is_for_job = read.context.is_assumed and trace.project.may_run_in_job(trace.module.path)
+    is_in_job = launched.on_several_ranks or is_for_job
+    return _expects_bare_model(trace, read) or not (strategy.by_framework or is_in_job or wraps_alone)
 
 
 def _counts(trace: Trace, test: Site, depth: int = 2) -> bool:
@@ -164,9 +167,7 @@ def _needs_group_anyway(trace: Trace, read: WrapperAttribute) -> bool:
     """The model is wrapped whenever there is a group, and a run without one fails at an earlier collective."""
     if not all(names.is_distributed_flag(nodes.last_name(each.node)) for each in read.wrapper.only_if):
         return False
-    calls = (each for each in between(trace.events(GroupCall), -1, read.serial) if each.process is read.process)
-    unhandled = (each.context for each in calls if not each.context.catches(ValueError))
-    return any(all(test.by_raising for test in each.conditions()) for each in unhandled)
+    return has_needed_group(trace, read)
 
 
 def _only_asks_for_cuda(test: Site) -> bool:

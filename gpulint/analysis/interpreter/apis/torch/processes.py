@@ -139,7 +139,10 @@ def _differentiable(flow: Flow, name: str, call: Invocation) -> Value:
 
 
 def _is_world(group: Value | None) -> bool:
-    return (isinstance(group, Library) and group.name.endswith(".WORLD")) or is_none(group)
+    """A group that only starts as None is there to be made later, perhaps out of sight."""
+    if isinstance(group, Library):
+        return group.name.endswith(".WORLD")
+    return group is None or (is_none(group) and group.sure)
 
 
 def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:

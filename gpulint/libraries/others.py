@@ -5,7 +5,13 @@ from msgspec.structs import replace
 from gpulint.libraries.torch.parallel import DDP
 from gpulint.libraries.words import words
 
-APEX_DDP = replace(DDP, syncs_buffers=False, needs_every_gradient=False, takes_device_ids=False)
+APEX_DDP = replace(
+    DDP,
+    members=DDP.members | words("enable_allreduce disable_allreduce delay_allreduce needs_refresh"),
+    syncs_buffers=False,
+    needs_every_gradient=False,
+    takes_device_ids=False,
+)
 
 OTHER_FRAMEWORKS = words(
     "mxnet tvm paddle chainer jax flax tensorflow keras tinygrad megengine jittor oneflow mindspore mlx dspy "

@@ -4,6 +4,8 @@ from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.words import words
 
 SAVER = "save_pretrained"
+WEIGHT_OPTIONS = words("state_dict safe_serialization max_shard_size")
+"""Only a model's `save_pretrained` has a use for these."""
 SAVES_ON_ONE_RANK_SINCE = "5.0"
 REMOVED_BY_5 = words("transformers.AdamW transformers.optimization.AdamW transformers.deepspeed")
 TRAINER_ARGUMENT_REMOVED_BY_5 = "tokenizer"

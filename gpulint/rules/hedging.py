@@ -85,7 +85,8 @@ def _is_test(module: nodes.Module) -> bool:
 def _doubt_about_ranks(trace: Trace, report: Report) -> str | None:
     routes = report.reached_by
     always_fails_on_them = report.severity is ERROR and not any(each.is_optional for each in routes)
-    if offers.lacks_sign_of_ranks(trace, routes[0], always_fails_on_them):
+    is_harmed_alone = report.fails_on_one_rank and trace.launched.has_rank_when_alone
+    if not is_harmed_alone and offers.lacks_sign_of_ranks(trace, routes[0], always_fails_on_them):
         return "no script or guide is seen to start this code on several ranks"
     if any(map(is_for_mps, routes)):
         return "this branch is for MPS, which has one device"

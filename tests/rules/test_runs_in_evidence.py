@@ -55,16 +55,33 @@ if dist.get_rank() == 0:
 torch.save([], os.path.join(args.out, "rates.pt"))
 """
 NOISE = """\
-from recipe import rows, settings
-{}
+from recipe import rows
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int)
+args = parser.parse_args()
 if args.seed is not None:
     torch.manual_seed(args.seed)
 net = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
 for batch in DataLoader(rows, sampler=DistributedSampler(rows)):
     net(batch + torch.randn_like(batch)).sum().backward()
 """
-OPTION = 'parser = argparse.ArgumentParser()\nparser.add_argument("--seed", type=int)\nargs = parser.parse_args()'
-FROM_FILE = 'from omegaconf import OmegaConf\nargs = OmegaConf.load("run.yaml")'
+EPOCHS = """\
+import os
+
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+from recipe import rows
+
+net, sampler = torch.nn.Linear(2, 2), None
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    net, sampler = torch.nn.parallel.DistributedDataParallel(net), DistributedSampler(rows)
+loader = DataLoader(rows, sampler=sampler)
+for epoch in range(9):
+    for batch in loader:
+        net(batch).sum().backward()
+"""
 MODES = """\
 from recipe import config
 class Gan:
@@ -185,19 +202,27 @@ def test_no_rank_waits_for_a_folder_that_the_launch_makes(setup, severity, tmp_p
     assert severities_of("GPU407", START + FOLDER, tmp_path, others) == [severity]
 
 
-@pytest.mark.parametrize(
-    ("source", "flags", "configured", "severity"),
-    [
-        (OPTION, "", "", "note"),
-        (OPTION, "--seed 42", "", "warning"),
-        (OPTION, "", "seed: 42", "note"),
-        (FROM_FILE, "", "seed: 42", "warning"),
-        (FROM_FILE, "", "seed: null", "note"),
-    ],
-)
-def test_an_optional_seed_counts_once_the_project_sets_it(source, flags, configured, severity, tmp_path):
-    others = {"go.sh": f"{JOB['go.sh']} {flags}", "run.yaml": configured, "other.py": ""}
-    assert severities_of("GPU410", START + NOISE.format(source), tmp_path, others) == [severity]
+def test_a_seed_that_an_option_offers_counts(tmp_path):
+    assert severities_of("GPU410", START + NOISE, tmp_path, JOB | {"other.py": ""}) == ["warning"]
+
+
+@pytest.mark.parametrize(("launcher", "severity"), [("torchrun --nproc_per_node 1", "warning"), ("python", "note")])
+def test_a_samplers_order_repeats_on_a_launchers_only_rank_too(launcher, severity, tmp_path):
+    others = {"go.sh": f"{launcher} train.py", "other.py": ""}
+    assert severities_of("GPU402", EPOCHS, tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(("options", "severity"), [(", safe_serialization=False", "warning"), ("", "note")])
+def test_the_options_of_a_save_show_that_it_holds_weights(options, severity, tmp_path):
+    source = f'{START}from recipe import result\nresult.save_pretrained("out"{options})\n'
+    others = JOB | {"requirements.txt": "transformers==4.50.0", "other.py": ""}
+    assert severities_of("GPU403", source, tmp_path, others) == [severity]
+
+
+@pytest.mark.parametrize(("member", "count"), [("disable_allreduce", 0), ("generate", 1)])
+def test_apex_has_members_of_its_own(member, count, tmp_path):
+    source = f"{START}import apex\napex.parallel.DistributedDataParallel(nn.Linear(2, 2)).{member}()\n"
+    assert len(severities_of("GPU202", source, tmp_path)) == count
 
 
 @pytest.mark.parametrize(("mode", "severity"), [("gan", "warning"), ("flow", "note")])

@@ -95,14 +95,12 @@ class Route(Struct, eq=False):
             yield condition
             condition = condition.outer
 
-    def open_tests(self) -> Iterator[Condition]:
-        """Those that the analysis cannot answer, and that may keep every run away."""
-        tests = (each for each in self.conditions() if not each.left_behind)
-        return (each for each in tests if not isinstance(each.value, (Likely, RankTest)))
-
     @property
     def is_optional(self) -> bool:
-        return next(self.open_tests(), None) is not None
+        """Whether a test that the analysis cannot answer may keep every run away."""
+        return any(
+            not each.left_behind and not isinstance(each.value, (Likely, RankTest)) for each in self.conditions()
+        )
 
     def catches(self, failure: type[BaseException]) -> bool:
         return any(issubclass(failure, each) for each in self.caught)

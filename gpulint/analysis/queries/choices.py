@@ -1,9 +1,8 @@
 """The flags and modes that a line needs, and whether the project ever chooses them."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from gpulint.analysis.domain.answers import answer_of, implies
+from gpulint.analysis.domain.answers import answer_of
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, Route, Value
@@ -11,7 +10,7 @@ from gpulint.analysis.guesses import conditions, names
 from gpulint.analysis.queries.ranks.commands import OFF, may_give
 from gpulint.analysis.queries.ranks.modes import routes_to_training
 from gpulint.analysis.queries.repeats import repeated_on_main_way
-from gpulint.analysis.queries.stated_values import name_of, options_named, spelled, spelled_in_code, stated_for
+from gpulint.analysis.queries.stated_values import name_of, spelled, spelled_in_code, stated_for
 from gpulint.analysis.queries.trace import Trace
 from gpulint.semantic.scopes import uses_of
 from gpulint.source.launches import plain_word
@@ -30,24 +29,6 @@ def unchosen_setting(trace: Trace, routes: Sequence[Route], site: Site) -> Site 
             is_inside = test.function is site.function
             return test if is_inside or site.function not in trace.once(_repeated_without_setting) else None
     return None
-
-
-def is_turned_on(trace: Trace, condition: Condition) -> bool:
-    """The test asks whether a setting has a value, and a launch or a configuration file gives it one."""
-    test, holds = condition.site, condition.holds
-    if any(may_give(each, test, holds) for each in trace.launched.settings):
-        return True
-    return implies(test.node, holds, partial(_is_configured, trace))
-
-
-def _is_configured(trace: Trace, test: nodes.Node, holds: bool) -> bool:
-    """A file's key says nothing of a command-line option that shares its name."""
-    if isinstance(test, nodes.Compare) and test.operators in (["is"], ["is not"]):
-        return _is_configured(trace, test.operands[0], holds is (test.operators == ["is not"]))
-    name = name_of(test)
-    if not holds or not name or options_named(trace, name):
-        return False
-    return any(UNKNOWN not in each and plain_word(each) not in OFF for each in trace.project.configured_values(name))
 
 
 def _repeated_without_setting(trace: Trace) -> set[nodes.Node]:

@@ -22,23 +22,16 @@ _SWITCHES = {"store_true": "false", "store_false": "true"}
 def stated_for(trace: Trace, name: str) -> set[str]:
     """Settings of one name are not told apart."""
     stated, flags = set(map(plain_word, trace.project.configured_values(name))), {plain_word(name)}
-    for option in options_named(trace, name):
-        stated.update(_defaults_of(option))
-        flags.update(map(plain_word, option.flags))
+    for option in trace.events(OptionDeclared):
+        if name in (text_of(option.call.keywords.get("dest")), *map(plain_word, option.flags)):
+            stated.update(_defaults_of(option))
+            flags.update(map(plain_word, option.flags))
     given = [pair for settings in trace.launched.settings for pair in settings]
     stated.update(value for flag, value in given if flag in flags or (flag, value) == ("", UNKNOWN))
     modules = modules_mentioning(trace.project, name)
     written = (each for module in modules or () for each in _written_for(module, name))
     stated.update(spelled_in_code(each) for each in written if name_of(each) != name)  # else it is only handed on
     return stated | {UNKNOWN} if modules is None else stated
-
-
-def options_named(trace: Trace, name: str) -> list[OptionDeclared]:
-    return [
-        each
-        for each in trace.events(OptionDeclared)
-        if name in (text_of(each.call.keywords.get("dest")), *map(plain_word, each.flags))
-    ]
 
 
 def spelled(value: Value | None) -> list[str]:

@@ -17,7 +17,6 @@ from gpulint.analysis.domain.values import Const, Happened, options_of, text_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.guesses.variation import is_seeder, names_seed
-from gpulint.analysis.queries.choices import is_turned_on
 from gpulint.analysis.queries.ranks.commands import may_give
 from gpulint.analysis.queries.ranks.variation import seed_before, shares_in
 from gpulint.analysis.queries.switches import is_dormant
@@ -217,10 +216,8 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
         return
     by_helper = event.frame.calls[:1] if is_seeder(event.frame.name) else []
     site = by_helper[0] if by_helper else event.site
-    switches = set(seeded.route.open_tests()) - set(call.context.conditions())
-    is_unset = not isinstance(event.seed, Const) and not all(is_turned_on(trace, each) for each in switches)
     yield Report(
-        NOTE if is_unset else WARNING,
+        WARNING,
         site,
         f"{site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not "
         "give more of it",

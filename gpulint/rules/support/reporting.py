@@ -52,6 +52,8 @@ class Report(Struct):
     """The line is wrong whoever runs it and however, so an error needs no `reached_by`."""
     fails_on_one_gpu: bool = False
     """An application that works on one GPU is therefore unlikely to get there, unless it is seen to."""
+    fails_on_one_rank: bool = False
+    """A launcher's only process comes to the same harm."""
     rests_on_absence: bool = False
     """It holds because no code does something, which is proved only if the trace has seen all the code."""
     premise: Premise | None = None

@@ -92,6 +92,7 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
         if training and _cycles(training)
         else _TELL,
         reached_by=[made.context],
+        fails_on_one_rank=True,
     )
     if training is not None:
         proposal = None if restarts else _set_epoch(made, training)

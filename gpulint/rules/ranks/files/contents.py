@@ -40,7 +40,9 @@ def severity_of(trace: Trace, saved: Saved) -> Severity:
 def saves_model(saved: Saved) -> bool:
     if saved.api == transformers.SAVER:
         name = nodes.last_name(saved.site.receiver)
-        return not names.is_preprocessor(name) and (is_module(saved.subject) or names.is_model(name))
+        given = {each.name for each in getattr(saved.site.node, "keywords", ())}
+        is_model = is_module(saved.subject) or names.is_model(name) or not given.isdisjoint(transformers.WEIGHT_OPTIONS)
+        return is_model and not names.is_preprocessor(name)
     node = saved.site.node
     if saved.api not in _WEIGHT_WRITERS or saved.content is None or not isinstance(node, nodes.Call):
         return False

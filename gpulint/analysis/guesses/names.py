@@ -59,6 +59,10 @@ def is_model(name: str) -> bool:
     return _MODEL.search(name) is not None and may_be_model(name)
 
 
+def is_pipeline(name: str) -> bool:
+    return not {"pipe", "pipeline"}.isdisjoint(name.lower().split("_"))
+
+
 def may_be_model(name: str) -> bool:
     return _NOT_A_MODEL.search(name) is None
 

@@ -41,7 +41,8 @@ def saves_model(saved: Saved) -> bool:
     if saved.api == transformers.SAVER:
         name = nodes.last_name(saved.site.receiver)
         given = {each.name for each in getattr(saved.site.node, "keywords", ())}
-        is_model = is_module(saved.subject) or names.is_model(name) or not given.isdisjoint(transformers.WEIGHT_OPTIONS)
+        is_named_so = names.is_model(name) or names.is_pipeline(name)
+        is_model = is_module(saved.subject) or is_named_so or not given.isdisjoint(transformers.WEIGHT_OPTIONS)
         return is_model and not names.is_preprocessor(name)
     node = saved.site.node
     if saved.api not in _WEIGHT_WRITERS or saved.content is None or not isinstance(node, nodes.Call):

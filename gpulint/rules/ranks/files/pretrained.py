@@ -2,6 +2,9 @@
 
 from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.frameworks import TrainerBuilt
+from gpulint.analysis.domain.objects import Instance, bare
+from gpulint.analysis.domain.values import Value, options_of
+from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import chooses_adapter
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import transformers
@@ -22,8 +25,12 @@ def saves_on_every_rank(trace: Trace, saved: Saved) -> bool:
 
 
 def _is_other_library(trace: Trace, saved: Saved) -> bool:
-    """The receiver's variable is given one of their models, or the program's model gets an adapter."""
+    """The receiver is one of their models or pipelines, or the program's model gets an adapter."""
     site = saved.site
+    if _extends_other_library(saved.subject):
+        return True
+    if "diffusers" in trace.uses.packages and names.is_pipeline(nodes.last_name(site.receiver)):
+        return True
     if any(chooses_adapter(uses_of(each.site)) and not each.holds for each in saved.context.conditions()):
         return False
     variables = (each for each in nodes.walk(site.receiver or site.node) if isinstance(each, nodes.Name))
@@ -35,6 +42,12 @@ def _is_other_library(trace: Trace, saved: Saved) -> bool:
         return False
     is_plain = any(each.startswith("transformers.") for each in makers)
     return nodes.last_name(site.receiver) == "model" and not is_plain and transformers.ADAPTER_MAKER in trace.uses.calls
+
+
+def _extends_other_library(subject: Value | None) -> bool:
+    models = options_of(bare(subject)) if subject is not None else ()
+    bases = (base for each in models if isinstance(each, Instance) and each.cls for base in each.cls.library_bases)
+    return any(each.partition(".")[0] in transformers.SAVE_ON_EVERY_RANK for each in bases)
 
 
 def _makes_model(call: str) -> bool:

@@ -20,6 +20,8 @@ PARTITIONER = "deepspeed.zero.Init"
 RANKS = {"global_rank": RankScope.GLOBAL, "local_rank": RankScope.LOCAL}
 _GATHERING = words("save_16bit_model save_fp16_model _zero3_consolidated_16bit_state_dict")
 CHECKPOINT_METHODS = words("save_checkpoint load_checkpoint save_16bit_model")
+PIPELINE_PASSES = words("train_batch eval_batch")
+"""They return the loss averaged over all ranks."""
 ENGINE = Strategy(
     name="DeepSpeedEngine",
     members=MODULE_API | _GATHERING | words("module backward step save_checkpoint load_checkpoint no_sync"),

@@ -2,7 +2,10 @@
 
 from gpulint.libraries.words import words
 
-TORCH_SEEDERS = words("torch.manual_seed torch.random.manual_seed torch.cuda.manual_seed torch.cuda.manual_seed_all")
+GPU_SEEDERS = words("torch.cuda.manual_seed torch.cuda.manual_seed_all")
+TORCH_SEEDERS = GPU_SEEDERS | words("torch.manual_seed torch.random.manual_seed")
+CHANCE_SEEDERS = words("torch.seed torch.random.seed torch.cuda.seed torch.cuda.seed_all")
+"""Each process picks a seed of its own."""
 SEED_ALL_STREAMS = words("lightning.seed_everything accelerate.set_seed transformers.set_seed")
 NUMPY_SEEDER = "numpy.random.seed"
 PYTHON_SEEDER = "random.seed"

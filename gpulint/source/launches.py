@@ -130,7 +130,7 @@ def as_commanded(launch: Launch, mask: Mask | None, settings: list[str], before:
     has_own_mask |= any(each.startswith(f"{MASK}=") and reads_rank(each) for each in own_words)
     has_own_mask |= _is_given_rank(settings) and launch.picks_gpu and mask is None
     is_bound = ranks is RankCount.SEVERAL and _ONE_GPU_EACH.search(" ".join(own_words)) is not None
-    is_plain = is_plain and not has_own_mask
+    is_plain = is_plain and not has_own_mask and not _may_hide_options(before)
     launch = replace(
         launch,
         ranks=ranks,
@@ -174,7 +174,14 @@ def ranks_started_by(command: list[str], mask: Mask | None) -> RankCount:
     if not (_starters_in(command) or any(map(_COUNTS_OWN_RANKS.fullmatch, command))) or not _runs_what_follows(names):
         return RankCount.UNKNOWN
     is_one = _ONE_RANK.search(" ".join(_last_starters_words(command))) or _is_given_one_gpu(command, mask)
-    return RankCount.ONE if is_one and not _MACHINES.search(" ".join(command)) else RankCount.SEVERAL
+    may_be_more = _MACHINES.search(" ".join(command)) or _may_hide_options(_last_starters_words(command))
+    return RankCount.ONE if is_one and not may_be_more else RankCount.SEVERAL
+
+
+def _may_hide_options(command: list[str]) -> bool:
+    """A word is unknown, and is not the value of the option before it."""
+    takes_value = (each.startswith("--") and "=" not in each for each in command)
+    return any(word == UNKNOWN and not is_value for is_value, word in zip(takes_value, command[1:], strict=False))
 
 
 def _starters_in(command: list[str]) -> list[int]:
@@ -219,8 +226,7 @@ def _is_given_one_gpu(command: list[str], mask: Mask | None) -> bool:
         return False
     if "include" in options:
         return _ONE_SLOT.fullmatch(options["include"]) is not None
-    may_hide_options = any(word == UNKNOWN and not before.startswith("--") for before, word in pairwise(command))
-    return not may_hide_options and options.get("gpu_ids", mask.value if mask else "").isdigit()
+    return options.get("gpu_ids", mask.value if mask else "").isdigit()
 
 
 def _options(words: list[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from itertools import filterfalse
+from itertools import filterfalse, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -175,9 +175,9 @@ class _Script:
         elif name in ("unset", "read"):
             for word in words[1:]:
                 self._variables.pop(word.text, None)
-        elif name in ("source", ".", "eval"):
-            if name == "eval":
-                self._evaluate(words[1:], assignments)
+        elif name == "eval":
+            self._evaluate(words[1:], assignments)
+        elif name in ("source", "."):
             self._variables.clear()
         elif name in ("cd", "pushd") and len(words) > 1:
             self._folder = posixpath.join(self._folder, words[-1].expanded(self._variables))
@@ -193,10 +193,14 @@ class _Script:
         """The text that `eval` reads has no place in the file, so its masks cannot be pointed to."""
         text = " ".join([*(each.text for each in assignments), *(each.expanded(self._variables) for each in words)])
         known = len(self.launches)
-        for command in shell.commands(text):
+        for command in islice(shell.commands(text[:_LONGEST_VALUE]), _MOST_PROGRAMS):
             if all(each.text != "eval" for each in command.words):
                 self._run_command(command.words, is_conditional=False)
         self.launches[known:] = [replace(launch, mask=None) for launch in self.launches[known:]]
+        if len(self.launches) == known:  # it may set anything, as `eval "$(conda shell.bash hook)"` does
+            self._variables.clear()
+        elif MASK in text:
+            self._variables.pop(MASK, None)
 
     def _assign(self, word: Word, exports: bool, is_conditional: bool) -> None:
         match = _ASSIGNMENT.match(word.text)

@@ -8,6 +8,7 @@ JOB = {"go.sh": "torchrun --nproc_per_node 2 train.py"}
 START = """\
 import argparse
 import os
+import shutil
 
 import torch
 import torch.distributed as dist
@@ -22,13 +23,17 @@ import torch.distributed as dist
 _STAGE = None
 
 
+def divide(make):
+    {}
+
+
 def stage():
     return _STAGE
 
 
 def total(loss):
     if dist.get_rank() == 0:
-        dist.all_reduce(loss{})
+        dist.all_reduce(loss, group=stage())
 """
 SERVER = """\
 def answer(prompt):
@@ -50,9 +55,11 @@ FOLDER = """\
 parser = argparse.ArgumentParser()
 parser.add_argument("--out")
 args = parser.parse_args()
+folder = {}
+{}
 if dist.get_rank() == 0:
-    os.makedirs(args.out, exist_ok=True)
-torch.save([], os.path.join(args.out, "rates.pt"))
+    os.makedirs(folder, exist_ok=True)
+torch.save([], os.path.join(folder, "rates.pt"))
 """
 NOISE = """\
 from recipe import rows
@@ -74,7 +81,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from recipe import rows
 
 net, sampler = torch.nn.Linear(2, 2), None
-if "RANK" in os.environ:
+if {}:
     torch.distributed.init_process_group("gloo")
     net, sampler = torch.nn.parallel.DistributedDataParallel(net), DistributedSampler(rows)
 loader = DataLoader(rows, sampler=sampler)
@@ -165,9 +172,13 @@ Mixer()
 """
 
 
-@pytest.mark.parametrize(("group", "count"), [(", group=stage()", 0), (", group=None", 1), ("", 1)])
-def test_a_group_that_starts_as_none_is_not_the_world(group, count, tmp_path):
-    assert len(severities_of("GPU401", SUBGROUP.format(group), tmp_path)) == count
+@pytest.mark.parametrize(
+    ("setter", "other", "count"),
+    [("pass", "", 1), ("pass", "import train\ntrain._STAGE = make()", 0), ("global _STAGE; _STAGE = make()", "", 0)],
+)
+def test_a_group_that_is_made_later_is_not_the_world(setter, other, count, tmp_path):
+    source = SUBGROUP.format(setter)
+    assert len(severities_of("GPU401", source, tmp_path, {"other.py": other})) == count
 
 
 @pytest.mark.parametrize(
@@ -175,6 +186,7 @@ def test_a_group_that_starts_as_none_is_not_the_world(group, count, tmp_path):
     [
         ("dist.broadcast(prompt, 0)", "while True", 0),
         ("return prompt", "while True", 1),
+        ("dist.broadcast(prompt, 0)\nanswer(torch.ones(4).cuda())", "while True", 1),
         ("dist.broadcast(prompt, 0)", "for _ in range(3)", 1),
     ],
 )
@@ -196,20 +208,36 @@ def test_a_branch_for_mps_has_no_ranks(test, severity, tmp_path):
     assert severities_of("GPU305", START + RESUME.format(test), tmp_path, JOB | {"other.py": ""}) == [severity]
 
 
-@pytest.mark.parametrize(("setup", "severity"), [("mkdir -p $OUT", "note"), ("mkdir -p logs", "warning")])
-def test_no_rank_waits_for_a_folder_that_the_launch_makes(setup, severity, tmp_path):
-    others = {"go.sh": f"{setup}\ntorchrun --nproc_per_node 2 train.py --out $OUT", "other.py": ""}
-    assert severities_of("GPU407", START + FOLDER, tmp_path, others) == [severity]
+@pytest.mark.parametrize(
+    ("made", "folder", "before", "severity"),
+    [
+        ("$OUT", "args.out", "", "note"),
+        ("logs", "args.out", "", "warning"),
+        ("runs/$OUT", 'f"runs/{args.out}"', "", "note"),
+        ("runs/logs", 'f"runs/{args.out}"', "", "warning"),
+        ("$OUT", "args.out", "if dist.get_rank() == 0:\n    shutil.rmtree(folder)\ndist.barrier()", "warning"),
+    ],
+)
+def test_no_rank_waits_for_a_folder_that_the_launch_makes(made, folder, before, severity, tmp_path):
+    others = {"go.sh": f"mkdir -p {made}\ntorchrun --nproc_per_node 2 train.py --out $OUT", "other.py": ""}
+    assert severities_of("GPU407", START + FOLDER.format(folder, before), tmp_path, others) == [severity]
 
 
 def test_a_seed_that_an_option_offers_counts(tmp_path):
     assert severities_of("GPU410", START + NOISE, tmp_path, JOB | {"other.py": ""}) == ["warning"]
 
 
-@pytest.mark.parametrize(("launcher", "severity"), [("torchrun --nproc_per_node 1", "warning"), ("python", "note")])
-def test_a_samplers_order_repeats_on_a_launchers_only_rank_too(launcher, severity, tmp_path):
+@pytest.mark.parametrize(
+    ("launcher", "test", "severity"),
+    [
+        ("torchrun --nproc_per_node 1", '"RANK" in os.environ', "warning"),
+        ("torchrun --nproc_per_node 1", 'int(os.environ["WORLD_SIZE"]) > 1', "note"),
+        ("python", '"RANK" in os.environ', "note"),
+    ],
+)
+def test_a_samplers_order_repeats_on_a_launchers_only_rank_too(launcher, test, severity, tmp_path):
     others = {"go.sh": f"{launcher} train.py", "other.py": ""}
-    assert severities_of("GPU402", EPOCHS, tmp_path, others) == [severity]
+    assert severities_of("GPU402", EPOCHS.format(test), tmp_path, others) == [severity]
 
 
 @pytest.mark.parametrize(("options", "severity"), [(", safe_serialization=False", "warning"), ("", "note")])
@@ -231,7 +259,14 @@ def test_what_a_mode_builds_is_no_value_of_the_mode(mode, severity, tmp_path):
     assert severities_of("GPU401", START + MODES, tmp_path, others) == [severity]
 
 
-@pytest.mark.parametrize(("use", "is_note"), [("print(dist.get_rank())", True), ("", False)])
+@pytest.mark.parametrize(
+    ("use", "is_note"),
+    [
+        ("print(dist.get_rank())", True),
+        ("", False),
+        ('else:\n    dist.init_process_group("gloo", rank=0, world_size=1)\nprint(dist.get_rank())', False),
+    ],
+)
 def test_a_wrapper_for_runs_without_ranks_needs_such_a_run(use, is_note, tmp_path):
     (severity,) = severities_of("GPU203", FALLBACK.format(use), tmp_path)
     assert (severity == "note") is is_note
@@ -251,9 +286,10 @@ def test_a_class_may_keep_all_of_itself_on_one_gpu(move, launch, severity, tmp_p
     assert set(severities_of("GPU102", PINNED.format(move), tmp_path, others)) == {severity}
 
 
-def test_a_namesake_is_no_use_of_a_class_that_nothing_imports(tmp_path):
-    others = {"main.py": TWIN, "model.py": "class Scorer: ...", "old/nets/scorer.py": PINNED.format("")}
-    assert severities_of("GPU102", "", tmp_path, others | {"go.sh": "python main.py"}) == ["note"]
+@pytest.mark.parametrize(("use", "severity"), [("", "note"), ("    load(input()).Scorer()\n", "warning")])
+def test_a_namesake_is_no_use_of_a_class_that_nothing_imports(use, severity, tmp_path):
+    others = {"main.py": TWIN + use, "model.py": "class Scorer: ...", "old/nets/scorer.py": PINNED.format("")}
+    assert severities_of("GPU102", "", tmp_path, others | {"go.sh": "python main.py"}) == [severity]
 
 
 @pytest.mark.parametrize(("launch", "severity"), [("torchrun", "note"), ("python", "warning")])

@@ -137,6 +137,7 @@ def test_notebooks_set_masks_too(cell, own, launched):
         ('JOB="torchrun \\\n train.py > log"\necho $JOB\neval ${JOB}', RankCount.SEVERAL),
         ('JOB="torchrun train.py"\nif [ $A ]; then JOB+=" --fast"; fi\neval "$JOB"', RankCount.SEVERAL),
         ('JOB="CUDA_VISIBLE_DEVICES=1 deepspeed train.py"\neval $JOB', RankCount.ONE),
+        ('JOB="torchrun --nproc_per_node=1"\nif [ $A ]; then JOB+=" --nnodes=4"; fi\n$JOB train.py', RankCount.SEVERAL),
         ("AGAIN='eval $AGAIN'\neval $AGAIN\ntorchrun train.py", RankCount.SEVERAL),
     ],
 )
@@ -225,3 +226,17 @@ def test_naming_a_program_in_a_guide_launches_nothing(guide):
 def test_a_script_cannot_grow_without_end():
     assert script_launches("A=ab\n" + "A=$A$A\n" * 60 + "python $A") == []
     assert len(script_launches("black" + " a.py" * 4000)) < 10
+
+
+def test_a_command_outlasts_the_eval_of_another():
+    launches = script_launches('ONE="python train.py"\nALL="torchrun train.py"\neval $ONE\neval $ALL')
+    assert [each.ranks for each in launches] == [RankCount.UNKNOWN, RankCount.SEVERAL]
+
+
+@pytest.mark.parametrize(("options", "is_alone"), [("-u", True), ("$LAUNCHER", False)])
+def test_an_unknown_word_before_the_program_may_start_ranks(options, is_alone):
+    assert [each.is_alone for each in script_launches(f"python {options} train.py")] == [is_alone]
+
+
+def test_an_eval_starts_only_a_few_programs():
+    assert len(script_launches(f'ALL="{"python train.py;" * 500}"\neval $ALL')) < 20

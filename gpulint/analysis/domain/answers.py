@@ -1,6 +1,6 @@
 """Compares the tests on the way to two lines. A test that is written twice is taken to have one answer."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from gpulint.analysis.domain.values import Condition
 from gpulint.semantic.occurrences import shape_of
@@ -29,6 +29,16 @@ def answer_to(test: nodes.Node, holds: bool) -> Answer:
     while isinstance(test, nodes.Unary) and test.operator == "not":
         test, holds = test.operand, not holds
     return shape_of(test), holds
+
+
+def settled_parts(test: nodes.Node, holds: bool) -> Iterator[tuple[nodes.Node, bool]]:
+    """The test, and each part of it whose answer follows, as both sides' do from an `and` that holds."""
+    yield test, holds
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        yield from settled_parts(test.operand, not holds)
+    elif isinstance(test, nodes.Logical) and (test.operator == "and") is holds:
+        yield from settled_parts(test.left, holds)
+        yield from settled_parts(test.right, holds)
 
 
 def implies(test: nodes.Node, holds: bool, is_wanted: Callable[[nodes.Node, bool], bool]) -> bool:

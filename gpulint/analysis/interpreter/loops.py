@@ -14,6 +14,7 @@ from gpulint.analysis.guesses.data import names_end_of_training
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.expressions import test_of
 from gpulint.analysis.interpreter.lengths import end_loop_over
+from gpulint.analysis.interpreter.state.agreeing import agree_on_items
 from gpulint.analysis.interpreter.state.branches import Arm, branch, close_region, merge, run_arm
 from gpulint.analysis.interpreter.state.control import Region
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -25,6 +26,30 @@ _MOST_UNROLLED = 6
 
 
 def run_loop(flow: Flow, node: nodes.Loop) -> None:
+    choice = _choice_of_nothing(node)
+    if choice is None:
+        _run_passes(flow, node)
+        return
+    arms = [lambda: _run_passes(flow, node), lambda: None]
+    first, second = reversed(arms) if _is_nothing(choice.then) else arms
+    branch(flow, flow.site(choice.test), test_of(flow, choice.test), first, second)
+
+
+def _choice_of_nothing(node: nodes.Loop) -> nodes.Conditional | None:
+    """As in `for row in (rows if is_main else [])`, or the same with `range` and 0. It makes the loop a branch."""
+    subject = node.subject
+    if isinstance(subject, nodes.Call) and nodes.dotted(subject.function) == "range" and len(subject.arguments) == 1:
+        subject = subject.arguments[0]
+    if node.target is None or node.otherwise or not isinstance(subject, nodes.Conditional):
+        return None
+    return subject if _is_nothing(subject.then) or _is_nothing(subject.otherwise) else None
+
+
+def _is_nothing(node: nodes.Expr) -> bool:
+    return not node.items if isinstance(node, nodes.Display) else isinstance(node, nodes.Constant) and node.value == 0
+
+
+def _run_passes(flow: Flow, node: nodes.Loop) -> None:
     outer = flow.context
     subject = flow.evaluate(node.subject)
     element = containers.element_of(subject)
@@ -63,6 +88,8 @@ def run_loop(flow: Flow, node: nodes.Loop) -> None:
     else:
         end_loop_over(flow, subject, flow.site(node.subject), first_collective, first_yield)
     collectives, trains = flow.control.collectives[first_collective:], flow.backward_passes > backward_passes
+    if node.target is not None and not trains and any(each.exchanges_values for each in collectives):
+        agree_on_items(flow, node.subject)
     for mark in _batches_in(element):
         flow.emit(Iteration, flow.site(node), mark.about, collectives, trains)
     if is_prepared:

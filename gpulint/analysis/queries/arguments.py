@@ -1,5 +1,6 @@
 """Whether a line runs only without an argument that every caller passes."""
 
+from gpulint.analysis.domain.answers import settled_parts
 from gpulint.analysis.domain.frames import Frame, Function
 from gpulint.analysis.domain.values import Condition, Route
 from gpulint.analysis.queries.callers import calls_of
@@ -29,10 +30,10 @@ def _is_ruled_out(trace: Trace, condition: Condition) -> bool:
 
 def _taken_for_none(test: nodes.Node, holds: bool) -> list[nodes.Expr]:
     """What must be None for the test to have this answer."""
-    if isinstance(test, nodes.Unary) and test.operator == "not":
-        return _taken_for_none(test.operand, not holds)
-    if isinstance(test, nodes.Logical) and (test.operator == "and") is holds:
-        return [*_taken_for_none(test.left, holds), *_taken_for_none(test.right, holds)]
+    return [each for part in settled_parts(test, holds) for each in _found_to_be_none(*part)]
+
+
+def _found_to_be_none(test: nodes.Node, holds: bool) -> list[nodes.Expr]:
     if not isinstance(test, nodes.Compare) or test.operators not in (
         (["is"], ["=="]) if holds else (["is not"], ["!="])
     ):

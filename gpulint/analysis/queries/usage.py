@@ -81,7 +81,7 @@ def is_unreached(trace: Trace, route: Route) -> bool:
     assert isinstance(start.node, (nodes.ClassDef, nodes.FunctionDef))
     project, module = trace.project, start.module
     if project.standing(module.path) is Standing.UNNAMED and not trace.is_program:  # so nothing imports it
-        return not _uses_from_outside(module, start.node.name)
+        return not _uses_from_outside(module, start.node.name) and attributes_named(project, start.node.name) == []
     return not _is_used(project, start.node.name)
 
 

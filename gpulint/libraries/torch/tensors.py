@@ -88,6 +88,7 @@ SIZE_METHODS = words("size dim numel nelement ndimension stride")
 SIZE_ATTRIBUTES = words("shape ndim")
 METADATA = SIZE_ATTRIBUTES | words("dtype requires_grad layout")
 """Attributes that are the same on any device."""
+KIND_TESTS = words("torch.is_tensor torch.is_floating_point torch.is_complex numpy.isscalar")
 TO_HOST = words("item tolist numpy")
 
 TENSOR_METHODS = (

@@ -61,7 +61,7 @@ def check(trace: Trace) -> Results:
         found = [each for each in found if not meets_on_way_out(trace, split, each)]
         if side is not None and not split.is_possible:
             found = [each for each in found if not {(not side, each.operation), (not side, UNNAMED_COLLECTIVE)} & seen]
-        found = [each for each in found if side is not False or not serves_main_process(split, each)]
+        found = [each for each in found if side is not False or not serves_main_process(trace, split, each)]
         found = [each for each in found if not (ranks and _others_follow(ranks, each.operation, waves))]
         if any(map(_is_frameworks_backward, found)) and is_nothing_prepared_run(trace, split):
             found = [each for each in found if not _is_frameworks_backward(each)]

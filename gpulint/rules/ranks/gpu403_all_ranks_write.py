@@ -30,7 +30,7 @@ from gpulint.rules.ranks.files.contents import names_around, saves_model, severi
 from gpulint.rules.ranks.files.guarding import guard_writes
 from gpulint.rules.ranks.files.pretrained import saves_on_every_rank
 from gpulint.rules.support.reporting import NOTE, WARNING, Pointer, Premise, Report, Results, as_note
-from gpulint.semantic.scopes import name_at, uses_of
+from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.source.shell import UNKNOWN
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -229,7 +229,15 @@ def _may_single_out_a_rank(trace: Trace, saved: Saved) -> bool:
     read = racing_read(trace, saved) if tests and all(map(users.finds_path, tests)) else None
     rewrites = read is not None and read.serial < saved.serial
     fills_cache = bool(tests) and not rewrites  # while the others may wait
-    return fills_cache or users.may_be_kept_from_some_ranks(trace, saved)
+    return fills_cache or _needs_gathered_state(saved) or users.may_be_kept_from_some_ranks(trace, saved)
+
+
+def _needs_gathered_state(saved: Saved) -> bool:
+    """With `rank0_only`, FSDP hands the other ranks an empty state, which fails a test such as `if state:`."""
+    written = saved.site.node.argument(0, "obj") if isinstance(saved.site.node, nodes.Call) else None
+    if not isinstance(written, nodes.Name) or "rank0_only" not in uses_in(saved.site.module).words:
+        return False
+    return any(written.id in uses_of(each.site).words for each in saved.context.conditions())
 
 
 def _once_per_machine(saved: Saved, guard: RankTest) -> Site | None:

@@ -28,6 +28,7 @@ from gpulint.rules.support.reporting import NOTE, WARNING, Premise, Report, Resu
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -229,7 +230,7 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
 
 def _may_seed_by_rank(trace: Trace) -> bool:
     """In code that the trace did not run."""
-    modules = (each for each in trace.modules if names_seed(uses_in(each)) and names_rank(uses_in(each)))
+    modules = (each for each in trace.modules if _names_seed_and_rank(uses_in(each)))
     for module in modules:
         simple = (
             each
@@ -245,4 +246,8 @@ def _may_seed_by_rank(trace: Trace) -> bool:
 def _adds_rank_to_seed(statement: Site) -> bool:
     uses = uses_of(statement)
     computes = any(isinstance(each, (nodes.Binary, nodes.Update)) for each in nodes.walk(statement.node))
-    return computes and names_seed(uses) and (names_rank(uses) or "process_index" in uses.words)
+    return (computes or any(map(is_seeder, uses.called))) and _names_seed_and_rank(uses)
+
+
+def _names_seed_and_rank(uses: Uses) -> bool:
+    return names_seed(uses) and (names_rank(uses) or "process_index" in uses.words)

@@ -5,7 +5,7 @@ from functools import partial
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Iteration, PreparedIteration
-from gpulint.analysis.domain.events.files import Saved
+from gpulint.analysis.domain.events.files import Access, PathUsed, Saved
 from gpulint.analysis.domain.events.models import WeightOverwritten
 from gpulint.analysis.domain.events.training import Backward, Compared, Shown, Stepped
 from gpulint.analysis.domain.events.wrappers import Wrapped
@@ -167,7 +167,15 @@ def _unreduced_loop(trace: Trace, use: Event, marks: Marks) -> Iteration | None:
         loop = next((each for each in prepared if each.site in sources and each.process is use.process), None)
     if loop is None or loop.context.guard is not None or any(each.exchanges_values for each in loop.collectives):
         return None
-    return None if exchanges_between(trace, loop.serial, use.serial) else loop
+    return None if exchanges_between(trace, loop.serial, use.serial) or _shares_by_files(trace, loop, use) else loop
+
+
+def _shares_by_files(trace: Trace, loop: Iteration, use: Event) -> bool:
+    """Each rank writes its part to a file of its own, and files are read afterwards."""
+    uses = between(trace.events(PathUsed), loop.serial, use.serial)
+    parts = (each.serial for each in uses if each.access is Access.WRITE and each.path.marked(Trait.RANKED))
+    first = next(parts, None)
+    return first is not None and any(each.access is Access.READ and each.serial > first for each in uses)
 
 
 def _evaluates(loop: Iteration) -> bool:

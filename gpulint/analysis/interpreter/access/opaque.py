@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE, Waited
 from gpulint.analysis.domain.events.wrappers import Escaped
 from gpulint.analysis.domain.evidence import may_be_transferred, needed_on_host
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.marks import PER_RANK, as_text, history, remarked, without
+from gpulint.analysis.domain.marks import PER_RANK, as_text, history, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -28,6 +28,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.guesses.files import may_wait
 from gpulint.analysis.guesses.ranks import guess, may_synchronize
 from gpulint.analysis.interpreter.access.pretrained import device_map_marks
+from gpulint.analysis.interpreter.state.agreeing import synchronized
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.syntax import nodes
@@ -48,7 +49,7 @@ def opaque_call(
             flow.emit(Escaped, call.site, value.wrap)
         elif isinstance(value, (Items, Entries)):
             _forget_places(flow, value)
-        elif type(value) is Function and Effect.COMMUNICATES in own_effects(value.uses):
+        elif _communicates(value):
             flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)  # it may be called back
     for keyword in call.keywords.keys() & {"device", "device_id", "device_map"}:
         for index in contents_of(call.keywords[keyword]) or [call.keywords[keyword]]:
@@ -63,12 +64,25 @@ def opaque_call(
         flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)
         synchronized(flow, call)
         marks = without(marks, PER_RANK)
+    elif _is_given_collective(call):
+        marks = without(marks, PER_RANK)
     # What takes no data can only report on the process or its settings.
     is_query = all(
         isinstance(each, (Const, Library)) or (isinstance(each, Thing) and each.from_outside) for each in given
     )
     found = guess(name, flow.module, call.site.node) if is_query else None
     return found or Thing(from_outside=not given, marks=marks)
+
+
+def _communicates(value: Value) -> bool:
+    return type(value) is Function and Effect.COMMUNICATES in own_effects(value.uses)
+
+
+def _is_given_collective(call: Invocation) -> bool:
+    """As in `map(accelerator.gather, parts)` and `tree_map(average, scores)`."""
+    function = next(iter(getattr(call.site.node, "arguments", ())), None)
+    is_method = isinstance(function, nodes.Attribute) and may_synchronize(function.name)
+    return is_method or any(map(_communicates, call.arguments[:1]))
 
 
 def escape(value: Value) -> None:
@@ -104,17 +118,3 @@ def edited(state: Value) -> None:
         state.renamed = True
     elif isinstance(state, Weights):
         state.owner = Thing()
-
-
-def synchronized(flow: Flow, call: Invocation) -> None:
-    """A collective works in place: afterwards, ranks agree on the variables that it was given."""
-    for node in getattr(call.site.node, "arguments", ()):
-        while isinstance(node, nodes.Attribute) and node.name == "data":
-            node = node.value
-        if isinstance(node, nodes.Name) and (value := flow.frame.slots.get(node.id)) is not None:
-            if isinstance(value, Items):
-                agreed: Value = Items([Thing()], exact=False)
-            else:
-                agreed = value if isinstance(value, Entries) else remarked(value, drop=PER_RANK)
-            if agreed is not value:
-                flow.journal.store(flow.frame.slots, node.id, agreed)

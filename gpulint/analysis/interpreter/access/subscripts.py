@@ -8,6 +8,7 @@ from gpulint.analysis.domain.marks import GRAPH, derived, history, remarked, wit
 from gpulint.analysis.domain.models import adopt
 from gpulint.analysis.domain.objects import ClassValue, Instance, Tensor, Weights
 from gpulint.analysis.domain.preference import any_of
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
     Checkpoint,
     Const,
@@ -22,7 +23,7 @@ from gpulint.analysis.domain.values import (
     is_none,
     text_of,
 )
-from gpulint.analysis.domain.variation import cause_in
+from gpulint.analysis.domain.variation import cause_in, depends_on_rank
 from gpulint.analysis.interpreter.access import attributes, containers, environment
 from gpulint.analysis.interpreter.access.opaque import edited
 from gpulint.analysis.interpreter.access.shares import share_of
@@ -38,6 +39,8 @@ def read(flow: Flow, subject: Value, index: Value, node: nodes.Subscript) -> Val
     is_slice = type(node.index) is nodes.Slice
     if index is STRIDE_BY_RANK:
         return share_of(flow, read(flow, subject, Thing(), node), flow.site(node))
+    if depends_on_rank([index]):
+        subject = remarked(subject, drop=(Trait.SHARED_NOISE,))  # each rank takes another part of it
     if type(subject) is Items and is_slice:
         return Items(list(subject.items), exact=False, site=subject.site)
     if isinstance(subject, (Items, Entries)):

@@ -264,6 +264,8 @@ def _tensor_method(flow: Flow, subject: Value, name: str, call: Invocation) -> V
     if name == "gpu" or (name == "device" and len(call.values) == 1):
         flow.emit(InvalidMove, call.site, subject, call)
         return Tensor(device=ELSEWHERE) if isinstance(subject, Tensor) else Thing()
+    if f"torch.{name}" in tensors.KIND_TESTS:
+        return Thing()
     if (acted := tensor_action(flow, subject, name, call)) is not None:
         return acted
     if isinstance(subject, Tensor) or name in tensors.TO_HOST:

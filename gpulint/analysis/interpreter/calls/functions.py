@@ -29,10 +29,11 @@ from gpulint.analysis.domain.values import (
 )
 from gpulint.analysis.guesses.programs import drives_run, may_name_gpu
 from gpulint.analysis.guesses.ranks import guess_in_place_of
-from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
+from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.calls import following, parameters
 from gpulint.analysis.interpreter.calls.decorators import call_decorated
 from gpulint.analysis.interpreter.pytorch.devices import receive_from
+from gpulint.analysis.interpreter.state.agreeing import synchronized
 from gpulint.analysis.interpreter.state.branches import close_region, merge_values
 from gpulint.analysis.interpreter.state.control import Control
 from gpulint.analysis.interpreter.state.flow import Flow

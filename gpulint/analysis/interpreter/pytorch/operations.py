@@ -27,9 +27,10 @@ from gpulint.analysis.domain.values import (
     is_surely_true,
     text_of,
 )
-from gpulint.analysis.domain.variation import picked_by
+from gpulint.analysis.domain.variation import cause_in, picked_by
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.factories import legacy_type
+from gpulint.analysis.interpreter.state.agreeing import agree_on
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch import tensors
 from gpulint.semantic.occurrences import shape_of
@@ -136,6 +137,8 @@ def _is_gpu(device: Device) -> bool:
 def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | None:
     """`subject.name(...)`, or `torch.name(subject, ...)` with `subject` taken out of `call`. None if not known."""
     result = _computed(flow, name, subject, call)
+    if name == "copy_" and not cause_in(history(call.values)):
+        agree_on(flow, call.site.receiver)
     if type(subject) is not Tensor or not subject.registered or type(result) is not Tensor:
         return result
     if name.endswith("_"):  # it works in place, and returns the parameter or buffer itself

@@ -10,7 +10,7 @@ from gpulint.analysis.domain.events.models import StateTaken
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Bypass, Gathered, Wrapped, WrapperAttribute, WrapperCall
 from gpulint.analysis.domain.evidence import handed_value
-from gpulint.analysis.domain.marks import history, remarked
+from gpulint.analysis.domain.marks import PER_RANK, history, remarked
 from gpulint.analysis.domain.models import keeps_statistics, place_of
 from gpulint.analysis.domain.objects import (
     Context,
@@ -232,7 +232,9 @@ def call_method(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Va
         is_either = wrapper.only_if and is_told_apart(wrapper, flow.emit(StateTaken, call.site))
         return Weights(Thing() if is_either else wrapper, call.site)
     node = getattr(call.site.node, "function", call.site.node)
-    return flow.call(attribute(flow, wrapper, name, call.site.at(node), call), call)
+    result = flow.call(attribute(flow, wrapper, name, call.site.at(node), call), call)
+    is_averaged = name in deepspeed.PIPELINE_PASSES and made.strategy.name == deepspeed.ENGINE.name
+    return remarked(result, drop=PER_RANK) if is_averaged else result
 
 
 def _train_engine(flow: Flow, wrapper: Wrapper, name: str, call: Invocation) -> Value:

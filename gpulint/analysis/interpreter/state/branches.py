@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import Collective, Exit, Split
-from gpulint.analysis.domain.objects import Context, Wrapper
+from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.objects import ClassValue, Context, Wrapper
 from gpulint.analysis.domain.preference import one_of, prefer, weakened
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.truth import negated
@@ -16,6 +17,7 @@ from gpulint.analysis.domain.values import (
     Condition,
     Const,
     Either,
+    Library,
     Likely,
     RankTest,
     Slots,
@@ -44,6 +46,9 @@ class Arm(Struct):
     collectives: list[Collective]
     jump: Jump | None
     """The first way out of the arm that some path takes."""
+
+
+_CALLABLES = (Function, ClassValue, Library)
 
 
 def run_arm(flow: Flow, action: Action, context: Context) -> Arm:
@@ -171,6 +176,8 @@ def merge_values(
             present = negated(test) if is_none(a) else test
             assert isinstance(present, RankTest)
             return Either(options_of(b if is_none(a) else a), present)
+        if isinstance(a, _CALLABLES) and isinstance(b, _CALLABLES) and test.cause is None:
+            return Thing()  # a call of it runs neither on every rank
     merged = one_of(a, b, site)
     if site is not None and type(merged) is Wrapper and a is not b and _is_wrapper_test(test):
         return replace(merged, alternatives=True)  # the other path had a wrapper already

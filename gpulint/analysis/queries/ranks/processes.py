@@ -5,7 +5,7 @@ from functools import cached_property
 
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Constructed
-from gpulint.analysis.domain.events.ranks import GroupCall, Split
+from gpulint.analysis.domain.events.ranks import GroupCall, GroupStarted, Split
 from gpulint.analysis.domain.events.training import Backward, GradientsSpent
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.objects import Wrap
@@ -17,6 +17,7 @@ from gpulint.libraries.others import DEVICE_SELECTORS
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
 from gpulint.libraries.transformers import ARGUMENT_CLASSES
 from gpulint.semantic.effects import Effect, own_effects
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import scope_of, uses_in
 
 _READS_GRADIENTS = ("grad", "register_hook", "retain_grad")
@@ -52,6 +53,9 @@ def is_unusable_fallback(trace: Trace, wrap: Wrap) -> bool:
     """A `DataParallel` for runs without ranks, in a program that cannot do without them."""
     if not wrap.strategy.splits_batch or not wrap.context.fallback:
         return False
+    starts = (call for each in trace.modules for call in occurrences_in(each).calls("init_process_group"))
+    if not {each.site.node for each in trace.events(GroupStarted) if not each.context.fallback}.issuperset(starts):
+        return False  # another call may start a group of one
     return any(each.wrap is wrap and has_needed_group(trace, each) for each in trace.events(Wrapped))
 
 

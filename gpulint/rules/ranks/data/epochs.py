@@ -11,6 +11,7 @@ from gpulint.analysis.domain.values import Const, Value, options_of
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.guesses.data import names_epochs, names_evaluation, names_sampler, names_training
 from gpulint.analysis.guesses.frameworks import has_loop_owner
+from gpulint.analysis.queries.ranks.counting import tells_one_from_several
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries import lightning
 from gpulint.libraries.torch.data import DISTRIBUTED_SAMPLER
@@ -92,7 +93,7 @@ def _judge(trace: Trace, made: Constructed, loops: list[Iteration]) -> Report | 
         if training and _cycles(training)
         else _TELL,
         reached_by=[made.context],
-        fails_on_one_rank=True,
+        fails_on_one_rank=not any(tells_one_from_several(trace, each.site) for each in made.context.conditions()),
     )
     if training is not None:
         proposal = None if restarts else _set_epoch(made, training)

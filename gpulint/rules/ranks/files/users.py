@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpulint.analysis.domain.answers import answer_to, contradict
+from gpulint.analysis.domain.answers import answer_to, settled_parts
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.calls import NotFollowed
 from gpulint.analysis.domain.events.data import Iteration
@@ -106,10 +106,18 @@ def _owners_group(use: Event) -> Happened | None:
 
 
 def are_alternatives(first: Route, second: Route) -> bool:
-    """They lie in different branches of a test, or of one test that is written twice."""
-    return contradict(
-        second.conditions(), (each for each in first.conditions() if not isinstance(each.value, RankTest))
+    """They lie in different branches of a test, or of one that is written twice, be it as a part of another."""
+    answers = {answer_to(*part) for each in second.conditions() for part in settled_parts(each.site.node, each.holds)}
+    return any(
+        answer_to(test, not holds) in answers
+        for each in first.conditions()
+        for test, holds in settled_parts(each.site.node, each.holds)
+        if not isinstance(each.value, RankTest) or _is_beside_rank_test(each, test)
     )
+
+
+def _is_beside_rank_test(condition: Condition, part: nodes.Node) -> bool:
+    return part is not condition.site.node and not may_single_out_a_rank(uses_of(condition.site.at(part)))
 
 
 def _is_callback(trace: Trace, frame: Frame, cls: Class) -> bool:

@@ -1,7 +1,5 @@
 """`.module` is read from a model that some runs do not wrap."""
 
-from collections.abc import Iterator
-
 from gpulint.analysis.domain.answers import answer_of
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.ranks import GroupCall
@@ -10,6 +8,7 @@ from gpulint.analysis.domain.objects import Wrap, Wrapper
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Likely
 from gpulint.analysis.guesses import conditions, names
+from gpulint.analysis.queries.ranks.counting import tells_one_from_several
 from gpulint.analysis.queries.ranks.processes import has_needed_group
 from gpulint.analysis.queries.trace import Trace
 from gpulint.diagnostics import Severity
@@ -17,9 +16,8 @@ from gpulint.rules.support.reporting import NOTE, WARNING, Report, Results, call
 from gpulint.rules.wrappers.advice import model_inside
 from gpulint.rules.wrappers.attributes.doubts import is_peeled_in_loop
 from gpulint.rules.wrappers.attributes.own_module import has_own_module
-from gpulint.semantic.everywhere.mentions import functions_named
 from gpulint.semantic.occurrences import occurrences_in, shape_of
-from gpulint.semantic.scopes import name_at, qualified_name, uses_in, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -85,7 +83,9 @@ def _is_run_unwrapped(trace: Trace, read: WrapperAttribute) -> bool:
         return False
     if trace.project.is_snippet or strategy.splits_batch:
         return True
-    wraps_alone = launched.has_rank_when_alone and not any(_counts(trace, each) for each in read.wrapper.only_if)
+    wraps_alone = launched.has_rank_when_alone and not any(
+        tells_one_from_several(trace, each) for each in read.wrapper.only_if
+    )
     if launched.on_one_rank and not strategy.by_framework and not wraps_alone:
         return True
     if _needs_launcher(trace, read) or (launched.on_several_ranks and not launched.has_lone_launch):
@@ -93,35 +93,6 @@ def _is_run_unwrapped(trace: Trace, read: WrapperAttribute) -> bool:
     is_for_job = read.context.is_assumed and trace.project.may_run_in_job(trace.module.path)
     is_in_job = launched.on_several_ranks or is_for_job
     return _expects_bare_model(trace, read) or not (strategy.by_framework or is_in_job or wraps_alone)
-
-
-def _counts(trace: Trace, test: Site, depth: int = 2) -> bool:
-    """The test, or a flag or helper that it reads, tells one from several. A launcher's only process then fails it."""
-    if any(map(_tells_one_from_several, nodes.walk(test.node))):
-        return True
-    flags = {nodes.last_name(each) for each in _operands(test.node)} - {""} if depth else set()
-    return any(_counts(trace, each, depth - 1) for flag in flags for each in _definitions(trace, flag))
-
-
-def _tells_one_from_several(node: nodes.Node) -> bool:
-    operands = node.operands if isinstance(node, nodes.Compare) else []
-    return any(isinstance(each, nodes.Constant) and type(each.value) is int and each.value > 0 for each in operands)
-
-
-def _operands(test: nodes.Node) -> list[nodes.Node]:
-    if isinstance(test, nodes.Logical):
-        return [*_operands(test.left), *_operands(test.right)]
-    return _operands(test.operand) if isinstance(test, nodes.Unary) else [test]
-
-
-def _definitions(trace: Trace, name: str) -> Iterator[Site]:
-    """The functions of that name, the values assigned to it, and the tests that choose among those."""
-    yield from functions_named(trace.project, name) or ()
-    for module in (each for each in trace.modules if name in uses_in(each).words):
-        found = occurrences_in(module)
-        for store in found.assignments_to(found.named(name)):
-            yield Site(module, store.value)
-            yield from (Site(module, each.test) for each in found.ancestors(store) if isinstance(each, nodes.If))
 
 
 def _needs_launcher(trace: Trace, read: WrapperAttribute) -> bool:

@@ -30,11 +30,25 @@ def _seed(flow: Flow, name: str, call: Invocation) -> Value:
         seed = Rank(RankScope.GLOBAL, call.site)
     own_stream = _STREAMS.get(name.partition(".")[0])
     if own_stream in (None, Milestone.TORCH_SEED):
-        flow.emit(Seeded, call.site, seed)
         if depends_on_rank([seed]):
             flow.record(Milestone.SEEDED_BY_RANK, call.site)
+        if name in randomness.GPU_SEEDERS and _departs_from_cpu_seed(flow, seed):
+            return Thing()
+        flow.emit(Seeded, call.site, seed)
     for stream in [own_stream] if own_stream else _STREAMS.values():
         flow.record(stream, call.site, seed)
+    return Thing()
+
+
+def _departs_from_cpu_seed(flow: Flow, seed: Value) -> bool:
+    """Splits, shuffles and new weights keep drawing from the CPU's stream, which this seed leaves alone."""
+    earlier = flow.happened(Milestone.TORCH_SEED)
+    return earlier is not None and depends_on_rank([earlier.detail or Thing()]) is not depends_on_rank([seed])
+
+
+@function(*randomness.CHANCE_SEEDERS)
+def _seed_by_chance(flow: Flow, name: str, call: Invocation) -> Value:
+    flow.record(Milestone.SEEDED_BY_RANK, call.site)
     return Thing()
 
 

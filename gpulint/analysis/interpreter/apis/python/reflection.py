@@ -30,6 +30,7 @@ from gpulint.analysis.interpreter.lookup.symbols import resolved
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.names import canonical
 from gpulint.libraries.strategies import WRAPPERS
+from gpulint.libraries.torch.tensors import KIND_TESTS
 from gpulint.libraries.words import words
 from gpulint.semantic.resolution import Importable
 from gpulint.semantic.scopes import uses_of
@@ -64,6 +65,12 @@ def _isinstance(flow: Flow, name: str, call: Invocation) -> Value:
     if isinstance(value, Items) and spelled <= _BUILTIN_TYPES - {"list", "tuple"}:
         return Const(False, call.site)
     return _type_test(value, call)
+
+
+@function(*KIND_TESTS)
+def _ask_for_kind(flow: Flow, name: str, call: Invocation) -> Value:
+    """The answer is the same whatever numbers a tensor holds."""
+    return Thing()
 
 
 def _type_test(value: Value, call: Invocation) -> Value:

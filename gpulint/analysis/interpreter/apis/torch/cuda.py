@@ -3,6 +3,7 @@
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import GpuChosen
 from gpulint.analysis.domain.objects import Instance, Invocation
+from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import ELSEWHERE, Count, Device, Kind, Likely, Rank, Thing, Value, is_none
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
@@ -32,7 +33,9 @@ def _start(flow: Flow, name: str, call: Invocation) -> Value:
         devices.use_current_device(flow, call.site)
     flow.record(Milestone.CUDA_STARTED, call.site)
     if name == "torch.cuda.current_device":
-        return Device(Kind.CUDA, Thing(), call.site, borrowed=True)
+        is_own = Milestone.DEVICE_SELECTED in flow.process or Milestone.FRAMEWORK in flow.process
+        index = Thing(marks=frozenset({Mark(Trait.RANKED, call.site)} if is_own else ()))
+        return Device(Kind.CUDA, index, call.site, borrowed=True)
     return Thing()
 
 

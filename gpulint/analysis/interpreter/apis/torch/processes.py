@@ -23,17 +23,20 @@ from gpulint.analysis.domain.values import (
     text_of,
 )
 from gpulint.analysis.interpreter.access import environment
-from gpulint.analysis.interpreter.access.opaque import opaque_call, synchronized
+from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.gathering import GATHERING_APPLY, REDUCING_APPLY, fill_with_copies
+from gpulint.analysis.interpreter.state.agreeing import synchronized
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import deepspeed
 from gpulint.libraries.names import last_part
 from gpulint.libraries.torch import distributed
 from gpulint.libraries.torch.distributed import RankScope
 from gpulint.libraries.words import words
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.everywhere.mentions import attributes_named
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import names_bound_by, uses_in, uses_of
 
 _PACKAGE = "torch.distributed."
 
@@ -95,7 +98,7 @@ def _is_running(flow: Flow, name: str, call: Invocation) -> Value:
 def _collective(flow: Flow, name: str, call: Invocation) -> Value:
     operation = name.removeprefix(_PACKAGE)
     group = call.get(distributed.COLLECTIVES[operation], "group")
-    is_world = _is_world(group)
+    is_world = _is_world(flow, group)
     flow.perform(
         distributed.SAME_COLLECTIVE.get(operation, operation), call.site, reportable=is_world and not call.open
     )
@@ -131,18 +134,27 @@ def _apply_gather(flow: Flow, name: str, call: Invocation) -> Value:
 def _differentiable(flow: Flow, name: str, call: Invocation) -> Value:
     operation = last_part(name)
     group, given = distributed.DIFFERENTIABLE_COLLECTIVES[operation]
-    is_world = _is_world(call.get(group, "group"))
+    is_world = _is_world(flow, call.get(group, "group"))
     flow.perform(operation, call.site, reportable=is_world and not call.open)
     if is_world:
         check_on_gpu(flow, replace(call, arguments=call.arguments[given : given + 1]), framework=False)
     return Thing(marks=without(history(call.values), PER_RANK))
 
 
-def _is_world(group: Value | None) -> bool:
-    """A group that only starts as None is there to be made later, perhaps out of sight."""
+def _is_world(flow: Flow, group: Value | None) -> bool:
     if isinstance(group, Library):
         return group.name.endswith(".WORLD")
-    return group is None or (is_none(group) and group.sure)
+    return is_none(group) and not (isinstance(group, Const) and _is_made_later(flow, group))
+
+
+def _is_made_later(flow: Flow, none: Const) -> bool:
+    """It is a global's first value, and code that the trace may not have run gives it another."""
+    if none.sure or none.site is None or none.site.function is not None:
+        return False
+    names = names_bound_by(none.site.statement)
+    fields = (each for name in names for each in attributes_named(flow.program.project, name) or ())
+    is_set_from_outside = any(occurrences_in(each.module).assignment_to(each.node) for each in fields)
+    return is_set_from_outside or not uses_in(none.site.module).rebinds.isdisjoint(names)
 
 
 def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:
@@ -154,7 +166,7 @@ def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:
 
 @function(*words("send recv isend irecv", _PACKAGE))
 def _point_to_point(flow: Flow, name: str, call: Invocation) -> Value:
-    _use_group(flow, name, call, _is_world(call.get(2, "group")))
+    _use_group(flow, name, call, _is_world(flow, call.get(2, "group")))
     flow.emit(Exchanged, call.site)
     synchronized(flow, call)
     return Thing()
@@ -162,7 +174,7 @@ def _point_to_point(flow: Flow, name: str, call: Invocation) -> Value:
 
 @function(_PACKAGE + "destroy_process_group")
 def _leave(flow: Flow, name: str, call: Invocation) -> Value:
-    if _is_world(call.get(0, "group")):
+    if _is_world(flow, call.get(0, "group")):
         _use_group(flow, name, call, is_world=True)
         flow.record(Milestone.GROUP_ENDED, call.site)
     return Thing()

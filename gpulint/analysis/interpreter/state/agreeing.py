@@ -1,0 +1,64 @@
+"""A collective works in place: afterwards, ranks agree on what it was given, under whatever name it is kept."""
+
+from gpulint.analysis.domain.marks import PER_RANK, remarked
+from gpulint.analysis.domain.objects import Invocation
+from gpulint.analysis.domain.values import Entries, Items, Slots, Thing, Value
+from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.syntax import nodes
+
+
+def synchronized(flow: Flow, call: Invocation) -> None:
+    for node in getattr(call.site.node, "arguments", ()):
+        agree_on(flow, node)
+
+
+def agree_on_items(flow: Flow, subject: nodes.Expr) -> None:
+    """A loop has exchanged the items of `(total, count)` or `scores.items()`, one at a time."""
+    if isinstance(subject, nodes.Display):
+        agree_on(flow, subject)
+        return
+    for node in nodes.walk(subject):
+        if isinstance(node, (nodes.Name, nodes.Attribute)) and isinstance(_held_by(flow, node), (Items, Entries)):
+            agree_on(flow, node)
+
+
+def agree_on(flow: Flow, node: nodes.Node | None) -> None:
+    """Where the part that is meant is not known, the whole stands for it."""
+    if isinstance(node, nodes.Display):
+        for each in node.items:
+            agree_on(flow, each)
+    elif place := _place_of(flow, node):
+        _agree_at(flow, *place)
+    elif isinstance(node, nodes.Subscript) or (isinstance(node, nodes.Attribute) and node.name == "data"):
+        agree_on(flow, node.value)
+
+
+def _agree_at(flow: Flow, slots: Slots[str], key: str) -> None:
+    value = slots[key]
+    if isinstance(value, Entries):  # in place, since other variables may hold the same dict
+        value.others[:] = [remarked(each, drop=PER_RANK) for each in value.others]
+        changes = [(value.slots, name, remarked(each, drop=PER_RANK)) for name, each in value.slots.items()]
+    elif isinstance(value, Items) and slots is flow.frame.slots:
+        changes = [(slots, key, Items([Thing()], exact=False))]
+    else:
+        changes = [(slots, key, remarked(value, drop=PER_RANK))]
+    for holder, name, agreed in changes:
+        if agreed is not holder[name]:
+            flow.journal.store(holder, name, agreed)
+
+
+def _place_of(flow: Flow, node: nodes.Node | None) -> tuple[Slots[str], str] | None:
+    """A variable, or a field or a named entry of what one holds."""
+    if isinstance(node, nodes.Name):
+        return (flow.frame.slots, node.id) if node.id in flow.frame.slots else None
+    if not isinstance(node, (nodes.Attribute, nodes.Subscript)):
+        return None
+    owner = _held_by(flow, node.value)
+    key = node.name if isinstance(node, nodes.Attribute) else getattr(node.index, "value", None)
+    slots = owner.slots if isinstance(owner, (Thing, Entries)) else None
+    return (slots, key) if slots is not None and isinstance(key, str) and key in slots else None
+
+
+def _held_by(flow: Flow, node: nodes.Node) -> Value | None:
+    place = _place_of(flow, node)
+    return place[0][place[1]] if place else None

@@ -93,3 +93,5 @@ SAVE_WAITS_SINCE = "0.22"
 """The release in which `save_state` gained a barrier for checkpoints that it numbers itself."""
 STEP_TESTS = words("sync_gradients optimizer_step_was_skipped")
 """The accelerator's attributes that tell of the current step, and not of how the job runs."""
+
+ONE_PROCESS_DECORATORS = words("on_process on_local_process on_last_process")

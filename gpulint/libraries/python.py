@@ -77,7 +77,7 @@ SECOND_FIELDS = words("%S %s %f %T %X %c %r")
 MINUTE_FIELDS = words("%M %R")
 UNIQUE_NAMES = words("uuid.uuid4 uuid.uuid1 tempfile.mkdtemp tempfile.TemporaryDirectory")
 PER_PROCESS_NAMES = UNIQUE_NAMES | words(
-    "os.getpid socket.gethostname tempfile.mkstemp tempfile.mktemp "
+    "os.getpid multiprocessing.current_process socket.gethostname tempfile.mkstemp tempfile.mktemp "
     "tempfile.NamedTemporaryFile tempfile.TemporaryFile io.BytesIO io.StringIO "
     "secrets.token_hex secrets.token_urlsafe secrets.token_bytes os.urandom"
 )

@@ -102,6 +102,8 @@ def is_reported(code, program, folder):
         ("dist.all_reduce(state.loss)", "state.loss < 1", False),
         ("dist.all_reduce_coalesced([loss, count])", "loss < 1", False),
         ("loss.copy_(average(loss.clone()))", "loss < 1", False),
+        ("dist.all_reduce(loss.view(1))", "loss < 1", False),
+        ("dist.all_reduce(loss.clone())", "loss < 1", True),
         ("loss.copy_(loss.clone())", "loss < 1", True),
         ("pass", 'tree_map(average, scores)["loss"] < 1', False),
         ("pass", 'tree_map(abs, scores)["loss"] < 1', True),
@@ -174,3 +176,77 @@ def test_a_read_does_not_race_with_a_write_that_its_option_rules_out(test, races
 @pytest.mark.parametrize(("merge", "is_partial"), [('hits += json.load(open("part1.json"))', False), ("pass", True)])
 def test_scores_may_be_shared_through_files(merge, is_partial, tmp_path):
     assert is_reported("GPU411", BEST.format(merge), tmp_path) is is_partial
+
+
+DECORATED = """\
+def managed(function):
+    def wrapper(*arguments):
+        {}
+    return wrapper
+@managed
+def work(value):
+    {}
+"""
+USE = 'if rank == 0:\n    log = open("log", "w")\n{}\n'
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "clashes"),
+    [
+        ("return function(*arguments)", True),
+        ("return function(*arguments) if args.fast else print(function(*arguments))", True),
+        ("if args.enabled: function(*arguments)", False),
+        ("if args.writer is None: return\n        function(*arguments)", False),
+    ],
+)
+def test_a_decorator_may_keep_ranks_from_its_function(wrapper, clashes, tmp_path):
+    program = DECORATED.format(wrapper, 'torch.save(net.state_dict(), "last.pt")') + "work(1)\n"
+    assert is_reported("GPU403", program, tmp_path) is clashes
+
+
+@pytest.mark.parametrize(("then", "races"), [("dist.barrier()", False), ("pass", True)])
+def test_a_decorator_may_make_the_ranks_wait(then, races, tmp_path):
+    wrapper = f"if dist.get_rank() == 0: function(*arguments)\n        {then}"
+    program = DECORATED.format(wrapper, 'torch.save([], "a.pt")') + 'work(1)\ntorch.load("a.pt", "cpu")\n'
+    assert is_reported("GPU407", program, tmp_path) is races
+
+
+@pytest.mark.parametrize(("then", "differs"), [("dist.all_reduce(result)", False), ("pass", True)])
+def test_a_decorator_may_reduce_the_result(then, differs, tmp_path):
+    wrapper = f"result = function(*arguments)\n        {then}\n        return result"
+    program = DECORATED.format(wrapper, "return value") + EARLY_STOP.format("pass", "work(loss) < 1")
+    assert is_reported("GPU401", program, tmp_path) is differs
+
+
+@pytest.mark.parametrize(
+    ("use", "crashes"),
+    [
+        ("lines = []\nif rank == 0: lines.append(rows)\nfor line in lines: log.write(line)", False),
+        ("lines = []\nif args.long: lines.append(rows)\nfor line in lines: log.write(line)", True),
+        ("scores = dict(a=1) if rank == 0 else {}\nfor name, _ in scores.items(): log.write(name)", False),
+        ("def leave():\n    if rank != 0: raise SystemExit\nleave()\nlog.close()", False),
+        ("def leave():\n    if rank != 0: return\nleave()\nlog.close()", True),
+    ],
+)
+def test_the_other_ranks_may_never_get_to_what_they_lack(use, crashes, tmp_path):
+    assert is_reported("GPU406", USE.format(use), tmp_path) is crashes
+
+
+@pytest.mark.parametrize(("test", "clashes"), [("rank == 0", False), ("args.keep", True)])
+def test_a_flag_that_one_rank_sets_guards_a_write(test, clashes, tmp_path):
+    flag = f"is_best = False\nif {test}:\n    is_best = args.score < 1\n"
+    assert is_reported("GPU403", flag + 'if is_best: torch.save(net.state_dict(), "best.pt")\n', tmp_path) is clashes
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "differs"),
+    [
+        ("with torch.no_grad(): ", "", True),
+        ("with args.fixed_seed(0): ", "", False),
+        ("torch.set_rng_state(args.state); ", "", False),
+        ("", "dist.broadcast_object_list(train.indices)", False),
+    ],
+)
+def test_a_split_may_be_made_equal_in_other_ways(before, after, differs, tmp_path):
+    split = f"torch.manual_seed(rank)\n{before}train, held = random_split(rows, [8, 2])\n{after}\n"
+    assert is_reported("GPU410", split + "DistributedSampler(train)\n", tmp_path) is differs

@@ -33,6 +33,7 @@ SHAPE = frozenset(
         Trait.UNPACKED,
         Trait.OWN_MASK,
         Trait.UNEVEN,
+        Trait.EMPTY_ELSEWHERE,
         Trait.SHARES_SHUFFLE,
         Trait.OPTION_TEXT,
         Trait.PLACEHOLDER,

@@ -57,6 +57,8 @@ class Trait(Enum):
     """The result of comparing what differs between ranks."""
     UNEVEN = auto()
     """Its length differs between ranks."""
+    EMPTY_ELSEWHERE = auto()
+    """A container that only some ranks have put anything in."""
     SHARES_SHUFFLE = auto()
     """A prepared loader that shuffles, or an iterator that draws from one."""
     OPTION_TEXT = auto()

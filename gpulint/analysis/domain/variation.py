@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from gpulint.analysis.domain.marks import PER_RANK, history
 from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
-from gpulint.analysis.domain.values import Value
+from gpulint.analysis.domain.values import RankTest, Value
+from gpulint.libraries.torch.distributed import RankScope
 from gpulint.syntax.sites import Site
 
 CAUSES = {
@@ -24,6 +25,11 @@ def cause_in(marks: Marks) -> Mark | None:
 
 def depends_on_rank(values: Iterable[Value]) -> bool:
     return any(mark.trait is Trait.RANKED for mark in history(values))
+
+
+def perhaps_one_rank(site: Site) -> RankTest:
+    """Stands for a test that may let a single rank through. No finding rests on it."""
+    return RankTest(site, RankScope.UNKNOWN, main=True, always_splits=False)
 
 
 def unevenness(value: Value) -> Mark | None:

@@ -1,5 +1,6 @@
 """Executes `for` and `while`."""
 
+from functools import partial
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -10,11 +11,12 @@ from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Wrapper, bare
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, Items, Likely, Number, Thing, Value, contents_of
+from gpulint.analysis.domain.variation import perhaps_one_rank
 from gpulint.analysis.guesses.data import names_end_of_training
 from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.expressions import test_of
 from gpulint.analysis.interpreter.lengths import end_loop_over
-from gpulint.analysis.interpreter.state.agreeing import agree_on_items
+from gpulint.analysis.interpreter.state.agreeing import agree_on_items, held_by
 from gpulint.analysis.interpreter.state.branches import Arm, branch, close_region, merge, run_arm
 from gpulint.analysis.interpreter.state.control import Region
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -26,13 +28,21 @@ _MOST_UNROLLED = 6
 
 
 def run_loop(flow: Flow, node: nodes.Loop) -> None:
-    choice = _choice_of_nothing(node)
-    if choice is None:
-        _run_passes(flow, node)
-        return
-    arms = [lambda: _run_passes(flow, node), lambda: None]
-    first, second = reversed(arms) if _is_nothing(choice.then) else arms
-    branch(flow, flow.site(choice.test), test_of(flow, choice.test), first, second)
+    passes, skip = partial(_run_passes, flow, node), lambda: None
+    if choice := _choice_of_nothing(node):
+        first, second = (skip, passes) if _is_nothing(choice.then) else (passes, skip)
+        branch(flow, flow.site(choice.test), test_of(flow, choice.test), first, second)
+    elif node.target is not None and flow.context.guard is None and _is_empty_elsewhere(flow, node.subject):
+        branch(flow, flow.site(node.subject), perhaps_one_rank(flow.site(node.subject)), passes, skip)
+    else:
+        passes()
+
+
+def _is_empty_elsewhere(flow: Flow, subject: nodes.Expr) -> bool:
+    if isinstance(subject, nodes.Call):  # as in `results.items()` and `enumerate(results)`
+        subject = getattr(subject.function, "value", None) or next(iter(subject.arguments), subject)
+    held = held_by(flow, subject)
+    return held is not None and bool(held.marked(Trait.EMPTY_ELSEWHERE))
 
 
 def _choice_of_nothing(node: nodes.Loop) -> nodes.Conditional | None:

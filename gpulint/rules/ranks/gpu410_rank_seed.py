@@ -185,6 +185,8 @@ def _may_be_made_equal(trace: Trace, copied: Copied) -> bool:
         for each in occurrences_in(copied.site.function_or_module).parents
         if isinstance(each, nodes.Keyword)
     )
+    copies = (each.argument(0, "src") for each in occurrences_in(copied.site.function_or_module).calls("copy_"))
+    is_reset |= any(map(nodes.dotted, copies))
     return is_loaded or is_wrapped or is_sent or is_reset or copied.copy.escaped
 
 

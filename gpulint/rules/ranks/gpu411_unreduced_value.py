@@ -16,7 +16,7 @@ from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.data import names_evaluation, names_training
 from gpulint.analysis.guesses.variation import names_best, names_score, only_shows
 from gpulint.analysis.queries.optimizers import family_of, may_average_by_hand
-from gpulint.analysis.queries.ranks.variation import exchanges_between, shares_in
+from gpulint.analysis.queries.ranks.variation import exchanges_between, may_share_rates, shares_in
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.rules.ranks.lightning import logged_scores
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results
@@ -69,6 +69,8 @@ def _moves_weight(trace: Trace, write: WeightOverwritten) -> Results:
 
 
 def _scheduler_steps(trace: Trace) -> list[tuple[Event, Marks]]:
+    if may_share_rates(trace):
+        return []
     steps = (each for each in trace.events(Stepped) if each.call.values and each.context.guard is None)
     return [(each, history(each.call.values)) for each in steps if _follows_metric(each)]
 

@@ -3,6 +3,7 @@
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.data import Constructed, LoaderSetUp, LoaderSharded, Shuffled
 from gpulint.analysis.domain.events.frameworks import TrainerBuilt
+from gpulint.analysis.domain.events.ranks import GroupCall
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
@@ -14,7 +15,7 @@ from gpulint.analysis.guesses.variation import may_seed, names_seed, only_shows
 from gpulint.analysis.queries.feeding import feeds
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.ranks.variation import exchanges_between, seed_before
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries import randomness
 from gpulint.libraries.names import last_part
 from gpulint.libraries.python import WRITING_METHODS
@@ -58,6 +59,8 @@ def _split_by_rank(trace: Trace, sampler: Event, dataset: Value) -> Results:
             continue
         if part.built_with is None or part.built_with.open or not is_none(part.built_with.get(2, "generator")):
             continue
+        if _may_be_made_equal(trace, part.site, part.made_at, sampler):
+            continue
         seeded = seed_before(trace, part.made_at, sampler)
         if seeded is not None and depends_on_rank([seeded.seed]):
             why = "after a seed that differs by rank"
@@ -73,6 +76,17 @@ def _split_by_rank(trace: Trace, sampler: Event, dataset: Value) -> Results:
             [(seeded.site if seeded else None, "seeded here"), (sampler.site, "divided among the ranks here")],
             reached_by=[sampler.context, *([seeded.context] if seeded else [])],
         )
+
+
+def _may_be_made_equal(trace: Trace, split: Site, made_at: int, sampler: Event) -> bool:
+    """The stream is set in a way that the analysis does not follow, or the indices are sent afterwards."""
+    blocks = (each for block in split.around for each in getattr(block, "contexts", ()))
+    decorators = split.function.decorators if split.function else []
+    if trace.mentions(*randomness.STATE_SETTERS) or any(
+        may_seed(nodes.last_name(each)) for each in (*blocks, *decorators)
+    ):
+        return True
+    return any("broadcast" in each.operation for each in between(trace.events(GroupCall), made_at, sampler.serial))
 
 
 def _indices_by_rank(trace: Trace, sampler: Event, part: Value) -> Results:

@@ -1,25 +1,32 @@
-"""On which ranks, and whether with gradients, a decorator lets its function run."""
+"""On which ranks, and whether with gradients, a decorator lets its function run, and whether the ranks then meet."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE
 from gpulint.analysis.domain.frames import Function
+from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Context, Invocation
 from gpulint.analysis.domain.values import RankTest, Value
+from gpulint.analysis.domain.variation import perhaps_one_rank
 from gpulint.analysis.guesses.programs import may_test_rank
 from gpulint.analysis.guesses.ranks import guard_of_decorator
 from gpulint.analysis.interpreter.calls.parameters import Probe
 from gpulint.analysis.interpreter.state.branches import branch
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.accelerate import ONE_PROCESS_DECORATORS
 from gpulint.libraries.lightning import MAIN_ONLY_DECORATOR
 from gpulint.libraries.torch.distributed import RankScope
-from gpulint.semantic.scopes import name_at, qualified_name
+from gpulint.semantic.effects import Effect, own_effects
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import name_at, qualified_name, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
-def call_decorated(flow: Flow, function: Function, run: Callable[[], Value]) -> Value:
+def call_decorated(flow: Flow, function: Function, call: Invocation, run: Callable[[], Value]) -> Value:
     outer = flow.context
     guard: RankTest | None = None
     for decorator in function.node.decorators:
@@ -34,7 +41,39 @@ def call_decorated(flow: Flow, function: Function, run: Callable[[], Value]) -> 
     else:
         branch(flow, guard.site, guard, lambda: results.append(run()), lambda: None)
     flow.context = outer
-    return results[0]
+    if not any(_communicates(flow, function.site.at(each)) for each in function.node.decorators):
+        return results[0]
+    flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)
+    return remarked(results[0], drop=PER_RANK)
+
+
+def _code_of(flow: Flow, decorator: Site) -> Site | None:
+    """The project's function or class that is the decorator, or makes it."""
+    node = decorator.node.function if isinstance(decorator.node, nodes.Call) else decorator.node
+    found = flow.program.names.resolve(decorator.module, nodes.dotted(node) or "?")
+    return found if isinstance(found, Site) and isinstance(found.node, (nodes.FunctionDef, nodes.ClassDef)) else None
+
+
+def _communicates(flow: Flow, decorator: Site) -> bool:
+    code = _code_of(flow, decorator)
+    return code is not None and Effect.COMMUNICATES in own_effects(uses_of(code))
+
+
+def _may_skip_function(code: Site) -> bool:
+    """Its wrapper hands `*args` on in one place, which a test may keep it from."""
+    found = occurrences_in(code.node)
+    calls = [
+        each for each in found.parents if isinstance(each, nodes.Call) and nodes.Starred in map(type, each.arguments)
+    ]
+    if len(calls) != 1:
+        return False
+    call = code.at(calls[0])
+    around = takewhile(lambda each: each is not call.function, found.ancestors(call.node))
+    earlier = (
+        each for each in call.function_or_module.body if isinstance(each, nodes.If) and each.end <= call.node.start
+    )
+    leaves_early = any(isinstance(each, nodes.Return) for test in earlier for each in test.body)
+    return leaves_early or any(isinstance(each, (nodes.If, nodes.Conditional)) for each in around)
 
 
 def _guard_of(flow: Flow, function: Function, site: Site) -> RankTest | None:
@@ -44,7 +83,11 @@ def _guard_of(flow: Flow, function: Function, site: Site) -> RankTest | None:
     guessed = guard_of_decorator(name, site)
     is_worth_trying = guessed is not None or (flow.budget.follows_all and name not in ("property", "staticmethod"))
     tried = _tried_on_probe(flow, function, site) if is_worth_trying else None
-    return tried if tried is not None and (tried.always_splits or guessed is None) else guessed
+    if guard := tried if tried is not None and (tried.always_splits or guessed is None) else guessed:
+        return guard
+    code = None if flow.frame.in_model or function.node.name == "forward" else _code_of(flow, site)
+    is_unsure = name in ONE_PROCESS_DECORATORS or (code is not None and _may_skip_function(code))
+    return perhaps_one_rank(site) if is_unsure else None
 
 
 def _tried_on_probe(flow: Flow, function: Function, site: Site) -> RankTest | None:
@@ -59,5 +102,5 @@ def _tried_on_probe(flow: Flow, function: Function, site: Site) -> RankTest | No
         flow.call(flow.call(value, Invocation(site, [probe])), Invocation(site, open=True))
     guards = [context.guard for context in probe.called_in if not context.fallback]
     if not guards:
-        return RankTest(site, RankScope.UNKNOWN, main=True, always_splits=False)
+        return perhaps_one_rank(site)
     return replace(guards[0], site=site) if guards[0] is not None and all(guards) else None

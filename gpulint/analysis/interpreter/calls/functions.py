@@ -27,6 +27,7 @@ from gpulint.analysis.domain.values import (
     contents_of,
     is_unknown,
 )
+from gpulint.analysis.domain.variation import perhaps_one_rank
 from gpulint.analysis.guesses.programs import drives_run, may_name_gpu
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access.opaque import opaque_call
@@ -40,6 +41,7 @@ from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.analysis.interpreter.state.memory import Budget, CallSummary, Memory
 from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.lightning import STEP_HOOKS
+from gpulint.libraries.python import EXITS
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.syntax.sites import Site
 
@@ -52,7 +54,7 @@ _NO_TENSORS = (Const, Number, Items, Entries)
 def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bool = False) -> Value:
     if function.node.decorators and not function.undecorated:
         plain = replace(function, undecorated=True)
-        return call_decorated(flow, function, partial(call_function, flow, plain, call, is_entry))
+        return call_decorated(flow, function, call, partial(call_function, flow, plain, call, is_entry))
     if not is_entry and (may_name_gpu(function.uses) or (not flow.frame.in_model and is_model_entry(function))):
         flow.emit(Called, call.site, function, parameters.match(flow, function, call))
     if not is_entry and (reason := following.reason_to_skip(flow, function, call)) is not None:
@@ -94,6 +96,8 @@ def call_function(flow: Flow, function: Function, call: Invocation, is_entry: bo
     if not is_entry and function.uses.names_cuda and flow.frame.function and not flow.frame.builds_module:
         result = receive_from(flow, function, call, result)
     result = _after_collectives(flow, call, summary.collectives, result, () if is_entry else (call.site,))
+    if summary.ends_other_ranks and not is_entry and outer.guard is None:
+        flow.context = replace(outer, guard=perhaps_one_rank(call.site))
     if type(result) is Unwrapped and not is_entry and any(type(each) is Wrapper for each in call.values):
         return replace(result, site=call.site)  # the helper is not at fault, but its caller may be
     guessed = None if result.device else guess_in_place_of(result, function.node.name, *call.site)
@@ -248,7 +252,12 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     flow.frame, flow.control = caller, control
     first_spent = spent[spent_before] if len(spent) > spent_before else None
     passes, calls_wrapper = flow.backward_passes - passes, _forward_passes(flow) > forwards_before
-    return CallSummary(result, frame.inputs, collectives, passes, first_spent, arguments, calls_wrapper, route)
+    returning = [context.guard for _, context in frame.results if not context.fallback]
+    exits = "SystemExit" in function.uses.words or not function.uses.calls.isdisjoint(EXITS)
+    ends_others = exits and bool(returning) and all(returning)
+    return CallSummary(
+        result, frame.inputs, collectives, passes, first_spent, arguments, calls_wrapper, route, ends_others
+    )
 
 
 def _forward_passes(flow: Flow) -> int:

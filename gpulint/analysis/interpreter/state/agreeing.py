@@ -4,6 +4,7 @@ from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.values import Entries, Items, Slots, Thing, Value
 from gpulint.analysis.interpreter.state.flow import Flow
+from gpulint.libraries.torch.tensors import VIEWS
 from gpulint.syntax import nodes
 
 
@@ -12,13 +13,21 @@ def synchronized(flow: Flow, call: Invocation) -> None:
         agree_on(flow, node)
 
 
+def reduced_in_place(flow: Flow, call: Invocation) -> None:
+    """A collective itself also writes through a view, where a helper may have made a copy."""
+    synchronized(flow, call)
+    given = call.site_of(0, "tensor")
+    if isinstance(given.node, nodes.Call) and nodes.last_name(given.node) in VIEWS:
+        agree_on(flow, given.receiver)
+
+
 def agree_on_items(flow: Flow, subject: nodes.Expr) -> None:
     """A loop has exchanged the items of `(total, count)` or `scores.items()`, one at a time."""
     if isinstance(subject, nodes.Display):
         agree_on(flow, subject)
         return
     for node in nodes.walk(subject):
-        if isinstance(node, (nodes.Name, nodes.Attribute)) and isinstance(_held_by(flow, node), (Items, Entries)):
+        if isinstance(node, (nodes.Name, nodes.Attribute)) and isinstance(held_by(flow, node), (Items, Entries)):
             agree_on(flow, node)
 
 
@@ -53,12 +62,12 @@ def _place_of(flow: Flow, node: nodes.Node | None) -> tuple[Slots[str], str] | N
         return (flow.frame.slots, node.id) if node.id in flow.frame.slots else None
     if not isinstance(node, (nodes.Attribute, nodes.Subscript)):
         return None
-    owner = _held_by(flow, node.value)
+    owner = held_by(flow, node.value)
     key = node.name if isinstance(node, nodes.Attribute) else getattr(node.index, "value", None)
     slots = owner.slots if isinstance(owner, (Thing, Entries)) else None
     return (slots, key) if slots is not None and isinstance(key, str) and key in slots else None
 
 
-def _held_by(flow: Flow, node: nodes.Node) -> Value | None:
+def held_by(flow: Flow, node: nodes.Node) -> Value | None:
     place = _place_of(flow, node)
     return place[0][place[1]] if place else None

@@ -11,18 +11,21 @@ from gpulint.analysis.domain.events.ranks import Collective, Exit, Split
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import ClassValue, Context, Wrapper
 from gpulint.analysis.domain.preference import one_of, prefer, weakened
-from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.truth import negated
 from gpulint.analysis.domain.values import (
     Condition,
     Const,
     Either,
+    Entries,
+    Items,
     Library,
     Likely,
     RankTest,
     Slots,
     Thing,
     Value,
+    contents_of,
     is_none,
     options_of,
 )
@@ -36,6 +39,7 @@ from gpulint.syntax.sites import Site
 Action = Callable[[], Exit | None]
 
 _NEAREST_FIRST: tuple[Exit, ...] = ("continue", "break", "return", "raise")
+_CALLABLES = (Function, ClassValue, Library)
 
 
 class Arm(Struct):
@@ -46,9 +50,6 @@ class Arm(Struct):
     collectives: list[Collective]
     jump: Jump | None
     """The first way out of the arm that some path takes."""
-
-
-_CALLABLES = (Function, ClassValue, Library)
 
 
 def run_arm(flow: Flow, action: Action, context: Context) -> Arm:
@@ -99,6 +100,9 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
         items.items += added
     for items, length in flow.journal.grown.items():
         outer.setdefault(items, length)
+    if type(test) is RankTest and test.cause is None:
+        for items in (each for each, length in flow.journal.grown.items() if not length):
+            items.marks |= {Mark(Trait.EMPTY_ELSEWHERE, site)}
     flow.journal.grown = outer
     if type(test) is RankTest and not flow.context.fallback:
         _part_ranks(flow, site, test, *arms)
@@ -179,9 +183,15 @@ def merge_values(
         if isinstance(a, _CALLABLES) and isinstance(b, _CALLABLES) and test.cause is None:
             return Thing()  # a call of it runs neither on every rank
     merged = one_of(a, b, site)
+    if type(test) is RankTest and test.cause is None and _is_empty(a) != _is_empty(b):
+        return replace(merged, marks=merged.marks | {Mark(Trait.EMPTY_ELSEWHERE, test.site)})
     if site is not None and type(merged) is Wrapper and a is not b and _is_wrapper_test(test):
         return replace(merged, alternatives=True)  # the other path had a wrapper already
     return merged
+
+
+def _is_empty(value: Value) -> bool:
+    return isinstance(value, (Items, Entries)) and not contents_of(value)
 
 
 def _is_wrapper_test(test: Value | None) -> bool:

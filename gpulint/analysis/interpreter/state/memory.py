@@ -22,6 +22,8 @@ class CallSummary(Struct):
     calls_wrapper: bool
     route: Route
     """The way to the call that was run."""
+    ends_other_ranks: bool
+    """Only some ranks return from it. The rest exit."""
 
 
 class Memory(Struct, eq=False):

@@ -19,6 +19,11 @@ def exchanges_between(trace: Trace, after: int, before: int | None = None) -> Se
     return between(trace.events(Exchanged), after, before)
 
 
+def may_share_rates(trace: Trace) -> bool:
+    """One rank's learning rate may be handed to the others."""
+    return any(trace.mentions_together("param_groups", each) for each in ("broadcast", "broadcast_object_list"))
+
+
 def shares_in(trace: Trace, marks: Marks) -> set[Site]:
     """Where the loaders were made or prepared whose share of the data a value was computed from."""
     own = {mark.site for mark in marks if mark.trait is Trait.OWN_DATA}

@@ -65,6 +65,11 @@ def _accelerator_device(flow: Flow, receiver: Value, name: str, call: Invocation
     return device
 
 
+@method(ANY_CLASS, "current_device", "current_device_name")
+def _accelerators_own(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
+    return Thing(marks=frozenset({Mark(Trait.RANKED, call.site)}))
+
+
 @function("torch.cuda.device", "torch.cuda.device_of")
 def _device_scope(flow: Flow, name: str, call: Invocation) -> Value:
     if name == "torch.cuda.device":

@@ -27,7 +27,7 @@ from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.gathering import GATHERING_APPLY, REDUCING_APPLY, fill_with_copies
-from gpulint.analysis.interpreter.state.agreeing import synchronized
+from gpulint.analysis.interpreter.state.agreeing import reduced_in_place, synchronized
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import deepspeed
 from gpulint.libraries.names import last_part
@@ -107,7 +107,10 @@ def _collective(flow: Flow, name: str, call: Invocation) -> Value:
     elif is_world and "device_ids" not in call.keywords and "device" not in call.keywords:
         devices.use_current_device(flow, call.site)
     _use_group(flow, name, call, is_world)
-    synchronized(flow, call)
+    if operation in ("all_reduce", "broadcast"):
+        reduced_in_place(flow, call)
+    else:
+        synchronized(flow, call)
     if operation in distributed.PLAIN_GATHERS and is_world:
         fill_with_copies(flow, call)
     return Thing()

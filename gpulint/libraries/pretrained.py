@@ -20,6 +20,8 @@ MODEL_METHODS = words(
     "get_intermediate_layers encode_image encode_text lock_image_tower lock_text_tower"
 )
 """The commonly used ones that `nn.Module` lacks."""
+ADAPTER_PACKAGES = words("peft loralib minlora opendelta adapters lycoris")
+"""They freeze the model that they are given, all but the adapters."""
 MODEL_FACTORIES = words("from_pretrained from_config from_unet get_peft_model create_model instantiate")
 """Each returns one object, which is a module if it is a model at all. `instantiate` is Hydra's."""
 ADDS_ADAPTER = words("add_adapter")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpulint.analysis.domain import strings, truth
 from gpulint.analysis.domain.events.training import Compared
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.marks import GRAPH, PER_RANK, derived, history, remarked, without
+from gpulint.analysis.domain.marks import GRAPH, PER_RANK, derived, history, remarked
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor
 from gpulint.analysis.domain.preference import one_of
 from gpulint.analysis.domain.traits import Mark, Trait
@@ -260,8 +260,9 @@ def _compare(flow: Flow, node: nodes.Compare) -> Value:
     if symbol.startswith(("i", "n")) or strings.is_text(right):
         return Thing()
     result = combine(flow, site, values, elementwise=True)
+    result = remarked(result, drop=GRAPH)  # a comparison has no gradient
     if result.marks and cause_in(result.marks):
-        result = replace(result, marks=without(result.marks, GRAPH) | {Mark(Trait.OWN_MASK, site)})
+        result = replace(result, marks=result.marks | {Mark(Trait.OWN_MASK, site)})
         if symbol[0] in "<>":
             flow.emit(Compared, site, result.marks)
     return Thing(marks=result.marks) if type(result) is Number else result

@@ -60,6 +60,7 @@ SPLITTERS = words("chunk split unbind tensor_split")
 JOINERS = words("cat concat concatenate stack hstack vstack meshgrid")
 """Take a list."""
 PAIR_RESULTS = words("topk sort")
+COMPARISONS = words("eq ne lt le gt ge")
 ELEMENTWISE = words(
     "add sub mul div pow add_ sub_ mul_ div_ pow_ eq ne lt le gt ge where maximum minimum logical_and logical_or "
     "true_divide floor_divide remainder fmod atan2 lerp addcmul addcdiv addcmul_ addcdiv_"

@@ -9,11 +9,13 @@ from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value, is_surely_false, options_of
-from gpulint.analysis.queries.optimizers import may_freeze
+from gpulint.analysis.queries.optimizers import family_of, may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import LIGHTNING_MODULE
+from gpulint.libraries.pretrained import ADAPTER_PACKAGES
 from gpulint.rules.ranks import late_freezing
 from gpulint.rules.ranks.dropped_outputs import parts_fed_by, parts_kept
+from gpulint.rules.ranks.zero_terms import touched_in
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results
 from gpulint.semantic.effects import Effect
@@ -45,8 +47,30 @@ def _unused_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Results:
         return
     found = list(_idle_layers(trace, wrapping))
     for layer, report in found:
+        if _may_be_adapted(trace, wrapping, layer) or _is_touched(trace, wrapping, layer):
+            continue
         if not any(other is not layer and is_within(layer, other) for other, _ in found):
             yield report
+
+
+def _may_be_adapted(trace: Trace, wrapping: Wrapped | Fitted, layer: Value) -> bool:
+    """An adapter library freezes the model that it is given."""
+    calls = (call for module in trace.modules for call in uses_in(module).calls)
+    is_given = any(each.escaped and _holds(each, layer) for each in wrapping.modules)
+    return is_given and any(each.partition(".")[0] in ADAPTER_PACKAGES for each in calls)
+
+
+def _is_touched(trace: Trace, wrapping: Wrapped | Fitted, layer: Value) -> bool:
+    """A name that is not of one of the model's parts may stand for the whole."""
+    for name in (each for module in trace.modules for each in touched_in(module)):
+        parts = [each.fields[name] for each in wrapping.modules if name in each.fields]
+        if not parts or any(_holds(each, layer) for each in parts):
+            return True
+    return False
+
+
+def _holds(module: Value, layer: Value) -> bool:
+    return any(each is layer or layer in getattr(each, "fields", {}).values() for each in family_of(module))
 
 
 def _idle_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Iterator[tuple[Value, Report]]:

@@ -7,10 +7,11 @@ from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.models import has_own_weights
 from gpulint.analysis.domain.objects import Instance, Tensor
 from gpulint.analysis.domain.sharding import Emptied
+from gpulint.analysis.domain.values import options_of
 from gpulint.analysis.guesses.sharding import may_initialise_weights, may_load_weights
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.words import words
-from gpulint.rules.sharding.later_code import code_after
+from gpulint.rules.sharding.later_code import code_after, looked_up_in
 from gpulint.rules.support.reporting import ERROR, Report, Results
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import name_at, qualified_name, uses_of
@@ -51,6 +52,7 @@ def check(trace: Trace) -> Results:
         missed = [
             each
             for module in emptied.modules
+            if not _is_replaced(module, emptied, later)
             for each in _declared_in(module)
             if not (loads and each.is_saved) and _is_only_read(each, module, later)
         ]
@@ -82,6 +84,19 @@ def _is_in_sight(module: Instance) -> bool:
     return is_plain and not is_handed_over and not cls.defines("to_empty") and not cls.defines("_apply")
 
 
+def _is_replaced(module: Instance, emptied: Emptied, later: list[Site]) -> bool:
+    """Later code assigns to the field that held it, or to one that held a module around it."""
+    parent = module.parent
+    if parent is None or module is emptied.model:
+        return False
+    names = [name for name, held in parent.fields.items() if module in options_of(held)]
+    if not names and module not in parent.children:
+        names = list(parent.fields)  # it has been replaced already, so its field is no longer known
+    stores = (occurrences_in(code.node) for code in later if not uses_of(code).words.isdisjoint(names))
+    is_stored = any(found.assignments_to(found.attributes(name)) for found in stores for name in names)
+    return is_stored or _is_replaced(parent, emptied, later)
+
+
 def _may_load(later: list[Site]) -> bool:
     """Reading a file fills no weight, until other code hands its content to the model."""
     readers = [each for each in later if any(map(may_load_weights, uses_of(each).called))]
@@ -100,7 +115,7 @@ def _loops_over_weights(code: Site) -> bool:
 
 def _may_fill_something(code: Site) -> bool:
     uses = uses_of(code)
-    fills = any(_works_in_place(each) or may_initialise_weights(each) for each in uses.called)
+    fills = any(_works_in_place(each) or may_initialise_weights(each) for each in uses.called | looked_up_in(code))
     return fills or not uses.words.isdisjoint(("weight", "apply"))
 
 

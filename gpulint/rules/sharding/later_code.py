@@ -17,9 +17,15 @@ def code_after(trace: Trace, event: Event) -> list[Site] | None:
     found = [statement for place in places for statement in _statements_from(place)]
     functions = _functions_by_name(trace)
     for code in found:
-        for word in sorted(uses_of(code).words & functions.keys()):
+        for word in sorted((uses_of(code).words | looked_up_in(code)) & functions.keys()):
             found += functions.pop(word)
     return found
+
+
+def looked_up_in(code: Site) -> frozenset[str]:
+    """The strings by which it may reach a method."""
+    uses = uses_of(code)
+    return uses.strings if uses.called & {"getattr", "methodcaller"} else frozenset()
 
 
 def _statements_from(place: Site) -> list[Site]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from gpulint.analysis.domain.answers import contradict
+from gpulint.analysis.domain.answers import contradict, settled_parts
 from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, TrainerBuilt
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
@@ -11,7 +11,7 @@ from gpulint.analysis.domain.models import has_own_weights, parts_of
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.sharding import is_same_model
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Entries, Route, Value, is_surely_true
+from gpulint.analysis.domain.values import Const, Entries, Route, Thing, Value, is_surely_true
 from gpulint.analysis.queries.optimizers import may_freeze
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
@@ -40,6 +40,8 @@ def check(trace: Trace) -> Results:
         for module, found, site in segments:
             switches = _switches(module, found, site.node)
             if switches is None or not _has_weights(_layer_of(module, found, site.node) or module):
+                continue
+            if any(_may_rule_out(wrap.context, each) for each in switches):
                 continue
             cause = _shared_weight(module, found, site) or _second_call(module, site)
             cause = cause or _search_for_unused(wrap) or _second_pass(trace, wrap)
@@ -148,6 +150,20 @@ def _switches(module: Instance, found: Occurrences, call: nodes.Node) -> list[Va
             elif name != "self.training":
                 return None
     return flags
+
+
+def _may_rule_out(route: Route, flag: Value) -> bool:
+    """The way to a wrapper needs the flag's option off. Of a flag computed from an option, either answer may."""
+    options = {mark.about for mark in flag.marked(Trait.OPTION)}
+    is_computed = isinstance(flag, Thing) and not flag.from_outside
+    for condition in route.conditions():
+        tested = {mark.about for mark in condition.value.marked(Trait.OPTION)}
+        parts = settled_parts(condition.site.node, condition.holds)
+        off = {nodes.last_name(part) for part, holds in parts if not holds and nodes.dotted(part)}
+        is_off = bool(options & off) or (bool(off) and tested == options)  # also through a variable
+        if options & tested and (is_computed or is_off):
+            return True
+    return False
 
 
 def _operands(test: nodes.Expr) -> list[nodes.Expr]:

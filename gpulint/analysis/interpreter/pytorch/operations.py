@@ -167,7 +167,8 @@ def _computed(flow: Flow, name: str, subject: Value, call: Invocation) -> Value 
     if name in tensors.WITH_DIMENSIONS:
         return like(subject, False)
     if name in tensors.ELEMENTWISE:
-        return as_tensor(combine(flow, call.site, [subject, *call.arguments], elementwise=True))
+        result = as_tensor(combine(flow, call.site, [subject, *call.arguments], elementwise=True))
+        return replace(result, marks=without(result.marks, GRAPH)) if name in tensors.COMPARISONS else result
     if name in tensors.SAME_DEVICE or name in tensors.LOSS_FUNCTIONS:
         return _strict_operation(flow, name, subject, call)
     if name in ("max", "min") and (call.arguments or call.keywords):

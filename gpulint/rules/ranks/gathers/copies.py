@@ -6,7 +6,7 @@ from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Items, Kind, Value
+from gpulint.analysis.domain.values import Entries, Items, Kind, Value, options_of
 from gpulint.analysis.guesses.ranks import may_synchronize, names_rank
 from gpulint.analysis.guesses.variation import computes_loss, holds_features, may_cut_on_purpose
 from gpulint.analysis.queries.trace import Trace, between
@@ -28,12 +28,16 @@ def check(trace: Trace) -> Results:
             if not gather.context.no_grad and (gather.given.marked(Trait.FORWARDED) or _is_from_layers(gather)):
                 yield _cut(gather, backward.site)
     for frame in {each: None for gather in gathers for each in gather.frame.stack() if each.results}:
-        reaching = _reaching([value for value, context in frame.results if not context.no_grad], gathers)
+        results = [value for value, context in frame.results if not context.no_grad]
+        if frame.name == "training_step":  # of a dict, Lightning trains on this entry alone
+            options = (each for value in results for each in options_of(value))
+            results = [each.slots.get("loss", each) if isinstance(each, Entries) else each for each in options]
+        reaching = _reaching(results, gathers)
         learned = [each for each in reaching if not each.context.no_grad and _is_from_layers(each)]
         if learned and _returns_training_loss(frame):
             yield from (_cut(each, None) for each in learned)
             continue
-        losses = [_loss_in(value) for value, context in frame.results if not context.no_grad]
+        losses = [_loss_in(each) for each in results]
         if (reaching := _reaching(losses, reaching)) and not _is_only_logged(trace, frame, reaching):
             yield from _loss_of_copies_alone(frame, reaching)
 
@@ -75,7 +79,36 @@ def _may_put_own_back(frame: Frame, gather: CopiesGathered) -> bool:
                 return True
         elif isinstance(node, nodes.Comprehension) and names_rank(uses_of(Site(module, node.element))):
             return True
+    return buffers is not None and _leaves_own_copy_out(module, found, buffers) and _joins_own(found, gather)
+
+
+def _leaves_own_copy_out(module: nodes.Module, found: Occurrences, buffers: str) -> bool:
+    """By `pop(rank)`, or by a loop over the copies that tests the rank."""
+    for use in found.names(buffers):
+        choices: list[nodes.Node] = []
+        for outer in found.ancestors(use):
+            if isinstance(outer, nodes.Call) and nodes.dotted(outer.function) == f"{buffers}.pop":
+                choices += outer.arguments
+            elif isinstance(outer, nodes.Clause):
+                choices += outer.tests
+            elif isinstance(outer, nodes.Loop) and use.end <= outer.subject.end:
+                choices += [each.test for each in outer.body if isinstance(each, nodes.If)]
+        if any(names_rank(uses_of(Site(module, each))) for each in choices):
+            return True
     return False
+
+
+def _joins_own(found: Occurrences, gather: CopiesGathered) -> bool:
+    call = gather.site.node
+    own = call.argument(1, "tensor") if isinstance(call, nodes.Call) else None
+    while isinstance(own, nodes.Call) and isinstance(own.function, nodes.Attribute):  # `own.contiguous()`
+        own = own.function.value
+    return any(
+        isinstance(found.parents.get(each), nodes.Display)
+        or nodes.last_name(found.call_taking(each)) in ("insert", "append")
+        for each in found.named(nodes.last_name(own))
+        if each.start > call.end
+    )
 
 
 def _is_from_layers(gather: CopiesGathered) -> bool:

@@ -325,6 +325,9 @@ class Entries(Value):
     site: Site | None = None
     is_complete: bool = False
     """It is a function's `**kwargs`, and no code that the trace has missed can have added to it."""
+    removed: dict[str, Value] = {}
+    """The unknown that stands under each key that some path has removed. A branch can undo and merge that."""
+    removals: int = 0
 
 
 class Imported(Value):

@@ -158,6 +158,13 @@ def tests_version(uses: Uses) -> bool:
     return any("version" in name.lower() for name in uses.words)
 
 
+def reads_lightning_version(uses: Uses) -> bool:
+    """As `pl.__version__` and `metadata.version("lightning")` do."""
+    return "__version__" in uses.words or (
+        tests_version(uses) and any(each.endswith("lightning") for each in uses.strings)
+    )
+
+
 def is_wrapper_class(name: str) -> bool:
     return name.endswith(("DataParallel", "DDP"))
 

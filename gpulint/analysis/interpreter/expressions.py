@@ -127,7 +127,7 @@ def invocation(flow: Flow, node: nodes.Call) -> Invocation:
             call.keywords[keyword.name] = value
             continue
         if isinstance(value, Entries):
-            call.keywords.update(value.slots)
+            containers.spread_into(call, value)
         call.open = call.open or not isinstance(value, Entries) or bool(value.others)
     return call
 
@@ -296,8 +296,7 @@ def _dict(flow: Flow, node: nodes.DictDisplay) -> Value:
     for key, item in zip(node.keys, node.values, strict=True):
         index, value = flow.evaluate(key) if key else Thing(), flow.evaluate(item)
         if key is None and isinstance(value, Entries):
-            entries.slots.update(value.slots)
-            entries.others += value.others
+            containers.copy_into(entries, value)
         else:
             containers.set_item(flow, entries, index, value)
     return entries

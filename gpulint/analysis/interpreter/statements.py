@@ -16,6 +16,7 @@ from gpulint.analysis.domain.values import (
     Certainty,
     Const,
     Device,
+    Entries,
     Exited,
     Imported,
     Items,
@@ -120,7 +121,9 @@ def _delete(flow: Flow, node: nodes.Delete) -> None:
         elif isinstance(target, nodes.Attribute):
             assign(flow, target, Const(None, certainty=Certainty.DEFAULT))
         elif isinstance(target, nodes.Subscript):
-            edited(flow.evaluate(target.value))
+            edited(subject := flow.evaluate(target.value))
+            if isinstance(subject, Entries):
+                containers.remove_item(flow, subject, flow.evaluate(target.index), flow.site(target.index))
 
 
 def _return(flow: Flow, node: nodes.Return) -> Exit:

@@ -108,6 +108,11 @@ class Trace:
             pending += new
         return found
 
+    def definition_of(self, name: Site) -> Site | None:
+        """The statement of the project that defines a global, through imports."""
+        found = self._flow.program.names.resolve(name.module, nodes.dotted(name.node) or "?")
+        return found if isinstance(found, Site) else None
+
     def class_at(self, site: Site) -> Class:
         return self._flow.program.hierarchy.class_at(site)
 

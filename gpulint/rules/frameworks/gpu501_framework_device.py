@@ -3,6 +3,7 @@
 from gpulint.analysis.domain.events.data import Constructed
 from gpulint.analysis.domain.events.devices import EarlyDeviceRead, Placement
 from gpulint.analysis.domain.evidence import is_tensor
+from gpulint.analysis.domain.models import may_be_frozen, place_of
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.queries.anchors.spots import Anchor, Ground
 from gpulint.analysis.queries.placements import (
@@ -37,14 +38,13 @@ def check(trace: Trace) -> Results:
         site, device = placement.site, placement.device
         if device.site in early and (placement.frame.in_model or not _becomes_registered(placement)):
             yield _read_too_early(placement)
-        elif not is_hard_coded(placement) or origin_of(placement) is Origin.CONFIGURED:
+        elif not is_hard_coded(placement) or origin_of(placement) is Origin.CONFIGURED or _is_own_gpu(placement):
             continue
         elif in_lightning_step(placement.frame):
             yield _moved_in_step(placement, site.module.path in split, trainers[0] if trainers else None)
-        elif device.number is not None and moves_prepared(placement):
-            message = (
-                f"{site.quote} uses {device} on every rank, but the framework has given each rank a GPU of its own"
-            )
+        elif device.number is not None and moves_prepared(placement) and not _feeds_spare_gpu(placement):
+            ranks = "on every rank" if placement.context.guard is None else "whichever rank runs it"
+            message = f"{site.quote} uses {device} {ranks}, but the framework has given each rank a GPU of its own"
             yield Report(
                 ERROR,
                 site,
@@ -54,6 +54,21 @@ def check(trace: Trace) -> Results:
                 premise=Premise.SEVERAL_RANKS,
                 reached_by=[placement.context],
             )
+
+
+def _is_own_gpu(placement: Placement) -> bool:
+    """Only the rank that has this GPU gets here."""
+    guard, number = placement.context.guard, placement.device.number
+    return guard is not None and ((guard.main is True and number == 0) or guard.passed_by == frozenset([number]))
+
+
+def _feeds_spare_gpu(placement: Placement) -> bool:
+    """The batch follows a model that is not trained, and that the program keeps on a GPU other than the first."""
+    number = placement.device.number
+    return bool(number and placement.given_to) and all(
+        getattr(place_of(each), "number", None) == number and (may_be_frozen(each) or placement.context.no_grad)
+        for each in placement.given_to
+    )
 
 
 def _read_too_early(placement: Placement) -> Report:

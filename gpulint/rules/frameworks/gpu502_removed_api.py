@@ -10,17 +10,21 @@ from gpulint.rules.frameworks.trainer_arguments import Translation, removed_in, 
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.support import pins
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
+from gpulint.semantic.local.bindings import with_sources
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _ORDER = ("accelerator", "devices", "strategy")
 
 
 def check(trace: Trace) -> Results:
     for made in trace.events(Constructed):
-        if made.context.catches(TypeError) or any(
-            names.tests_version(uses_of(each.site)) for each in made.context.conditions()
-        ):
+        if made.instance.library != TRAINER and made.instance.library not in REMOVED_PLUGINS:
+            continue
+        if made.context.catches(TypeError) or _is_second_attempt(trace, made):
+            continue
+        if any(_tests_version(trace, each.site) for each in made.context.conditions()):
             continue
         successor = REMOVED_PLUGINS.get(made.instance.library)
         if successor is not None and not pins.excludes(trace, made.site, pins.LIGHTNING, "1.8"):
@@ -31,6 +35,22 @@ def check(trace: Trace) -> Results:
             yield Report(ERROR, made.site, message, help, reached_by=[made.context], always_fails=True)
         if made.instance.library == TRAINER:
             yield from _old_arguments(trace, made)
+
+
+def _is_second_attempt(trace: Trace, made: Constructed) -> bool:
+    """It is reached only where Lightning has rejected another trainer's arguments."""
+    earlier = (each for each in trace.events(Constructed) if each.serial < made.serial and each.process is made.process)
+    return made.context.fallback and any(
+        each.instance.library == TRAINER and each.context.catches(TypeError) for each in earlier
+    )
+
+
+def _tests_version(trace: Trace, test: Site) -> bool:
+    """Itself, or through a flag or a helper of any module."""
+    named = (test.at(each) for each in nodes.walk(test.node) if nodes.dotted(each))
+    defined = [each for each in map(trace.definition_of, named) if each and not isinstance(each.node, nodes.ClassDef)]
+    sources = (uses_of(source) for each in (test, *defined) for source in with_sources(each))
+    return names.tests_version(uses_of(test)) or any(map(names.reads_lightning_version, sources))
 
 
 def _old_arguments(trace: Trace, made: Constructed) -> Results:

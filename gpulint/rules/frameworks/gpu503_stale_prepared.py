@@ -69,6 +69,8 @@ def _short_schedule(trace: Trace, prepared: Prepared, made: ScheduleMade) -> Res
     if marks := value.marked(Trait.SHARD_LENGTH):
         cause = (marks[0].site, "from here on, the loader's length is one rank's")
     elif loop := next(filter(None, (_loop_of_length(each, site) for each in steps)), None):
+        if _is_recomputed(made, site, loop):
+            return
         cause = (loop, "each pass steps the scheduler")
     else:
         return
@@ -129,6 +131,16 @@ def _loop_of_length(step: Site, length: Site) -> Site | None:
     if isinstance(bound, nodes.Constant) and isinstance(given, nodes.Constant):
         return step.at(loop) if bound.value == given.value else None
     return step.at(loop) if nodes.dotted(bound) and nodes.dotted(bound) == nodes.dotted(given) else None
+
+
+def _is_recomputed(made: ScheduleMade, length: Site, loop: Site) -> bool:
+    """The variable gets another value after the scheduler has read it, and before the loop does."""
+    read = next((each for each in made.way_there if each.function_or_module is loop.function_or_module), length)
+    found = occurrences_in(loop.module)
+    later = (
+        each for each in found.named(nodes.last_name(length.node)) if read.node.end <= each.start < loop.node.start
+    )
+    return any(is_bound(found, each) for each in later)
 
 
 def _scale(prepared: Prepared, made: ScheduleMade, length: Length) -> Proposal | None:

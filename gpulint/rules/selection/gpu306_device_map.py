@@ -10,6 +10,7 @@ from gpulint.analysis.domain.values import Const, Entries, Value, gpu_number_of,
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.conditions import may_choose_parallelism
 from gpulint.analysis.queries.ranks.processes import has_own_mask
+from gpulint.analysis.queries.ranks.subcommands import is_in_other_subcommand
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions, imports
 from gpulint.libraries import accelerate, transformers
@@ -34,6 +35,8 @@ _SIGNS_OF_RANKS = {*accelerate.MAIN_TESTS, *accelerate.RANKS, *accelerate.ACCELE
 def check(trace: Trace) -> Results:
     for load in trace.events(DeviceMapGiven):
         given = load.call.keywords["device_map"]
+        if is_in_other_subcommand(trace, load):
+            continue
         if _meets_zero_3(trace, load, given):
             yield _refused(load)
             continue

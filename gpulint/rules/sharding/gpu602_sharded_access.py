@@ -34,6 +34,7 @@ from gpulint.libraries.torch import layers
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
+from gpulint.semantic.local.bindings import values_of, with_sources
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
@@ -98,7 +99,22 @@ def _surely_shards(wrap: Wrap) -> bool:
     return wrap.strategy is not fsdp.FSDP or isinstance(chosen, Library) or (is_none(chosen) and not wrap.call.open)
 
 
+def _only_measures(used: ShardsUsed) -> bool:
+    """An infinite limit clips nothing."""
+    written = used.call.site_of(1, "max_norm")
+    limits = [written.at(each) for each in values_of(written) if each] if isinstance(written.node, nodes.Name) else []
+    return all("inf" in uses_of(each).words or "inf" in uses_of(each).strings for each in limits or [written])
+
+
+def _is_for_other_models(used: ShardsUsed) -> bool:
+    """A test on the way has looked for the wrapper's own method."""
+    tests = (source for each in used.context.conditions() for source in with_sources(each.site))
+    return any("clip_grad_norm_" in uses_of(each).strings for each in tests)
+
+
 def _clipped(used: ShardsUsed) -> Results:
+    if _only_measures(used) or _is_for_other_models(used):
+        return
     message = "measures only this rank's shard of the gradients, so each rank clips by another, too small norm"
     help = "Call the FSDP wrapper's own `clip_grad_norm_` on every rank"
     tests = (each for each in used.wrap.context.conditions() if not each.by_raising)

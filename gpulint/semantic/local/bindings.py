@@ -18,6 +18,13 @@ def values_of(variable: Site) -> list[nodes.Expr | None]:
     return [*imported, *_assigned_in(variable.module, name)]
 
 
+def with_sources(expression: Site, depth: int = 2) -> list[Site]:
+    """The expression, and what its module assigns to the variables in it, through `depth` assignments."""
+    variables = [expression.at(each) for each in nodes.walk(expression.node) if depth and isinstance(each, nodes.Name)]
+    assigned = (expression.at(value) for each in variables for value in values_of(each) if value is not None)
+    return [expression, *(source for each in assigned for source in with_sources(each, depth - 1))]
+
+
 @remembered(1024)
 def _assigned_in(module: nodes.Module, name: str) -> list[nodes.Expr | None]:
     found = occurrences_in(module)

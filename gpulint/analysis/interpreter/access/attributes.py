@@ -152,6 +152,8 @@ def _unknown_attribute(flow: Flow, owner: Thing, name: str, node: nodes.Node, is
     value = guess(name, flow.module, node) or (guess_for_option(name, flow.site(node)) if is_option else None)
     if value is None:
         marks = history([owner]) if owner.marks else owner.marks
+        if name == "dataset" and owner.marked(Trait.PREPARED) and not owner.marked(Trait.PREPARED_BATCH):
+            marks = without(marks, (Trait.PREPARED, Trait.OWN_DATA))  # a prepared loader keeps the whole data set
         marks = marks | {Mark(Trait.OPTION, flow.site(node), name)} if is_option else marks
         value = Thing(from_outside=True, marks=marks)
     if owner.slots is not None and not isinstance(value, (Rank, Likely)):

@@ -19,12 +19,16 @@ from gpulint.analysis.domain.values import (
     Value,
     contents_of,
     integer_of,
+    is_unknown,
     options_of,
     text_of,
 )
 from gpulint.analysis.interpreter.pytorch.operations import like
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.data import LOADER
+from gpulint.semantic.scopes import uses_of
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _MOST_SAMPLES = 16
 _MOST_UNROLLED = 4
@@ -90,9 +94,14 @@ def get_item(container: Items | Entries, index: Value) -> Value:
 
 
 def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value) -> None:
+    if key_of(index) is None and value.marked(Trait.PREPARED):
+        for held in contents_of(container):  # as in a loop that prepares each loader
+            if type(held) is Instance and held.library == LOADER:
+                held.escaped = True
     if type(container) is Items:
         _add(flow, container, [value], exact=False)
     elif (key := key_of(index)) is not None:
+        container.removed.pop(key, None)
         flow.journal.store(container.slots, key, value)
     else:
         for key, held in list(container.slots.items()) if value.device is not None else ():
@@ -101,6 +110,49 @@ def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value)
         put_back_wrapped(flow, container.slots, value)
         if len(container.others) < _MOST_SAMPLES:
             container.others.append(value)
+
+
+def remove_item(flow: Flow, container: Entries, index: Value, written: Site) -> None:
+    key = key_of(index)
+    _remove(flow, container, [key] if key is not None else listed_names(flow, written) or [])
+
+
+def _remove(flow: Flow, container: Entries, keys: list[str]) -> None:
+    for key in keys:
+        if key in container.slots and not flow.context.fallback:
+            container.removals += 1
+            container.removed[key] = Thing(from_outside=True)
+            flow.journal.store(container.slots, key, container.removed[key])
+
+
+def listed_names(flow: Flow, variable: Site) -> list[str] | None:
+    """The strings that a loop's variable goes through, if all of them are known."""
+    around = variable.around
+    loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
+    if loop is None or not isinstance(variable.node, nodes.Name) or nodes.dotted(loop.target) != variable.node.id:
+        return None
+    listed = None if uses_of(variable.at(loop.subject)).calls else flow.evaluate(loop.subject)
+    if not isinstance(listed, Items) or not listed.exact:
+        return None
+    found = [text for each in listed.items if each.sure and (text := text_of(each))]
+    return found if len(found) == len(listed.items) else None
+
+
+def spread_into(call: Invocation, entries: Entries) -> None:
+    """For `**entries`. A key that only some paths have removed leaves the call open."""
+    for key, value in entries.slots.items():
+        if key not in entries.removed or not any(map(is_unknown, options_of(value))):
+            call.keywords[key] = value
+        elif value is not entries.removed[key]:
+            call.open = True
+
+
+def copy_into(target: Entries, source: Entries) -> None:
+    kept = {key: each for key, each in source.slots.items() if each is not source.removed.get(key)}
+    target.slots.update(kept)
+    target.others += source.others
+    target.removed = {key: each for key, each in target.removed.items() if key not in kept}
+    target.removed |= {key: each for key, each in source.removed.items() if key in kept}
 
 
 def put_back_wrapped(flow: Flow, slots: Slots[str], value: Value) -> None:
@@ -135,7 +187,11 @@ def _default_for_absent(keywords: Entries, call: Invocation) -> Value | None:
 def container_method(flow: Flow, container: Items | Entries, name: str, call: Invocation) -> Value:
     first = call.get(0)
     if name == "copy":
-        return container
+        if isinstance(container, Items):
+            return container
+        twin = replace(container, slots=flow.journal.new_slots(), others=[], removed={})
+        copy_into(twin, container)
+        return twin
     if isinstance(container, Items):
         if name in ("append", "add", "insert", "extend") and call.arguments:
             extend(flow, container, call.arguments[-1] if name == "extend" else Items([call.arguments[-1]]))
@@ -144,9 +200,16 @@ def container_method(flow: Flow, container: Items | Entries, name: str, call: In
         return sample(container.items) if name == "pop" else Thing()
     if name in ("get", "pop") and first is not None:
         default = None if flow.frame.in_model else _default_for_absent(container, call)  # a model has other callers
-        return default or get_item(container, first)
+        found = default or get_item(container, first)
+        if name == "pop":
+            remove_item(flow, container, first, call.site_of(0))
+        return found
+    if name == "clear":
+        _remove(flow, container, list(container.slots))
     if name in ("update", "setdefault"):
         container.is_complete = False
+    if name == "setdefault":
+        container.removed.pop(key_of(call.first) or "", None)
     if name == "items" and not container.others and 0 < len(container.slots) <= _MOST_UNROLLED:
         return Items([Items([Const(key), value]) for key, value in container.slots.items()])
     if name in ("values", "items"):
@@ -158,5 +221,6 @@ def container_method(flow: Flow, container: Items | Entries, name: str, call: In
         for value in first.others if isinstance(first, Entries) else ():
             put_back_wrapped(flow, container.slots, value)
         for key, value in {**(first.slots if isinstance(first, Entries) else {}), **call.keywords}.items():
+            container.removed.pop(key, None)
             flow.journal.store(container.slots, key, value)
     return Thing()

@@ -121,6 +121,8 @@ def _signature(value: Value, in_model: bool, depth: int = 0) -> object:
         return tuple(_signature(item, in_model, depth + 1) for item in value.items)
     if type(value) is Entries and not value.slots:
         return None if in_model or value.others else value
+    if type(value) is Entries and value.removals:
+        return (value, value.removals)  # a summary would not remove them again
     if type(value) is Function:
         return (value.node, value.receiver)
     if isinstance(value, (Rank, RankTest, Likely, Library, Number)):

@@ -166,8 +166,7 @@ def _next(flow: Flow, name: str, call: Invocation) -> Value:
 def _dict(flow: Flow, name: str, call: Invocation) -> Value:
     entries, source = Entries(flow.journal.new_slots(), [Thing()] if call.open else [], call.site), call.get(0)
     if isinstance(source, Entries):
-        entries.slots.update(source.slots)
-        entries.others += source.others
+        containers.copy_into(entries, source)
     elif source is not None:
         for pair in contents_of(source) or [containers.element_of(source)]:
             containers.set_item(flow, entries, *containers.unpack(pair, 2, starred=False))

@@ -24,7 +24,7 @@ from gpulint.analysis.domain.values import (
     contents_of,
     text_of,
 )
-from gpulint.analysis.interpreter.access import attributes
+from gpulint.analysis.interpreter.access import attributes, containers
 from gpulint.analysis.interpreter.apis.table import function
 from gpulint.analysis.interpreter.lookup.symbols import resolved
 from gpulint.analysis.interpreter.state.flow import Flow
@@ -33,9 +33,6 @@ from gpulint.libraries.strategies import WRAPPERS
 from gpulint.libraries.torch.tensors import KIND_TESTS
 from gpulint.libraries.words import words
 from gpulint.semantic.resolution import Importable
-from gpulint.semantic.scopes import uses_of
-from gpulint.syntax import nodes
-from gpulint.syntax.sites import Site
 
 _BUILTIN_TYPES = words("int float str list tuple dict torch.device")
 
@@ -124,23 +121,10 @@ def _setattr(flow: Flow, name: str, call: Invocation) -> Value:
         adopt(owner, value)
         owner.children.append(value)
     elif isinstance(owner, Wrapper):
-        listed = _listed_names(flow, call.site_of(1))
+        listed = containers.listed_names(flow, call.site_of(1))
         owner.wrap.has_unknown_fields |= listed is None
         owner.wrap.fields.update(dict.fromkeys(listed or (), value))
     return Thing()
-
-
-def _listed_names(flow: Flow, variable: Site) -> list[str] | None:
-    """The strings that a loop's variable goes through, if all of them are known."""
-    around = variable.around
-    loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
-    if loop is None or not isinstance(variable.node, nodes.Name) or nodes.dotted(loop.target) != variable.node.id:
-        return None
-    listed = None if uses_of(variable.at(loop.subject)).calls else flow.evaluate(loop.subject)
-    if not isinstance(listed, Items) or not listed.exact:
-        return None
-    found = [text for each in listed.items if each.sure and (text := text_of(each))]
-    return found if len(found) == len(listed.items) else None
 
 
 @function("super")

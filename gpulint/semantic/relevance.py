@@ -16,7 +16,7 @@ _WORDS = words("cuda is_cuda local_rank Accelerator LightningModule DataParallel
 )
 _MEMBERS = ("module", "gpu")
 _SNIPPET_ROOTS = ("torch.", "lightning.")
-_STRINGS = ("cuda", "CUDA", "__main__")
+_STRINGS = ("cuda", "CUDA", "__main__", "device_map")
 
 _SIGNS = (
     *("cuda", "CUDA", "__main__", "forward", "local_rank", "Accelerator", "Lightning", "Trainer", "DataParallel"),

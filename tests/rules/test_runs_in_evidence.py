@@ -309,3 +309,8 @@ def test_a_lost_move_of_a_field_needs_a_reader(result, severity, tmp_path):
 def test_a_mask_whose_first_index_is_read_leaves_a_gpu(mask, severity, tmp_path):
     source = f'import os\nimport torch\nos.environ["CUDA_VISIBLE_DEVICES"] = "{mask}"\n'
     assert severities_of("GPU302", source, tmp_path) == [severity]
+
+
+def test_a_map_in_a_dict_is_reason_enough_to_check_a_file(tmp_path):
+    source = 'from transformers import AutoModel\nAutoModel.from_pretrained("base", **{"device_map": "auto"})\n'
+    assert severities_of("GPU306", source, tmp_path, JOB | {"other.py": ""})

@@ -6,7 +6,6 @@ GPU_SEEDERS = words("torch.cuda.manual_seed torch.cuda.manual_seed_all")
 TORCH_SEEDERS = GPU_SEEDERS | words("torch.manual_seed torch.random.manual_seed")
 CHANCE_SEEDERS = words("torch.seed torch.random.seed torch.cuda.seed torch.cuda.seed_all")
 """Each process picks a seed of its own."""
-STATE_SETTERS = words("set_rng_state synchronize_rng_states default_generator")
 SEED_ALL_STREAMS = words("lightning.seed_everything accelerate.set_seed transformers.set_seed")
 NUMPY_SEEDER = "numpy.random.seed"
 PYTHON_SEEDER = "random.seed"

@@ -96,6 +96,9 @@ def is_reported(code, program, folder):
         ("for part in (count, count): dist.all_reduce(part)", "loss < 1", True),
         ("for part in scores.values(): dist.all_reduce(part)", 'scores["loss"] < 1', False),
         ("for part in scores.values(): print(part)", 'scores["loss"] < 1', True),
+        ("for part in scores.values(): dist.all_reduce(part.clone())", 'scores["loss"] < 1', True),
+        ("for name in scores: scores[name] = average(scores[name].clone())", 'scores["loss"] < 1', False),
+        ("means = fabric.all_reduce(scores)", 'scores["loss"] < 1', True),
         ("average_all(scores)", 'scores["loss"] < 1', False),
         ('dist.all_reduce(scores["loss"])', 'scores["loss"] < 1', False),
         ('dist.all_reduce(scores["loss"])', 'scores["other"] < 1', True),
@@ -138,7 +141,7 @@ def test_a_gpus_seed_does_not_move_a_split(seeder, differs, tmp_path):
         ("", "[rank]", False),
         ("torch.seed()", "", False),
         ("torch.cuda.manual_seed(rank)", "", False),
-        ("torch.manual_seed(torch.cuda.current_device())", "", False),
+        ("torch.manual_seed(7 + torch.cuda.current_device())", "", False),
         ("random_seed(0, rank)", "", False),
     ],
 )
@@ -173,14 +176,16 @@ def test_a_read_does_not_race_with_a_write_that_its_option_rules_out(test, races
     assert is_reported("GPU407", program, tmp_path) is races
 
 
-@pytest.mark.parametrize(("merge", "is_partial"), [('hits += json.load(open("part1.json"))', False), ("pass", True)])
+@pytest.mark.parametrize(
+    ("merge", "is_partial"), [('hits += json.load(open("part1.json"))', False), ('open("notes.txt")', True)]
+)
 def test_scores_may_be_shared_through_files(merge, is_partial, tmp_path):
     assert is_reported("GPU411", BEST.format(merge), tmp_path) is is_partial
 
 
 DECORATED = """\
 def managed(function):
-    def wrapper(*arguments):
+    def wrapper(self, *arguments):
         {}
     return wrapper
 @managed
@@ -195,8 +200,9 @@ USE = 'if rank == 0:\n    log = open("log", "w")\n{}\n'
     [
         ("return function(*arguments)", True),
         ("return function(*arguments) if args.fast else print(function(*arguments))", True),
-        ("if args.enabled: function(*arguments)", False),
-        ("if args.writer is None: return\n        function(*arguments)", False),
+        ("if self.enabled: function(*arguments)", False),
+        ("if self.writer is None: return\n        function(*arguments)", False),
+        ('if not os.path.exists("run.yaml"): return\n        function(*arguments)', True),
     ],
 )
 def test_a_decorator_may_keep_ranks_from_its_function(wrapper, clashes, tmp_path):
@@ -204,14 +210,16 @@ def test_a_decorator_may_keep_ranks_from_its_function(wrapper, clashes, tmp_path
     assert is_reported("GPU403", program, tmp_path) is clashes
 
 
-@pytest.mark.parametrize(("then", "races"), [("dist.barrier()", False), ("pass", True)])
-def test_a_decorator_may_make_the_ranks_wait(then, races, tmp_path):
-    wrapper = f"if dist.get_rank() == 0: function(*arguments)\n        {then}"
+@pytest.mark.parametrize(
+    ("first", "then", "races"), [("pass", "dist.barrier()", False), ("dist.barrier()", "pass", True)]
+)
+def test_a_decorator_may_make_the_ranks_wait(first, then, races, tmp_path):
+    wrapper = f"{first}\n        if dist.get_rank() == 0: function(*arguments)\n        {then}"
     program = DECORATED.format(wrapper, 'torch.save([], "a.pt")') + 'work(1)\ntorch.load("a.pt", "cpu")\n'
     assert is_reported("GPU407", program, tmp_path) is races
 
 
-@pytest.mark.parametrize(("then", "differs"), [("dist.all_reduce(result)", False), ("pass", True)])
+@pytest.mark.parametrize(("then", "differs"), [("dist.all_reduce(result)", False), ("dist.barrier()", True)])
 def test_a_decorator_may_reduce_the_result(then, differs, tmp_path):
     wrapper = f"result = function(*arguments)\n        {then}\n        return result"
     program = DECORATED.format(wrapper, "return value") + EARLY_STOP.format("pass", "work(loss) < 1")
@@ -222,6 +230,7 @@ def test_a_decorator_may_reduce_the_result(then, differs, tmp_path):
     ("use", "crashes"),
     [
         ("lines = []\nif rank == 0: lines.append(rows)\nfor line in lines: log.write(line)", False),
+        ("lines = []\nif rank: lines.append(1)\nelse: lines.append(2)\nfor line in lines: log.write(line)", True),
         ("lines = []\nif args.long: lines.append(rows)\nfor line in lines: log.write(line)", True),
         ("scores = dict(a=1) if rank == 0 else {}\nfor name, _ in scores.items(): log.write(name)", False),
         ("def leave():\n    if rank != 0: raise SystemExit\nleave()\nlog.close()", False),
@@ -245,8 +254,31 @@ def test_a_flag_that_one_rank_sets_guards_a_write(test, clashes, tmp_path):
         ("with args.fixed_seed(0): ", "", False),
         ("torch.set_rng_state(args.state); ", "", False),
         ("", "dist.broadcast_object_list(train.indices)", False),
+        ("", "dist.broadcast_object_list([args.name])", True),
+        ("def resume(state): torch.set_rng_state(state)\n", "", True),
     ],
 )
 def test_a_split_may_be_made_equal_in_other_ways(before, after, differs, tmp_path):
     split = f"torch.manual_seed(rank)\n{before}train, held = random_split(rows, [8, 2])\n{after}\n"
     assert is_reported("GPU410", split + "DistributedSampler(train)\n", tmp_path) is differs
+
+
+def test_a_call_that_is_given_the_current_gpu_may_return_the_same_on_all_ranks(tmp_path):
+    seeding = "torch.manual_seed(rows.load(torch.cuda.current_device()).seed)\n"
+    assert not is_reported("GPU410", seeding + "DistributedSampler(random_split(rows, [8, 2])[0])\n", tmp_path)
+
+
+PLATEAU = """\
+optimizer = torch.optim.SGD(net.parameters())
+plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)
+for batch in loader:
+    loss = net(batch).mean()
+plateau.step(loss.item())
+rates = [group["lr"] for group in optimizer.param_groups]
+dist.broadcast_object_list(rates)
+"""
+
+
+@pytest.mark.parametrize(("then", "drifts"), [('optimizer.param_groups[0]["lr"] = rates[0]', False), ("pass", True)])
+def test_one_ranks_rate_may_be_set_on_all(then, drifts, tmp_path):
+    assert is_reported("GPU411", PLATEAU + then, tmp_path) is drifts

@@ -133,6 +133,7 @@ def test_gpu502_leaves_the_way_for_an_older_lightning(body, is_faulty, tmp_path)
     ("before", "limit", "is_faulty"),
     [
         ("", "math.inf", False),
+        ("", "1.0 if input() else math.inf", True),
         ("limit = float('inf')\n", "max_norm=limit", False),
         ("own = getattr(net, 'clip_grad_norm_', None)\nif own is None: ", "1.0", False),
         ("", "1.0, norm_type=math.inf", True),

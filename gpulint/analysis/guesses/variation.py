@@ -79,6 +79,11 @@ def is_seeder(function: str) -> bool:
     return "seed" in function.lower()
 
 
+def may_set_stream(name: str) -> bool:
+    """As `set_rng_state` and `synchronize_rng_states` do."""
+    return name == "default_generator" or "rng" in name.lower().split("_")
+
+
 def may_seed(function: str) -> bool:
     return is_seeder(function) or "determinism" in function
 

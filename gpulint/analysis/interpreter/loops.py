@@ -99,7 +99,7 @@ def _run_passes(flow: Flow, node: nodes.Loop) -> None:
         end_loop_over(flow, subject, flow.site(node.subject), first_collective, first_yield)
     collectives, trains = flow.control.collectives[first_collective:], flow.backward_passes > backward_passes
     if node.target is not None and not trains and any(each.exchanges_values for each in collectives):
-        agree_on_items(flow, node.subject)
+        agree_on_items(flow, node)
     for mark in _batches_in(element):
         flow.emit(Iteration, flow.site(node), mark.about, collectives, trains)
     if is_prepared:

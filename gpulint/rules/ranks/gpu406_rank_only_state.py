@@ -18,7 +18,7 @@ from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_i
 from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.ranks.fields import tests_ranked_field
 from gpulint.analysis.queries.ranks.processes import Ranks
-from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks, may_share_rates
+from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part_ranks
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.torch.distributed import RANK_VARIABLES
@@ -216,6 +216,6 @@ def _is_done_elsewhere(trace: Trace, event: Stepped | StateLoaded) -> bool:
         else stepped
     )
     made = next((each for each in trace.events(OptimizerMade) if each.optimizer is optimizer), None)
-    if made is None or made.context.guard is not None or may_share_rates(trace):
+    if made is None or made.context.guard is not None or trace.mentions_together("param_groups", "broadcast"):
         return True
     return not any(trains(made.optimizer, each.wrap.inner) for each in trace.events(Wrapped))

@@ -1,5 +1,6 @@
 """One rank's own value stands for that of all."""
 
+import posixpath
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,6 +12,7 @@ from gpulint.analysis.domain.events.training import Backward, Compared, Shown, S
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Marks, Trait
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.data import names_evaluation, names_training
@@ -173,11 +175,15 @@ def _unreduced_loop(trace: Trace, use: Event, marks: Marks) -> Iteration | None:
 
 
 def _shares_by_files(trace: Trace, loop: Iteration, use: Event) -> bool:
-    """Each rank writes its part to a file of its own, and files are read afterwards."""
+    """Each rank writes its part to a file of its own, and such files are read afterwards."""
     uses = between(trace.events(PathUsed), loop.serial, use.serial)
-    parts = (each.serial for each in uses if each.access is Access.WRITE and each.path.marked(Trait.RANKED))
-    first = next(parts, None)
-    return first is not None and any(each.access is Access.READ and each.serial > first for each in uses)
+    parts = [each for each in uses if each.access is Access.WRITE and each.path.marked(Trait.RANKED)]
+    reads = [each for each in uses if each.access is Access.READ]
+    return any(each.serial > part.serial and _suffix(each) in ("", _suffix(part)) for part in parts for each in reads)
+
+
+def _suffix(use: PathUsed) -> str:
+    return posixpath.splitext(template_of(use.path))[1]
 
 
 def _evaluates(loop: Iteration) -> bool:

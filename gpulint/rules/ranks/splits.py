@@ -11,7 +11,7 @@ from gpulint.analysis.domain.values import Thing, Value, contents_of, is_none, o
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.files import is_writer
 from gpulint.analysis.guesses.ranks import is_main_test, names_rank
-from gpulint.analysis.guesses.variation import may_seed, names_seed, only_shows
+from gpulint.analysis.guesses.variation import may_seed, may_set_stream, names_seed, only_shows
 from gpulint.analysis.queries.feeding import feeds
 from gpulint.analysis.queries.ranks.processes import Ranks
 from gpulint.analysis.queries.ranks.variation import exchanges_between, seed_before
@@ -82,11 +82,13 @@ def _may_be_made_equal(trace: Trace, split: Site, made_at: int, sampler: Event) 
     """The stream is set in a way that the analysis does not follow, or the indices are sent afterwards."""
     blocks = (each for block in split.around for each in getattr(block, "contexts", ()))
     decorators = split.function.decorators if split.function else []
-    if trace.mentions(*randomness.STATE_SETTERS) or any(
-        may_seed(nodes.last_name(each)) for each in (*blocks, *decorators)
-    ):
+    if any(may_seed(nodes.last_name(each)) for each in (*blocks, *decorators)):
         return True
-    return any("broadcast" in each.operation for each in between(trace.events(GroupCall), made_at, sampler.serial))
+    code = uses_of(split.at(split.function)) if split.function else scope_of(split.module).top_level
+    if any(map(may_set_stream, code.words)):
+        return True
+    calls = between(trace.events(GroupCall), made_at, sampler.serial)
+    return trace.mentions("indices") and any("broadcast" in each.operation for each in calls)
 
 
 def _indices_by_rank(trace: Trace, sampler: Event, part: Value) -> Results:

@@ -103,7 +103,9 @@ def _only_measures(used: ShardsUsed) -> bool:
     """An infinite limit clips nothing."""
     written = used.call.site_of(1, "max_norm")
     limits = [written.at(each) for each in values_of(written) if each] if isinstance(written.node, nodes.Name) else []
-    return all("inf" in uses_of(each).words or "inf" in uses_of(each).strings for each in limits or [written])
+    sure = (each for each in limits or [written] if isinstance(each.node, (nodes.Call, nodes.Attribute, nodes.Name)))
+    infinite = [each for each in sure if "inf" in uses_of(each).words | uses_of(each).strings]
+    return len(infinite) == len(limits or [written])
 
 
 def _is_for_other_models(used: ShardsUsed) -> bool:

@@ -1,11 +1,9 @@
 """On which ranks, and whether with gradients, a decorator lets its function run, and whether the ranks then meet."""
 
 from collections.abc import Callable
-from itertools import takewhile
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events.ranks import UNNAMED_COLLECTIVE
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.marks import PER_RANK, remarked
 from gpulint.analysis.domain.objects import Context, Invocation
@@ -14,14 +12,13 @@ from gpulint.analysis.domain.variation import perhaps_one_rank
 from gpulint.analysis.guesses.programs import may_test_rank
 from gpulint.analysis.guesses.ranks import guard_of_decorator
 from gpulint.analysis.interpreter.calls.parameters import Probe
+from gpulint.analysis.interpreter.calls.wrapping_code import may_keep_ranks_out, operations_after_function
 from gpulint.analysis.interpreter.state.branches import branch
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.accelerate import ONE_PROCESS_DECORATORS
 from gpulint.libraries.lightning import MAIN_ONLY_DECORATOR
 from gpulint.libraries.torch.distributed import RankScope
-from gpulint.semantic.effects import Effect, own_effects
-from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import name_at, qualified_name, uses_of
+from gpulint.semantic.scopes import name_at, qualified_name
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -41,10 +38,11 @@ def call_decorated(flow: Flow, function: Function, call: Invocation, run: Callab
     else:
         branch(flow, guard.site, guard, lambda: results.append(run()), lambda: None)
     flow.context = outer
-    if not any(_communicates(flow, function.site.at(each)) for each in function.node.decorators):
-        return results[0]
-    flow.perform(UNNAMED_COLLECTIVE, call.site, reportable=False)
-    return remarked(results[0], drop=PER_RANK)
+    codes = filter(None, (_code_of(flow, function.site.at(each)) for each in function.node.decorators))
+    operations = {each for code in codes for each in operations_after_function(code)}
+    for operation in sorted(operations):
+        flow.perform(operation, call.site, reportable=False)
+    return remarked(results[0], drop=PER_RANK) if operations - {"barrier"} else results[0]
 
 
 def _code_of(flow: Flow, decorator: Site) -> Site | None:
@@ -52,28 +50,6 @@ def _code_of(flow: Flow, decorator: Site) -> Site | None:
     node = decorator.node.function if isinstance(decorator.node, nodes.Call) else decorator.node
     found = flow.program.names.resolve(decorator.module, nodes.dotted(node) or "?")
     return found if isinstance(found, Site) and isinstance(found.node, (nodes.FunctionDef, nodes.ClassDef)) else None
-
-
-def _communicates(flow: Flow, decorator: Site) -> bool:
-    code = _code_of(flow, decorator)
-    return code is not None and Effect.COMMUNICATES in own_effects(uses_of(code))
-
-
-def _may_skip_function(code: Site) -> bool:
-    """Its wrapper hands `*args` on in one place, which a test may keep it from."""
-    found = occurrences_in(code.node)
-    calls = [
-        each for each in found.parents if isinstance(each, nodes.Call) and nodes.Starred in map(type, each.arguments)
-    ]
-    if len(calls) != 1:
-        return False
-    call = code.at(calls[0])
-    around = takewhile(lambda each: each is not call.function, found.ancestors(call.node))
-    earlier = (
-        each for each in call.function_or_module.body if isinstance(each, nodes.If) and each.end <= call.node.start
-    )
-    leaves_early = any(isinstance(each, nodes.Return) for test in earlier for each in test.body)
-    return leaves_early or any(isinstance(each, (nodes.If, nodes.Conditional)) for each in around)
 
 
 def _guard_of(flow: Flow, function: Function, site: Site) -> RankTest | None:
@@ -86,7 +62,7 @@ def _guard_of(flow: Flow, function: Function, site: Site) -> RankTest | None:
     if guard := tried if tried is not None and (tried.always_splits or guessed is None) else guessed:
         return guard
     code = None if flow.frame.in_model or function.node.name == "forward" else _code_of(flow, site)
-    is_unsure = name in ONE_PROCESS_DECORATORS or (code is not None and _may_skip_function(code))
+    is_unsure = name in ONE_PROCESS_DECORATORS or (code is not None and may_keep_ranks_out(code))
     return perhaps_one_rank(site) if is_unsure else None
 
 

@@ -137,7 +137,7 @@ def _is_gpu(device: Device) -> bool:
 def operate(flow: Flow, name: str, subject: Value, call: Invocation) -> Value | None:
     """`subject.name(...)`, or `torch.name(subject, ...)` with `subject` taken out of `call`. None if not known."""
     result = _computed(flow, name, subject, call)
-    if name == "copy_" and not cause_in(history(call.values)):
+    if name == "copy_" and nodes.dotted(call.site.receiver) and not cause_in(history(call.values)):
         agree_on(flow, call.site.receiver)
     if type(subject) is not Tensor or not subject.registered or type(result) is not Tensor:
         return result

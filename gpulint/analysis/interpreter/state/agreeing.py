@@ -5,12 +5,17 @@ from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.values import Entries, Items, Slots, Thing, Value
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.tensors import VIEWS
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 def synchronized(flow: Flow, call: Invocation) -> None:
+    """A helper whose result is used has most likely built a new dict, and left the old one alone."""
+    is_for_result = not isinstance(call.site.statement, nodes.Evaluate)
     for node in getattr(call.site.node, "arguments", ()):
-        agree_on(flow, node)
+        if not (is_for_result and isinstance(held_by(flow, node), Entries)):
+            agree_on(flow, node)
 
 
 def reduced_in_place(flow: Flow, call: Invocation) -> None:
@@ -21,14 +26,24 @@ def reduced_in_place(flow: Flow, call: Invocation) -> None:
         agree_on(flow, given.receiver)
 
 
-def agree_on_items(flow: Flow, subject: nodes.Expr) -> None:
+def agree_on_items(flow: Flow, loop: nodes.Loop) -> None:
     """A loop has exchanged the items of `(total, count)` or `scores.items()`, one at a time."""
+    subject = loop.subject
+    if _works_on_clones(flow.site(loop), subject):
+        return
     if isinstance(subject, nodes.Display):
         agree_on(flow, subject)
         return
     for node in nodes.walk(subject):
         if isinstance(node, (nodes.Name, nodes.Attribute)) and isinstance(held_by(flow, node), (Items, Entries)):
             agree_on(flow, node)
+
+
+def _works_on_clones(loop: Site, subject: nodes.Expr) -> bool:
+    """And stores none of them back."""
+    targets = (target for each in nodes.walk(loop.node) if isinstance(each, nodes.Assign) for target in each.targets)
+    filled = {nodes.last_name(each.value) for each in targets if isinstance(each, nodes.Subscript)}
+    return "clone" in uses_of(loop).called and filled.isdisjoint(uses_of(loop.at(subject)).words)
 
 
 def agree_on(flow: Flow, node: nodes.Node | None) -> None:

@@ -96,13 +96,15 @@ def branch(flow: Flow, site: Site, test: Value, first: Action, second: Action) -
         hidden.append((items, items.items[length:]))
         del items.items[length:]
     arms.append(run_arm(flow, second, narrowed(flow, site, test, False)))
+    if type(test) is RankTest and test.cause is None:
+        in_first = {items for items, added in hidden if added}
+        for items, length in flow.journal.grown.items():
+            if not length and bool(items.items) != (items in in_first):
+                items.marks |= {Mark(Trait.EMPTY_ELSEWHERE, site)}
     for items, added in hidden:
         items.items += added
     for items, length in flow.journal.grown.items():
         outer.setdefault(items, length)
-    if type(test) is RankTest and test.cause is None:
-        for items in (each for each, length in flow.journal.grown.items() if not length):
-            items.marks |= {Mark(Trait.EMPTY_ELSEWHERE, site)}
     flow.journal.grown = outer
     if type(test) is RankTest and not flow.context.fallback:
         _part_ranks(flow, site, test, *arms)

@@ -11,7 +11,9 @@ from gpulint.analysis.domain.values import Condition, Const, Likely, RankTest, R
 from gpulint.analysis.domain.variation import cause_in
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.semantic.scopes import uses_in, uses_of
+from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 
@@ -21,7 +23,12 @@ def exchanges_between(trace: Trace, after: int, before: int | None = None) -> Se
 
 def may_share_rates(trace: Trace) -> bool:
     """One rank's learning rate may be handed to the others."""
-    return any(trace.mentions_together("param_groups", each) for each in ("broadcast", "broadcast_object_list"))
+    senders = (each for each in trace.modules if any("broadcast" in word for word in uses_in(each).called))
+    return any(
+        isinstance(each, nodes.Subscript) and nodes.last_name(each) == "lr" and found.assignment_to(each)
+        for found in map(occurrences_in, senders)
+        for each in found.parents
+    )
 
 
 def shares_in(trace: Trace, marks: Marks) -> set[Site]:

@@ -9,6 +9,9 @@ from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.cuda import CUDA_STARTERS, CURRENT_DEVICE_USERS, DEVICE_SETTERS
+from gpulint.semantic.occurrences import occurrences_in
+from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 
 @function("torch.device")
@@ -34,7 +37,7 @@ def _start(flow: Flow, name: str, call: Invocation) -> Value:
     flow.record(Milestone.CUDA_STARTED, call.site)
     if name == "torch.cuda.current_device":
         is_own = Milestone.DEVICE_SELECTED in flow.process or Milestone.FRAMEWORK in flow.process
-        index = Thing(marks=frozenset({Mark(Trait.RANKED, call.site)} if is_own else ()))
+        index = _own_index(call.site) if is_own else Thing()
         return Device(Kind.CUDA, index, call.site, borrowed=True)
     return Thing()
 
@@ -67,7 +70,14 @@ def _accelerator_device(flow: Flow, receiver: Value, name: str, call: Invocation
 
 @method(ANY_CLASS, "current_device", "current_device_name")
 def _accelerators_own(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
-    return Thing(marks=frozenset({Mark(Trait.RANKED, call.site)}))
+    return _own_index(call.site)
+
+
+def _own_index(site: Site) -> Thing:
+    """It sets a name or a number apart. What a call is merely told to put on that GPU may be the same on all ranks."""
+    outer = occurrences_in(site.function_or_module).parents.get(site.node)
+    is_counted = isinstance(outer, (nodes.Binary, nodes.FormattedText))
+    return Thing(marks=frozenset({Mark(Trait.RANKED, site)} if is_counted else ()))
 
 
 @function("torch.cuda.device", "torch.cuda.device_of")

@@ -157,7 +157,8 @@ def _is_made_later(flow: Flow, none: Const) -> bool:
     names = names_bound_by(none.site.statement)
     fields = (each for name in names for each in attributes_named(flow.program.project, name) or ())
     is_set_from_outside = any(occurrences_in(each.module).assignment_to(each.node) for each in fields)
-    return is_set_from_outside or not uses_in(none.site.module).rebinds.isdisjoint(names)
+    own = uses_in(none.site.module)
+    return is_set_from_outside or "globals" in own.called or not own.rebinds.isdisjoint(names)
 
 
 def check_on_gpu(flow: Flow, call: Invocation, framework: bool) -> None:

@@ -223,8 +223,13 @@ def test_no_rank_waits_for_a_folder_that_the_launch_makes(made, folder, before, 
     assert severities_of("GPU407", START + FOLDER.format(folder, before), tmp_path, others) == [severity]
 
 
-def test_a_seed_that_an_option_offers_counts(tmp_path):
-    assert severities_of("GPU410", START + NOISE, tmp_path, JOB | {"other.py": ""}) == ["warning"]
+@pytest.mark.parametrize(
+    ("configured", "flags", "severity"),
+    [("", "", "warning"), ("seed: 0", "", "warning"), ("seed:", "", "note"), ("seed: null", "--seed 1", "warning")],
+)
+def test_a_seed_on_offer_counts_unless_it_is_left_blank(configured, flags, severity, tmp_path):
+    others = {"go.sh": f"{JOB['go.sh']} {flags}", "run.yaml": configured, "other.py": ""}
+    assert severities_of("GPU410", START + NOISE, tmp_path, others) == [severity]
 
 
 @pytest.mark.parametrize(

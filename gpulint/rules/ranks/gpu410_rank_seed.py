@@ -29,6 +29,7 @@ from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.semantic.uses import Uses
+from gpulint.source.launches import plain_word
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -219,7 +220,7 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
         return
     by_helper = event.frame.calls[:1] if is_seeder(event.frame.name) else []
     site = by_helper[0] if by_helper else event.site
-    yield Report(
+    report = Report(
         WARNING,
         site,
         f"{site.quote} gives every rank the same random stream, so all draw the same noise and more GPUs do not "
@@ -228,6 +229,14 @@ def _same_noise(trace: Trace, call: WrapperCall) -> Iterator[Report]:
         [(event.site, "seeds here"), (noise[0].site, "the same on every rank"), (call.site, "given to the model here")],
         reached_by=[call.context],
     )
+    is_unset = seeded.route.is_optional and _is_left_blank(trace)
+    yield as_note(report, "the project's configuration files leave the seed blank") if is_unset else report
+
+
+def _is_left_blank(trace: Trace) -> bool:
+    is_given = any(name == "seed" for settings in trace.launched.settings for name, _ in settings)
+    values = set(map(plain_word, trace.project.configured_values("seed")))
+    return bool(values) and values <= {"", "none", "null"} and not is_given
 
 
 def _may_seed_by_rank(trace: Trace) -> bool:

@@ -180,7 +180,7 @@ def ranks_started_by(command: list[str], mask: Mask | None) -> RankCount:
 
 def _may_hide_options(command: list[str]) -> bool:
     """A word is unknown, and is not the value of the option before it."""
-    takes_value = (each.startswith("--") and "=" not in each for each in command)
+    takes_value = (each.startswith("-") and "=" not in each and each != "-u" for each in command)
     return any(word == UNKNOWN and not is_value for is_value, word in zip(takes_value, command[1:], strict=False))
 
 

@@ -113,6 +113,7 @@ def test_notebooks_set_masks_too(cell, own, launched):
         ('N="--nproc_per_node 1"\ntorchrun $N train.py', RankCount.ONE),
         ("srun -n 1 torchrun --nproc_per_node 8 train.py", RankCount.SEVERAL),
         ("srun --ntasks=1 python train.py", RankCount.ONE),
+        ("srun -p $QUEUE -n 1 python train.py", RankCount.ONE),
         ("for i in 0 1; do RANK=$i WORLD_SIZE=2 python train.py & done", RankCount.SEVERAL),
         ("RANK=0 WORLD_SIZE=1 python train.py", RankCount.UNKNOWN),
         ("RANK=$1 python train.py", RankCount.UNKNOWN),
@@ -233,7 +234,7 @@ def test_a_command_outlasts_the_eval_of_another():
     assert [each.ranks for each in launches] == [RankCount.UNKNOWN, RankCount.SEVERAL]
 
 
-@pytest.mark.parametrize(("options", "is_alone"), [("-u", True), ("$LAUNCHER", False)])
+@pytest.mark.parametrize(("options", "is_alone"), [("-u", True), ("-u $LAUNCHER", False)])
 def test_an_unknown_word_before_the_program_may_start_ranks(options, is_alone):
     assert [each.is_alone for each in script_launches(f"python {options} train.py")] == [is_alone]
 

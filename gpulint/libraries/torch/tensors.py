@@ -89,7 +89,8 @@ SIZE_METHODS = words("size dim numel nelement ndimension stride")
 SIZE_ATTRIBUTES = words("shape ndim")
 METADATA = SIZE_ATTRIBUTES | words("dtype requires_grad layout")
 """Attributes that are the same on any device."""
-KIND_TESTS = words("torch.is_tensor torch.is_floating_point torch.is_complex numpy.isscalar")
+KIND_METHODS = words("is_tensor is_floating_point is_complex")
+KIND_TESTS = {f"torch.{name}" for name in KIND_METHODS} | {"numpy.isscalar"}
 VIEWS = words("view view_as detach unsqueeze squeeze")
 """Their result always shares the storage."""
 TO_HOST = words("item tolist numpy")

@@ -71,10 +71,11 @@ def _moves_weight(trace: Trace, write: WeightOverwritten) -> Results:
 
 
 def _scheduler_steps(trace: Trace) -> list[tuple[Event, Marks]]:
-    if may_share_rates(trace):
-        return []
     steps = (each for each in trace.events(Stepped) if each.call.values and each.context.guard is None)
-    return [(each, history(each.call.values)) for each in steps if _follows_metric(each)]
+    steered = [each for each in steps if _follows_metric(each)]
+    if not steered or may_share_rates(trace):
+        return []
+    return [(each, history(each.call.values)) for each in steered]
 
 
 def _follows_metric(step: Stepped) -> bool:

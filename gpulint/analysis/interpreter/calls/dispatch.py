@@ -264,7 +264,7 @@ def _tensor_method(flow: Flow, subject: Value, name: str, call: Invocation) -> V
     if name == "gpu" or (name == "device" and len(call.values) == 1):
         flow.emit(InvalidMove, call.site, subject, call)
         return Tensor(device=ELSEWHERE) if isinstance(subject, Tensor) else Thing()
-    if f"torch.{name}" in tensors.KIND_TESTS:
+    if name in tensors.KIND_METHODS:
         return Thing()
     if (acted := tensor_action(flow, subject, name, call)) is not None:
         return acted

@@ -165,9 +165,9 @@ def _leaves_ddp(trace: Trace, use: Event, condition: Condition) -> bool:
 
 def _is_about_ranks(condition: Condition) -> bool:
     test, uses = condition.value, uses_of(condition.site)
-    if isinstance(test, (Const, Likely, RankTest)):
-        if not isinstance(test, RankTest):
-            return False
+    if isinstance(test, (Const, Likely)):
+        return False
+    if isinstance(test, RankTest):
         return test.cause is None or test.cause.trait is Trait.ONE_SIDED or _gives_up(condition)
     if test.marked(Trait.TYPE_TEST):
         return condition.holds  # the branch of one particular wrapper

@@ -36,6 +36,10 @@ CALLBACK_BASES = words("TrainerCallback Callback")
 CALLBACK_PACKAGES = words("transformers lightning pytorch_lightning")
 """Their trainers call each callback on every rank."""
 TRACKER = "wandb.init"
+TRACKER_USERS = frozenset(
+    f"wandb.{each}" for each in words("log watch save alert define_metric log_artifact use_artifact config.update")
+)
+"""These raise in a process that has no run."""
 TRACKER_SETTINGS = words("group mode settings id")
 TRACKER_VARIABLES = words("WANDB_RUN_GROUP WANDB_MODE WANDB_DISABLED WANDB_RUN_ID")
 """These, like those arguments, can put the ranks' runs together or switch them off."""

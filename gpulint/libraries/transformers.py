@@ -29,6 +29,7 @@ ARGUMENT_CLASSES = frozenset(
 )
 ARGUMENT_MAKERS = words("TrainingArguments Seq2SeqTrainingArguments parse_args_into_dataclasses")
 """From their call on, `from_pretrained` knows of DeepSpeed's settings."""
+ARGUMENT_PARSERS = words("HfArgumentParser TrlParser")
 FORGET_DEEPSPEED = "unset_hf_deepspeed_config"
 OBJECTS = frozenset({TRAINER, ARGUMENTS, STATE})
 

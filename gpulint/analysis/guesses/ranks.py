@@ -60,7 +60,7 @@ def guess(name: str, module: nodes.Module, node: nodes.Node) -> Value | None:
     if meaning is None:
         return None
     name, site, certainty = name.lstrip("_").lower(), Site(module, node), Certainty.GUESSED
-    if meaning is Rank and name == "rank" and _is_about_matrices(uses_in(module)):
+    if meaning is Rank and name == "rank" and _is_about_matrices(uses_in(module)) and not _comes_with_count(site):
         return None
     if meaning is Rank:
         return Rank(_RANKS[name], site, certainty=certainty)
@@ -101,6 +101,12 @@ def _scope_in(name: str) -> RankScope:
 @remembered(200)
 def _is_about_matrices(module: Uses) -> bool:
     return any_matches(_LOW_RANK, module.words, module.strings)
+
+
+def _comes_with_count(rank: Site) -> bool:
+    """A parameter beside `world_size` is a process's rank, whatever else its module is about."""
+    function = rank.function if isinstance(rank.node, nodes.Parameter) else None
+    return function is not None and any(each.name == "world_size" for each in function.parameters)
 
 
 @cache

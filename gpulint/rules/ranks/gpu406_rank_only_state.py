@@ -15,6 +15,7 @@ from gpulint.analysis.guesses.conditions import may_single_out_a_rank
 from gpulint.analysis.guesses.ranks import reads_process_rank
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
+from gpulint.analysis.queries.placements import call_path
 from gpulint.analysis.queries.ranks.alone import never_joins_a_group
 from gpulint.analysis.queries.ranks.fields import tests_ranked_field
 from gpulint.analysis.queries.ranks.processes import Ranks
@@ -22,10 +23,10 @@ from gpulint.analysis.queries.ranks.variation import exchanges_between, may_part
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.torch.distributed import RANK_VARIABLES
-from gpulint.rules.ranks import counters
+from gpulint.rules.ranks import counters, unopened_runs
 from gpulint.rules.ranks.files.own_names import named_apart
 from gpulint.rules.ranks.lightning import prepared_data
-from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Premise, Report, Results, calls_to
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Pointer, Premise, Report, Results
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 
@@ -49,6 +50,7 @@ def check(trace: Trace) -> Results:
         if isinstance(load.state, Checkpoint) and not load.context.loops and _is_never_copied(trace, load):
             yield from _on_main_alone(trace, load, "loads", "Load on every rank")
     yield from counters.check(trace)
+    yield from unopened_runs.check(trace)
     yield from named_apart(trace)
     yield from prepared_data.check(trace)
 
@@ -144,10 +146,16 @@ def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
         site,
         f"{site.quote} {what} on the main process{when}, but every rank uses it here, so the others crash",
         "Set it on every rank or broadcast it; if only the main process needs this line, put it under the same test",
-        [(test.site, "holds on the main process alone"), *calls_to(use.frame, site, test.site)],
+        [(test.site, "holds on the main process alone"), *_calls_since_test(use, test)],
         rests_on=[test],
         reached_by=[use.context],
     )
+
+
+def _calls_since_test(use: AbsentUsed, test: RankTest) -> list[Pointer]:
+    """Where the use lies in a helper, the guard often belongs around a call of it."""
+    is_apart = use.site.function_or_module is not test.site.function_or_module
+    return [(each, "reached through this call") for each in call_path(use.frame) if is_apart]
 
 
 def _only_helper_expects_ranks(trace: Trace, use: AbsentUsed, test: RankTest) -> bool:

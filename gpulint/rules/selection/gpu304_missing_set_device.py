@@ -17,6 +17,7 @@ from gpulint.analysis.domain.models import place_of
 from gpulint.analysis.domain.values import Const, Happened, text_of
 from gpulint.analysis.queries.ranks.processes import has_own_mask, may_select_device
 from gpulint.analysis.queries.trace import Trace, between
+from gpulint.rules.selection.late_frameworks import moved_before_framework
 from gpulint.rules.selection.late_masks import is_for_others, is_put_back, picks_same_gpus_by_index
 from gpulint.rules.selection.late_selection import selected_before_group, used_before_selection
 from gpulint.rules.selection.questions import only_asks
@@ -35,6 +36,7 @@ def check(trace: Trace) -> Results:
     if may_select_device(trace):
         yield from used_before_selection(trace)
         yield from selected_before_group(trace)
+        yield from moved_before_framework(trace)
         yield from (Fact(_chosen_for(module.path)) for module in trace.modules)
         if "runpy" in trace.uses.packages and trace.launched.on_several_ranks:
             yield Fact(_RUNNER_SELECTS)

@@ -57,5 +57,13 @@ class RunOpened(Event):
     group: Happened | None
 
 
+class RunOpenedOnMain(Event):
+    """A framework, though called on every rank, begins its trackers' runs on the main process alone."""
+
+
+class RunUsed(Event):
+    """A call that fails in a process without a run."""
+
+
 class Loaded(Event):
     call: Invocation

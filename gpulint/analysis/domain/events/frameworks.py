@@ -13,6 +13,10 @@ class DeviceMapGiven(Event):
     call: Invocation
 
 
+class FrameworkStarted(Event):
+    """An accelerator or a `Trainer`'s arguments are made, which selects the rank's GPU."""
+
+
 class TrainerBuilt(Event):
     model: Value | None
     arguments: Value | None

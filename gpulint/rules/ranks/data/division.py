@@ -3,12 +3,12 @@
 from gpulint.analysis.domain.events.data import Constructed, LoaderSharded, ShareTaken
 from gpulint.analysis.domain.loaders import is_distributed, samplers_of
 from gpulint.analysis.domain.objects import Instance
-from gpulint.analysis.domain.values import Const, Count, Likely, Rank, integer_of, options_of
+from gpulint.analysis.domain.values import Const, Count, Likely, Rank, Value, integer_of, options_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch.data import LOADER
 from gpulint.rules.ranks.data import streams
 from gpulint.rules.ranks.data.fixes import drop_shuffle
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Report, Results
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.scopes import qualified_name
 from gpulint.syntax import nodes
@@ -81,7 +81,10 @@ def _is_under_own_test(made: Constructed) -> bool:
 
 def _sharded_twice(trace: Trace, again: LoaderSharded) -> Results:
     samplers = samplers_of(again.loader)
-    if again.context.fallback or len(samplers) != 1 or not is_distributed(sampler := samplers[0]):
+    if again.context.fallback or len(samplers) != 1:
+        return
+    if not is_distributed(sampler := samplers[0]):
+        yield from _own_share_sharded(sampler, again)
         return
     assert isinstance(sampler, Instance) and sampler.built_with is not None
     made = next((each for each in trace.events(Constructed) if each.instance is sampler), None)
@@ -97,6 +100,20 @@ def _sharded_twice(trace: Trace, again: LoaderSharded) -> Results:
             "Leave the sampler out and shuffle in the loader, or do not prepare this loader",
             [(again.site, "divided again here")],
             reached_by=[again.context],
+        )
+
+
+def _own_share_sharded(sampler: Value, again: LoaderSharded) -> Results:
+    """A note, since it is not known what the sampler does with the rank, and an endless one loses no data."""
+    built = sampler.built_with if isinstance(sampler, Instance) and sampler.cls else None
+    if built is not None and all(any(isinstance(each, kind) for each in built.values) for kind in (Rank, Count)):
+        yield Report(
+            NOTE,
+            again.site,
+            f"{built.site.quote} is told the rank, and `prepare` divides its batches again, so each rank may see only "
+            "a part of its share",
+            "Do not prepare this loader, or let the sampler cover all the data",
+            [(built.site, "divides the data first")],
         )
 
 

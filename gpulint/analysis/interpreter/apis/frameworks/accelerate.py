@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.frameworks import Prepared
+from gpulint.analysis.domain.events.frameworks import FrameworkStarted, Prepared
 from gpulint.analysis.domain.events.ranks import FrameworkGather, Split
 from gpulint.analysis.domain.marks import PER_RANK, history, remarked, without
 from gpulint.analysis.domain.models import is_module, may_be_frozen
@@ -64,6 +64,7 @@ from gpulint.syntax.sites import Site
 def _construct(flow: Flow, name: str, call: Invocation) -> Value:
     flow.record(Milestone.FRAMEWORK, call.site)
     flow.record(Milestone.GROUP, call.site)
+    flow.emit(FrameworkStarted, call.site)
     return library_object(flow, ACCELERATOR, call)
 
 

@@ -1,7 +1,7 @@
 """The transformers `Trainer`, and the classes that extend it."""
 
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, TrainerBuilt
+from gpulint.analysis.domain.events.frameworks import CheckpointingEnabled, FrameworkStarted, TrainerBuilt
 from gpulint.analysis.domain.objects import Instance, Invocation
 from gpulint.analysis.domain.values import Likely, RankTest, Thing, Value
 from gpulint.analysis.interpreter.access.opaque import opaque_call
@@ -16,6 +16,8 @@ from gpulint.libraries.transformers import ARGUMENTS, STATE, TRAINER
 
 @function(*transformers.ARGUMENT_CLASSES, STATE)
 def _record(flow: Flow, name: str, call: Invocation) -> Value:
+    if name != STATE:
+        flow.emit(FrameworkStarted, call.site)
     return library_object(flow, STATE if name == STATE else ARGUMENTS, call)
 
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events.files import Access, Loaded, RunOpened, Saved
+from gpulint.analysis.domain.events.files import Access, Loaded, Saved
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.sharding import flag_of
@@ -19,14 +19,12 @@ from gpulint.analysis.domain.values import (
     contents_of,
     text_of,
 )
-from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.python.paths import group_of, use_path
 from gpulint.analysis.interpreter.apis.table import ANY_CLASS, function, method
 from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries import transformers
 from gpulint.libraries.accelerate import ACCELERATOR
-from gpulint.libraries.others import TRACKER
 from gpulint.libraries.python import FILE_WRITERS, WRITING_METHODS
 from gpulint.libraries.torch.distributed import RankScope
 
@@ -105,12 +103,6 @@ def _log_to_file(flow: Flow, name: str, call: Invocation) -> Value:
         else:
             use_path(flow, Access.WRITE, path, call)
     return Thing()
-
-
-@function(TRACKER)
-def _open_run(flow: Flow, name: str, call: Invocation) -> Value:
-    flow.emit(RunOpened, call.site, call, group_of(flow))
-    return opaque_call(flow, "init", None, call)
 
 
 @function("torch.load")

@@ -1,0 +1,129 @@
+"""What a program does before or beside its framework's set-up, each fault beside its correct twin."""
+
+import pytest
+
+from gpulint.diagnostics import Severity
+from tests.rules.cases import findings_in
+
+LAUNCH = "torchrun --nproc-per-node 2 train.py"
+IMPORTS = """\
+import argparse
+import torch
+import wandb
+from accelerate import Accelerator
+from torch import nn
+from torch.utils.data import DataLoader
+from transformers import AutoModel, HfArgumentParser, Trainer, TrainingArguments
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--track", action="store_true")
+args = parser.parse_args()
+"""
+OPENED = "if accelerator.is_main_process:\n    wandb.init()"
+
+
+def findings_of(code, program, folder, launch=LAUNCH):
+    for name, text in {"gpulint.toml": "", "other.py": "import torch", "run.sh": launch, "train.py": program}.items():
+        (folder / name).write_text(text + "\n")
+    return [each for each in findings_in(folder) if each.code == code]
+
+
+@pytest.mark.parametrize(
+    ("opening", "use", "is_faulty"),
+    [
+        (OPENED, "wandb.log({})", True),
+        (OPENED, "if args.track:\n    wandb.watch(nn.Linear(2, 2))", True),
+        (OPENED, "for step in range(9):\n    if step % 3 == 0:\n        wandb.log({})", True),
+        ("accelerator.init_trackers('runs')", "wandb.config.update({})", True),
+        ("accelerator.init_trackers('runs')", "accelerator.log({})", False),
+        (OPENED, "wandb.finish()", False),
+        (OPENED, "if accelerator.is_main_process:\n    wandb.log({})", False),
+        (OPENED, "if wandb.run is not None:\n    wandb.log({})", False),
+        (OPENED, "if wandb.run:\n    wandb.log({})", False),
+        (OPENED, "try:\n    wandb.log({})\nexcept Exception:\n    pass", False),
+        (OPENED, "args.track = args.track and accelerator.is_main_process\nif args.track:\n    wandb.log({})", False),
+        (OPENED + "\nelse:\n    args.track = False", "if args.track:\n    wandb.log({})", False),
+        (OPENED + "\nelse:\n    wandb.init(mode='disabled')", "wandb.log({})", False),
+        (OPENED + "\nelse:\n    wandb.log = print", "wandb.log({})", False),
+        (OPENED + "\nelse:\n    wandb = argparse.Namespace(log=print)", "wandb.log({})", False),
+        ("wandb.init(group='job')", "wandb.log({})", False),
+        ("", "wandb.log({})", False),
+    ],
+)
+def test_gpu406_knows_which_ranks_have_a_run(opening, use, is_faulty, tmp_path):
+    program = f"{IMPORTS}accelerator = Accelerator()\n{opening}\n{use}"
+    assert len(findings_of("GPU406", program, tmp_path)) == is_faulty
+
+
+def test_gpu406_points_at_the_call_that_lacks_the_guard(tmp_path):
+    program = """\
+from accelerate import Accelerator
+
+class Loop:
+    def __init__(self):
+        if Accelerator().is_main_process:
+            self.history = []
+
+    def report(self):
+        print(self.history)
+
+Loop().report()"""
+    (finding,) = findings_of("GPU406", program, tmp_path)
+    assert 11 in [each.location.line for each in finding.related]
+
+
+LOADED = "model = AutoModel.from_pretrained('base')"
+TRAINED = "Trainer(model, TrainingArguments('out')).train()"
+
+
+@pytest.mark.parametrize(
+    ("program", "is_faulty"),
+    [
+        (f"{LOADED}.cuda()\n{TRAINED}", True),
+        (f"{LOADED}\nif torch.cuda.is_available():\n    model.to('cuda')\n{TRAINED}", True),
+        ("net = nn.Linear(2, 2).cuda()\nAccelerator().prepare(net)", True),
+        (f"{LOADED}\n{TRAINED}", False),
+        (f"settings = TrainingArguments('out')\n{LOADED}.cuda()\nTrainer(model, settings).train()", False),
+        (f"HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()\n{LOADED}.cuda()\n{TRAINED}", False),
+        (f"class Own(TrainingArguments): ...\nOwn('out')\n{LOADED}.cuda()\n{TRAINED}", False),
+        (f"torch.cuda.set_device(int(input()))\n{LOADED}.cuda()\n{TRAINED}", False),
+        (f"{LOADED}\nif args.track:\n    model.cuda()\n{TRAINED}", False),
+    ],
+)
+def test_gpu304_knows_when_a_framework_selects_the_gpu(program, is_faulty, tmp_path):
+    assert [each.severity for each in findings_of("GPU304", IMPORTS + program, tmp_path)] == [
+        Severity.WARNING
+    ] * is_faulty
+
+
+def test_gpu304_only_notes_an_early_move_without_a_launch(tmp_path):
+    (finding,) = findings_of("GPU304", f"{IMPORTS}{LOADED}.cuda()\n{TRAINED}", tmp_path, launch="")
+    assert finding.severity is Severity.NOTE
+
+
+@pytest.mark.parametrize(
+    ("given", "is_faulty"), [("accelerator.process_index, accelerator.num_processes", True), ("0, 1", False)]
+)
+def test_gpu402_notes_an_own_sampler_that_is_divided_again(given, is_faulty, tmp_path):
+    program = f"""{IMPORTS}
+class Stripes:
+    def __init__(self, start, step):
+        self.order = range(start, 64, step)
+
+    def __iter__(self):
+        return iter(self.order)
+
+accelerator = Accelerator()
+loader = accelerator.prepare(DataLoader(torch.rand(64, 4), sampler=Stripes({given})))"""
+    assert [each.severity for each in findings_of("GPU402", program, tmp_path)] == [Severity.NOTE] * is_faulty
+
+
+@pytest.mark.parametrize(("beside", "is_faulty"), [("world_size", True), ("lora_alpha", False)])
+def test_a_rank_beside_the_world_size_is_no_matrix_rank(beside, is_faulty, tmp_path):
+    program = f"""\
+import torch.distributed as dist
+
+def finish(rank, {beside}, lora_dropout):
+    if rank == 0:
+        dist.barrier()"""
+    assert len(findings_of("GPU401", program, tmp_path, launch="")) == is_faulty

@@ -25,6 +25,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _MOST_UNROLLED = 6
+_MOST_BUFFERS = 24
 
 
 def run_loop(flow: Flow, node: nodes.Loop) -> None:
@@ -63,9 +64,9 @@ def _run_passes(flow: Flow, node: nodes.Loop) -> None:
     outer = flow.context
     subject = flow.evaluate(node.subject)
     element = containers.element_of(subject)
-    if node.target is not None and _are_few_models(subject) and _only_sets_up(flow, node):
-        for model in contents_of(subject):
-            flow.assign(node.target, model)
+    if node.target is not None and _is_unrolled(flow, node, subject):
+        for item in contents_of(subject):
+            flow.assign(node.target, item)
             flow.execute(node.body)
         return
     first_collective, backward_passes = len(flow.control.collectives), flow.backward_passes
@@ -179,6 +180,16 @@ def _batches_in(element: Value, depth: int = 0) -> list[Mark]:
     return marks + [mark for part in contents_of(element) if depth < 2 for mark in _batches_in(part, depth + 1)]
 
 
+def _is_unrolled(flow: Flow, node: nodes.Loop, subject: Value) -> bool:
+    """It moves or freezes each model, or registers each buffer, which one sample of them could not stand for."""
+    if _are_few_models(subject) and _only_sets_up(
+        flow, node, "to", "cuda", "requires_grad", "requires_grad_", "detach_"
+    ):
+        return True
+    is_listed = isinstance(subject, Items) and subject.exact and 1 < len(subject.items) <= _MOST_BUFFERS
+    return is_listed and not node.otherwise and _only_sets_up(flow, node, "register_buffer")
+
+
 def _are_few_models(subject: Value) -> bool:
     return (
         isinstance(subject, Items)
@@ -187,9 +198,8 @@ def _are_few_models(subject: Value) -> bool:
     )
 
 
-def _only_sets_up(flow: Flow, node: nodes.Loop) -> bool:
-    """Such a loop moves or freezes each model, which one sample of them could not stand for."""
+def _only_sets_up(flow: Flow, node: nodes.Loop, *signs: str) -> bool:
     inside = list(nodes.statements_in_scope(node.body))
     if len(inside) > _MOST_UNROLLED or any(isinstance(each, (nodes.Jump, nodes.Return)) for each in inside):
         return False
-    return not uses_of(flow.site(node)).words.isdisjoint(("to", "cuda", "requires_grad", "requires_grad_", "detach_"))
+    return not uses_of(flow.site(node)).words.isdisjoint(signs)

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.events.devices import Moved
 from gpulint.analysis.domain.events.ranks import Exit
 from gpulint.analysis.domain.events.training import GradientsSpent
 from gpulint.analysis.domain.evidence import with_identity
@@ -20,6 +21,7 @@ from gpulint.analysis.domain.values import (
     Exited,
     Imported,
     Items,
+    Kind,
     Likely,
     Number,
     Rank,
@@ -38,7 +40,9 @@ from gpulint.analysis.interpreter.handlers import failures_named, run_try
 from gpulint.analysis.interpreter.lookup import defaults
 from gpulint.analysis.interpreter.lookup.members import member_of
 from gpulint.analysis.interpreter.lookup.registered import as_registry
+from gpulint.analysis.interpreter.lookup.symbols import global_value
 from gpulint.analysis.interpreter.loops import run_loop
+from gpulint.analysis.interpreter.pytorch import devices
 from gpulint.analysis.interpreter.pytorch.gathering import outside_graph
 from gpulint.analysis.interpreter.pytorch.updates import note_overwrite
 from gpulint.analysis.interpreter.state.branches import branch
@@ -75,7 +79,11 @@ def assign(flow: Flow, target: nodes.Expr, value: Value) -> None:
 def bind(flow: Flow, name: str, value: Value, offset: int) -> None:
     frame = flow.frame
     frame.bindings.setdefault(name, []).append(Binding(offset, value))
-    flow.journal.store(_declared_scope(flow, name) if name in frame.declared else frame.slots, name, value)
+    slots = frame.slots
+    if name in frame.declared:
+        slots = _declared_scope(flow, name)
+        devices.note_replacement(flow, slots.get(name), value)
+    flow.journal.store(slots, name, value)
 
 
 def _declared_scope(flow: Flow, name: str) -> Slots[str]:
@@ -140,6 +148,9 @@ def _assert(flow: Flow, node: nodes.Assert) -> None:
 
 def _declare(flow: Flow, node: nodes.Declare) -> None:
     flow.frame.declared.update(dict.fromkeys(node.names, node.is_global))
+    if node.is_global and flow.module is not flow.program.root:
+        for name in node.names:  # the first value, if computed later, would overwrite the function's
+            global_value(flow, flow.frame.namespace, name)
 
 
 def _import(flow: Flow, node: nodes.Import) -> None:
@@ -163,7 +174,10 @@ def _if(flow: Flow, node: nodes.If) -> Exit | None:
 def _with(flow: Flow, node: nodes.With) -> Exit | None:
     outer = flow.context
     for expression, target in zip(node.contexts, node.targets, strict=True):
+        earlier_moves = len(flow.events[Moved])
         value = flow.evaluate(expression)
+        if isinstance(value, Items):  # a generator has run to its end here, past what it undoes after the block
+            devices.forget_moves(flow, flow.events[Moved][earlier_moves:])
         name = value.library if isinstance(value, Instance) else ""
         if name == "torch.no_grad":
             flow.context = replace(flow.context, no_grad=True)
@@ -173,7 +187,7 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
             suppressed = (failures_named(flow, each) for each in expression.arguments)
             flow.context = replace(flow.context, caught=flow.context.caught.union(*suppressed))
         elif isinstance(value, Device):
-            flow.context = replace(flow.context, default_device_set=True)
+            flow.context = replace(flow.context, default_device_set=value.kind is not Kind.CPU)
         if target is not None:
             is_generator = isinstance(value, Items) and not (value.site and name_at(value.site) == "tqdm")
             assign(flow, target, containers.element_of(value) if is_generator else value)

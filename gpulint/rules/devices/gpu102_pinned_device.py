@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.events.devices import MaskSet, Placement
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.devices import DeviceReplaced, MaskSet, Placement
 from gpulint.analysis.domain.evidence import is_tensor
 from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.values import Const, Items
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, Happened, Items, Rank
 from gpulint.analysis.queries.placements import Origin, is_model_code, origin_of, split_files
 from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
@@ -28,6 +30,7 @@ SPECIFICITY = 2
 
 def check(trace: Trace) -> Results:
     yield from overruled(trace)
+    yield from (Fact(_replaced(each.site)) for each in trace.events(DeviceReplaced) if not each.context.is_assumed)
     split = split_files(trace)
     for placement in trace.events(Placement):
         device, site = placement.device, placement.site
@@ -51,7 +54,7 @@ def check(trace: Trace) -> Results:
             )
         elif is_split:
             yield Fact(f"split model:{site.key}")
-        elif origin is not Origin.CONFIGURED:
+        elif origin is not Origin.CONFIGURED and not _is_ranks_only_gpu(placement):
             follows = _is_moved_before_use(placement)
             harm = (
                 "takes memory there wherever the model runs, though it is moved before use"
@@ -68,6 +71,7 @@ def check(trace: Trace) -> Results:
                 unless=(
                     f"split model:{site.key}",
                     *([facts.places_model(placement)] if origin is Origin.SHARED else []),
+                    *([_replaced(device.site)] if device.site and placement.context.is_assumed else []),
                 ),
                 stands_alone=True,
                 reached_by=[placement.context],
@@ -76,6 +80,18 @@ def check(trace: Trace) -> Results:
                 yield replace(report, requires=(facts.moves_whole(cls),))
                 report = as_note(report, "the class puts its own layers there too, and nothing is seen to move it")
             yield report
+
+
+def _replaced(default: Site) -> str:
+    """A program puts a device of its choice in the place of this one, which a stand-in does not see."""
+    return f"replaces the device:{default.key}"
+
+
+def _is_ranks_only_gpu(placement: Placement) -> bool:
+    """Under a mask that is made of the rank, GPU 0 is another one in each process."""
+    mask = placement.process.get(Milestone.MASK)
+    given = mask.detail if isinstance(mask, Happened) and placement.device.number == 0 else None
+    return given is not None and (isinstance(given, Rank) or bool(given.marked(Trait.RANKED)))
 
 
 def _placing_itself(trace: Trace, placement: Placement) -> Class | None:

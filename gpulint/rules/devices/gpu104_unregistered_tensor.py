@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domain.events.devices import Form, Meeting, Placement, placements_of
 from gpulint.analysis.domain.events.models import FieldWritten
-from gpulint.analysis.domain.objects import Stored, Tensor
+from gpulint.analysis.domain.models import parts_of
+from gpulint.analysis.domain.objects import Instance, Stored, Tensor
 from gpulint.analysis.domain.values import Device, Entries, Items, Kind
 from gpulint.analysis.guesses import names
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
@@ -19,6 +20,7 @@ from gpulint.rules.support import facts
 from gpulint.rules.support.placing import constants, constructors
 from gpulint.rules.support.reporting import ERROR, WARNING, Fact, Premise, Report, Results, as_note, fix, unproved
 from gpulint.semantic.everywhere.mentions import references_to
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import name_at
 from gpulint.syntax import nodes
@@ -31,6 +33,7 @@ def check(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
         if written.owner is not written.frame.receiver:
             yield Fact(_set_from_outside(written.name))
+    yield from (Fact(_built_on_device(cls)) for cls in _classes_built_on_device(trace))
     if "cpu" in trace.uses.words:
         yield from map(Fact, _methods_given_cpu_tensors(trace.module))
     refreshed = {(each.owner, each.name) for each in trace.events(FieldWritten) if _may_refresh(each)}
@@ -46,6 +49,22 @@ def check(trace: Trace) -> Results:
 
 def _set_from_outside(name: str) -> str:
     return f"attribute set from outside:{name}"
+
+
+def _built_on_device(cls: Class) -> str:
+    return f"built under a default device:{cls.site.key}"
+
+
+def _classes_built_on_device(trace: Trace) -> set[Class]:
+    """Inside `with torch.device(...)`. That includes the layers whose constructors the trace has put off."""
+    owners = (each.owner for each in trace.events(FieldWritten) if each.context.default_device_set)
+    pending, seen = [each for each in owners if isinstance(each, Instance)], set[Instance]()
+    while pending:
+        if (module := pending.pop()) not in seen:
+            seen.add(module)
+            pending += parts_of(module)
+    built = (each.cls for each in seen if each.made_in is not None and each.made_in.default_device_set)
+    return {base for cls in built if cls is not None for base in cls.ancestry}
 
 
 def _given_cpu_tensor(method: str) -> str:
@@ -104,6 +123,9 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
     else:
         return
     meant_for_cpu = [] if meeting.frame.in_model else [_given_cpu_tensor(meeting.frame.name)]
+    # A stand-in is built on the CPU, whereas the program's own instances are judged where they are built.
+    is_stand_in = device.kind is Kind.CPU and meeting.context.is_assumed
+    built_elsewhere = [_built_on_device(chain[-1].owner.cls or cls)] if is_stand_in else []
     report = Report(
         ERROR,
         stored.site,
@@ -120,7 +142,7 @@ def _left_behind(trace: Trace, meeting: Meeting, tensor: Tensor, stored: Stored)
         replicated_by=wrap if device.kind is not Kind.CPU else None,
         reached_by=[meeting.context],
         fails_on_one_gpu=device.kind is Kind.CPU,
-        unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name), *meant_for_cpu),
+        unless=(facts.DEFAULT_DEVICE_CHANGED, _set_from_outside(stored.name), *meant_for_cpu, *built_elsewhere),
         explains=[meeting.site, *(each.site for each in placements_of(device))],
     )
     is_idle = _takes_device(device) and not (trace.project.is_snippet or has_model_on_gpu(trace, meeting))

@@ -1,5 +1,7 @@
 """An operation or layer is fed from two devices that are both known."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.devices import LayerCall, Meeting, Placement, placements_of
 from gpulint.analysis.domain.models import holds_tensors, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Tensor
@@ -11,9 +13,10 @@ from gpulint.analysis.queries.tensors import gpu_of_output
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.torch import layers
 from gpulint.rules.devices.hand_offs import hand_offs
+from gpulint.rules.devices.moving_hooks import has_moving_hooks
 from gpulint.rules.devices.placed_models import is_moved_once_built
 from gpulint.rules.support import facts
-from gpulint.rules.support.reporting import ERROR, NOTE, Pointer, Report, Results
+from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Pointer, Report, Results
 from gpulint.semantic.everywhere.mentions import modules_mentioning
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -25,6 +28,20 @@ _LEAVE_IT = "Remove the moves to fixed GPUs: the framework places the model and 
 
 
 def check(trace: Trace) -> Results:
+    if has_moving_hooks(trace):
+        yield from (Fact(_hooked(each.path)) for each in trace.modules)
+    layer_calls = {each.site for each in trace.events(LayerCall)}
+    for found in _mismatches(trace):
+        if isinstance(found, Report) and found.site in layer_calls:
+            found = replace(found, unless=(*found.unless, _hooked(trace.module.path)))
+        yield found
+
+
+def _hooked(path: str) -> str:
+    return f"runs with hooks that move:{path}"
+
+
+def _mismatches(trace: Trace) -> Results:
     for meeting in trace.events(Meeting):
         a, b = meeting.left.device, meeting.right.device
         if a is None or b is None or meeting.context.fallback or meeting.context.replica is not None:

@@ -56,7 +56,7 @@ def away_from_home(trace: Trace, wrap: Wrap, ids: Value | None, calls: list[Wrap
         return
     move = placements_of(device)[0]
     selected = any(Milestone.DEVICE_SELECTED in each.process for each in (move, *calls))
-    selects = selected or "set_device" in trace.uses.words
+    selects = selected or move.context.device_selected or "set_device" in trace.uses.words
     where = device.number if device.index is not None else None if selects else 0
     if where is not None and where != home:
         site = wrap.call.site_of(1, "device_ids")

@@ -35,6 +35,7 @@ from gpulint.rules.selection.saved_files import (
     OFFLOADS,
     class_signs,
     file_signs,
+    holds_cpu_copy,
     in_use,
     job_signs,
     key_signs,
@@ -80,7 +81,7 @@ def check(trace: Trace) -> Results:
         evidence = [] if path.marked(Trait.RANKED) else _evidence(loaded, path, restores)
         if not evidence or not all(map(saved_from_cpu.isdisjoint, evidence)) or not ranks.are_several(loaded):
             continue
-        if was_just_saved_from_cpu(trace, loaded, path) or _is_for_xla(loaded):
+        if was_just_saved_from_cpu(trace, loaded, path) or holds_cpu_copy(trace, loaded, path) or _is_for_xla(loaded):
             continue
         edit = expressions.change_keywords(module, node, {"map_location": '"cpu"'}) if location is None else None
         needs = is_only_copied(trace, loaded, restores)

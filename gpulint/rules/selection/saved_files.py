@@ -25,6 +25,8 @@ from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.everywhere.mentions import references_to
+from gpulint.semantic.local.bindings import values_of
+from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Standing
 from gpulint.semantic.scopes import name_at, uses_of
@@ -33,6 +35,7 @@ from gpulint.syntax.sites import Site
 
 _SAVERS = ("torch.save", f"{ACCELERATOR}.save")
 _OWN_TENSORS = ("state_dict", "parameters", "named_parameters")
+_DEEPEST = 4
 OFFLOADS = "gathers weights onto the CPU to save them"
 
 
@@ -41,7 +44,7 @@ def what_is_saved(trace: Trace) -> Iterator[Fact]:
     if not trace.uses.words.isdisjoint(OFFLOAD_SWITCHES) and _configures_state_dict(trace):
         yield Fact(OFFLOADS)
     for saved in trace.events(Saved):
-        if saved.api in _SAVERS and saved.content is not None and _may_be_on_gpu(saved, saved.content):
+        if saved.api in _SAVERS and saved.content is not None and _may_be_on_gpu(trace, saved, saved.content):
             keys = saved.content.slots if isinstance(saved.content, Entries) else ()
             signs = file_signs(saved.path, saved.site)
             signs += class_signs(saved.content.owner) if isinstance(saved.content, Weights) else []
@@ -77,7 +80,7 @@ def saved_only_from_cpu(trace: Trace) -> set[str]:
     signs: dict[bool, set[str]] = {True: set(), False: set()}
     for saved in trace.events(Saved):
         if saved.api in _SAVERS and saved.content is not None:
-            signs[_may_be_on_gpu(saved, saved.content)].update(file_signs(saved.path, saved.site))
+            signs[_may_be_on_gpu(trace, saved, saved.content)].update(file_signs(saved.path, saved.site))
     return signs[False] - signs[True]
 
 
@@ -88,7 +91,14 @@ def was_just_saved_from_cpu(trace: Trace, loaded: Loaded, path: Value) -> bool:
         for each in trace.events(Saved)
         if each.frame is loaded.frame and each.serial < loaded.serial and each.path is path and each.content is not None
     ]
-    return bool(own) and not any(_may_be_on_gpu(*each) for each in own)
+    return bool(own) and not any(_may_be_on_gpu(trace, *each) for each in own)
+
+
+def holds_cpu_copy(trace: Trace, loaded: Loaded, path: Value) -> bool:
+    """Wherever the program saves this file, it first copies the state to the CPU, even an optimizer's."""
+    signs = set(file_signs(path, loaded.site))
+    saves = [each for each in trace.events(Saved) if not signs.isdisjoint(file_signs(each.path, each.site))]
+    return bool(saves) and all(_saves_cpu_copy(trace, each) for each in saves)
 
 
 def file_signs(path: Value, call: Site) -> list[str]:
@@ -115,10 +125,12 @@ def job_signs(keys: Iterable[str]) -> list[str]:
     return [f"saves from a GPU:job's key {each}" for each in keys]
 
 
-def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
+def _may_be_on_gpu(trace: Trace, saved: Saved, content: Value) -> bool:
     if isinstance(content, (Const, Number)) and not is_none(content):
         return False
     if _holds_only_counters(content):
+        return False
+    if _saves_cpu_copy(trace, saved):
         return False
     parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
     function = saved.frame.function
@@ -137,6 +149,45 @@ def _may_be_on_gpu(saved: Saved, content: Value) -> bool:
     is_handed_in = is_unknown(content) and _names_handed_state(saved)
     is_model = is_module(content) and (place_of(bare(content)) is not None or names.is_model(_name_of_content(saved)))
     return (takes_weights or is_model or is_handed_in) and "cpu" not in uses.called
+
+
+def _saves_cpu_copy(trace: Trace, saved: Saved) -> bool:
+    written = saved.site.node.argument(0, "obj") if isinstance(saved.site.node, nodes.Call) else None
+    return written is not None and _is_copied_to_cpu(trace, saved, written)
+
+
+def _is_copied_to_cpu(trace: Trace, saved: Saved, written: nodes.Node, depth: int = 0) -> bool:
+    """As in `to_host(state)` and `tree_map(lambda t: t.cpu(), state)`, or a dict whose states all go that way."""
+    if isinstance(written, nodes.Name) and depth < _DEEPEST:
+        given = _held_by(saved, written)
+        return bool(given) and all(_is_copied_to_cpu(trace, saved, each, depth + 1) for each in given)
+    if isinstance(written, nodes.DictDisplay):
+        rest = [each for each in written.values if not _is_copied_to_cpu(trace, saved, each, depth + 1)]
+        held = (value for each in rest for value in _held_by(saved, each))
+        takes_state = any("state_dict" in uses_of(saved.site.at(each)).called for each in held)
+        return len(rest) < len(written.values) and not takes_state
+    if not isinstance(written, nodes.Call) or not written.arguments:
+        return False
+    functions = [written.function] if len(written.arguments) == 1 else written.arguments
+    return any(_copies_to_cpu(trace, saved.site.at(each)) for each in functions)
+
+
+def _held_by(saved: Saved, written: nodes.Node) -> list[nodes.Node]:
+    """A variable's values, or the last of them where it is made from the earlier ones."""
+    if not isinstance(written, nodes.Name):
+        return [written]
+    binding = binding_of(saved.site.at(written))
+    last = assigned_value(binding, written.id) if isinstance(binding, nodes.Assign) else None
+    return [last] if last is not None else [each or written for each in values_of(saved.site.at(written))]
+
+
+def _copies_to_cpu(trace: Trace, function: Site) -> bool:
+    code = function if isinstance(function.node, nodes.Lambda) else trace.definition_of(function)
+    if code is None or not isinstance(code.node, (nodes.FunctionDef, nodes.Lambda)):
+        return False
+    uses = uses_of(code)
+    moves = "cpu" in uses.called or ("to" in uses.called and "cpu" in uses.strings)
+    return moves and "state_dict" not in uses.called  # one that collects the states may leave some where they are
 
 
 def _holds_only_counters(content: Value) -> bool:

@@ -86,6 +86,10 @@ class Moved(Event):
     subject: Value
 
 
+class DeviceReplaced(Event):
+    """A global or a field gets a device that the run chooses. The site is where its previous value is written."""
+
+
 class TypeUsed(Event):
     """A tensor is made with, or given, a type that is kept in a variable."""
 

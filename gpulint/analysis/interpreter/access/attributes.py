@@ -50,10 +50,15 @@ from gpulint.analysis.guesses.frameworks import guess_for_option
 from gpulint.analysis.guesses.ranks import guess, guess_in_place_of
 from gpulint.analysis.interpreter.lookup.instances import build
 from gpulint.analysis.interpreter.lookup.members import bound, member_of
-from gpulint.analysis.interpreter.lookup.symbols import library_member, package_member
+from gpulint.analysis.interpreter.lookup.symbols import global_value, library_member, package_member
 from gpulint.analysis.interpreter.lookup.trainers import trainer_attribute
 from gpulint.analysis.interpreter.pytorch import replacements, wrappers
-from gpulint.analysis.interpreter.pytorch.devices import made_by_default, read_constant
+from gpulint.analysis.interpreter.pytorch.devices import (
+    is_chosen_device,
+    made_by_default,
+    note_replacement,
+    read_constant,
+)
 from gpulint.analysis.interpreter.pytorch.gathering import applier_of
 from gpulint.analysis.interpreter.pytorch.modules import set_trainable, weight_of
 from gpulint.analysis.interpreter.pytorch.operations import borrowed_device, like
@@ -252,11 +257,14 @@ def write(flow: Flow, owner: Value, name: str, value: Value, site: Site) -> None
         for option in owner.options:
             write(flow, option, name, value, site)
     elif type(owner) is Package and (namespace := flow.program.namespace_at(owner.target.path)):
+        if is_chosen_device(value):
+            note_replacement(flow, global_value(flow, namespace, name), value)
         namespace.asked.add(name)
         flow.journal.store(namespace.slots, name, value)
     elif type(owner) is Instance and owner.is_module:
         build(flow, owner)
         flow.emit(FieldWritten, site, owner, name, value)
+        note_replacement(flow, owner.fields.get(name), value)
         replacements.note_field(flow, owner, name, value, site)
         flow.journal.store_on(owner, name, _as_module_field(flow, owner, name, value, site))
     elif isinstance(owner, Thing):

@@ -15,9 +15,11 @@ from gpulint.analysis.domain.values import (
     Either,
     Entries,
     Items,
+    Kind,
     Library,
     Members,
     Registry,
+    Status,
     Thing,
     Value,
     is_none,
@@ -91,6 +93,10 @@ def write(flow: Flow, node: nodes.Subscript, value: Value) -> None:
         overwrite(subject, index)
     elif isinstance(subject, (Checkpoint, Weights)):
         edited(subject)
+        is_each, device = flow.context.loops and text_of(index) is None, value.device
+        if isinstance(subject, Weights) and is_each and device is not None and device.kind is Kind.CPU:
+            subject.owner = Thing()  # its entries are now those of some model on the CPU
+            flow.journal.set_status(subject.owner, Status.PLACE, device)
     elif isinstance(subject, Instance) and subject.is_module:
         adopt(subject, value)
         subject.children.append(value)

@@ -8,6 +8,7 @@ from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import (
     ConstantRead,
     CurrentDeviceUsed,
+    DeviceReplaced,
     DiscardedMove,
     Form,
     GpuChosen,
@@ -20,7 +21,7 @@ from gpulint.analysis.domain.events.devices import (
 )
 from gpulint.analysis.domain.evidence import is_tensor, source_of
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.models import parts_of, place_of
+from gpulint.analysis.domain.models import is_module, parts_of, place_of
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, bare
 from gpulint.analysis.domain.values import (
     ELSEWHERE,
@@ -219,6 +220,24 @@ def move(flow: Flow, subject: Value, method: str, call: Invocation) -> Value:
     if type(moved) is Thing and isinstance(receiver := call.site.receiver, nodes.Attribute) and receiver.name == "data":
         return Tensor(marks=moved.marks, device=moved.device) if flow.frame.in_model else moved
     return moved
+
+
+def forget_moves(flow: Flow, moves: list[Moved]) -> None:
+    """The modules among their subjects may be anywhere from now on."""
+    for each in moves:
+        if is_module(each.subject):
+            _relocate(flow, each.subject, ELSEWHERE)
+
+
+def note_replacement(flow: Flow, previous: Value | None, value: Value) -> None:
+    """A global or a field gets a new value."""
+    if isinstance(previous, (Device, Const)) and previous.site is not None and is_chosen_device(value):
+        flow.emit(DeviceReplaced, previous.site)
+
+
+def is_chosen_device(value: Value) -> bool:
+    """Neither a fixed GPU nor the CPU."""
+    return type(value) is Rank or (type(value) is Device and value.kind is not Kind.CPU and value.number is None)
 
 
 def _names_dtype(argument: Value, site: Site) -> bool:

@@ -218,7 +218,8 @@ def _call_layer(flow: Flow, layer: Instance, device: Device | None, call: Invoca
     elif len(inputs) > 1 and kind not in layers.MOVES_ITS_TARGETS:
         meet(flow, call.site, inputs[0], inputs[1], accepts_scalar=False)
     if layers.is_loss(kind) and layer.built_with is not None and layer.parent is None and device is None:
-        for weight in layer.built_with.values:  # a buffer, but of a module that nothing moves
+        replaced = [layer.fields[name] for name in ("weight", "pos_weight") if name in layer.fields]
+        for weight in replaced or layer.built_with.values:  # a buffer, but of a module that nothing moves
             if (
                 isinstance(weight, Tensor)
                 and weight.device

@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.values import Items, integer_of, options_of, text_of
+from gpulint.analysis.interpreter.apis.frameworks.lightning import has_one_process
 from gpulint.libraries.lightning import TRAINER
 from gpulint.semantic.scopes import name_at
 
@@ -18,3 +19,11 @@ def runs_on_several_devices(trainer: Instance, library: str = TRAINER) -> bool:
     names = (text_of(each) or "" for each in (options_of(strategy) if strategy else ()))
     built = name_at(trainer.built_with.site_of(None, "strategy"))
     return any(each.lower().startswith(("ddp", "fsdp", "deepspeed")) for each in (*names, built))
+
+
+def only_gpu_of(trainer: Instance) -> int | None:
+    """The GPU of a trainer that is sure to have one process."""
+    if trainer.built_with is None or not has_one_process(trainer):
+        return None
+    devices = trainer.built_with.keywords.get("devices") or trainer.built_with.keywords.get("gpus")
+    return integer_of(devices.items[0]) if isinstance(devices, Items) and devices.items else 0

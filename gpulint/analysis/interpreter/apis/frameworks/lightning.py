@@ -52,7 +52,7 @@ def _construct(flow: Flow, name: str, call: Invocation) -> Value:
     return instance
 
 
-def _has_one_process(owner: Value) -> bool:
+def has_one_process(owner: Value) -> bool:
     built = owner.built_with if isinstance(owner, Instance) and owner.cls is None else None
     if built is None:
         return False
@@ -81,7 +81,7 @@ def _log(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
 
 def _collective_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
     assert isinstance(receiver, Instance)
-    if not _has_one_process(receiver):
+    if not has_one_process(receiver):
         library = receiver.library if receiver.cls is None else LIGHTNING_MODULE
         flow.perform(LIGHTNING_COLLECTIVES[library][name], call.site, reportable="group" not in call.keywords)
         if name == "all_gather" and "group" not in call.keywords:
@@ -97,7 +97,7 @@ for _library, _methods in LIGHTNING_COLLECTIVES.items():
 
 @method(FABRIC, "launch")
 def _launch(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
-    if not _has_one_process(fabric):
+    if not has_one_process(fabric):
         flow.record(Milestone.GROUP, call.site)
     return flow.call(call.first, replace(call, arguments=[fabric, *call.arguments[1:]])) if call.arguments else Thing()
 
@@ -105,7 +105,7 @@ def _launch(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
 @method(FABRIC, "setup", "setup_module")
 def _setup(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value | None:
     model = call.first
-    if isinstance(fabric, Instance) and isinstance(model, Instance) and not _has_one_process(fabric):
+    if isinstance(fabric, Instance) and isinstance(model, Instance) and not has_one_process(fabric):
         flow.emit(ModelSetUp, call.site, fabric, model)
     if _may_shard_layers(fabric):
         for each in options_of(model):
@@ -128,7 +128,7 @@ def _setup(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value | No
 
 def _may_shard_layers(fabric: Value) -> bool:
     built = fabric.built_with if isinstance(fabric, Instance) else None
-    if built is None or "strategy" not in built.keywords or _has_one_process(fabric):
+    if built is None or "strategy" not in built.keywords or has_one_process(fabric):
         return False
     given = built.site_of(None, "strategy")
     made = values_of(given) if isinstance(given.node, nodes.Name) else [given.node]
@@ -138,7 +138,7 @@ def _may_shard_layers(fabric: Value) -> bool:
 
 def _runs_plain_ddp(fabric: Value) -> bool:
     built = fabric.built_with if isinstance(fabric, Instance) else None
-    if built is None or built.open or built.arguments or _has_one_process(fabric):
+    if built is None or built.open or built.arguments or has_one_process(fabric):
         return False
     strategy = built.keywords.get("strategy")
     return strategy is None or text_of(strategy) in PLAIN_DDP
@@ -146,7 +146,7 @@ def _runs_plain_ddp(fabric: Value) -> bool:
 
 @method(FABRIC, "setup_dataloaders")
 def _setup_loaders(flow: Flow, fabric: Value, name: str, call: Invocation) -> Value:
-    for loader in call.arguments if not call.keywords and not _has_one_process(fabric) else ():
+    for loader in call.arguments if not call.keywords and not has_one_process(fabric) else ():
         if isinstance(loader, Instance):
             flow.emit(LoaderSetUp, call.site, loader)
     loaders = [prepared_loader(each, call) for each in call.arguments]
@@ -156,7 +156,7 @@ def _setup_loaders(flow: Flow, fabric: Value, name: str, call: Invocation) -> Va
 @method(TRAINER, "fit")
 def _fit(flow: Flow, trainer: Value, name: str, call: Invocation) -> Value:
     built, model = getattr(trainer, "built_with", None), call.get(0, "model")
-    is_ddp = built is not None and text_of(built.keywords.get("strategy")) == "ddp" and not _has_one_process(trainer)
+    is_ddp = built is not None and text_of(built.keywords.get("strategy")) == "ddp" and not has_one_process(trainer)
     if is_ddp and isinstance(model, Instance):
         flow.emit(Fitted, call.site, modules.modules_inside(flow, model))
     return _collective_method(flow, trainer, name, call)

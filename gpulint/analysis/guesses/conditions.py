@@ -4,6 +4,7 @@ import re
 
 from gpulint.analysis.guesses.names import any_matches
 from gpulint.semantic.uses import Uses
+from gpulint.syntax import nodes
 
 _RANK = re.compile(
     r"rank|master|(?<!do)(?<!re)main|primary|chief|zero(?!_?shot)|leader|root|should_(save|log)|gpu|proc_id"
@@ -15,6 +16,7 @@ _PARALLEL = re.compile(
 )
 _PHASE = re.compile(r"train(?!able)|eval|test|infer|phase|mode$", re.I)
 _USUAL = re.compile(r"^((do|is)_)?train(ing)?$|^fit$|resum", re.I)
+_TRAINING = re.compile(r"_?((do|is|in)_?)?train(ing)?(_?mode)?|is_grad_enabled", re.I)
 _OTHER_STRATEGY = re.compile(r"fsdp|deepspeed|xla|tpu|sagemaker|horovod|megatron", re.I)
 _DDP = re.compile(r"((py)?torch[-_])?ddp", re.I)
 _ADAPTER = re.compile(r"lora|peft|adapter", re.I)
@@ -32,6 +34,14 @@ def may_choose_parallelism(test: Uses) -> bool:
 def chooses_phase(test: Uses) -> bool:
     """Such a test tends to have one answer in each script."""
     return any_matches(_PHASE, test.words, test.strings)
+
+
+def rules_out_training(test: nodes.Node, holds: bool) -> bool:
+    """As when `model.training` or `phase == "train"` fails."""
+    if isinstance(test, nodes.Compare) and test.operators in (["=="], ["!="]):
+        is_phase = any(getattr(each, "value", None) in ("train", "training") for each in test.operands)
+        return is_phase and holds is (test.operators == ["!="])
+    return not holds and _TRAINING.fullmatch(nodes.last_name(test)) is not None
 
 
 def is_usual_choice(test: Uses) -> bool:

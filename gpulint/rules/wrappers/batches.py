@@ -1,21 +1,68 @@
 """What the code shows of the arguments that DataParallel is to split."""
 
+from functools import partial
+
+from gpulint.analysis.domain.answers import implies
+from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.frames import Function
-from gpulint.analysis.domain.objects import Wrap
-from gpulint.analysis.domain.values import integer_of
-from gpulint.semantic.local.bindings import targets_named
+from gpulint.analysis.domain.objects import Instance, Wrap
+from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.values import Const, integer_of
+from gpulint.semantic.local.bindings import targets_named, with_sources
+from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import scope_around
+from gpulint.semantic.scopes import scope_around, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _PRODUCTS = ("matmul", "mm", "linear", "embedding")
+_TILINGS = ("repeat", "repeat_interleave", "tile", "expand")
+_MOVES = ("to", "cuda", "float", "half", "contiguous", "requires_grad_")
 
 
 def splits_first_dimension(wrap: Wrap) -> bool:
     dim = wrap.call.get(3, "dim")
     is_custom = wrap.call.open or (wrap.cls is not None and wrap.cls.defines("scatter"))
     return not is_custom and (dim is None or integer_of(dim) == 0)
+
+
+def is_too_small_to_split(bypass: Bypass) -> bool:
+    """The batch is of one, or a test has found it to have fewer samples than there are GPUs."""
+    if not splits_first_dimension(bypass.wrap):
+        return False
+    sizes = [mark.about for mark in bypass.call.first.marked(Trait.BATCH)]
+    if (sizes and all(map(_is_one, sizes))) or _gets_batch_dimension(bypass.call.site_of(0)):
+        return True
+    tests = bypass.context.conditions()
+    return any(implies(each.site.node, each.holds, partial(_is_below_gpu_count, each.site)) for each in tests)
+
+
+def _is_one(size: object) -> bool:
+    """For a tensor's first size, or for a loader."""
+    if isinstance(size, Instance) and (built := size.built_with) is not None:
+        is_custom = built.open or "batch_sampler" in built.keywords or "collate_fn" in built.keywords
+        size = None if is_custom else built.get(1, "batch_size") or Const(1)
+    return isinstance(size, Const) and size.sure and integer_of(size) == 1
+
+
+def _gets_batch_dimension(batch: Site) -> bool:
+    node = batch.node
+    if isinstance(node, nodes.Name):
+        binding = binding_of(batch)
+        value = assigned_value(binding, node.id) if isinstance(binding, nodes.Assign) else None
+        return value is not None and value.end <= node.start and _gets_batch_dimension(batch.at(value))
+    if not isinstance(node, nodes.Call) or batch.receiver is None:
+        return False
+    if nodes.last_name(node) == "unsqueeze":
+        return getattr(node.argument(0, "dim"), "value", None) == 0
+    return nodes.last_name(node) in _MOVES and _gets_batch_dimension(batch.at(batch.receiver))
+
+
+def _is_below_gpu_count(place: Site, test: nodes.Node, holds: bool) -> bool:
+    if not isinstance(test, nodes.Compare) or test.operators != ["<" if holds else ">="]:
+        return False
+    size, count = (uses_of(place.at(side)).words for side in test.operands)
+    return not size.isdisjoint(("size", "shape", "len")) and not count.isdisjoint(("device_count", "device_ids"))
 
 
 def list_of_samples(collate: Function, variable: Site, is_unpacked: bool) -> Site | None:
@@ -67,6 +114,11 @@ def is_same_for_all(variable: Site) -> bool:
     around = variable.around
     loop = next((each for each in reversed(around) if isinstance(each, nodes.Loop)), None)
     return loop is not None and not targets_named(occurrences_in(loop), nodes.last_name(variable.node))
+
+
+def may_be_tiled(variable: Site) -> bool:
+    """A table that is repeated for each GPU or sample is meant to be cut."""
+    return any(not uses_of(each).called.isdisjoint(_TILINGS) for each in with_sources(variable, 1))
 
 
 def use_as_table(forward: nodes.FunctionDef, name: str) -> nodes.Node | None:

@@ -1,27 +1,33 @@
 """A model computes without the wrapper that was meant to parallelise it."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.answers import contradict
+from gpulint.analysis.domain.answers import contradict, implies
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Kind, Value, options_of
+from gpulint.analysis.guesses.conditions import rules_out_training
 from gpulint.analysis.queries.optimizers import family_of, trains
 from gpulint.analysis.queries.proof import runs_on_several_ranks
 from gpulint.analysis.queries.ranks.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import surgery
+from gpulint.libraries.averaging import WEIGHT_WORDS
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note, calls_to, fix
-from gpulint.rules.wrappers import calling
+from gpulint.rules.wrappers import batches, calling
 from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.rules.wrappers.attributes.doubts import is_missing_inside_too
 from gpulint.rules.wrappers.prepared import may_stay_unwrapped
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.remembering import remembered
-from gpulint.semantic.scopes import scope_of, uses_of
+from gpulint.semantic.scopes import scope_of, uses_in, uses_of
+from gpulint.semantic.uses import Uses
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -34,6 +40,7 @@ def check(trace: Trace) -> Results:
         around = [mark.about for mark in backward.loss.marked(Trait.BYPASSED) if isinstance(mark.about, Bypass)]
         if backward.loss.marked(Trait.FORWARDED):  # that makes the ranks exchange gradients, for that wrapper alone
             around = [each for each in around if each.wrap in trace.once(_trained_but_never_called)]
+        around = [each for each in around if not _is_bare_only_to_evaluate(each, backward)]
         if around and is_stepped_on(trace, backward):
             trained.update(dict.fromkeys(around, backward))
     causes: dict[object, list[tuple[bool, Report]]] = {}
@@ -45,7 +52,7 @@ def check(trace: Trace) -> Results:
             continue
         if bypass.context.fallback or contradict(bypass.context.conditions(), wrap.context.conditions()):
             continue
-        if _is_run_by_sibling(bypass):
+        if _is_run_by_sibling(bypass) or (splits_batch and batches.is_too_small_to_split(bypass)):
             continue
         if training is None and not splits_batch and member is not None:
             yield Fact(calling.runs_untrained(site))
@@ -96,6 +103,24 @@ def _trained_but_never_called(trace: Trace) -> set[Wrap]:
     return {each for each in idle if any(trains(made.optimizer, each.inner) for made in trace.events(OptimizerMade))}
 
 
+def _is_bare_only_to_evaluate(bypass: Bypass, backward: Backward) -> bool:
+    """As in `model if model.training else model.module`. An arm with a backward pass of its own trains after all."""
+    if (site := bypass.unwrapped_at) is None:
+        return False
+    for choice in occurrences_in(site.function_or_module).ancestors(site.node):
+        if isinstance(choice, nodes.If):
+            arms: list[Sequence[nodes.Node]] = [choice.body, choice.otherwise]
+        elif isinstance(choice, nodes.Conditional):
+            arms = [[choice.then], [choice.otherwise]]
+        else:
+            continue
+        for holds, arm in zip((True, False), arms, strict=True):
+            unwraps, *trains_too = (any(site.at(p).holds(each) for p in arm) for each in (site, *backward.way_there))
+            if unwraps and not any(trains_too) and implies(choice.test, holds, rules_out_training):
+                return True
+    return False
+
+
 def _calls_missing_method(trace: Trace, bypass: Bypass) -> bool:
     name = bypass.method
     if name is None or name != nodes.last_name(bypass.site.node):
@@ -141,9 +166,21 @@ def _advice(bypass: Bypass) -> str:
 
 @remembered(200)
 def _averages_by_hand(module: nodes.Module) -> bool:
+    """Gradients, or the weights as in local SGD. Or it arms DDP's reducer, as the wrapper's `forward` would."""
+    uses = uses_in(module)
+    if not uses.called.isdisjoint(("prepare_for_backward", "average_parameters")):
+        return True
+    for loop in occurrences_in(module).parents if _reduces(uses) else ():
+        is_over_weights = isinstance(loop, nodes.Loop) and uses_of(Site(module, loop.subject)).words & WEIGHT_WORDS
+        if is_over_weights and _reduces(uses_of(Site(module, loop))):
+            return True
     functions = [each for each in scope_of(module).definitions if "grad" in uses_of(Site(module, each)).words]
     places = [scope_of(module).top_level, *(uses_of(Site(module, each)) for each in functions)]
     return any("all_reduce" in each.called and "grad" in each.words for each in places)
+
+
+def _reduces(uses: Uses) -> bool:
+    return "all_reduce" in uses.called or any(each.endswith(".reduce") for each in uses.calls - {"functools.reduce"})
 
 
 def _module_member(bypass: Bypass) -> nodes.Attribute | None:

@@ -8,7 +8,7 @@ from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.models import FieldRead, FieldWritten, FirstParameter
 from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.frames import Frame
-from gpulint.analysis.domain.objects import Instance, Tensor
+from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.values import Kind
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.names import names_device
@@ -136,10 +136,11 @@ def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
 def _lost_stores(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
         wrap, owner, site = data_parallel_replica(written), written.owner, written.site
-        if wrap is None or written.in_place or not written.frame.in_model:
+        if wrap is None or written.in_place or not written.frame.in_model or _updates_buffer(written):
             continue
         reads = (each for each in trace.events(FieldRead) if each.owner is owner and each.name == written.name)
-        read = next((each for each in reads if _expects_store(each, written)), None)
+        expecting = (each for each in reads if _expects_store(each, written))
+        read = next((each for each in expecting if not _follows_bare_pass(trace, each, wrap)), None)
         if read is not None:
             yield Report(
                 ERROR,
@@ -150,6 +151,22 @@ def _lost_stores(trace: Trace) -> Results:
                 replicated_by=wrap,
                 reached_by=[written.context, read.context],
             )
+
+
+def _updates_buffer(written: FieldWritten) -> bool:
+    """`+=` works in place, and the first GPU's copy shares its buffers with the original."""
+    held = written.owner.fields.get(written.name) if isinstance(written.owner, Instance) else None
+    return isinstance(written.site.statement, nodes.Update) and isinstance(held, Tensor) and held.registered
+
+
+def _follows_bare_pass(trace: Trace, read: FieldRead, wrap: Wrap) -> bool:
+    """The latest forward pass ran on the original, which keeps what is stored."""
+    calls: list[WrapperCall | Escaped] = [*trace.events(WrapperCall), *trace.events(Escaped)]
+    since = max([wrap.serial, *(each.serial for each in calls if each.wrap is wrap and each.serial < read.serial)])
+    stores = (each for each in trace.events(FieldWritten) if each.owner is read.owner and each.name == read.name)
+    passes: list[FieldWritten | Bypass] = [each for each in stores if each.frame.in_model and not each.context.replica]
+    passes += [each for each in trace.events(Bypass) if each.wrap is wrap and each.method is None]
+    return any(since < each.serial < read.serial for each in passes)
 
 
 def _expects_store(read: FieldRead, written: FieldWritten) -> bool:

@@ -9,6 +9,7 @@ from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 
 
@@ -16,7 +17,7 @@ def check(trace: Trace) -> Results:
     uses: list[tuple[Event, Value]] = [(each, each.value) for each in trace.events(NumberTaken)]
     uses += [(each, each.loss) for each in trace.events(Backward) if not each.has_gradient]
     for use, value in uses:
-        marks = [m for m in value.marked(Trait.GATHERED) if isinstance(m.about, Wrap) and replicates(m.about)]
+        marks = [m for m in value.marked(Trait.GATHERED) if isinstance(m.about, Wrap) and _gives_vector(m.about)]
         if not marks or use.context.fallback:
             continue
         module, node = use.site
@@ -37,3 +38,13 @@ def check(trace: Trace) -> Results:
             else None,
             reached_by=[use.context],
         )
+
+
+def _gives_vector(wrap: Wrap) -> bool:
+    """Not a subclass that gathers in its own way, or reduces in its `forward`."""
+    cls = wrap.cls
+    if cls is not None:
+        methods = filter(None, map(cls.method, ("forward", "__call__", *cls.called_from("forward"))))
+        if cls.defines("gather") or any(not uses_of(each).called.isdisjoint(("mean", "sum")) for each in methods):
+            return False
+    return replicates(wrap)

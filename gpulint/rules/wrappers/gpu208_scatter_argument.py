@@ -74,7 +74,7 @@ def _arguments(call: WrapperCall) -> Results:
                 [(listed, "the list is made here"), (call.wrap.site, "wrapped here")],
                 reached_by=[call.context],
             )
-        elif is_constant and (use := batches.use_as_table(forward.node, name)) is not None:
+        elif is_constant and (use := batches.use_as_table(forward.node, name)) and not batches.may_be_tiled(site):
             yield Report(
                 WARNING,
                 call.site,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domain.objects import Instance, Unwrapped, Weights, Wrapper, bare
 from gpulint.analysis.domain.values import Entries, Value
 from gpulint.rules.support.checkpoints import file_pattern
+from gpulint.semantic.hierarchy import Class
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_in, uses_of
@@ -34,14 +35,21 @@ def has_prefix(model: Value) -> bool | None:
     """In a multi-GPU run. None if that is not known."""
     if isinstance(model, Wrapper):
         is_prefixed = model.wrap.strategy.prefixes_keys
-        has_own_format = model.wrap.cls is not None and model.wrap.cls.defines("state_dict")
+        has_own_format = "state_dict" in model.wrap.fields or (
+            model.wrap.cls is not None and model.wrap.cls.defines("state_dict")
+        )
         return True if is_prefixed and not has_own_format and not model.alternatives else None
     if isinstance(model, Instance):
         has_own_format = model.cls is not None and (
-            model.cls.defines("load_state_dict") or model.cls.defines("state_dict")
+            model.cls.defines("load_state_dict") or model.cls.defines("state_dict") or _renames_on_load(model.cls)
         )
         return False if model.is_module and not (model.generic or has_own_format or _may_hold_module(model)) else None
     return False if isinstance(model, Unwrapped) else None
+
+
+def _renames_on_load(cls: Class) -> bool:
+    hook = cls.method("_load_from_state_dict")
+    return hook is not None and renames_keys(hook.module)
 
 
 def _may_hold_module(model: Instance) -> bool:

@@ -1,5 +1,6 @@
 """Sends a call into a library to the function in `apis` that models it."""
 
+from gpulint.analysis.domain.events.files import RunUsed
 from gpulint.analysis.domain.evidence import needed_on_host
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.objects import Instance, Invocation
@@ -12,7 +13,7 @@ from gpulint.analysis.interpreter.pytorch import modules
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.libraries.names import canonical
-from gpulint.libraries.others import OTHER_FRAMEWORKS, RECORDS
+from gpulint.libraries.others import OTHER_FRAMEWORKS, RECORDS, TRACKER_USERS
 from gpulint.libraries.torch import layers
 
 
@@ -32,6 +33,8 @@ def call_library(flow: Flow, name: str, call: Invocation) -> Value:
         return Thing(marks=history(call.values), array=True)
     if name.partition(".")[0] in OTHER_FRAMEWORKS:
         return opaque_call(flow, "", None, call)
+    if name in TRACKER_USERS:
+        flow.emit(RunUsed, call.site)
     last = name.rpartition(".")[2]
     return call_library_method(flow, Thing(), last, call) or opaque_call(flow, last, None, call)
 

@@ -1,6 +1,6 @@
-"""Experiment trackers: who opens a run, and who needs one."""
+"""Calls that open a run in an experiment tracker."""
 
-from gpulint.analysis.domain.events.files import RunOpened, RunOpenedOnMain, RunUsed
+from gpulint.analysis.domain.events.files import RunOpened, RunOpenedOnMain
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.values import Value
 from gpulint.analysis.interpreter.access.opaque import opaque_call
@@ -9,7 +9,7 @@ from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.names import last_part
-from gpulint.libraries.others import TRACKER, TRACKER_USERS
+from gpulint.libraries.others import TRACKER
 
 
 @function(TRACKER)
@@ -21,9 +21,3 @@ def _open_run(flow: Flow, name: str, call: Invocation) -> Value:
 @method(ACCELERATOR, "init_trackers")
 def _open_runs_on_main(flow: Flow, accelerator: Value, name: str, call: Invocation) -> None:
     flow.emit(RunOpenedOnMain, call.site)
-
-
-@function(*TRACKER_USERS)
-def _use_run(flow: Flow, name: str, call: Invocation) -> Value:
-    flow.emit(RunUsed, call.site)
-    return opaque_call(flow, last_part(name), None, call)

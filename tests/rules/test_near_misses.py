@@ -187,3 +187,66 @@ def run_fit():
     {fits}
 {dispatch}"""
     assert is_reported("GPU306", program, tmp_path, f"{LAUNCH} {word}") is is_faulty
+
+
+SAVERS = """\
+import sys
+import torch
+import torch.distributed as dist
+
+class Plain:
+    def load(self, net): ...
+
+class Sharded:
+    def load(self, net):
+        dist.barrier()
+
+dist.init_process_group("nccl")
+use_fsdp, verbose = sys.argv[1:]
+"""
+
+
+@pytest.mark.parametrize(
+    ("choice", "is_faulty"),
+    [
+        ("saver = (Sharded if use_fsdp else Plain)()", False),
+        ("saver = Sharded() if use_fsdp else Plain()", False),
+        ("saver = (Sharded if verbose else Plain)()", True),
+        ("saver = Sharded()", True),
+    ],
+)
+def test_gpu401_knows_which_strategy_an_object_is_for(choice, is_faulty, tmp_path):
+    program = f"{SAVERS}{choice}\nif not use_fsdp:\n    if dist.get_rank() == 0:\n        saver.load(None)"
+    assert is_reported("GPU401", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("added", "is_faulty"), [("count", False), ("batch['starts']", True)])
+def test_gpu103_takes_a_size_for_a_number(added, is_faulty, tmp_path):
+    program = f"""\
+import torch
+
+class Net(torch.nn.Module):
+    def forward(self, batch):
+        count = batch['count']
+        return torch.arange(count) + {added}"""
+    assert is_reported("GPU103", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("chain", "is_faulty"), [(".to(accelerator.device)", True), (".requires_grad_(False)", False)])
+def test_gpu202_knows_a_pretrained_model_that_was_moved(chain, is_faulty, tmp_path):
+    program = f"""{PRETRAINED}
+accelerator = Accelerator()
+model = AutoModel.from_pretrained(sys.argv[1]){chain}
+model = accelerator.prepare(model)
+model.save_pretrained("out")"""
+    assert is_reported("GPU202", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("wanted", "is_faulty"), [("sys.argv[1]", False), ("'index.npy'", True)])
+def test_gpu407_asks_what_a_listing_is_searched_for(wanted, is_faulty, tmp_path):
+    program = f"""import os
+{SAVERS}
+if dist.get_rank() == 0:
+    torch.save([], "out/index.npy")
+print({wanted} in os.listdir("out"))"""
+    assert is_reported("GPU407", program, tmp_path) is is_faulty

@@ -73,6 +73,8 @@ def is_tensor(value: Value) -> bool:
     source = source_of(value)
     if value.handed is not None and (value.handed.tensor_in or value.handed.given_tensor):
         return True
+    if value.handed is not None and value.handed.is_size:
+        return False
     if value.device is None or value.device.kind is Kind.MODEL:
         return value.device is not None and value.handed is None
     return any(each.tensor_in or each.given_tensor or each.primary for each in lineage(source))

@@ -6,7 +6,7 @@ from typing import NamedTuple, final
 
 from msgspec import Struct, field
 
-from gpulint.analysis.domain.values import RankTest, Route, Thing, Value, next_serial
+from gpulint.analysis.domain.values import Condition, RankTest, Route, Thing, Value, next_serial
 from gpulint.libraries.strategy import Strategy
 from gpulint.semantic.hierarchy import UNKNOWN_BASE, Class
 from gpulint.syntax import nodes
@@ -172,6 +172,8 @@ class Weights(Value):
 @final
 class ClassValue(Value):
     cls: Class
+    chosen_by: tuple[Condition, ...] = ()
+    """The tests by which a variable got this class and not another."""
 
 
 @final

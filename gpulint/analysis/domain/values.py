@@ -225,6 +225,8 @@ class Input(Struct, eq=False):
     """By constant index."""
     holds_tensors: bool = False
     shaped: bool = False
+    is_size: bool = False
+    """It tells a factory how many items to make."""
     on_device: bool = False
     meets_gpu: bool = False
     """It is combined, unmoved, with weights or with a tensor that is on a GPU. Unlike `on_device`, no guess sets it."""

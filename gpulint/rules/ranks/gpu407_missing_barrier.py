@@ -122,8 +122,16 @@ def _reads_from_folder(use: PathUsed, write: PathUsed) -> bool:
     """A listing that is filtered may leave the file out."""
     if not paths.lies_in(write, use):
         return False
+    if name_at(use.site) == "listdir" and _looks_for_computed_name(use.site):
+        return False
     wanted = _filters_of(use.site) if name_at(use.site) == "listdir" else []
     return not wanted or any(each in template_of(write.path).rpartition("/")[2] for each in wanted)
+
+
+def _looks_for_computed_name(listing: Site) -> bool:
+    test = occurrences_in(listing.statement).parents.get(listing.node)
+    is_search = isinstance(test, nodes.Compare) and test.operators in (["in"], ["not in"])
+    return isinstance(test, nodes.Compare) and is_search and not isinstance(test.operands[0], nodes.Constant)
 
 
 def _filters_of(listing: Site) -> list[str]:

@@ -37,7 +37,6 @@ from gpulint.analysis.domain.values import (
     Thing,
     Value,
     contents_of,
-    is_none,
     is_unknown,
     text_of,
 )
@@ -46,6 +45,7 @@ from gpulint.analysis.interpreter.access import containers
 from gpulint.analysis.interpreter.access.opaque import edited, opaque_call
 from gpulint.analysis.interpreter.apis.shards.methods import SHARDED_METHODS
 from gpulint.analysis.interpreter.apis.torch.tensors import backward, module_method, tensor_action
+from gpulint.analysis.interpreter.calls.alternatives import call_each
 from gpulint.analysis.interpreter.calls.functions import call_function
 from gpulint.analysis.interpreter.calls.libraries import call_library, call_library_method
 from gpulint.analysis.interpreter.calls.parameters import Probe
@@ -85,7 +85,7 @@ def call_value(flow: Flow, callee: Value, call: Invocation) -> Value:
     if type(callee) is Wrapper:
         return wrappers.call_wrapper(flow, callee, call)
     if type(callee) is Either:
-        return any_of([call_value(flow, option, call) for option in callee.options if not is_none(option)])
+        return call_each(flow, callee, lambda option: call_value(flow, option, call))
     if type(callee) is Partial:
         earlier = callee.call
         arguments, keywords = [*earlier.arguments, *call.arguments], {**earlier.keywords, **call.keywords}
@@ -141,7 +141,7 @@ def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Val
             return call_library_method(flow, receiver, name, call) or Thing()
         return strings.string_method(receiver, name, call) if text_of(receiver) is not None else Thing()
     if type(receiver) is Either:
-        return any_of([call_method(flow, each, name, call) for each in receiver.options if not is_none(each)])
+        return call_each(flow, receiver, lambda option: call_method(flow, option, name, call))
     if name == "load_state_dict" and (state := call.get(0, "state_dict")) is not None:
         flow.emit(StateLoaded, call.site, receiver, replace(state), call)
         if not (type(receiver) is Instance and receiver.cls and receiver.cls.defines(name)):

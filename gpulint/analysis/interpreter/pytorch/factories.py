@@ -41,6 +41,9 @@ def make_tensor(flow: Flow, name: str, call: Invocation) -> Value | None:
     holds_given = is_legacy or api in (*tensors.DATA_FACTORIES, "full", "from_numpy")
     marks = history(call.arguments) if holds_given else frozenset()
     size = _size(api, call)
+    for each in call.arguments if api == "arange" else size or ():
+        if type(each) is Thing and each.handed is not None:
+            each.handed.is_size = True
     if size and isinstance(size[0], Const) and size[0].sure and len(size) > 1:
         marks |= {Mark(Trait.BATCH, call.site, size[0])}
     if size and any(each.marked(Trait.RANKED) for each in size if each.marks):

@@ -184,6 +184,15 @@ def merge_values(
             return Either(options_of(b if is_none(a) else a), present)
         if isinstance(a, _CALLABLES) and isinstance(b, _CALLABLES) and test.cause is None:
             return Thing()  # a call of it runs neither on every rank
+    if (
+        site is not None
+        and type(test) is Thing
+        and type(a) is ClassValue
+        and type(b) is ClassValue
+        and a.cls is not b.cls
+    ):
+        a = replace(a, chosen_by=(Condition(site, test, True, None, flow.frame),))
+        b = replace(b, chosen_by=(Condition(site, test, False, None, flow.frame),))
     merged = one_of(a, b, site)
     if type(test) is RankTest and test.cause is None and _is_empty(a) != _is_empty(b):
         return replace(merged, marks=merged.marks | {Mark(Trait.EMPTY_ELSEWHERE, test.site)})

@@ -59,6 +59,8 @@ from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
+_MOVES_AND_CASTS = ("to", "cuda", "float", "half", "bfloat16")
+
 
 @function(*STATES)
 def _construct(flow: Flow, name: str, call: Invocation) -> Value:
@@ -113,7 +115,16 @@ def _prepared(flow: Flow, accelerator: Instance, value: Value, call: Invocation,
 
 def _is_from_factory(given: Site) -> bool:
     assigned = values_of(given) if isinstance(given.node, nodes.Name) else []
-    return any(isinstance(each, nodes.Call) and nodes.last_name(each) in MODEL_FACTORIES for each in assigned)
+    return any(map(_calls_factory, assigned))
+
+
+def _calls_factory(value: nodes.Node | None) -> bool:
+    """Its result may be moved or cast on the spot."""
+    if not isinstance(value, nodes.Call):
+        return False
+    if isinstance(value.function, nodes.Attribute) and value.function.name in _MOVES_AND_CASTS:
+        return _calls_factory(value.function.value)
+    return nodes.last_name(value) in MODEL_FACTORIES
 
 
 def _is_used_as_module(given: Site) -> bool:

@@ -127,3 +127,24 @@ def finish(rank, {beside}, lora_dropout):
     if rank == 0:
         dist.barrier()"""
     assert len(findings_of("GPU401", program, tmp_path, launch="")) == is_faulty
+
+
+@pytest.mark.parametrize(
+    ("loader", "is_faulty"),
+    [
+        ("DataLoader(data, 8)", True),
+        ("DataLoader(data, 8, sampler=sampler)", False),
+        ("DataLoader(torch.utils.data.Subset(data, list(sampler)), 8)", False),
+        ("Accelerator().prepare(DataLoader(data, 8))", False),
+    ],
+)
+def test_gpu402_sees_a_sampler_that_no_loader_gets(loader, is_faulty, tmp_path):
+    program = f"""{IMPORTS}
+torch.distributed.init_process_group("nccl")
+data = torch.load("data.pt")
+sampler = torch.utils.data.DistributedSampler(data)
+loader = {loader}
+for epoch in range(3):
+    sampler.set_epoch(epoch)
+    print(next(iter(loader)))"""
+    assert len(findings_of("GPU402", program, tmp_path)) == is_faulty

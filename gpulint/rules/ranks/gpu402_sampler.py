@@ -21,6 +21,7 @@ from gpulint.rules.ranks.data.collected import is_collected_in_training
 from gpulint.rules.ranks.data.division import misdivided
 from gpulint.rules.ranks.data.epochs import never_reshuffled
 from gpulint.rules.ranks.data.fixes import add_sampler
+from gpulint.rules.ranks.data.forgotten import forgotten_samplers
 from gpulint.rules.sharding.tensor_parallel_batches import different_batches
 from gpulint.rules.support.reporting import WARNING, Premise, Report, Results
 from gpulint.semantic.effects import Callee
@@ -47,9 +48,12 @@ def check(trace: Trace) -> Results:
     # Beside a loader that is sharded, one that is not is meant so: a side stream, or data that all ranks need.
     sharding = {id(each.process) for each in trace.events(Constructed) if each.instance.marked(Trait.OWN_DATA)}
     sharded = {(each.site, each.frame) for each in loops if each.trains and not _is_unsharded(each)}
+    forgotten = {each.site: each for each in forgotten_samplers(trace)}
+    yield from forgotten.values()
     for loop in loops:
         if (
             loop.trains
+            and getattr(loop.loader, "site", None) not in forgotten
             and id(loop.process) not in sharding
             and (loop.site, loop.frame) not in sharded
             and _steps_in(trace, loop)

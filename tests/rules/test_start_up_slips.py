@@ -55,7 +55,7 @@ def test_gpu406_knows_which_ranks_have_a_run(opening, use, is_faulty, tmp_path):
     assert len(findings_of("GPU406", program, tmp_path)) == is_faulty
 
 
-def test_gpu406_points_at_the_call_that_lacks_the_guard(tmp_path):
+def test_gpu406_points_at_further_uses_and_the_unguarded_call(tmp_path):
     program = """\
 from accelerate import Accelerator
 
@@ -66,10 +66,11 @@ class Loop:
 
     def report(self):
         print(self.history)
+        print(len(self.history))
 
 Loop().report()"""
     (finding,) = findings_of("GPU406", program, tmp_path)
-    assert 11 in [each.location.line for each in finding.related]
+    assert {10, 12} <= {each.location.line for each in finding.related}
 
 
 LOADED = "model = AutoModel.from_pretrained('base')"
@@ -148,3 +149,24 @@ for epoch in range(3):
     sampler.set_epoch(epoch)
     print(next(iter(loader)))"""
     assert len(findings_of("GPU402", program, tmp_path)) == is_faulty
+
+
+@pytest.mark.parametrize(
+    ("exchange", "is_faulty"),
+    [
+        ("dist.all_reduce(loss)", True),
+        ("for weight in net.parameters():\n    dist.broadcast(weight.data, 0)", False),
+        ("for weight in net.parameters():\n    dist.all_reduce(weight.data)", False),
+    ],
+)
+def test_gpu406_asks_what_is_exchanged_after_a_load(exchange, is_faulty, tmp_path):
+    program = f"""{IMPORTS}
+import torch.distributed as dist
+dist.init_process_group("nccl")
+net = nn.parallel.DistributedDataParallel(nn.Linear(2, 2).cuda())
+if dist.get_rank() == 0:
+    net.module.load_state_dict(torch.load("last.pt"))
+loss = net(torch.rand(4, 2).cuda()).sum()
+{exchange}
+loss.backward()"""
+    assert len(findings_of("GPU406", program, tmp_path)) == is_faulty

@@ -34,6 +34,7 @@ _MULTI_GPU_FLAG = re.compile(
 _SYNCING_CALL = re.compile(
     r"barrier|broadcast|bcast|gather|reduce|sync|scatter|wait_for|recv|average(?!_param)|all_?mean", re.I
 )
+_COMBINING_CALL = re.compile(r"reduce|gather|barrier|wait_for|no_sync", re.I)
 _COUNTS_MACHINES = re.compile(r"^(-*(n|num[-_]?)?nodes|.*(node|machine)[-_]rank|.*num[-_]machines)$", re.I)
 _SPANS_MACHINES = re.compile(r"rank|node|^nr$|machine")
 _LOW_RANK = re.compile(r"(^|_)lora|svd|low_?rank|matrix_rank|power_?sgd", re.I)
@@ -112,6 +113,11 @@ def _comes_with_count(rank: Site) -> bool:
 @cache
 def may_synchronize(function: str) -> bool:
     return _SYNCING_CALL.search(function) is not None
+
+
+def only_combines_or_waits(function: str) -> bool:
+    """Unlike a broadcast, it gives no rank another's state."""
+    return _COMBINING_CALL.search(function) is not None
 
 
 def spans_machines(uses: Uses) -> bool:

@@ -1,18 +1,22 @@
 """Something that every rank needs is set, loaded or stepped on some ranks only."""
 
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Event, Milestone
 from gpulint.analysis.domain.events.models import StateLoaded
-from gpulint.analysis.domain.events.ranks import AbsentUsed, Split
+from gpulint.analysis.domain.events.ranks import AbsentUsed, Collective, Split, Waited
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade, Stepped
 from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.sharding import is_optimizer
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Happened, Likely, RankTest
+from gpulint.analysis.domain.values import Checkpoint, Condition, Const, Happened, Likely, RankTest, options_of
 from gpulint.analysis.guesses.conditions import may_single_out_a_rank
-from gpulint.analysis.guesses.ranks import reads_process_rank
+from gpulint.analysis.guesses.ranks import only_combines_or_waits, reads_process_rank
 from gpulint.analysis.queries.callers import calls_of
 from gpulint.analysis.queries.optimizers import may_average_by_hand, optimizer_in, trains
 from gpulint.analysis.queries.placements import call_path
@@ -27,28 +31,28 @@ from gpulint.rules.ranks import counters, unopened_runs
 from gpulint.rules.ranks.files.own_names import named_apart
 from gpulint.rules.ranks.lightning import prepared_data
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Pointer, Premise, Report, Results
-from gpulint.semantic.scopes import uses_in, uses_of
+from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 PREMISE = Premise.SEVERAL_RANKS
+_MOST_OTHER_USES = 6
 _PLAIN_CALLS = ("len", "int", "bool", "get", "exists", "isfile", "isdir")
 
 
 def check(trace: Trace) -> Results:
     if trace.launched.only_on_one_rank:
         return
-    reported: set[object] = set()
+    by_test: dict[Site, tuple[RankTest, dict[Site, AbsentUsed]]] = {}
     for use in trace.events(AbsentUsed):
         test = use.value.present_if
-        if test is not None and test.site not in reported and _crashes_elsewhere(trace, use, test):
-            reported.add(test.site)
-            yield _absent(trace, use, test)
+        if test is not None and _crashes_elsewhere(trace, use, test):
+            by_test.setdefault(test.site, (test, {}))[1].setdefault(use.site, use)
+    yield from (_absent(trace, test, *uses.values()) for test, uses in by_test.values())
     for step in trace.events(Stepped):
         if _is_scheduler(step) or optimizer_in(step) is not None:
             yield from _on_main_alone(trace, step, "steps", "Step on every rank")
-    for load in trace.events(StateLoaded):
-        if isinstance(load.state, Checkpoint) and not load.context.loops and _is_never_copied(trace, load):
-            yield from _on_main_alone(trace, load, "loads", "Load on every rank")
+    yield from _loaded_on_main_alone(trace)
     yield from counters.check(trace)
     yield from unopened_runs.check(trace)
     yield from named_apart(trace)
@@ -131,8 +135,11 @@ def _may_look_for_it(condition: Condition, use: AbsentUsed) -> bool:
     return is_about_it or not uses.called.issubset(_PLAIN_CALLS)
 
 
-def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
+def _absent(trace: Trace, test: RankTest, use: AbsentUsed, *others: AbsentUsed) -> Report:
     site = use.site
+    related: list[Pointer] = [(test.site, "holds on the main process alone"), *_calls_since_test(use, test)]
+    for other in others[:_MOST_OTHER_USES]:
+        related += [(other.site, "every rank gets here too"), *_calls_since_test(other, test)[-1:]]
     what = "is set only" if use.value.is_unbound else "is None except"
     when = "" if test.always_splits else " under one value of an option"
     # A rank from the environment shows that a launcher is expected.
@@ -146,7 +153,7 @@ def _absent(trace: Trace, use: AbsentUsed, test: RankTest) -> Report:
         site,
         f"{site.quote} {what} on the main process{when}, but every rank uses it here, so the others crash",
         "Set it on every rank or broadcast it; if only the main process needs this line, put it under the same test",
-        [(test.site, "holds on the main process alone"), *_calls_since_test(use, test)],
+        related,
         rests_on=[test],
         reached_by=[use.context],
     )
@@ -172,15 +179,38 @@ def _is_scheduler(step: Stepped) -> bool:
     return isinstance(step.receiver, Instance) and ".lr_scheduler." in step.receiver.library
 
 
+def _loaded_on_main_alone(trace: Trace) -> Results:
+    """The loads under one test are one finding."""
+    by_test: dict[Site, list[Report]] = {}
+    for load in trace.events(StateLoaded):
+        guard, is_from_file = load.context.guard, Checkpoint in map(type, options_of(load.state))
+        if guard is not None and is_from_file and not load.context.loops and _is_never_copied(trace, load):
+            by_test.setdefault(guard.site, []).extend(_on_main_alone(trace, load, "loads", "Load on every rank"))
+    for first, *others in filter(None, by_test.values()):
+        sites = dict.fromkeys(each.site for each in others if each.site != first.site)
+        yield replace(first, related=[*first.related, *((each, "and so does this") for each in sites)], explains=sites)
+
+
 def _is_never_copied(trace: Trace, load: StateLoaded) -> bool:
     """DDP hands rank 0's weights to the others once, when it is built."""
     target = load.target
-    if exchanges_between(trace, load.serial) or not _shared_training(trace, load, after=load.serial):
+    if _may_be_sent_on(trace, load) or not _shared_training(trace, load, after=load.serial):
         return False
     if isinstance(target, Instance) and target.library.startswith("torch.optim."):
         return True
     wraps = [each for each in trace.events(Wrapped) if each.wrap.inner is bare(target)]
     return bool(wraps) and all(each.serial < load.serial and each.wrap.strategy.needs_every_gradient for each in wraps)
+
+
+def _may_be_sent_on(trace: Trace, load: StateLoaded) -> bool:
+    """A sum or a gather, as of a loss, hands no rank's state to the others."""
+    waits = between(trace.events(Waited), load.serial)
+    combining = {each.site for each in waits if each.collectives and not any(map(_may_send, each.collectives))}
+    return any(each.site not in combining for each in exchanges_between(trace, load.serial))
+
+
+def _may_send(collective: Collective) -> bool:
+    return collective.exchanges_values and not only_combines_or_waits(name_at(collective.site))
 
 
 def _shared_training(trace: Trace, event: Event, after: int = -1) -> Backward | None:
@@ -189,7 +219,7 @@ def _shared_training(trace: Trace, event: Event, after: int = -1) -> Backward | 
     return next((each for each in passes if each.context.guard is None and each.loss.marked(Trait.FORWARDED)), None)
 
 
-def _on_main_alone(trace: Trace, event: Stepped | StateLoaded, verb: str, help: str) -> Results:
+def _on_main_alone(trace: Trace, event: Stepped | StateLoaded, verb: str, help: str) -> Iterator[Report]:
     guard = event.context.guard
     if guard is None or not guard.main or not guard.always_splits or event.context.fallback:
         return

@@ -250,3 +250,16 @@ if dist.get_rank() == 0:
     torch.save([], "out/index.npy")
 print({wanted} in os.listdir("out"))"""
     assert is_reported("GPU407", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(
+    ("path", "is_faulty"),
+    [
+        ('f"model_{next(net.parameters()).device}.pt"', False),
+        ('"model_{rank}.pt".format(**vars(accelerator))', False),
+        ('"model.pt"', True),
+    ],
+)
+def test_gpu403_finds_the_rank_in_a_name(path, is_faulty, tmp_path):
+    program = f"{PREPARED}torch.save(accelerator.unwrap_model(net).state_dict(), {path})"
+    assert is_reported("GPU403", program, tmp_path) is is_faulty

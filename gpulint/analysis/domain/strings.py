@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from gpulint.analysis.domain.marks import as_text, derived, history
 from gpulint.analysis.domain.objects import Invocation
+from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Certainty, Const, Device, Items, Kind, Rank, Thing, Value, text_of
 from gpulint.syntax.sites import Site
 
 _PERCENT_FIELD = re.compile(r"%[-0 #+.\d]*[sdifgr]")
 _BRACE_FIELD = re.compile(r"\{\d*(?::[^{}]*)?\}")
+_RANK_FIELD = re.compile(r"\{(local_|global_)?rank\b")
 _LONGEST = 200
 
 
@@ -78,6 +80,8 @@ def join_with(separator: str, parts: Sequence[Value], site: Site) -> Value:
 
 def string_method(subject: Const, name: str, call: Invocation) -> Value:
     text, argument = str(subject.value), call.get(0)
+    if name == "format" and call.open and _RANK_FIELD.search(text):
+        return Thing(marks=history([subject, *call.values]) | {Mark(Trait.RANKED, call.site)})
     if name == "format" and not call.keywords:
         return _interpolate(_BRACE_FIELD, text, call.arguments, call.site)
     if name == "join" and isinstance(argument, Items) and argument.exact:

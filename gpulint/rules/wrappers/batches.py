@@ -6,7 +6,7 @@ from gpulint.analysis.domain.answers import implies
 from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Wrap
-from gpulint.analysis.domain.traits import Trait
+from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Const, integer_of
 from gpulint.semantic.local.bindings import targets_named, with_sources
 from gpulint.semantic.local.reaching import assigned_value, binding_of
@@ -30,19 +30,20 @@ def is_too_small_to_split(bypass: Bypass) -> bool:
     """The batch is of one, or a test has found it to have fewer samples than there are GPUs."""
     if not splits_first_dimension(bypass.wrap):
         return False
-    sizes = [mark.about for mark in bypass.call.first.marked(Trait.BATCH)]
-    if (sizes and all(map(_is_one, sizes))) or _gets_batch_dimension(bypass.call.site_of(0)):
+    sizes = {integer_of(batch_size_of(mark)) for mark in bypass.call.first.marked(Trait.BATCH)}
+    if sizes == {1} or _gets_batch_dimension(bypass.call.site_of(0)):
         return True
     tests = bypass.context.conditions()
     return any(implies(each.site.node, each.holds, partial(_is_below_gpu_count, each.site)) for each in tests)
 
 
-def _is_one(size: object) -> bool:
-    """For a tensor's first size, or for a loader."""
+def batch_size_of(batch: Mark) -> Const | None:
+    """A tensor's first size, or its loader's, if that is sure."""
+    size = batch.about
     if isinstance(size, Instance) and (built := size.built_with) is not None:
         is_custom = built.open or "batch_sampler" in built.keywords or "collate_fn" in built.keywords
         size = None if is_custom else built.get(1, "batch_size") or Const(1)
-    return isinstance(size, Const) and size.sure and integer_of(size) == 1
+    return size if isinstance(size, Const) and size.sure else None
 
 
 def _gets_batch_dimension(batch: Site) -> bool:

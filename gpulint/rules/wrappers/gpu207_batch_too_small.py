@@ -1,13 +1,13 @@
 """DataParallel gets fewer samples than it has GPUs."""
 
 from gpulint.analysis.domain.events.wrappers import Wrapped, WrapperCall
-from gpulint.analysis.domain.objects import Instance
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Items, integer_of
+from gpulint.analysis.domain.values import Items, integer_of
 from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import WARNING, Report, Results, as_note
+from gpulint.rules.wrappers.batches import batch_size_of
 from gpulint.syntax.sites import Site
 
 
@@ -47,11 +47,7 @@ def check(trace: Trace) -> Results:
 def _batch(call: WrapperCall) -> tuple[int, Site] | None:
     first = call.call.get(0)
     for mark in first.marked(Trait.BATCH) if first is not None else ():
-        size = mark.about
-        if isinstance(size, Instance) and (built := size.built_with) is not None:
-            is_custom = built.open or "batch_sampler" in built.keywords or "collate_fn" in built.keywords
-            size = None if is_custom else built.get(1, "batch_size") or Const(1)
-        if isinstance(size, Const) and size.sure and (number := integer_of(size)):
+        if (size := batch_size_of(mark)) is not None and (number := integer_of(size)):
             return number, size.site or mark.site
     return None
 

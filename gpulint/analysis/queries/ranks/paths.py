@@ -4,7 +4,7 @@ from gpulint.analysis.domain.events.files import PathUsed
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.strings import pieces_of
 from gpulint.analysis.domain.traits import Trait
-from gpulint.analysis.domain.values import Const, Number, Thing, Value
+from gpulint.analysis.domain.values import Const, Device, Number, Thing, Value
 from gpulint.semantic.local.bindings import is_bound
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.syntax import nodes
@@ -71,7 +71,8 @@ def _is_same_variable(first: PathUsed, later: PathUsed) -> bool:
 
 
 def differs_between_ranks(path: Value) -> bool:
-    return any(mark.trait in (Trait.RANKED, Trait.OWN_DATA) for mark in history([path]))
+    holds_own_gpu = any(isinstance(each, Device) and each.borrowed for each in pieces_of(path))
+    return holds_own_gpu or any(mark.trait in (Trait.RANKED, Trait.OWN_DATA) for mark in history([path]))
 
 
 def holds_time(path: Value) -> bool:

@@ -1,6 +1,9 @@
 """Ranks use a path that another rank is still changing."""
 
-from gpulint.analysis.domain.events.files import Access, PathUsed
+from gpulint.analysis.domain.answers import are_among
+from gpulint.analysis.domain.events.base import Milestone
+from gpulint.analysis.domain.events.files import Access, FolderEntered, PathUsed
+from gpulint.analysis.domain.events.ranks import Waited
 from gpulint.analysis.domain.strings import template_of
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import RankTest
@@ -38,7 +41,9 @@ def check(trace: Trace) -> Results:
         following = users.before_ranks_meet(trace, change, uses[position + 1 :])
         racing = (each for each in following if _depends_on(each, change) and _races(trace, change, each))
         use = next(racing, None)
-        if use is None or _is_made_by_all(uses, change, use) or (crowd := users.crowd_at(trace, use)) is None:
+        if use is None or _is_made_by_all(uses, change, use):
+            continue
+        if (crowd := users.crowd_at(trace, use) or _crowd_of_function(trace, use)) is None:
             continue
         if explained.isdisjoint((id(change.context.guard), use.serial)):  # one barrier mends all that a test covers
             report = _report(change, use, guard, crowd)
@@ -49,6 +54,20 @@ def check(trace: Trace) -> Results:
                 explained.update((id(guard), use.serial))
                 yield report
     yield from (report for guard_id, report in notes.items() if guard_id not in explained)
+
+
+def _crowd_of_function(trace: Trace, use: PathUsed) -> users.Crowd | None:
+    """Where the start of the group is out of sight, a function that always calls a collective runs on every rank."""
+    if users.group_at(trace, use) is not None or Milestone.ALONE in use.process or trace.events(FolderEntered):
+        return None
+    tests = list(use.context.conditions())
+    for each in trace.events(Waited):
+        is_for_all = (
+            each.frame is use.frame and each.context.guard is None and are_among(each.context.conditions(), tests)
+        )
+        if is_for_all and use.frame.function is not None and any(one.reportable for one in each.collectives):
+            return users.Crowd(each.site, "every rank calls this")
+    return None
 
 
 def _doubt(trace: Trace, change: PathUsed, use: PathUsed) -> str:
@@ -188,10 +207,17 @@ def _polls_between(change: PathUsed, use: PathUsed) -> bool:
         isinstance(each, nodes.Loop)
         and each.target is None
         and not site.at(each).holds(change.site)
+        and not _seeks_free_name(site.at(each), each)
         and not uses_of(site.at(each.subject)).called.isdisjoint(PATH_TESTS)
         for frame, site in zip(use.frame.stack(), use.way_there, strict=False)
         for each in nodes.statements_in_scope(frame.function_or_module.body)
     )
+
+
+def _seeks_free_name(site: Site, loop: nodes.Loop) -> bool:
+    """`while exists(path): path = ...` waits for nothing."""
+    changed = {name for each in loop.body for name in names_bound_by(each)}
+    return isinstance(loop.subject, nodes.Call) and not changed.isdisjoint(uses_of(site.at(loop.subject)).words)
 
 
 def _is_made_by_all(uses: list[PathUsed], change: PathUsed, use: PathUsed) -> bool:
@@ -199,6 +225,7 @@ def _is_made_by_all(uses: list[PathUsed], change: PathUsed, use: PathUsed) -> bo
     return change.access in _MAKING and any(
         each.access.makes_folder
         and each.serial < use.serial
+        and not paths.cannot_hold(change, each)
         and each.context.guard is not change.context.guard
         and (each.context.guard is None or each.serial < change.serial)
         for each in uses

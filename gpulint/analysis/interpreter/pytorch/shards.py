@@ -52,6 +52,17 @@ def may_be_gathered(flow: Flow, site: Site) -> bool:
     )
 
 
+def may_have_whole_gradients(flow: Flow, site: Site) -> bool:
+    """`summon_full_params` gathers them only on request, so a block of unknown extent counts only with that."""
+    return any(
+        _is_inside(flow, each, site)
+        if _with_statement(each)
+        else flag_of(each.call, "with_grads", False, 5) is not False
+        for each in flow.events[BlockOpened]
+        if each.block is Block.GATHERS
+    )
+
+
 def state_type(flow: Flow, site: Site) -> str | None:
     """The member of FSDP1's `StateDictType` that is known to be in force."""
     for each in reversed(flow.events[BlockOpened]):

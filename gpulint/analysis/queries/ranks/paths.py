@@ -48,6 +48,13 @@ def lies_in(inner: PathUsed, folder: PathUsed) -> bool:
     return str(inner.path.value).startswith(str(folder.path.value).rstrip("/") + "/")
 
 
+def cannot_hold(folder: PathUsed, inner: PathUsed) -> bool:
+    """The other path is not this folder nor inside it: it is a parent, or their spelled-out parts differ."""
+    pairs = zip(key_of(folder.path), key_of(inner.path), strict=False)
+    first = next((pair for pair in pairs if pair[0] != pair[1]), None)
+    return lies_in(folder, inner) if first is None else all(isinstance(each, str) for each in first)
+
+
 def _options(use: PathUsed) -> set[object]:
     return {mark.about for mark in use.path.marked(Trait.OPTION)}
 

@@ -26,6 +26,7 @@ from gpulint.analysis.domain.values import (
 from gpulint.analysis.domain.variation import picked_by, same_length_as
 from gpulint.analysis.guesses import names
 from gpulint.analysis.interpreter.access import containers
+from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.apis.frameworks.accelerate import length_marks
 from gpulint.analysis.interpreter.apis.table import function, method
 from gpulint.analysis.interpreter.apis.torch.training import show
@@ -148,6 +149,17 @@ def _map(flow: Flow, name: str, call: Invocation) -> Value:
     elements = contents_of(source) if exact else [containers.element_of(source)]
     more = len(call.arguments) > 2
     return Items([flow.call(call.first, Invocation(call.site, [each], open=more)) for each in elements], exact)
+
+
+@function("filter")
+def _filter(flow: Flow, name: str, call: Invocation) -> Value:
+    """Picking the parameters that need a gradient leaves all that are trained."""
+    test, source = call.site_of(0), call.get(1)
+    if isinstance(test.node, nodes.Lambda) and isinstance(source, Items):
+        results = [getattr(each, "value", None) for each in test.node.function.body]
+        if [*map(nodes.last_name, results)] == ["requires_grad"]:
+            return replace(source, items=list(source.items), exact=False, site=call.site)
+    return opaque_call(flow, name, None, call)
 
 
 @function("next")

@@ -67,6 +67,6 @@ def _set_state_type(flow: Flow, name: str, call: Invocation) -> Value:
 def _clip(flow: Flow, name: str, call: Invocation) -> Value:
     for owner in owners_of(call.get(0, "parameters")):
         made = shards.sharding_of(flow, owner)
-        if made is not None and made.strategy is fsdp.FSDP and not shards.may_be_gathered(flow, call.site):
+        if made is not None and made.strategy is fsdp.FSDP and not shards.may_have_whole_gradients(flow, call.site):
             flow.emit(ShardsUsed, call.site, made, Use.CLIP, call)
     return opaque_call(flow, last_part(name), None, call)

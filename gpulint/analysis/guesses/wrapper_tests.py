@@ -12,7 +12,7 @@ from gpulint.libraries.accelerate import STEP_TESTS
 from gpulint.libraries.python import TYPE_TESTS
 from gpulint.libraries.words import words
 from gpulint.semantic.remembering import remembered
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -84,7 +84,15 @@ def _may_tell(condition: Condition, wrapper: Wrapper, use: Event, wants_module: 
     if wrapper.wrap.site in deciding and _only_repeats_argument(condition.site, wrapper.wrap.site):
         deciding = tuple(each for each in deciding if each != wrapper.wrap.site and _is_named_in(condition.site, each))
     asked = uses.words if wants_module else uses.words - _about_step(condition.site)
+    if deciding == (wrapper.wrap.site,):
+        asked -= _import_path_words(condition.site)
     return conditions.may_choose_parallelism(uses) or any(not asked.isdisjoint(_decided_by(each)) for each in deciding)
+
+
+def _import_path_words(test: Site) -> set[str]:
+    """The `model` of `from kit.model.files import exists` is not the one that `prepare` was given."""
+    paths = (each.split(".") for each in uses_of(test).calls)
+    return {word for path in paths if path[0] in uses_in(test.module).packages for word in path[1:-1]}
 
 
 def _about_step(test: Site) -> set[str]:

@@ -103,10 +103,10 @@ def may_freeze(module: nodes.Module) -> bool:
     uses = uses_in(module)
     if names_freezing(uses) or not uses.words.isdisjoint(("requires_grad_", "_ddp_params_and_buffers_to_ignore")):
         return True
-    return "requires_grad" in uses.words and any(map(_turns_gradient_off, occurrences_in(module).parents.items()))
+    return "requires_grad" in uses.words and any(map(turns_gradient_off, occurrences_in(module).parents.items()))
 
 
-def _turns_gradient_off(pair: tuple[nodes.Node, nodes.Node]) -> bool:
+def turns_gradient_off(pair: tuple[nodes.Node, nodes.Node]) -> bool:
     node, parent = pair
     is_flag = isinstance(parent, nodes.Keyword) and parent.name == "requires_grad"
     is_set = (

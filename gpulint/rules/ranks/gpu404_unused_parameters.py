@@ -9,7 +9,8 @@ from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
 from gpulint.analysis.domain.sharding import is_within
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Const, Value, is_surely_false, options_of
-from gpulint.analysis.queries.optimizers import family_of, may_freeze
+from gpulint.analysis.queries.freezing import may_freeze_layer
+from gpulint.analysis.queries.optimizers import family_of
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.lightning import LIGHTNING_MODULE
 from gpulint.libraries.pretrained import ADAPTER_PACKAGES
@@ -43,10 +44,10 @@ def check(trace: Trace) -> Results:
 
 
 def _unused_layers(trace: Trace, wrapping: Wrapped | Fitted) -> Results:
-    if any(map(may_freeze, trace.modules)):
-        return
     found = list(_idle_layers(trace, wrapping))
     for layer, report in found:
+        if may_freeze_layer(trace, wrapping.modules, layer):
+            continue
         if _may_be_adapted(trace, wrapping, layer) or _is_touched(trace, wrapping, layer):
             continue
         if not any(other is not layer and is_within(layer, other) for other, _ in found):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpulint.analysis.domain.answers import contradict, implies
-from gpulint.analysis.domain.events.training import Backward, OptimizerMade
+from gpulint.analysis.domain.answers import are_among, contradict, implies
+from gpulint.analysis.domain.events.training import Backward, GradientsSpent, OptimizerMade
 from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Trait
@@ -14,7 +14,7 @@ from gpulint.analysis.guesses.conditions import rules_out_training
 from gpulint.analysis.queries.optimizers import family_of, trains
 from gpulint.analysis.queries.proof import runs_on_several_ranks
 from gpulint.analysis.queries.ranks.processes import is_stepped_on, replicates
-from gpulint.analysis.queries.trace import Trace
+from gpulint.analysis.queries.trace import Trace, between
 from gpulint.edits import surgery
 from gpulint.libraries.averaging import WEIGHT_WORDS
 from gpulint.libraries.torch import layers
@@ -39,7 +39,8 @@ def check(trace: Trace) -> Results:
     for backward in trace.events(Backward) if trace.events(Bypass) else ():
         around = [mark.about for mark in backward.loss.marked(Trait.BYPASSED) if isinstance(mark.about, Bypass)]
         if backward.loss.marked(Trait.FORWARDED):  # that makes the ranks exchange gradients, for that wrapper alone
-            around = [each for each in around if each.wrap in trace.once(_trained_but_never_called)]
+            idle = trace.once(_trained_but_never_called) if around else set()
+            around = [each for each in around if each.wrap in idle or _replaces_wrapper_call(trace, each, backward)]
         around = [each for each in around if not _is_bare_only_to_evaluate(each, backward)]
         if around and is_stepped_on(trace, backward):
             trained.update(dict.fromkeys(around, backward))
@@ -101,6 +102,25 @@ def _trained_but_never_called(trace: Trace) -> set[Wrap]:
     wraps = (each.wrap for each in trace.events(Wrapped) if each.wrap.strategy.needs_every_gradient)
     idle = (each for each in wraps if held.isdisjoint(family_of(each.inner)))
     return {each for each in idle if any(trains(made.optimizer, each.inner) for made in trace.events(OptimizerMade))}
+
+
+def _replaces_wrapper_call(trace: Trace, bypass: Bypass, backward: Backward) -> bool:
+    """The wrapper's calls are all in the other arm of a test, and each arm goes on to the backward pass and a step."""
+    tests = list(bypass.context.conditions())
+    step = next(iter(between(trace.events(GradientsSpent), backward.serial)), None)
+    # Where several passes add up before one step, a single one through the wrapper averages them all.
+    if step is None or bypass.context.loops > backward.context.loops:
+        return False
+    if any("sync_gradients" in uses_of(each.site).words for each in tests):
+        return False
+    if not are_among((each for each in step.context.conditions() if not each.left_behind), tests):
+        return False
+    if contradict(tests, backward.context.conditions()):
+        return False
+    sites = backward.calls_of(bypass.wrap)
+    calls = [each for each in trace.events(WrapperCall) if each.site in sites and each.frame is bypass.frame]
+    is_each_seen = bool(sites) and sites == {each.site for each in calls}
+    return is_each_seen and all(contradict(each.context.conditions(), tests) for each in calls)
 
 
 def _is_bare_only_to_evaluate(bypass: Bypass, backward: Backward) -> bool:

@@ -6,7 +6,8 @@ from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import StateLoaded
 from gpulint.analysis.domain.evidence import source_of
 from gpulint.analysis.domain.objects import Instance, Weights, Wrapper, bare
-from gpulint.analysis.domain.values import Checkpoint, Value, is_surely_false
+from gpulint.analysis.domain.values import Checkpoint, Value, is_surely_false, is_unknown
+from gpulint.analysis.guesses.names import is_test_file
 from gpulint.analysis.guesses.wrapper_tests import is_told_apart
 from gpulint.analysis.queries.ranks.offers import lacks_sign_of_ranks
 from gpulint.analysis.queries.trace import Trace
@@ -47,9 +48,12 @@ def _wrapper_prefixes(trace: Trace) -> Results:
             if saved.frame.is_entry and source_of(weights.owner):
                 continue  # a helper's argument: its callers tell what is saved
             is_wrapped = has_prefix(weights.owner)
+            if is_wrapped is None and is_test_file(trace.module.path):
+                continue  # no other program reads what a test saves
+            is_from_unseen_caller = saved.context.is_assumed and source_of(weights.owner) is not None
             for form in (True, False) if is_wrapped is None else (is_wrapped,):
                 label = "saved with `module.` keys" if form else "saved without `module.` keys"
-                if not isinstance(bare(weights.owner), Instance):
+                if not isinstance(bare(weights.owner), Instance) and not is_from_unseen_caller:
                     yield Fact(_unknown_saved(form, keys))
                 for name in (*names_of(saved.path, keys, weights.owner), *factory_names(saved, weights.owner, keys)):
                     if isinstance(weights.owner, Wrapper) and weights.owner.wrap.strategy.by_framework:
@@ -138,16 +142,18 @@ def _message(loaded: StateLoaded, is_wrapped: bool) -> str:
 
 def _resumed_in_same_run(trace: Trace) -> Results:
     for loaded in trace.events(StateLoaded):
-        target, site = loaded.target, loaded.site
+        target, state, site = loaded.target, loaded.state, loaded.site
         weights = saved_on_other_side(trace, loaded)
         if weights is None or loaded.context.catches(RuntimeError) or renames_keys(site.module):
             continue
         is_wrapped = isinstance(target, Wrapper)
         wrapper = target if is_wrapped else weights.owner
-        assert isinstance(wrapper, Wrapper)
+        assert isinstance(wrapper, Wrapper) and isinstance(state, Checkpoint)
         if _is_for_bare_model(loaded):
             continue
-        yield Report(
+        # A known class is paired through facts, unless another program's save of that class hides this one.
+        names = [] if is_unknown(bare(target)) else names_of(state.path, state.keys, target)[:1]
+        report = Report(
             _severity(wrapper),
             site,
             _message(loaded, is_wrapped),
@@ -156,8 +162,11 @@ def _resumed_in_same_run(trace: Trace) -> Results:
                 (weights.site, f"saved {'without' if is_wrapped else 'with'} `module.` keys"),
                 (wrapper.wrap.site, "wrapped here"),
             ],
+            requires=tuple(f"saved:{is_wrapped}:{name}" for name in names),
             reached_by=[loaded.context],
         )
+        is_alone = names and wrapper.wrap.strategy.by_framework and may_stay_unwrapped(trace, wrapper.wrap)
+        yield as_note(report, _SAVED_ALONE) if is_alone else report
 
 
 def _missed_unwrappings(trace: Trace) -> Results:

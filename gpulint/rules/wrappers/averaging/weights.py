@@ -2,6 +2,7 @@
 
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import LayerCall
+from gpulint.analysis.domain.events.frameworks import Prepared
 from gpulint.analysis.domain.events.models import FieldWritten
 from gpulint.analysis.domain.events.ranks import GroupStarted
 from gpulint.analysis.domain.events.training import Backward, OptimizerMade
@@ -9,29 +10,38 @@ from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.values import Value, options_of
+from gpulint.analysis.domain.sharding import is_optimizer
+from gpulint.analysis.domain.values import Value, is_unknown, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
+from gpulint.analysis.guesses.names import may_be_model
 from gpulint.analysis.guesses.ranks import names_rank
 from gpulint.analysis.queries.optimizers import family_of, trained_by, trains, weights_of
 from gpulint.analysis.queries.ranks.processes import is_stepped_on
 from gpulint.analysis.queries.ranks.variation import may_part_ranks, shares_in
 from gpulint.analysis.queries.trace import Trace, between
+from gpulint.libraries import deepspeed, fsdp
+from gpulint.libraries.accelerate import PREPARERS
+from gpulint.libraries.names import last_part
+from gpulint.libraries.strategies import WRAPPERS
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.rules.wrappers.averaging.passes import DRIFT
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.scopes import qualified_name
+from gpulint.semantic.scopes import qualified_name, uses_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
+
+_WRAPPER_NAMES = frozenset(map(last_part, (*WRAPPERS, *fsdp.IN_PLACE, deepspeed.INITIALIZE)))
 
 
 def outside_wrappers(trace: Trace) -> Results:
     wraps = trace.events(Wrapped)
     if any(each.context.loops or not isinstance(each.wrap.inner, Instance) for each in wraps):
         return  # what is wrapped is not known
-    if trace.mentions("send", "isend", "P2POp") or (not wraps and trace.may(Effect.WRAPS)):
+    if trace.mentions("send", "isend", "P2POp") or (not wraps and _may_wrap_unseen(trace)):
         return
     held = {member for each in wraps for member in family_of(each.wrap.inner)}
+    held.update(member for each in trace.events(Prepared) for member in family_of(each.given))
     for made in trace.events(OptimizerMade):
         if made.context.fallback or may_part_ranks(made.context) or Milestone.GROUP not in made.process:
             continue
@@ -43,9 +53,24 @@ def outside_wrappers(trace: Trace) -> Results:
                 yield from _loose_parameter(made, weight, held)
 
 
+def _may_wrap_unseen(trace: Trace) -> bool:
+    """A `prepare` that has run, and has been given an optimizer, has shown that it got no model."""
+    prepared = trace.events(Prepared)
+    if not any(is_optimizer(each.given) for each in prepared):
+        return trace.may(Effect.WRAPS)
+    seen = {each.site for each in prepared}
+    for module in trace.modules:
+        others = {each for each in uses_in(module).calls if last_part(each) not in PREPARERS}
+        calls = (Site(module, each) for name in PREPARERS for each in occurrences_in(module).calls(name))
+        if any(last_part(each) in _WRAPPER_NAMES for each in others) or not seen.issuperset(calls):
+            return True
+    return any(is_unknown(each.result) and may_be_model(nodes.last_name(each.given_at.node)) for each in prepared)
+
+
 def may_have_weights(model: Instance) -> bool:
     if model.cls is not None:
-        return model.cls.has_layers or model.cls.calls(["Parameter"])
+        own = (each for each in parts_of(model) if each.parent is model and each.maker is model)
+        return model.cls.has_layers or model.cls.calls(["Parameter"]) or any(map(may_have_weights, own))
     return (
         has_own_weights(model)
         or any(map(may_have_weights, parts_of(model)))

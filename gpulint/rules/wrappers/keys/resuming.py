@@ -1,4 +1,4 @@
-"""One run restores a model of unknown class on one side of its wrapper, and saves it on the other."""
+"""One run restores a model on one side of its wrapper, and saves it on the other."""
 
 from gpulint.analysis.domain.events.files import Saved
 from gpulint.analysis.domain.events.models import StateLoaded
@@ -16,7 +16,9 @@ from gpulint.syntax import nodes
 def saved_on_other_side(trace: Trace, loaded: StateLoaded) -> Weights | None:
     """A model of unknown class is known to be bare where the same run wraps it later."""
     target, state = loaded.target, loaded.state
-    if not is_unknown(bare(target)) or not isinstance(state, Checkpoint) or state.renamed:
+    if not isinstance(state, Checkpoint) or state.renamed:
+        return None
+    if not is_unknown(bare(target)) and has_prefix(target) is None:
         return None
     if holds_other_entries(loaded):
         return None

@@ -10,6 +10,7 @@ from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.remembering import remembered
 from gpulint.semantic.scopes import uses_in, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 ANY_FILE = "{}"
 
@@ -17,10 +18,22 @@ ANY_FILE = "{}"
 @remembered(8)
 def renames_keys(module: nodes.Module) -> bool:
     """By the prefix itself, or by cutting off as many characters."""
-    if "module." in uses_in(module).strings:
+    if "module." in uses_in(module).strings and not _only_matches_parameters(module):
         return True
     slices = (each for each in occurrences_in(module).parents if isinstance(each, nodes.Slice))
     return any([getattr(bound, "value", None) for bound in each.bounds] == [len("module.")] for each in slices)
+
+
+def _only_matches_parameters(module: nodes.Module) -> bool:
+    """The prefix is spelled only to pair the parameters of two live models, as an EMA's update does."""
+    found = occurrences_in(module)
+    for text in (each for each in found.parents if isinstance(each, nodes.Constant) and each.value == "module."):
+        function = next((each for each in found.ancestors(text) if isinstance(each, nodes.FunctionDef)), None)
+        if function is None or len(occurrences_in(function).calls("named_parameters")) < 2:
+            return False
+        if not uses_of(Site(module, function)).called.isdisjoint(("load", "load_state_dict", "state_dict")):
+            return False
+    return bool(found.calls("named_parameters"))
 
 
 def weights_in(content: Value | None, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Weights]]:

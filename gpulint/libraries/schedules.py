@@ -36,3 +36,5 @@ SCHEDULES = {
 }
 ENDLESS = ("constant", "constant_with_warmup", "inverse_sqrt", "reduce_lr_on_plateau", "piecewise_constant")
 """The names for which `get_scheduler` ignores the length."""
+DECAYS = ("linear", "cosine", "cosine_with_restarts", "polynomial")
+"""The names for which it needs the length."""

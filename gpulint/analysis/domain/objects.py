@@ -39,6 +39,8 @@ class Invocation(Struct, eq=False):
     keywords: dict[str, Value] = {}
     open: bool = False
     """`*args` or `**kwargs` may hold more."""
+    spread: tuple[Value, ...] = ()
+    """What stands after `**`."""
 
     @property
     def values(self) -> list[Value]:

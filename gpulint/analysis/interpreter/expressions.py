@@ -128,6 +128,7 @@ def invocation(flow: Flow, node: nodes.Call) -> Invocation:
             continue
         if isinstance(value, Entries):
             containers.spread_into(call, value)
+        call.spread += (value,)
         call.open = call.open or not isinstance(value, Entries) or bool(value.others)
     return call
 

@@ -15,6 +15,7 @@ from gpulint.edits import expressions
 from gpulint.libraries.accelerate import STEPS_ONCE
 from gpulint.libraries.schedules import ENDLESS, Length
 from gpulint.libraries.torch.data import LOADER
+from gpulint.rules.frameworks.step_limits import limit_of_steps, may_decay
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, WARNING, Pointer, Premise, Report, Results, fix, unproved
 from gpulint.semantic.everywhere.mentions import is_mentioned
@@ -58,7 +59,9 @@ def _steps_for_each_rank(trace: Trace, prepared: Prepared) -> bool:
 def _short_schedule(trace: Trace, prepared: Prepared, made: ScheduleMade) -> Results:
     call = made.call
     length = next((each for each in made.schedule.lengths if not is_none(call.get(*each))), None)
-    if length is None or text_of(call.get(0, "name")) in ENDLESS:
+    kind = call.get(0, "name")
+    is_endless = kind is not None and text_of(kind) in ENDLESS and (kind.sure or not may_decay(trace, made))
+    if length is None or is_endless:
         return
     value, site = call.get(*length), call.site_of(*length)
     assert value is not None
@@ -72,6 +75,8 @@ def _short_schedule(trace: Trace, prepared: Prepared, made: ScheduleMade) -> Res
         if _is_recomputed(made, site, loop):
             return
         cause = (loop, "each pass steps the scheduler")
+    elif limit := next(filter(None, (limit_of_steps(trace, made, each, site) for each in steps)), None):
+        cause = (limit, "training ends after that many steps of each rank")
     else:
         return
     yield Report(

@@ -153,6 +153,9 @@ def _forward_marks(made: Wrap, call: Invocation, context: Context) -> Marks:
     marks = {Mark(Trait.FORWARDED, call.site, made)} if not context.no_grad else set()
     if made.strategy.syncs_gradients:
         marks.add(Mark(Trait.OWN_DATA, call.site))
+        # The output of `model(**batch)` comes from that batch's loader too.
+        origins = (Trait.OWN_DATA, Trait.PREPARED, Trait.PREPARED_BATCH)
+        marks.update(mark for mark in history(call.spread) if mark.trait in origins)
     return history(call.values) | marks
 
 

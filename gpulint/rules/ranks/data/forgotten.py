@@ -35,8 +35,13 @@ def _is_only_told_epoch(call: Site) -> bool:
     if not isinstance(store, nodes.Assign) or len(store.targets) != 1 or not isinstance(store.targets[0], nodes.Name):
         return False
     reads = [each for each in found.names(store.targets[0].id) if not found.assignment_to(each)]
-    uses = [found.member_of(each) for each in reads if not isinstance(found.parents[each], (nodes.Compare, nodes.If))]
+    uses = [found.member_of(each) for each in reads if not _only_tests(found.parents[each])]
     return set(uses) == {"set_epoch"}
+
+
+def _only_tests(use: nodes.Node) -> bool:
+    asks_type = isinstance(use, nodes.Call) and nodes.dotted(use.function) == "isinstance"
+    return asks_type or isinstance(use, (nodes.Compare, nodes.If))
 
 
 def _goes_without(trace: Trace, loader: Constructed, sampler: Constructed) -> bool:

@@ -213,6 +213,12 @@ def prepared_loader(loader: Value, call: Invocation) -> Value:
     return Thing(marks=frozenset({Mark(Trait.OWN_DATA, call.site), Mark(Trait.PREPARED, call.site)}))
 
 
+@method(ACCELERATOR, "skip_first_batches")
+def _skip_batches(flow: Flow, accelerator: Value, name: str, call: Invocation) -> Value:
+    """The result is sharded only if the loader is."""
+    return call.get(0, "dataloader") or Thing()
+
+
 @method(ANY_CLASS, "unwrap_model", "extract_model_from_parallel")
 def _unwrap(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:
     model = call.get(0, "model") or Thing()

@@ -263,3 +263,39 @@ print({wanted} in os.listdir("out"))"""
 def test_gpu403_finds_the_rank_in_a_name(path, is_faulty, tmp_path):
     program = f"{PREPARED}torch.save(accelerator.unwrap_model(net).state_dict(), {path})"
     assert is_reported("GPU403", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("parts", "is_faulty"), [("model.body, model.head", False), ("net, model.spare", True)])
+def test_gpu209_accepts_a_model_that_is_prepared_in_parts(parts, is_faulty, tmp_path):
+    program = f"""{ACCELERATE}
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head, self.spare = nn.Linear(4, 4), nn.Linear(4, 1), None
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+model = Net()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+{parts}, optimizer, loader = accelerator.prepare({parts}, optimizer, loader)
+for batch in loader:
+    accelerator.backward(model(batch).sum())
+    optimizer.step()"""
+    assert is_reported("GPU209", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("option", "is_faulty"), [("dist_eval", False), ("together", True)])
+def test_gpu401_does_not_take_an_option_of_evaluation_to_be_on(option, is_faulty, tmp_path):
+    program = f"""import argparse
+{SAVERS}
+def score(total, distributed):
+    if distributed:
+        dist.all_reduce(total)
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--{option}", action="store_true")
+args = parser.parse_args()
+if dist.get_rank() == 0:
+    score(torch.ones(1).cuda(), args.{option})"""
+    assert is_reported("GPU401", program, tmp_path) is is_faulty

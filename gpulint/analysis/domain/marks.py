@@ -39,7 +39,7 @@ SHAPE = frozenset(
         Trait.PLACEHOLDER,
     }
 )
-GRAPH = frozenset({Trait.BYPASSED, Trait.FORWARDED, Trait.LEARNED, Trait.CUT})
+GRAPH = frozenset({Trait.BYPASSED, Trait.FORWARDED, Trait.CUT})
 PER_RANK = frozenset({Trait.OWN_DATA, Trait.CLOCK, Trait.OWN_CHANCE, Trait.ONE_SIDED})
 """What makes a value differ between ranks, until a collective makes it equal again."""
 

@@ -11,8 +11,6 @@ class Trait(Enum):
     """Computed by a wrapped model without its wrapper."""
     FORWARDED = auto()
     """Computed through a wrapper."""
-    LEARNED = auto()
-    """Computed with a gradient by a network whose code is unseen, in a class that gathers."""
     OWN_DATA = auto()
     CLOCK = auto()
     OWN_CHANCE = auto()

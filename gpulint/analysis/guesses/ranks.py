@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from gpulint.analysis.domain.objects import Instance
+from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Certainty, Const, Count, Likely, Rank, RankTest, Slots, Thing, Value
 from gpulint.analysis.guesses.names import any_matches
 from gpulint.libraries import lightning
@@ -77,12 +78,18 @@ def guess(name: str, module: nodes.Module, node: nodes.Node) -> Value | None:
 def guess_in_place_of(value: Value, name: str, module: nodes.Module, node: nodes.Node) -> Value | None:
     """A guess never replaces what is proved, nor what the trace saw being made in a way that it does not model."""
     if type(value) is Thing:
-        return guess(name, module, node) if value.from_outside else None
+        guessed = guess(name, module, node) if value.from_outside else None
+        return None if type(guessed) is Likely and _is_option_of_evaluation(value) else guessed
     if type(value) is Const and (value.value is None or not value.sure):
         guessed = guess(name, module, node)
         is_unset = value.value in _UNSET and not (type(guessed) is Rank and value.value == 1)
         return guessed if is_unset or type(guessed) is Count else None
     return None
+
+
+def _is_option_of_evaluation(value: Value) -> bool:
+    """As `--dist-eval` is, which a job on several GPUs may well leave off."""
+    return any("eval" in str(mark.about) for mark in value.marked(Trait.OPTION))
 
 
 def is_main_test(function: str) -> bool:

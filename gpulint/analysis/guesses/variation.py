@@ -66,10 +66,6 @@ def may_cut_on_purpose(uses: Uses) -> bool:
     return any_matches(_CONSTANT_SIDE, uses.words)
 
 
-def gathers(uses: Uses) -> bool:
-    return any("gather" in name for name in uses.called)
-
-
 def computes_loss(name: str) -> bool:
     return "loss" in name.lower() or "criterion" in name.lower()
 

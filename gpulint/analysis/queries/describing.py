@@ -49,7 +49,6 @@ _HISTORIES: dict[Trait, str] = {
     **CAUSES,
     Trait.OWN_DATA: "differs between ranks from here",
     Trait.CUT: "gathered without its gradient",
-    Trait.LEARNED: "computed by a network",
     Trait.OPTION: "an option",
     Trait.BYPASSED: "computed without the wrapper",
     Trait.FORWARDED: "computed through the wrapper",

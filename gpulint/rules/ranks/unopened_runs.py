@@ -56,7 +56,9 @@ def _openings_on_main(trace: Trace) -> list[Event]:
 
 def _is_reached_by_all(trace: Trace, use: RunUsed, opened: Event) -> bool:
     context = use.context
-    if context.guard is not None or context.fallback or context.catches(Exception) or may_part_ranks(context):
+    if context.guard is not None or context.fallback or may_part_ranks(context):
+        return False
+    if any(map(_may_be_caught, use.way_there)):
         return False
     further = (each for each in context.conditions() if not are_among([each], opened.context.conditions()))
     if any(map(_may_ask_for_run, further)) or tests_ranked_field(trace.project, context):
@@ -75,16 +77,18 @@ def _may_be_replaced(trace: Trace, use: Site) -> bool:
     return False
 
 
+def _may_be_caught(site: Site) -> bool:
+    """The library raises an error of its own."""
+    blocks = (each for each in site.around if isinstance(each, (nodes.Try, nodes.With)))
+    return any(isinstance(each, nodes.Try) or "suppress" in uses_of(site.at(each)).called for each in blocks)
+
+
 def _may_ask_for_run(test: Condition) -> bool:
     """Anything but a count of steps or a plain option may have another answer where there is no run."""
     if isinstance(test.value, (Const, Likely)) or test.by_raising:
         return False
-    uses = uses_of(test.site)
-    is_counted = isinstance(test.site.node, nodes.Compare) and test.site.node.operators[0] in (
-        "==",
-        "<",
-        ">",
-        "<=",
-        ">=",
-    )
-    return bool(uses.called - {"len"}) or "run" in uses.words or not (is_counted or test.value.marked(Trait.OPTION))
+    node = test.site.node
+    if isinstance(node, nodes.Compare):
+        counted = node.operands[0]
+        return not (node.operators == ["=="] and isinstance(counted, nodes.Binary) and counted.operator == "%")
+    return nodes.dotted(node) is None or not test.value.marked(Trait.OPTION)

@@ -56,7 +56,7 @@ def _is_made_by_all(move: Placement, start: FrameworkStarted) -> bool:
 
 def _may_select_earlier(trace: Trace, start: FrameworkStarted) -> bool:
     """By hand, or through a framework's object that the trace has not seen being made."""
-    if Milestone.DEVICE_SELECTED in start.process or trace.mentions("set_device", *ARGUMENT_PARSERS):
+    if Milestone.DEVICE_SELECTED in start.process or trace.mentions("set_device", "init_dist", *ARGUMENT_PARSERS):
         return True
     seen = {each.site.node for each in trace.events(FrameworkStarted)}
     for module in trace.modules:

@@ -53,7 +53,7 @@ from gpulint.analysis.interpreter.lookup.instances import build, instantiate
 from gpulint.analysis.interpreter.lookup.members import method_of
 from gpulint.analysis.interpreter.lookup.registered import registry_method
 from gpulint.analysis.interpreter.lookup.symbols import library_member
-from gpulint.analysis.interpreter.pytorch import devices, gathering, modules, operations, wrappers
+from gpulint.analysis.interpreter.pytorch import devices, modules, operations, wrappers
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.names import last_part
 from gpulint.libraries.python import PATH_METHODS
@@ -119,8 +119,7 @@ def _call_object(flow: Flow, callee: Value, call: Invocation) -> Value:
         flow.emit(GradientsSpent, call.site, True)
     result = opaque_call(flow, nodes.last_name(node), callee, call)
     is_own_part = flow.frame.in_model and (nodes.dotted(node) or "").startswith("self.")
-    result = modules.unknown_layer_output(call) if is_own_part and type(result) is Thing else result
-    return gathering.as_learned(flow, result, callee, call)
+    return modules.unknown_layer_output(call) if is_own_part and type(result) is Thing else result
 
 
 def call_method(flow: Flow, receiver: Value, name: str, call: Invocation) -> Value:

@@ -32,7 +32,6 @@ from gpulint.analysis.guesses.programs import drives_run, may_name_gpu
 from gpulint.analysis.guesses.ranks import guess_in_place_of
 from gpulint.analysis.interpreter.access.opaque import opaque_call
 from gpulint.analysis.interpreter.calls import following, parameters
-from gpulint.analysis.interpreter.calls.collectives import as_callers_see
 from gpulint.analysis.interpreter.calls.decorators import call_decorated
 from gpulint.analysis.interpreter.pytorch.devices import receive_from
 from gpulint.analysis.interpreter.state.agreeing import synchronized
@@ -46,6 +45,7 @@ from gpulint.libraries.python import EXITS
 from gpulint.semantic.effects import Effect, own_effects
 from gpulint.syntax.sites import Site
 
+_MOST_COLLECTIVES = 12
 _MOST_CALLS_KEPT = 3
 _SUMMARY_STEPS = 300
 _NO_TENSORS = (Const, Number, Items, Entries)
@@ -248,7 +248,7 @@ def _run(flow: Flow, function: Function, call: Invocation, arguments: dict[str, 
     flow.context = outer
     close_region(flow, keep_locals=False)
     result = _generated(frame) if frame.yields else _merged_results(flow, frame)
-    collectives = as_callers_see(flow, flow.control.collectives, frame)
+    collectives = _distinct(flow.control.collectives, frame)
     flow.frame, flow.control = caller, control
     first_spent = spent[spent_before] if len(spent) > spent_before else None
     passes, calls_wrapper = flow.backward_passes - passes, _forward_passes(flow) > forwards_before
@@ -283,3 +283,18 @@ def _merged_results(flow: Flow, frame: Frame) -> Value:
         merged = merge_values(flow, None, value, merged, condition.site if condition else None, test) or merged
         merged_context = context if not context.fallback else merged_context
     return merged
+
+
+def _distinct(collectives: list[Collective], frame: Frame) -> list[Collective]:
+    """A function's collectives as its callers see them."""
+    distinct: dict[Site, Collective] = {}
+    for each in collectives:
+        optional = each.optional or _is_optional(each, frame)
+        if each.site not in distinct or (distinct[each.site].optional and not optional):
+            distinct[each.site] = replace(each, optional=optional)
+    return sorted(distinct.values(), key=lambda each: each.optional or not each.reportable)[:_MOST_COLLECTIVES]
+
+
+def _is_optional(collective: Collective, frame: Frame) -> bool:
+    own = (condition for condition in collective.context.conditions() if condition.frame is frame)
+    return any(not isinstance(each.value, (Likely, RankTest)) and not each.by_raising for each in own)

@@ -2,15 +2,11 @@
 
 from gpulint.analysis.domain.events.ranks import CopiesGathered
 from gpulint.analysis.domain.marks import remarked
-from gpulint.analysis.domain.models import may_be_frozen
 from gpulint.analysis.domain.objects import ClassValue, Invocation, Partial
 from gpulint.analysis.domain.traits import Mark, Trait
 from gpulint.analysis.domain.values import Library, Thing, Value
-from gpulint.analysis.guesses.names import is_preprocessor
-from gpulint.analysis.guesses.variation import gathers
 from gpulint.analysis.interpreter.state.flow import Flow
 from gpulint.libraries.torch.distributed import PLAIN_GATHERS
-from gpulint.libraries.transformers import TRAINERS
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
@@ -18,7 +14,6 @@ from gpulint.syntax.sites import Site
 GATHERING_APPLY = "torch.autograd.apply_gather"
 """Stands for the `apply` of such a function in the table of library calls."""
 REDUCING_APPLY = "torch.autograd.apply_reduce"
-_NETWORK_KEYWORDS = frozenset({"attention_mask", "return_dict"})
 
 
 def applier_of(owner: ClassValue, site: Site) -> Partial | None:
@@ -30,30 +25,6 @@ def applier_of(owner: ClassValue, site: Site) -> Partial | None:
     if not called.isdisjoint(PLAIN_GATHERS):
         return Partial(Library(GATHERING_APPLY), Invocation(site, [owner]))
     return Partial(Library(REDUCING_APPLY), Invocation(site)) if "all_reduce" in called else None
-
-
-def as_learned(flow: Flow, result: Value, callee: Value, call: Invocation) -> Value:
-    """The output of a model's pretrained part, or of the model that a `Trainer` hands to `compute_loss`."""
-    owner = flow.frame.owner
-    if owner is None or flow.context.no_grad or type(result) is not Thing:
-        return result
-    name = nodes.dotted(getattr(call.site.node, "function", None)) or ""
-    if flow.frame.in_model:
-        takes_tokens = (call.open and not call.arguments) or not _NETWORK_KEYWORDS.isdisjoint(call.keywords)
-        is_network = name.startswith("self.") and takes_tokens and not _prepares_inputs(name)
-    else:
-        is_network = (
-            name == "model" and flow.frame.name == "compute_loss" and not TRAINERS.isdisjoint(owner.library_bases)
-        )
-    if not is_network or may_be_frozen(callee) or owner.mentions("requires_grad", "requires_grad_"):
-        return result
-    # Only a gather asks for the mark, so other classes' values are spared it.
-    is_wanted = any(map(gathers, owner.uses))
-    return remarked(result, add=frozenset({Mark(Trait.LEARNED, call.site)})) if is_wanted else result
-
-
-def _prepares_inputs(name: str) -> bool:
-    return "tokenizer" in name or is_preprocessor(name)
 
 
 def as_copies(flow: Flow, result: Value, given: Value, site: Site, buffers: Site | None = None) -> Value:

@@ -1,22 +1,16 @@
 """A loss is computed from the plain copies that a gather returns."""
 
-from gpulint.analysis.domain.answers import settled_parts
 from gpulint.analysis.domain.events.base import Milestone
-from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.ranks import CopiesGathered
 from gpulint.analysis.domain.events.training import Backward
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.marks import history
-from gpulint.analysis.domain.objects import Context
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Entries, Items, Kind, Value, options_of
-from gpulint.analysis.guesses.conditions import rules_out_training
 from gpulint.analysis.guesses.ranks import may_synchronize, names_rank
 from gpulint.analysis.guesses.variation import computes_loss, holds_features, may_cut_on_purpose
 from gpulint.analysis.queries.trace import Trace, between
-from gpulint.libraries.torch.layers import is_loss
 from gpulint.libraries.torch.tensors import LOSS_FUNCTIONS
-from gpulint.libraries.transformers import TRAINERS
 from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
 from gpulint.semantic.scopes import uses_of
@@ -33,30 +27,19 @@ def check(trace: Trace) -> Results:
         for gather in _reaching([backward.loss], gathers):
             if not gather.context.no_grad and (gather.given.marked(Trait.FORWARDED) or _is_from_layers(gather)):
                 yield _cut(gather, backward.site)
-    for scored in trace.events(LayerCall):
-        if is_loss(scored.layer.layer) and scored.frame.in_model and _may_train(scored.context):
-            reaching = _reaching(scored.call.arguments[:1], gathers)
-            yield from (_cut(each, None) for each in reaching if _may_train(each.context) and _is_from_layers(each))
     for frame in {each: None for gather in gathers for each in gather.frame.stack() if each.results}:
         results = [value for value, context in frame.results if not context.no_grad]
         if frame.name == "training_step":  # of a dict, Lightning trains on this entry alone
             options = (each for value in results for each in options_of(value))
             results = [each.slots.get("loss", each) if isinstance(each, Entries) else each for each in options]
-        elif _is_trainers(frame):  # the outputs may follow the loss
-            results = [_loss_in(each) for value in results for each in options_of(value)]
         reaching = _reaching(results, gathers)
-        learned = [each for each in reaching if _may_train(each.context) and _is_from_layers(each)]
+        learned = [each for each in reaching if not each.context.no_grad and _is_from_layers(each)]
         if learned and _returns_training_loss(frame):
             yield from (_cut(each, None) for each in learned)
             continue
         losses = [_loss_in(each) for each in results]
         if (reaching := _reaching(losses, reaching)) and not _is_only_logged(trace, frame, reaching):
             yield from _loss_of_copies_alone(frame, reaching)
-
-
-def _may_train(context: Context) -> bool:
-    tests = (part for each in context.conditions() for part in settled_parts(each.site.node, each.holds))
-    return not context.no_grad and not any(rules_out_training(*each) for each in tests)
 
 
 def _loss_in(result: Value) -> Value:
@@ -130,23 +113,16 @@ def _joins_own(found: Occurrences, gather: CopiesGathered) -> bool:
 
 def _is_from_layers(gather: CopiesGathered) -> bool:
     """Inside a model, where nothing tells a tensor with a gradient from one that was detached."""
-    device, networks = gather.given.device, [each.site for each in gather.given.marked(Trait.LEARNED)]
-    if not networks and (device is None or device.kind is not Kind.MODEL or not gather.frame.in_model):
+    device = gather.given.device
+    if device is None or device.kind is not Kind.MODEL or not gather.frame.in_model:
         return False
-    if any(may_cut_on_purpose(uses_of(each)) for each in networks):
-        return False
-    inside = (each.function for each in gather.frame.stack() if (each.in_model or _is_trainers(each)) and each.function)
+    inside = (each.function for each in gather.frame.stack() if each.in_model and each.function)
     return not any(may_cut_on_purpose(each.uses) for each in inside)
 
 
 def _returns_training_loss(frame: Frame) -> bool:
     computes = frame.function is not None and not frame.function.uses.called.isdisjoint(LOSS_FUNCTIONS)
-    return frame.name == "training_step" or _is_trainers(frame) or (frame.name == "forward" and computes)
-
-
-def _is_trainers(frame: Frame) -> bool:
-    owner = frame.owner
-    return frame.name == "compute_loss" and owner is not None and not TRAINERS.isdisjoint(owner.library_bases)
+    return frame.name == "training_step" or (frame.name == "forward" and computes)
 
 
 def _cut(gather: CopiesGathered, backward: Site | None) -> Report:

@@ -10,7 +10,7 @@ from gpulint.analysis.domain.events.wrappers import Wrapped
 from gpulint.analysis.domain.marks import history
 from gpulint.analysis.domain.models import has_own_weights, may_be_frozen, parts_of
 from gpulint.analysis.domain.objects import Instance, Tensor
-from gpulint.analysis.domain.sharding import is_optimizer
+from gpulint.analysis.domain.sharding import is_optimizer, is_within
 from gpulint.analysis.domain.values import Value, is_unknown, options_of
 from gpulint.analysis.domain.variation import depends_on_rank
 from gpulint.analysis.guesses.names import may_be_model
@@ -47,6 +47,8 @@ def outside_wrappers(trace: Trace) -> Results:
             continue
         for weight in weights_of(made.optimizer):
             model = weight.parameter_of
+            if model is not None and any(is_within(each.wrap.inner, model) for each in wraps):
+                continue  # its parts may be wrapped one by one
             if isinstance(model, Instance) and held.isdisjoint(family_of(model)) and _is_meant_to_be_shared(model):
                 yield from _unwrapped_model(trace, made, model)
             elif model is None and any(trains(made.optimizer, each.wrap.inner) for each in wraps):

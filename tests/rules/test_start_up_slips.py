@@ -48,6 +48,12 @@ def findings_of(code, program, folder, launch=LAUNCH):
         (OPENED + "\nelse:\n    wandb = argparse.Namespace(log=print)", "wandb.log({})", False),
         (OPENED, "for each in accelerator.trackers:\n    if each.name == 'wandb':\n        wandb.log({})", False),
         (OPENED + "\n    args.every = 5\nelse:\n    args.every = -1", "if args.every > 0:\n    wandb.log({})", False),
+        (f"row = dict()\n{OPENED}\n    row['loss'] = 1", "for name in row:\n    wandb.log({name: 1})", False),
+        (
+            f"row = dict()\n{OPENED}\n    row['loss'] = 1",
+            "row['step'] = 1\nfor name in row:\n    wandb.log({name: 1})",
+            True,
+        ),
         ("wandb.init(group='job')", "wandb.log({})", False),
         ("", "wandb.log({})", False),
     ],

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpulint.analysis.domain.evidence import item_of
-from gpulint.analysis.domain.marks import derived, history, remarked
+from gpulint.analysis.domain.marks import derived, history, remarked, without
 from gpulint.analysis.domain.objects import Instance, Invocation, Tensor, Wrapper, bare
 from gpulint.analysis.domain.preference import any_of, one_of
 from gpulint.analysis.domain.traits import Mark, Trait
@@ -98,6 +98,10 @@ def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value)
         for held in contents_of(container):  # as in a loop that prepares each loader
             if type(held) is Instance and held.library == LOADER:
                 held.escaped = True
+    if (guard := flow.context.guard) is not None and not contents_of(container):
+        container.marks |= {Mark(Trait.EMPTY_ELSEWHERE, guard.site)}
+    elif guard is None and container.marks:
+        container.marks = without(container.marks, (Trait.EMPTY_ELSEWHERE,))
     if type(container) is Items:
         _add(flow, container, [value], exact=False)
     elif (key := key_of(index)) is not None:

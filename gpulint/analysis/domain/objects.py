@@ -26,6 +26,8 @@ class Context(Route):
     """Inside `with torch.cuda.device(...)`."""
     default_device_set: bool = False
     """Inside `with torch.device(...)`."""
+    on_meta: bool = False
+    """That device is `"meta"`."""
     unsynced: Site | None = None
     """The `no_sync()` or `join()` of the `with` around it."""
     loops: int = 0

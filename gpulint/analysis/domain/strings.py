@@ -12,6 +12,7 @@ from gpulint.syntax.sites import Site
 _PERCENT_FIELD = re.compile(r"%[-0 #+.\d]*[sdifgr]")
 _BRACE_FIELD = re.compile(r"\{\d*(?::[^{}]*)?\}")
 _RANK_FIELD = re.compile(r"\{(local_|global_)?rank\b")
+_LORA = re.compile(r"(?<![a-z])q?lora", re.IGNORECASE)
 _LONGEST = 200
 
 
@@ -78,9 +79,14 @@ def join_with(separator: str, parts: Sequence[Value], site: Site) -> Value:
     return concatenate([each for part in parts for each in (Const(separator), part)][1:], site)
 
 
+def _names_process_rank(text: str) -> bool:
+    """Beside LoRA, a bare `{rank}` is the adapter's."""
+    return any(prefix or not _LORA.search(text) for prefix in _RANK_FIELD.findall(text))
+
+
 def string_method(subject: Const, name: str, call: Invocation) -> Value:
     text, argument = str(subject.value), call.get(0)
-    if name == "format" and call.open and _RANK_FIELD.search(text):
+    if name == "format" and call.open and _names_process_rank(text):
         return Thing(marks=history([subject, *call.values]) | {Mark(Trait.RANKED, call.site)})
     if name == "format" and not call.keywords:
         return _interpolate(_BRACE_FIELD, text, call.arguments, call.site)

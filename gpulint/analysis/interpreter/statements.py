@@ -187,7 +187,8 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
             suppressed = (failures_named(flow, each) for each in expression.arguments)
             flow.context = replace(flow.context, caught=flow.context.caught.union(*suppressed))
         elif isinstance(value, Device):
-            flow.context = replace(flow.context, default_device_set=value.kind is not Kind.CPU)
+            on_meta = "meta" in uses_of(flow.site(expression)).strings
+            flow.context = replace(flow.context, default_device_set=value.kind is not Kind.CPU, on_meta=on_meta)
         if target is not None:
             is_generator = isinstance(value, Items) and not (value.site and name_at(value.site) == "tqdm")
             assign(flow, target, containers.element_of(value) if is_generator else value)
@@ -207,6 +208,7 @@ def _with(flow: Flow, node: nodes.With) -> Exit | None:
         unsynced=outer.unsynced,
         device_selected=outer.device_selected,
         default_device_set=outer.default_device_set,
+        on_meta=outer.on_meta,
     )
     return exit
 

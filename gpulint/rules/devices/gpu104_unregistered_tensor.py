@@ -56,14 +56,14 @@ def _built_on_device(cls: Class) -> str:
 
 
 def _classes_built_on_device(trace: Trace) -> set[Class]:
-    """Inside `with torch.device(...)`. That includes the layers whose constructors the trace has put off."""
+    """Inside `with torch.device(...)`, but not `"meta"`. That includes layers whose constructors are put off."""
     owners = (each.owner for each in trace.events(FieldWritten) if each.context.default_device_set)
     pending, seen = [each for each in owners if isinstance(each, Instance)], set[Instance]()
     while pending:
         if (module := pending.pop()) not in seen:
             seen.add(module)
             pending += parts_of(module)
-    built = (each.cls for each in seen if each.made_in is not None and each.made_in.default_device_set)
+    built = (each.cls for each in seen if each.made_in and each.made_in.default_device_set and not each.made_in.on_meta)
     return {base for cls in built if cls is not None for base in cls.ancestry}
 
 

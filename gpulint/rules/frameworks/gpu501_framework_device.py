@@ -27,7 +27,7 @@ from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.placing import moves
 from gpulint.rules.support.reporting import ERROR, NOTE, Fact, Premise, Report, Results, as_note, unproved
 from gpulint.semantic.occurrences import Occurrences
-from gpulint.semantic.scopes import uses_of
+from gpulint.semantic.scopes import scope_of, uses_of
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
@@ -38,6 +38,7 @@ _TO_SPLIT = (
 _FOLLOW = "Lightning has already moved the batch and the model; make new tensors on `self.device`"
 _ONE_DEVICE = "a Trainer has one device"
 _SEVERAL_DEVICES = "a Trainer may have several devices"
+_TRAINER_BUILDERS = ("LightningCLI", "instantiate", "from_argparse_args")
 _MOVES = ("to", "type_as", "cuda")
 
 
@@ -71,7 +72,11 @@ def check(trace: Trace) -> Results:
 
 
 def _devices_of_trainers(trace: Trace) -> Results:
-    if not trace.uses.words.isdisjoint(("LightningCLI", "instantiate")):  # these build one from a configuration
+    classes = (
+        Site(trace.module, each) for each in scope_of(trace.module).definitions if isinstance(each, nodes.ClassDef)
+    )
+    has_subclass = any(TRAINER in trace.class_at(each).library_bases for each in classes)
+    if has_subclass or not trace.uses.words.isdisjoint(_TRAINER_BUILDERS):
         yield Fact(_SEVERAL_DEVICES)
     for each in trace.events(Constructed):
         if each.instance.library == TRAINER:

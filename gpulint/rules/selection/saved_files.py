@@ -10,7 +10,6 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import (
     Const,
     Entries,
-    Kind,
     Number,
     Value,
     contents_of,
@@ -22,11 +21,10 @@ from gpulint.analysis.guesses import files, names
 from gpulint.analysis.queries.trace import Trace
 from gpulint.libraries.accelerate import ACCELERATOR
 from gpulint.libraries.fsdp import OFFLOAD_SWITCHES
+from gpulint.rules.selection.cpu_copies import is_model_on_gpu, is_on_cpu, saves_cpu_copy
 from gpulint.rules.support.checkpoints import file_pattern
 from gpulint.rules.support.reporting import Fact
 from gpulint.semantic.everywhere.mentions import references_to
-from gpulint.semantic.local.bindings import values_of
-from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.project import Standing
 from gpulint.semantic.scopes import name_at, uses_of
@@ -35,7 +33,6 @@ from gpulint.syntax.sites import Site
 
 _SAVERS = ("torch.save", f"{ACCELERATOR}.save")
 _OWN_TENSORS = ("state_dict", "parameters", "named_parameters")
-_DEEPEST = 4
 OFFLOADS = "gathers weights onto the CPU to save them"
 
 
@@ -98,7 +95,7 @@ def holds_cpu_copy(trace: Trace, loaded: Loaded, path: Value) -> bool:
     """Wherever the program saves this file, it first copies the state to the CPU, even an optimizer's."""
     signs = set(file_signs(path, loaded.site))
     saves = [each for each in trace.events(Saved) if not signs.isdisjoint(file_signs(each.path, each.site))]
-    return bool(saves) and all(_saves_cpu_copy(trace, each) for each in saves)
+    return bool(saves) and all(saves_cpu_copy(trace, each) for each in saves)
 
 
 def file_signs(path: Value, call: Site) -> list[str]:
@@ -130,12 +127,14 @@ def _may_be_on_gpu(trace: Trace, saved: Saved, content: Value) -> bool:
         return False
     if _holds_only_counters(content):
         return False
-    if _saves_cpu_copy(trace, saved):
+    if saves_cpu_copy(trace, saved):
         return False
     parts = [inner for each in contents_of(content) for inner in (each, *contents_of(each))]
+    if any(map(is_model_on_gpu, parts)):
+        return True
     function = saved.frame.function
     if weights := [each for each in (content, *parts) if isinstance(each, Weights)]:
-        return not all(_is_on_cpu(each.owner) for each in weights)
+        return not all(is_on_cpu(each.owner) for each in weights)
     if names.is_cpu_copy(_name_of_content(saved)):
         return False
     # The trace may have lost the weights on their way into the file.
@@ -149,45 +148,6 @@ def _may_be_on_gpu(trace: Trace, saved: Saved, content: Value) -> bool:
     is_handed_in = is_unknown(content) and _names_handed_state(saved)
     is_model = is_module(content) and (place_of(bare(content)) is not None or names.is_model(_name_of_content(saved)))
     return (takes_weights or is_model or is_handed_in) and "cpu" not in uses.called
-
-
-def _saves_cpu_copy(trace: Trace, saved: Saved) -> bool:
-    written = saved.site.node.argument(0, "obj") if isinstance(saved.site.node, nodes.Call) else None
-    return written is not None and _is_copied_to_cpu(trace, saved, written)
-
-
-def _is_copied_to_cpu(trace: Trace, saved: Saved, written: nodes.Node, depth: int = 0) -> bool:
-    """As in `to_host(state)` and `tree_map(lambda t: t.cpu(), state)`, or a dict whose states all go that way."""
-    if isinstance(written, nodes.Name) and depth < _DEEPEST:
-        given = _held_by(saved, written)
-        return bool(given) and all(_is_copied_to_cpu(trace, saved, each, depth + 1) for each in given)
-    if isinstance(written, nodes.DictDisplay):
-        rest = [each for each in written.values if not _is_copied_to_cpu(trace, saved, each, depth + 1)]
-        held = (value for each in rest for value in _held_by(saved, each))
-        takes_state = any("state_dict" in uses_of(saved.site.at(each)).called for each in held)
-        return len(rest) < len(written.values) and not takes_state
-    if not isinstance(written, nodes.Call) or not written.arguments:
-        return False
-    functions = [written.function] if len(written.arguments) == 1 else written.arguments
-    return any(_copies_to_cpu(trace, saved.site.at(each)) for each in functions)
-
-
-def _held_by(saved: Saved, written: nodes.Node) -> list[nodes.Node]:
-    """A variable's values, or the last of them where it is made from the earlier ones."""
-    if not isinstance(written, nodes.Name):
-        return [written]
-    binding = binding_of(saved.site.at(written))
-    last = assigned_value(binding, written.id) if isinstance(binding, nodes.Assign) else None
-    return [last] if last is not None else [each or written for each in values_of(saved.site.at(written))]
-
-
-def _copies_to_cpu(trace: Trace, function: Site) -> bool:
-    code = function if isinstance(function.node, nodes.Lambda) else trace.definition_of(function)
-    if code is None or not isinstance(code.node, (nodes.FunctionDef, nodes.Lambda)):
-        return False
-    uses = uses_of(code)
-    moves = "cpu" in uses.called or ("to" in uses.called and "cpu" in uses.strings)
-    return moves and "state_dict" not in uses.called  # one that collects the states may leave some where they are
 
 
 def _holds_only_counters(content: Value) -> bool:
@@ -245,10 +205,3 @@ def _takes_optimizer_state(function: nodes.Node) -> bool:
         for each in found.attributes("state_dict")
         if (call := found.call_of(each))
     )
-
-
-def _is_on_cpu(model: Value) -> bool:
-    place = place_of(bare(model))
-    if place is not None:
-        return place.kind is Kind.CPU
-    return isinstance(model, Instance) and model.is_module and not (model.generic or model.escaped or model.parent)

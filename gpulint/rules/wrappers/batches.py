@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.wrappers import Bypass
 from gpulint.analysis.domain.frames import Function
 from gpulint.analysis.domain.objects import Instance, Wrap
 from gpulint.analysis.domain.traits import Mark, Trait
-from gpulint.analysis.domain.values import Const, integer_of
+from gpulint.analysis.domain.values import Const, Value, integer_of
 from gpulint.semantic.local.bindings import targets_named, with_sources
 from gpulint.semantic.local.reaching import assigned_value, binding_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
@@ -16,7 +16,7 @@ from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
 _PRODUCTS = ("matmul", "mm", "linear", "embedding")
-_TILINGS = ("repeat", "repeat_interleave", "tile", "expand")
+_TILINGS = ("repeat", "tile", "expand")
 _MOVES = ("to", "cuda", "float", "half", "contiguous", "requires_grad_")
 
 
@@ -31,7 +31,8 @@ def is_too_small_to_split(bypass: Bypass) -> bool:
     if not splits_first_dimension(bypass.wrap):
         return False
     sizes = {integer_of(batch_size_of(mark)) for mark in bypass.call.first.marked(Trait.BATCH)}
-    if sizes == {1} or _gets_batch_dimension(bypass.call.site_of(0)):
+    batch = _origin_of(bypass.call.site_of(0))
+    if (sizes == {1} and not _picks_sample(batch, bypass.call.first)) or _gets_batch_dimension(batch.node):
         return True
     tests = bypass.context.conditions()
     return any(implies(each.site.node, each.holds, partial(_is_below_gpu_count, each.site)) for each in tests)
@@ -46,17 +47,30 @@ def batch_size_of(batch: Mark) -> Const | None:
     return size if isinstance(size, Const) and size.sure else None
 
 
-def _gets_batch_dimension(batch: Site) -> bool:
+def _origin_of(batch: Site) -> Site:
+    """The expression behind its variables, moves and casts."""
     node = batch.node
     if isinstance(node, nodes.Name):
         binding = binding_of(batch)
         value = assigned_value(binding, node.id) if isinstance(binding, nodes.Assign) else None
-        return value is not None and value.end <= node.start and _gets_batch_dimension(batch.at(value))
-    if not isinstance(node, nodes.Call) or batch.receiver is None:
+        return _origin_of(batch.at(value)) if value is not None and value.end <= node.start else batch
+    if isinstance(node, nodes.Call) and batch.receiver is not None and nodes.last_name(node) in _MOVES:
+        return _origin_of(batch.at(batch.receiver))
+    return batch
+
+
+def _picks_sample(batch: Site, value: Value) -> bool:
+    """`bag[0]` drops the batch dimension. On all that a loader yields, such an index only picks a column."""
+    node = batch.node
+    if not isinstance(node, nodes.Subscript) or type(getattr(node.index, "value", None)) is not int:
         return False
-    if nodes.last_name(node) == "unsqueeze":
-        return getattr(node.argument(0, "dim"), "value", None) == 0
-    return nodes.last_name(node) in _MOVES and _gets_batch_dimension(batch.at(batch.receiver))
+    return bool(value.marked(Trait.UNPACKED)) or isinstance(_origin_of(batch.at(node.value)).node, nodes.Subscript)
+
+
+def _gets_batch_dimension(batch: nodes.Node) -> bool:
+    if not isinstance(batch, nodes.Call) or nodes.last_name(batch) != "unsqueeze":
+        return False
+    return getattr(batch.argument(0, "dim"), "value", None) == 0
 
 
 def _is_below_gpu_count(place: Site, test: nodes.Node, holds: bool) -> bool:

@@ -16,20 +16,17 @@ from gpulint.analysis.queries.proof import runs_on_several_ranks
 from gpulint.analysis.queries.ranks.processes import is_stepped_on, replicates
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.edits import surgery
-from gpulint.libraries.averaging import WEIGHT_WORDS
 from gpulint.libraries.torch import layers
 from gpulint.rules.proposals import Proposal
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Premise, Report, Results, as_note, calls_to, fix
 from gpulint.rules.wrappers import batches, calling
 from gpulint.rules.wrappers.advice import wrap_the_networks
 from gpulint.rules.wrappers.attributes.doubts import is_missing_inside_too
+from gpulint.rules.wrappers.by_hand import averages_by_hand
 from gpulint.rules.wrappers.prepared import may_stay_unwrapped
 from gpulint.semantic.occurrences import occurrences_in
-from gpulint.semantic.remembering import remembered
-from gpulint.semantic.scopes import scope_of, uses_in, uses_of
-from gpulint.semantic.uses import Uses
+from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
-from gpulint.syntax.sites import Site
 
 _WITHOUT_GRADIENTS = ("no_grad", "inference_mode")
 
@@ -59,7 +56,7 @@ def check(trace: Trace) -> Results:
             yield Fact(calling.runs_untrained(site))
         if (training is None and not (splits_batch and member is not None)) or _is_discarded_around_loss(wrap):
             continue
-        if not splits_batch and any(map(_averages_by_hand, trace.modules)):
+        if not splits_batch and any(map(averages_by_hand, trace.modules)):
             continue
         outcome = (
             "the whole batch runs on one GPU"
@@ -182,25 +179,6 @@ def _advice(bypass: Bypass) -> str:
     if forward and any(nodes.last_name(each) in _WITHOUT_GRADIENTS for each in getattr(forward.node, "decorators", ())):
         return f"The model's `forward` keeps no gradients, so wrap and call a module whose own calls `{bypass.method}`"
     return f"Call the wrapper, and have `forward` call `{bypass.method}`"
-
-
-@remembered(200)
-def _averages_by_hand(module: nodes.Module) -> bool:
-    """Gradients, or the weights as in local SGD. Or it arms DDP's reducer, as the wrapper's `forward` would."""
-    uses = uses_in(module)
-    if not uses.called.isdisjoint(("prepare_for_backward", "average_parameters")):
-        return True
-    for loop in occurrences_in(module).parents if _reduces(uses) else ():
-        is_over_weights = isinstance(loop, nodes.Loop) and uses_of(Site(module, loop.subject)).words & WEIGHT_WORDS
-        if is_over_weights and _reduces(uses_of(Site(module, loop))):
-            return True
-    functions = [each for each in scope_of(module).definitions if "grad" in uses_of(Site(module, each)).words]
-    places = [scope_of(module).top_level, *(uses_of(Site(module, each)) for each in functions)]
-    return any("all_reduce" in each.called and "grad" in each.words for each in places)
-
-
-def _reduces(uses: Uses) -> bool:
-    return "all_reduce" in uses.called or any(each.endswith(".reduce") for each in uses.calls - {"functools.reduce"})
 
 
 def _module_member(bypass: Bypass) -> nodes.Attribute | None:

@@ -4,12 +4,13 @@ import posixpath
 
 from msgspec.structs import replace
 
+from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.devices import LayerCall
 from gpulint.analysis.domain.events.models import FieldRead, FieldWritten, FirstParameter
 from gpulint.analysis.domain.events.wrappers import Bypass, Escaped, Wrapped, WrapperCall
 from gpulint.analysis.domain.frames import Frame
 from gpulint.analysis.domain.objects import Instance, Tensor, Wrap
-from gpulint.analysis.domain.values import Kind
+from gpulint.analysis.domain.values import Const, Kind
 from gpulint.analysis.guesses import names
 from gpulint.analysis.guesses.names import names_device
 from gpulint.analysis.queries.anchors.choosing import anchors_at
@@ -23,6 +24,7 @@ from gpulint.rules.support.placing import grounds
 from gpulint.rules.support.replicas import any_model_in, if_any_model_is_wrapped, in_replica
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, fix
 from gpulint.semantic.hierarchy import Class
+from gpulint.semantic.local.bindings import with_sources
 from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -136,16 +138,21 @@ def _is_shared_slot(trace: Trace, written: FieldWritten) -> bool:
 def _lost_stores(trace: Trace) -> Results:
     for written in trace.events(FieldWritten):
         wrap, owner, site = data_parallel_replica(written), written.owner, written.site
-        if wrap is None or written.in_place or not written.frame.in_model or _updates_buffer(written):
+        if wrap is None or written.in_place or not written.frame.in_model:
+            continue
+        is_kept = _updates_buffer(written)
+        if is_kept and not _depends_on_arguments(written):
             continue
         reads = (each for each in trace.events(FieldRead) if each.owner is owner and each.name == written.name)
         expecting = (each for each in reads if _expects_store(each, written))
-        read = next((each for each in expecting if not _follows_bare_pass(trace, each, wrap)), None)
+        read = next((each for each in expecting if not _follows_bare_pass(trace, each, written, wrap)), None)
         if read is not None:
             yield Report(
-                ERROR,
+                WARNING if is_kept else ERROR,
                 site,
-                f"{site.quote} is set on a copy that DataParallel throws away, so {read.site.quote} never sees it",
+                f"{site.quote} keeps only the first GPU's share of the batch, so {read.site.quote} misses the rest"
+                if is_kept
+                else f"{site.quote} is set on a copy that DataParallel throws away, so {read.site.quote} never sees it",
                 "Return the value from `forward`; DataParallel gathers what is returned",
                 [(read.site, "read from the original"), (wrap.site, "replicated here")],
                 replicated_by=wrap,
@@ -159,14 +166,32 @@ def _updates_buffer(written: FieldWritten) -> bool:
     return isinstance(written.site.statement, nodes.Update) and isinstance(held, Tensor) and held.registered
 
 
-def _follows_bare_pass(trace: Trace, read: FieldRead, wrap: Wrap) -> bool:
-    """The latest forward pass ran on the original, which keeps what is stored."""
+def _depends_on_arguments(written: FieldWritten) -> bool:
+    """Every copy gets the same constants, and a device or dtype says nothing of the batch."""
+    frame, update = written.frame, written.site.statement
+    if frame.function is None or not isinstance(update, nodes.Update):
+        return False
+    given = [
+        each.name for each in frame.function.node.parameters[1:] if not isinstance(frame.slots.get(each.name), Const)
+    ]
+    sources = filter(frame.function.site.holds, with_sources(written.site.at(update.value), 3))
+    return any(
+        found.member_of(use) not in ("device", "dtype", "new_ones", "new_tensor")
+        for found in (occurrences_in(each.node) for each in sources)
+        for name in given
+        for use in found.names(name)
+    )
+
+
+def _follows_bare_pass(trace: Trace, read: FieldRead, written: FieldWritten, wrap: Wrap) -> bool:
+    """The latest forward pass is sure to have run on the original, which keeps what is stored."""
     calls: list[WrapperCall | Escaped] = [*trace.events(WrapperCall), *trace.events(Escaped)]
     since = max([wrap.serial, *(each.serial for each in calls if each.wrap is wrap and each.serial < read.serial)])
     stores = (each for each in trace.events(FieldWritten) if each.owner is read.owner and each.name == read.name)
     passes: list[FieldWritten | Bypass] = [each for each in stores if each.frame.in_model and not each.context.replica]
     passes += [each for each in trace.events(Bypass) if each.wrap is wrap and each.method is None]
-    return any(since < each.serial < read.serial for each in passes)
+    tests = [*read.context.conditions(), *written.context.conditions()]
+    return any(since < each.serial < read.serial and are_among(each.context.conditions(), tests) for each in passes)
 
 
 def _expects_store(read: FieldRead, written: FieldWritten) -> bool:

@@ -9,8 +9,13 @@ from gpulint.analysis.queries.ranks.processes import replicates
 from gpulint.analysis.queries.trace import Trace
 from gpulint.edits import expressions
 from gpulint.rules.support.reporting import ERROR, Report, Results, fix, unproved
+from gpulint.semantic.local.bindings import with_sources
+from gpulint.semantic.occurrences import occurrences_in
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
+
+_PASSES = ("forward", "__call__", "parallel_apply", "gather")
 
 
 def check(trace: Trace) -> Results:
@@ -45,6 +50,29 @@ def _gives_vector(wrap: Wrap) -> bool:
     cls = wrap.cls
     if cls is not None:
         methods = filter(None, map(cls.method, ("forward", "__call__", *cls.called_from("forward"))))
-        if cls.defines("gather") or any(not uses_of(each).called.isdisjoint(("mean", "sum")) for each in methods):
+        gather = cls.method("gather")
+        if (cls.defines("gather") and not (gather and _only_delegates(gather))) or any(map(_reduces, methods)):
             return False
     return replicates(wrap)
+
+
+def _only_delegates(gather: Site) -> bool:
+    """Each `return` is of `super().gather(...)`."""
+    statements = nodes.statements_in_scope(getattr(gather.node, "body", []))
+    results = [each.value for each in statements if isinstance(each, nodes.Return)]
+    return bool(results) and all(
+        isinstance(each, nodes.Call)
+        and nodes.last_name(each) == "gather"
+        and nodes.last_name(gather.at(each).receiver) == "super"
+        for each in results
+    )
+
+
+def _reduces(method: Site) -> bool:
+    """The builtin `sum` counts only over the replicas' outputs, and not over sizes."""
+    found = occurrences_in(method.node)
+    return "mean" in uses_of(method).called or any(
+        not isinstance(call.function, nodes.Name)
+        or any(not uses_of(each).called.isdisjoint(_PASSES) for each in with_sources(method.at(call)))
+        for call in found.calls("sum")
+    )

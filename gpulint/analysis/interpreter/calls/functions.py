@@ -216,6 +216,7 @@ def _context_key(flow: Flow) -> tuple[object, ...]:
         context.fallback,
         context.no_grad,
         context.default_device_set,
+        context.on_meta,
         context.unsynced,
         context.caught,
         context.replica,

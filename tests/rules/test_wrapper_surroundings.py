@@ -67,6 +67,11 @@ STEP = "    loss.sum().backward()\n    optimizer.step()\n"
         (ARMS.format("args.plain", "model") + STEP, 0),
         (ARMS.format("not model.training", "model.module") + STEP, 0),
         (ARMS.format("i % 4", "model.module") + STEP.replace("optimizer", "if i % 4 == 0:\n        optimizer"), 0),
+        (
+            ARMS.format("i % 4", "model.module")
+            + STEP.replace("optimizer", "if i % 4 > 0:\n        continue\n    optimizer"),
+            0,
+        ),
         (ARMS.format("args.plain", "model.module") + "    loss = loss + model(x)\n" + STEP, 0),
         (
             "    loss = 0\n    for part in range(args.parts):\n        if part:\n"

@@ -110,10 +110,12 @@ def _replaces_wrapper_call(trace: Trace, bypass: Bypass, backward: Backward) -> 
         return False
     if any("sync_gradients" in uses_of(each.site).words for each in tests):
         return False
-    if not are_among((each for each in step.context.conditions() if not each.left_behind), tests):
+    if not are_among((each for each in step.context.conditions() if not each.by_raising), tests):
         return False
     if contradict(tests, backward.context.conditions()):
         return False
+    if {nodes.dotted(each.site.node) for each in tests} & uses_of(step.site).words:
+        return False  # as in `scaler(loss, optimizer, need_update=is_last)`
     sites = backward.calls_of(bypass.wrap)
     calls = [each for each in trace.events(WrapperCall) if each.site in sites and each.frame is bypass.frame]
     is_each_seen = bool(sites) and sites == {each.site for each in calls}

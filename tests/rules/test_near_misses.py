@@ -299,3 +299,34 @@ args = parser.parse_args()
 if dist.get_rank() == 0:
     score(torch.ones(1).cuda(), args.{option})"""
     assert is_reported("GPU401", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("held", "is_faulty"), [("(nn.Linear(2, 2),)", False), ("[nn.Linear(2, 2)]", True)])
+def test_gpu105_takes_a_tuple_of_one_to_be_meant(held, is_faulty, tmp_path):
+    program = f"""\
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.judge = {held}
+
+    def forward(self, x):
+        return self.judge[0](x)"""
+    assert is_reported("GPU105", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("choice", "is_faulty"), [("load_settings().by_device", False), ("True", True)])
+def test_gpu410_needs_to_know_that_the_seed_is_by_device(choice, is_faulty, tmp_path):
+    program = f"""{ACCELERATE}
+from accelerate.utils import set_seed
+from datasets import load_dataset
+from recipe import load_settings
+
+set_seed(1, device_specific={choice})
+parts = load_dataset("text")["train"].train_test_split(test_size=0.1)
+net, optimizer, loader = accelerator.prepare(net, optimizer, DataLoader(parts["train"]))
+for batch in loader:
+    accelerator.backward(net(batch).sum())
+    optimizer.step()"""
+    assert is_reported("GPU410", program, tmp_path) is is_faulty

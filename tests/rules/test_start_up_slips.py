@@ -179,3 +179,30 @@ loss = net(torch.rand(4, 2).cuda()).sum()
 {exchange}
 loss.backward()"""
     assert len(findings_of("GPU406", program, tmp_path)) == is_faulty
+
+
+@pytest.mark.parametrize(("test", "severity"), [("args.track", Severity.NOTE), ("True", Severity.WARNING)])
+def test_gpu306_doubts_an_untrained_model_behind_an_option(test, severity, tmp_path):
+    program = (
+        f"{IMPORTS}if {test}:\n    judge = AutoModel.from_pretrained('judge', device_map='auto')\n{LOADED}\n{TRAINED}"
+    )
+    assert [each.severity for each in findings_of("GPU306", program, tmp_path)] == [severity]
+
+
+@pytest.mark.parametrize(("given", "severity"), [("", Severity.NOTE), ("Keeper()", Severity.WARNING)])
+def test_a_namesake_elsewhere_is_no_use_of_a_local_class(given, severity, tmp_path):
+    program = f"""{IMPORTS}
+from transformers import TrainerCallback
+
+def main():
+    class Keeper(TrainerCallback):
+        def on_save(self, args, state, control, model):
+            print(state.is_world_process_zero)
+            torch.save(model.state_dict(), "model.pt")
+
+    {LOADED}
+    Trainer(model, TrainingArguments("out"), callbacks=[{given}]).train()
+
+main()"""
+    (tmp_path / "twin.py").write_text("class Keeper: ...\nKeeper()\n")
+    assert [each.severity for each in findings_of("GPU403", program, tmp_path)] == [severity]

@@ -51,6 +51,8 @@ def lacks_caller(trace: Trace, route: Route) -> bool:
         return False  # model code is judged for every caller
     if _may_be_found_by_name(project, start):
         return False
+    if cls is not None and start.function is not None:  # its name means nothing in other files
+        return not _uses_from_outside(start.module, name)
     if exporters := _exporters(project, name):
         is_public = any(each.removeprefix("src/").count("/") < 2 for each in exporters)
         return bool(project.offered.launched_folders) and not (is_public or is_called_back or _is_used(project, name))

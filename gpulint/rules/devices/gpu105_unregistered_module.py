@@ -44,6 +44,8 @@ def check(trace: Trace) -> Results:
             continue
         if owner.cls.moves_tensors and all(map(may_be_frozen, loose)):
             continue  # a constant that the class moves for itself
+        if _is_hidden_on_purpose(written):
+            continue
         if any(map(owner.cls.defines, _MANAGED_BY_HAND)) or owner.cls.calls(
             ("add_module", "register_module", "setattr")
         ):
@@ -60,6 +62,12 @@ def check(trace: Trace) -> Results:
             reached_by=[written.context, used.context],
             fails_on_one_gpu=True,
         )
+
+
+def _is_hidden_on_purpose(written: FieldWritten) -> bool:
+    """A tuple of one serves only to keep a model from being registered."""
+    held = getattr(written.site.statement, "value", None)
+    return isinstance(held, nodes.Display) and held.kind == "tuple" and len(held.items) == 1
 
 
 def _holds_loose_parameters(owner: Instance, written: FieldWritten) -> bool:

@@ -72,7 +72,11 @@ def check(trace: Trace) -> Results:
         )
         trains = training is not None or any(map(trace.events, _TRAINS))
         may_fit = spreads and not trains and not trace.project.is_snippet
-        yield as_note(report, "the program is not seen to train, and the copies may fit") if may_fit else report
+        if may_fit:
+            report = as_note(report, "the program is not seen to train, and the copies may fit")
+        elif spreads and training is None and load.context.is_optional and not trace.project.is_snippet:
+            report = as_note(report, "this model is not seen to be trained, and its branch may be for one process")
+        yield report
 
 
 def _meets_zero_3(trace: Trace, load: DeviceMapGiven, given: Value) -> bool:

@@ -7,7 +7,7 @@ from gpulint.analysis.domain.events.training import Seeded
 from gpulint.analysis.domain.marks import history, remarked
 from gpulint.analysis.domain.objects import Invocation
 from gpulint.analysis.domain.traits import NO_MARKS, Mark, Marks, Trait
-from gpulint.analysis.domain.values import Const, Number, Rank, Thing, Value, is_none
+from gpulint.analysis.domain.values import Const, Likely, Number, Rank, Thing, Value, is_none
 from gpulint.analysis.domain.variation import cause_in, depends_on_rank
 from gpulint.analysis.guesses.variation import names_seed
 from gpulint.analysis.interpreter.access.opaque import opaque_call
@@ -26,7 +26,10 @@ _STREAMS = {"torch": Milestone.TORCH_SEED, "numpy": Milestone.NUMPY_SEED, "rando
 def _seed(flow: Flow, name: str, call: Invocation) -> Value:
     seed = call.get(0, "seed") or Thing()
     adds_rank = call.get(1, "device_specific") if name == "accelerate.set_seed" else None
-    if adds_rank is not None and not (isinstance(adds_rank, Const) and not adds_rank.value):
+    if adds_rank is not None and not isinstance(adds_rank, (Const, Likely)):
+        flow.record(Milestone.SEEDED_BY_RANK, call.site)  # or not, so the seed is neither known to differ nor to agree
+        seed = Thing()
+    elif adds_rank is not None and getattr(adds_rank, "value", True):
         seed = Rank(RankScope.GLOBAL, call.site)
     own_stream = _STREAMS.get(name.partition(".")[0])
     if own_stream in (None, Milestone.TORCH_SEED):

@@ -25,6 +25,8 @@ class Sharding(Struct, frozen=True):
     deepspeed: bool = False
     zero_stages: tuple[int, ...] = ()
     """Those that are known."""
+    saves_shards: bool = False
+    """Each that asks for FSDP has its state saved in parts."""
 
     @property
     def is_on(self) -> bool:

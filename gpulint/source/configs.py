@@ -26,6 +26,8 @@ class Setup(Struct, frozen=True, array_like=True):
     zero_stage: int | None = None
     deepspeed_file: str = ""
     """Where the rest of DeepSpeed's settings are, as written."""
+    saves_shards: bool = False
+    """FSDP's state is to be saved in parts."""
 
 
 def text_of(data: bytes) -> str:
@@ -42,6 +44,7 @@ def setup_in(path: str, text: str) -> Setup | None:
     kind, machines = kind.upper(), _number(settings.get("num_machines")) or 1
     deepspeed = _mapping(settings.get("deepspeed_config")) if kind == "DEEPSPEED" else {}
     file = deepspeed.get("deepspeed_config_file")
+    state = _mapping(settings.get("fsdp_config")).get("fsdp_state_dict_type")
     return Setup(
         is_accelerates=True,
         one_process=machines == 1 and (kind == "NO" or _number(settings.get("num_processes")) == 1),
@@ -50,6 +53,7 @@ def setup_in(path: str, text: str) -> Setup | None:
         deepspeed=kind == "DEEPSPEED",
         zero_stage=_number(deepspeed.get("zero_stage")),
         deepspeed_file=file if isinstance(file, str) else "",
+        saves_shards=kind == "FSDP" and state == "SHARDED_STATE_DICT",
     )
 
 

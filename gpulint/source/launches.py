@@ -35,10 +35,11 @@ _COUNT_RANKS = ("num_gpus", "num_processes", "multi_gpu", "config_file", "hostfi
 _MACHINES = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1(:1)?( |$))")
 _SLURM_NODES = re.compile(r"(^#SBATCH|^[^#]*\bsrun)\b.* (--nodes[= ]|-N)(?! ?1\b(?!-))")
 _SHARDS = re.compile(
-    r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)"
-    r"|--config[-_]file[= ]\S*(fsdp|deepspeed|zero|\bds[-_])|(^|[ /])deepspeed( |$)",
-    re.IGNORECASE,
+    r"--use[-_](fsdp|deepspeed)|ACCELERATE_USE_(FSDP|DEEPSPEED)=\W?(true|1)|(^|[ /])deepspeed( |$)", re.IGNORECASE
 )
+_SHARDING_FILE = re.compile(r"fsdp|deepspeed|zero|\bds[-_]", re.IGNORECASE)
+_WRITES_SHARDING_FILE = re.compile(r"(?m)^[ \t]*distributed_type: *['\"]?(FSDP|DEEPSPEED)")
+_CHOOSE_STRATEGY = ("multi_gpu", "use_fsdp", "use_deepspeed")
 _DEEPSPEED_FILES = ("deepspeed", "deepspeed_config", "deepspeed_config_file")
 _SWITCHED_OFF = ("", "false", "none", "0")
 
@@ -87,6 +88,8 @@ class Launch(Struct, frozen=True, array_like=True):
     """Accelerate's, as written."""
     counts_ranks: bool = False
     """The command line overrides that file's number of processes."""
+    chooses_strategy: bool = False
+    """The command line overrides that file's `distributed_type`."""
     is_example: bool = False
     """It stands in a guide."""
     on_one_machine: bool = False
@@ -109,6 +112,16 @@ class Launch(Struct, frozen=True, array_like=True):
     folders: Folders = Folders()
     groups_runs: bool = False
     """The script puts the ranks' runs into one group of the experiment tracker."""
+
+    @property
+    def follows_file(self) -> bool:
+        """A file of Accelerate's decides how the model is wrapped."""
+        return bool(self.config_file) and not self.chooses_strategy
+
+
+def writes_sharding_file(script: str) -> bool:
+    """It holds the text of a file of Accelerate's, as in `cat << EOF > $CONFIG`, that chooses FSDP or DeepSpeed."""
+    return _WRITES_SHARDING_FILE.search(script) is not None
 
 
 def reads_rank(text: str) -> bool:
@@ -258,6 +271,9 @@ def _with_options(launch: Launch, settings: list[str], before: list[str], after:
     )
     counts_ranks = not launchers.keys().isdisjoint(("num_processes", "multi_gpu", "num_machines"))
     launch = replace(launch, flags=flags, config_file=launchers.get("config_file", ""), counts_ranks=counts_ranks)
+    launch = replace(launch, chooses_strategy=not launchers.keys().isdisjoint(_CHOOSE_STRATEGY))
+    if launch.follows_file and _SHARDING_FILE.search(launch.config_file):
+        launch = replace(launch, sharded=True)
     machines = {launchers.get(name) for name in ("nnodes", "num_machines", "num_nodes")}
     is_one, line = "1" in machines or "standalone" in launchers, " ".join(before)
     has_hosts = launchers.get("hostfile", "").lower() not in _SWITCHED_OFF

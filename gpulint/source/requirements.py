@@ -44,6 +44,11 @@ def declared(path: str, text: str) -> list[tuple[str, str]]:
     return [(canonical(match[1]), "".join((match[2] or "").split())) for match in matches if match]
 
 
+def project_names(text: str) -> list[str]:
+    """What a build file may call its project. `setup.py` may keep that in a constant such as `PACKAGE_NAME`."""
+    return sorted(set(map(canonical, re.findall(r"""(?i)name["']?[ \t]*[=:][ \t]*["']?([\w.-]+)""", text))))
+
+
 def torch_of_images(text: str) -> list[tuple[str, str]]:
     """The pins that the tags of Docker images imply. NVIDIA's are dated."""
     text = re.sub(r"(?m)^[ \t]*#.*", "", text)

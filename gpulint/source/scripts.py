@@ -24,6 +24,7 @@ from gpulint.source.launches import (
     folders_for,
     ranks_started_by,
     reads_rank,
+    writes_sharding_file,
 )
 from gpulint.source.magics import Command
 from gpulint.source.shell import UNKNOWN, Word
@@ -52,6 +53,8 @@ _OWN_ARGUMENTS = re.compile(r"\$\{?[@*1]")
 def script_launches(text: str) -> list[Launch]:
     script = _Script()
     script.run(text, 0)
+    if writes_sharding_file(text):
+        script.launches = [replace(each, sharded=each.sharded or each.follows_file) for each in script.launches]
     if asks_for_several_machines(text):
         return [replace(each, on_several_machines=not each.on_one_machine) for each in script.launches]
     return script.launches

@@ -56,10 +56,51 @@ def test_a_launch_may_follow_a_cd_into_the_clone():
         ("torchrun train.py --fsdp '' --deepspeed $MAYBE", Sharding()),
         ("accelerate launch train.py --config_file conf/a.yaml", Sharding()),
         ("accelerate launch --config_file missing.yaml train.py", Sharding()),
+        ("accelerate launch --config_file conf/a.yaml --multi_gpu train.py", Sharding()),
+        ("accelerate launch --multi_gpu --config_file conf/c.yaml train.py", Sharding()),
+        ("accelerate launch --config_file conf/c.yaml train.py --multi_gpu", Sharding(False, True, (3,))),
+        ("accelerate launch --config_file conf/c.yaml --use_fsdp train.py", Sharding(fsdp=True)),
+        ("accelerate launch --config_file conf/c.yaml --use_deepspeed train.py", Sharding(False, True, (3,))),
     ],
 )
 def test_how_a_launch_shards(command, sharding):
     assert launched(command).sharding == sharding
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "sharded"),
+    [
+        ("DEEPSPEED", "--config_file $FILE", True),
+        ("DEEPSPEED", "--config_file $FILE --multi_gpu", False),
+        ("DEEPSPEED", "", False),
+        ("MULTI_GPU", "--config_file $FILE", False),
+        ("MULTI_GPU", "--config_file zero3.yaml", True),
+        ("MULTI_GPU", "--config_file zero3.yaml --multi_gpu", False),
+    ],
+)
+def test_a_file_that_is_not_in_the_project_may_shard(kind, flags, sharded):
+    script = f"cat << EOF > $FILE\ndistributed_type: {kind}\nEOF\naccelerate launch {flags} train.py"
+    assert launched(script).sharded == sharded
+
+
+@pytest.mark.parametrize(
+    ("state", "line", "flags", "hangs"),
+    [
+        ("SHARDED", "trainer.save_model()", "", False),
+        ("FULL", "trainer.save_model()", "", True),
+        ("SHARDED", "trainer.save_model()", "--fsdp full_shard", True),
+        ("SHARDED", "trainer.accelerator.save_state()", "", True),
+        ("SHARDED", "plugin.set_state_dict_type('FULL_STATE_DICT'); trainer.save_model()", "", True),
+    ],
+)
+def test_a_trainer_gathers_only_a_full_state(state, line, flags, hangs, real_project):
+    files = {
+        "train.py": f"import transformers\ntrainer = transformers.Trainer()\n"
+        f"if trainer.is_world_process_zero():\n    {line}\n",
+        "a.yml": f"{FSDP}fsdp_config: {{fsdp_state_dict_type: {state}_STATE_DICT}}",
+        "run.sh": f"accelerate launch --config_file a.yml train.py {flags}",
+    }
+    assert [each.split()[-1] for each in real_project.write(files).found()] == ["GPU401"] * hangs
 
 
 @pytest.mark.parametrize(("flags", "several"), [("", False), ("--num_processes 4", True)])

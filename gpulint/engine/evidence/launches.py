@@ -135,6 +135,9 @@ def _setup(launch: Launch, file: str, setups: Setups) -> Setup:
         setup_named(posixpath.join(launch.folder, each), posixpath.dirname(file), setups) or Setup()
         for each in (launch.config_file, flags.deepspeed_file)
     )
+    if launch.chooses_strategy:
+        stage = accelerates.zero_stage if flags.deepspeed else None
+        accelerates = replace(accelerates, fsdp=False, deepspeed=False, zero_stage=stage)
     stages = (deepspeeds.zero_stage,) if flags.deepspeed_file else (flags.zero_stage, accelerates.zero_stage)
     return Setup(
         one_process=accelerates.one_process and not launch.counts_ranks,
@@ -142,13 +145,16 @@ def _setup(launch: Launch, file: str, setups: Setups) -> Setup:
         fsdp=flags.fsdp or accelerates.fsdp,
         deepspeed=flags.deepspeed or accelerates.deepspeed,
         zero_stage=next((each for each in stages if each is not None), None),
+        saves_shards=accelerates.saves_shards and accelerates.fsdp and not flags.fsdp,
     )
 
 
 def _sharding(setups: Iterable[Setup]) -> Sharding:
     setups = list(setups)
     stages = {each.zero_stage for each in setups if each.zero_stage is not None}
-    return Sharding(any(each.fsdp for each in setups), any(each.deepspeed for each in setups), tuple(sorted(stages)))
+    fsdp = [each for each in setups if each.fsdp]
+    saves_shards = bool(fsdp) and all(each.saves_shards for each in fsdp)
+    return Sharding(bool(fsdp), any(each.deepspeed for each in setups), tuple(sorted(stages)), saves_shards)
 
 
 def _together(found: list[_Found]) -> Launched:
@@ -173,7 +179,7 @@ def _together(found: list[_Found]) -> Launched:
         has_one_gpu_each=any(each.launch.has_one_gpu_each for each in found)
         and all(each.has_one_gpu_each for each in jobs),
         has_rank_when_alone=bool(lone) and all(each.sets_local_rank for each in lone),
-        is_configured=bool(jobs) and all(each.config_file for each in jobs),
+        is_configured=bool(jobs) and all(each.follows_file for each in jobs),
         by_torchrun=any(each.torch_launcher is TorchLauncher.RUN for each in jobs),
         gets_rank_flag=any(each.launch.torch_launcher is TorchLauncher.LAUNCH for each in found),
         folders=tuple(dict.fromkeys(each.folders for each in jobs)),

@@ -22,6 +22,8 @@ def ties_of(summaries: Mapping[str, Summary], places: Mapping[str, str], is_nest
             ties.started[file] = sorted(places[path] for path in programs)
         if is_evidence(file):
             ties.named[file] = summary.programs
+        if summary.project_names:
+            ties.project_names[file] = summary.project_names
         for written in summary.installs:
             for path in candidates(written, posixpath.dirname(file), summaries):
                 ties.installers.setdefault(path, []).append(file)

@@ -47,6 +47,7 @@ class Summary(Struct, array_like=True):
     """The paths of other lists of requirements that it names, as written."""
     programs: list[str] = []
     """The paths of the Python files that it names, as written."""
+    project_names: list[str] = []
 
 
 REPORT_IT = "This is a fault in gpulint, not in your code. Please report it; until then, exclude the file."

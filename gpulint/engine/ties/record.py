@@ -14,6 +14,8 @@ class Ties(Struct, frozen=True):
     """For a list of requirements, the files that name it."""
     named: dict[str, list[str]] = {}
     """For each file that is no module, the paths of the Python files that it names, as written."""
+    project_names: dict[str, list[str]] = {}
+    """What each build file may call its project."""
     is_nested: bool = False
     """The project lies in another."""
 

@@ -10,6 +10,7 @@ from gpulint.libraries.others import OFTEN_COPIED, OFTEN_FORKED
 from gpulint.libraries.words import words
 from gpulint.semantic.project import Standing
 from gpulint.source.kinds import GUIDE_SUFFIXES, LAUNCH_SUFFIXES, declares_requirements, is_licence, is_notebook
+from gpulint.source.requirements import canonical
 from gpulint.source.shell import UNKNOWN
 from gpulint.source.written_paths import candidates
 
@@ -124,7 +125,7 @@ class Standings:
             return False
         home = posixpath.dirname(parent) if posixpath.basename(parent) == "src" else parent
         builders = (posixpath.join(home, each) for each in _BUILD_FILES)
-        return not any(each in self._ties.named or each in self._ties.links for each in builders)
+        return not any(canonical(name) in self._ties.project_names.get(each, ()) for each in builders)
 
     def _marks_project(self, file: str) -> bool:
         """A licence, or requirements far below the root. Nearer to it lie the parts of one project."""

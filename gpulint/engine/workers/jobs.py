@@ -66,6 +66,7 @@ class Jobs:
         summary = Summary(task.digest)
         if kinds.declares_requirements(task.path):
             summary.requirements = requirements.declared(task.path, decode_leniently(document.data))
+            summary.project_names = requirements.project_names(decode_leniently(document.data))
         if kinds.may_name_images(task.path):
             summary.requirements += requirements.torch_of_images(decode_leniently(document.data))
         if kinds.declares_requirements(task.path) or not task.is_code:

@@ -1,5 +1,7 @@
 """Whether Accelerate or the `Trainer` shards the model, and the calls that need every rank only then."""
 
+from msgspec.structs import replace
+
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.objects import Instance, Invocation, keyword_of
 from gpulint.analysis.domain.values import Const, Entries, Thing, Value, integer_of, is_none, options_of, text_of
@@ -20,6 +22,8 @@ def perform_if_sharded(flow: Flow, owner: Instance, needs: Sharded, call: Invoca
     if any(asks_how_it_runs(uses_of(each.site)) for each in flow.context.conditions()):
         return  # the code tells the set-ups apart itself
     sharding = _sharding(flow, owner)
+    if sharding.saves_shards and _trainer_of(owner) is owner and not _sets_state_type(flow):
+        sharding = replace(sharding, fsdp=False)  # the `Trainer` gathers only a full state
     if sharding.fsdp:
         set_up = "FSDP"
     elif needs is Sharded.WEIGHTS and sharding.splits_weights:
@@ -33,6 +37,15 @@ def perform_if_sharded(flow: Flow, owner: Instance, needs: Sharded, call: Invoca
         flow.control.collectives[-1].only_under = set_up
 
 
+def _trainer_of(owner: Instance) -> Instance | None:
+    return next((each for each in (owner, owner.maker) if each is not None and each.library == TRAINER), None)
+
+
+def _sets_state_type(flow: Flow) -> bool:
+    modules = (flow.module, flow.program.root)
+    return any(not uses_in(each).words.isdisjoint(("set_state_dict_type", "state_dict_type")) for each in modules)
+
+
 def _adapts_to_deepspeed(flow: Flow) -> bool:
     """A program that reads or edits the plugin's settings is meant to be launched with it too."""
     return uses_in(flow.program.root).words.issuperset(("deepspeed_plugin", "deepspeed_config"))
@@ -40,7 +53,7 @@ def _adapts_to_deepspeed(flow: Flow) -> bool:
 
 def _sharding(flow: Flow, owner: Instance) -> Sharding:
     """The nearest evidence decides: the code, then the program's launches, then the project's files."""
-    trainer = next((each for each in (owner, owner.maker) if each is not None and each.library == TRAINER), None)
+    trainer = _trainer_of(owner)
     in_code = _by_arguments(flow, trainer.fields.get("args")) if trainer else _by_plugins(flow, owner)
     if in_code.is_on:
         return in_code

@@ -32,7 +32,7 @@ class Document:
         from gpulint.source.units import file_units, notebook_units  # a cached run has no need of it
 
         if is_notebook(self.path):
-            return notebook_units(self._cells)
+            return notebook_units(self._cells, notebook.execution_counts(self._decoded.text))
         return file_units(decode_leniently(self.data) if is_launch_script(self.path) else self._decoded.text)
 
     def lines(self, cell: int | None = None) -> list[str]:

@@ -41,6 +41,12 @@ def code_cells(text: str) -> dict[int, str]:
     return cells
 
 
+def execution_counts(text: str) -> dict[int, int]:
+    """By the number of each cell that has run, in a notebook that `code_cells` has read."""
+    counts = (cell.get("execution_count") if isinstance(cell, dict) else None for cell in _load(text)["cells"])
+    return {number: count for number, count in enumerate(counts, 1) if type(count) is int and 0 < count < 2**31}
+
+
 def json_splices(text: str, by_cell: dict[int, list[Splice]]) -> list[Splice]:
     """Turns splices of cells' sources into splices of the notebook's text."""
     cells = _member(text, text.index("{"), "cells")

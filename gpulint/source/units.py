@@ -30,6 +30,8 @@ class Unit:
         """The name that a `%%writefile` cell gives the module, relative to the notebook."""
         self.commands: list[magics.Command] = []
         """With offsets in `text`."""
+        self.cells: list[tuple[int, int | None]] = []
+        """The offset in `text` and the execution count of each of a notebook's code cells."""
         self._texts: list[str] = []
         self._length = 0
         self._pieces: list[_Piece] = []
@@ -77,7 +79,7 @@ def file_units(text: str) -> dict[str, Unit]:
     return {"": unit}
 
 
-def notebook_units(cells: dict[int, str]) -> dict[str, Unit]:
+def notebook_units(cells: dict[int, str], counts: dict[int, int]) -> dict[str, Unit]:
     """The units by what their module's path adds to the notebook's: nothing, or `/<cell>/<name>`."""
     main = Unit()
     units = {"": main} if cells else {}
@@ -85,6 +87,7 @@ def notebook_units(cells: dict[int, str]) -> dict[str, Unit]:
     for number, raw in cells.items():
         source = with_lf(raw)
         cell = magics.translate(source)
+        main.cells.append((main._length, counts.get(number)))
         if _STARTS_INDENTED.match(cell.python):
             main.append("if True:\n")  # IPython runs a cell that is indented as a whole
         start = main.append_source(cell.python, number, source)

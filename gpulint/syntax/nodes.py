@@ -332,6 +332,8 @@ class Module(Struct, array_like=True, eq=False, gc=False):
     body: list[Stmt]
     mentions: Mentions
     """Without those of its functions and classes."""
+    cells: list[tuple[int, int | None]] = []
+    """The offset and the execution count of each of a notebook's code cells."""
 
     def source(self, node: Node) -> str:
         """For quoting and for edits. Nothing may be decided from it."""

@@ -34,6 +34,7 @@ class Trees:
 
         def read(text: str) -> tuple[Module, bytes]:
             module = read_quickly(path, text)
+            module.cells = unit.cells
             return module, msgspec.msgpack.encode(module)
 
         module, blob = parsed(unit, read)

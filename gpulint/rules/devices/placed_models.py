@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 
 from gpulint.analysis.domain.events.base import Event
-from gpulint.analysis.domain.events.devices import LayerCall, Placement, placements_of
+from gpulint.analysis.domain.events.devices import LayerCall, Moved, Placement, placements_of
 from gpulint.analysis.domain.events.frameworks import ModelSetUp, Prepared, TrainerBuilt
 from gpulint.analysis.domain.events.wrappers import Fitted, Wrapped
 from gpulint.analysis.domain.objects import Instance, bare
 from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Device, Kind, Value, options_of
+from gpulint.analysis.queries.proof import runs_on_gpu
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.others import LOOP_OWNERS
 from gpulint.semantic.project import Standing
+from gpulint.source.kinds import is_notebook
 
 
 def stays_on_cpu(trace: Trace, event: Event, partner: Value) -> bool:
     """A program of the project runs the model, and is not seen to bring it or the partner tensor to a GPU."""
     if trace.project.is_snippet or (partner.device is not None and partner.device.kind is Kind.CUDA):
         return False
+    if trace.once(_is_notebook_without_gpu):
+        return True
     start = event.context.assumed_start
     if start is None:
         return not has_model_on_gpu(trace, event)
@@ -26,6 +31,14 @@ def stays_on_cpu(trace: Trace, event: Event, partner: Value) -> bool:
     calls = (each for each in trace.events(LayerCall) if not each.context.is_assumed)
     own = [each.layer for each in calls if each.layer.cls is not None and each.layer.cls.site == start]
     return bool(own) and trace.once(_placed_models).isdisjoint(owner for each in own for owner in _with_owners(each))
+
+
+def _is_notebook_without_gpu(trace: Trace) -> bool:
+    """Nothing imports a notebook, so even the classes that it does not run have no other user."""
+    uses = trace.uses
+    if not is_notebook(trace.module.path) or uses.names_cuda or "device_map" in uses.words:
+        return False
+    return uses.packages.isdisjoint(LOOP_OWNERS) and not runs_on_gpu(trace) and not trace.events(Moved)
 
 
 def has_model_on_gpu(trace: Trace, event: Event) -> bool:

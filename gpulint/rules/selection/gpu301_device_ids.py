@@ -30,7 +30,7 @@ from gpulint.rules.selection.own_gpu import away_from_own_gpu
 from gpulint.rules.selection.renumbering import beyond_mask, shared_option
 from gpulint.rules.selection.restored_rank import restored_over_rank
 from gpulint.rules.support import masks
-from gpulint.rules.support.reporting import ERROR, WARNING, Report, Results, fix
+from gpulint.rules.support.reporting import ERROR, WARNING, Premise, Report, Results, fix
 from gpulint.semantic.effects import Effect
 from gpulint.semantic.scopes import uses_of
 from gpulint.syntax import nodes
@@ -154,7 +154,11 @@ def _wrong_gpus(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> Repor
     mask = masks.in_force(trace, wrapped.mask) if numbers else None
     if mask is not None and (report := beyond_mask(trace, wrapped, mask, site, ids.items)) is not None:
         return replace(report, related=[*report.related, *written])
-    return _one_gpu_for_all(trace, wrapped, ids, site) if is_ddp and ids.items else None
+    report = _one_gpu_for_all(trace, wrapped, ids, site) if is_ddp and ids.items else None
+    if report is not None and trace.launched.is_shown_alone and Milestone.SPAWNED not in wrapped.process:
+        # A single process has the GPU to itself.
+        return replace(report, severity=WARNING, premise=Premise.SEVERAL_RANKS)
+    return report
 
 
 def _one_gpu_for_all(trace: Trace, wrapped: Wrapped, ids: Items, site: Site) -> Report | None:

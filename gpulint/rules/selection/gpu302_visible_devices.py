@@ -23,12 +23,15 @@ from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.selection.late_masks import (
+    cells_apart,
     changes_nothing,
     is_for_others,
     is_put_back,
     is_set_by_launches,
+    lists_gpus_of_ranks,
     picks_same_gpus_by_index,
     repeats_earlier,
+    starts_afresh,
 )
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
@@ -77,7 +80,8 @@ def check(trace: Trace) -> Results:
             started, shared = mask.cuda_started.site, set(mask.context.conditions())
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
             is_stray = bool(trace.project.offered.launched_folders) and trace.launched == Launched()
-            is_certain &= not is_stray
+            apart = cells_apart(trace, mask, started)
+            is_certain &= not is_stray and not apart
             is_redundant = picks_same_gpus_by_index(trace, mask)
             report = Report(
                 NOTE if is_redundant or changes_nothing(trace, mask, text) else ERROR if is_certain else WARNING,
@@ -88,8 +92,18 @@ def check(trace: Trace) -> Results:
                 None if is_redundant else _move_up(mask, started),
                 reached_by=[mask.context],
             )
-            is_settled = report.severity is not NOTE and is_set_by_launches(trace, text)
-            yield as_note(report, "each script that starts the program chooses its GPUs") if is_settled else report
+            doubt = None if report.severity is NOTE else _doubt(trace, mask, text, apart)
+            yield as_note(report, doubt) if doubt else report
+
+
+def _doubt(trace: Trace, mask: MaskSet, text: str, apart: range) -> str | None:
+    if is_set_by_launches(trace, text):
+        return "each script that starts the program chooses its GPUs"
+    if lists_gpus_of_ranks(mask):
+        return "it lists the GPUs from 0 up to the number of ranks, which they get without it"
+    if apart and starts_afresh(trace.module, apart):
+        return "the notebook seems to start afresh here, in a new kernel"
+    return None
 
 
 def _may_be_text(mask: MaskSet) -> bool:

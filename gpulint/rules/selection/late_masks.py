@@ -1,5 +1,8 @@
 """For GPU302: when a mask that is set after CUDA has started does no harm."""
 
+from bisect import bisect_right
+from itertools import pairwise
+
 from gpulint.analysis.domain.answers import are_among
 from gpulint.analysis.domain.events.base import Milestone
 from gpulint.analysis.domain.events.devices import CurrentDeviceUsed, GpuChosen, MaskSet
@@ -18,14 +21,18 @@ from gpulint.analysis.queries.ranks.ranked_gpus import is_fixed_gpu, ranked_choi
 from gpulint.analysis.queries.trace import Trace, between
 from gpulint.libraries.others import MASK_READERS
 from gpulint.libraries.torch.cuda import MASK_VARIABLE
+from gpulint.libraries.torch.distributed import SIZE_VARIABLES
 from gpulint.libraries.words import words
 from gpulint.rules.support import masks
 from gpulint.semantic.local.bindings import values_of
 from gpulint.semantic.occurrences import Occurrences, occurrences_in
-from gpulint.semantic.scopes import name_at, uses_in
+from gpulint.semantic.scopes import name_at, uses_in, uses_of
 from gpulint.syntax import nodes
+from gpulint.syntax.sites import Site
 
 _GETTERS = words("get getenv pop")
+_SPELLS_OUT = words("join map list str")
+_COUNTS_RANKS = words("world_size get_world_size local_world_size") | SIZE_VARIABLES
 
 
 def is_for_others(mask: MaskSet, text: str) -> bool:
@@ -136,3 +143,54 @@ def _repeats_selection(mask: MaskSet) -> bool:
     is_on_the_way = set(selection.route.conditions()) <= set(mask.context.conditions())
     used = (each.id for each in nodes.walk(mask.value_site.node) if isinstance(each, nodes.Name))
     return is_on_the_way and index.id in used
+
+
+def lists_gpus_of_ranks(mask: MaskSet) -> bool:
+    """It is `range(world_size)` written out, which renumbers no GPU and hides none that a rank takes."""
+    value = _definition(mask.value_site)
+    parts = list(nodes.walk(value.node))
+    ranges = [each for each in parts if isinstance(each, nodes.Call) and nodes.dotted(each.function) == "range"]
+    if len(ranges) != 1 or len(ranges[0].arguments) != 1:
+        return False
+    count = value.at(ranges[0].arguments[0])
+    around = (each for each in parts if each is not ranges[0] and not count.holds(value.at(each)))
+    if any(
+        isinstance(each, (nodes.Binary, nodes.Subscript, nodes.Compare))
+        or (isinstance(each, nodes.Call) and nodes.last_name(each) not in _SPELLS_OUT)
+        for each in around
+    ):
+        return False
+    spelled = (uses_of(each) for each in (count, _definition(count)))
+    is_plain = not any(isinstance(each, nodes.Binary) for each in nodes.walk(count.node))
+    return is_plain and any(_COUNTS_RANKS & (each.words | each.strings) for each in spelled)
+
+
+def _definition(site: Site) -> Site:
+    given = values_of(site) if isinstance(site.node, nodes.Name) else []
+    return site.at(given[0]) if len(given) == 1 and given[0] is not None else site
+
+
+def cells_apart(trace: Trace, mask: MaskSet, started: Site) -> range:
+    """The indices of a notebook's cells from CUDA's start up to the mask's. Empty if one cell does both."""
+    module = trace.module
+    places = (mask.site, *(each.call_site for each in mask.frame.stack()))
+    own = [each.node.start for each in places if each is not None and each.module is module]
+    if not module.cells or not own:
+        return range(0)
+    starts = [start for start, _ in module.cells]
+    # Any earlier cell may have led to the module that starts CUDA.
+    first = bisect_right(starts, started.node.start) - 1 if started.module is module else 0
+    return range(first, bisect_right(starts, max(own)) - 1)
+
+
+def starts_afresh(module: nodes.Module, apart: range) -> bool:
+    """The execution counts fall on the way to the mask's cell, or torch is imported again from there on."""
+    counts = [count for _, count in module.cells[apart.start : apart.stop] if count]
+    counts += [count for _, count in module.cells[apart.stop :] if count][:1]
+    imports = [
+        each.start
+        for each in nodes.statements_in_scope(module.body)
+        if isinstance(each, nodes.Import) and any(alias.target == "torch" for alias in each.aliases)
+    ]
+    is_imported_again = bool(imports) and min(imports) < module.cells[apart.stop][0] <= max(imports)
+    return is_imported_again or any(later <= earlier for earlier, later in pairwise(counts))

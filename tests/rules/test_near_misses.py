@@ -301,10 +301,20 @@ if dist.get_rank() == 0:
     assert is_reported("GPU401", program, tmp_path) is is_faulty
 
 
-@pytest.mark.parametrize(("held", "is_faulty"), [("(nn.Linear(2, 2),)", False), ("[nn.Linear(2, 2)]", True)])
+@pytest.mark.parametrize(
+    ("held", "is_faulty"), [("(Judge(),)", False), ("[Judge()]", True), ("(nn.Linear(2, 2),)", True)]
+)
 def test_gpu105_takes_a_tuple_of_one_to_be_meant(held, is_faulty, tmp_path):
     program = f"""\
 from torch import nn
+
+class Judge(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.body(x)
 
 class Net(nn.Module):
     def __init__(self):
@@ -330,3 +340,25 @@ for batch in loader:
     accelerator.backward(net(batch).sum())
     optimizer.step()"""
     assert is_reported("GPU410", program, tmp_path) is is_faulty
+
+
+@pytest.mark.parametrize(("call", "is_faulty"), [("net.place('cuda')", False), ("", True)])
+def test_gpu104_knows_a_table_that_the_program_rebuilds(call, is_faulty, tmp_path):
+    program = f"""\
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.table = torch.nn.Linear(4, 4), torch.arange(4.0)
+
+    def place(self, device):
+        self.table = torch.arange(4.0, device=device)
+
+    def forward(self, x):
+        return self.body(x) * self.table
+
+net = Net().cuda()
+{call}
+net(torch.ones(2, 4).cuda())"""
+    assert is_reported("GPU104", program, tmp_path) is is_faulty

@@ -33,6 +33,7 @@ def severities(code, folder, files):
         ([USE, MASK], [7, 1], "note"),
         ([USE, MASK, "pass"], [7, None, 2], "note"),
         ([USE, MASK, START], [], "note"),
+        ([USE, MASK, START], [1, 2, 3], "warning"),
     ],
 )
 def test_a_mask_in_a_later_cell(cells, counts, severity, tmp_path):

@@ -20,6 +20,7 @@ parser.add_argument("--track", action="store_true")
 args = parser.parse_args()
 """
 OPENED = "if accelerator.is_main_process:\n    wandb.init()"
+FILLED = f"row = dict()\n{OPENED}\n    row['loss'] = 1"
 
 
 def findings_of(code, program, folder, launch=LAUNCH):
@@ -48,12 +49,10 @@ def findings_of(code, program, folder, launch=LAUNCH):
         (OPENED + "\nelse:\n    wandb = argparse.Namespace(log=print)", "wandb.log({})", False),
         (OPENED, "for each in accelerator.trackers:\n    if each.name == 'wandb':\n        wandb.log({})", False),
         (OPENED + "\n    args.every = 5\nelse:\n    args.every = -1", "if args.every > 0:\n    wandb.log({})", False),
-        (f"row = dict()\n{OPENED}\n    row['loss'] = 1", "for name in row:\n    wandb.log({name: 1})", False),
-        (
-            f"row = dict()\n{OPENED}\n    row['loss'] = 1",
-            "row['step'] = 1\nfor name in row:\n    wandb.log({name: 1})",
-            True,
-        ),
+        (FILLED, "for name in row:\n    wandb.log({name: 1})", False),
+        (FILLED, "row['step'] = 1\nfor name in row:\n    wandb.log({name: 1})", True),
+        (FILLED, "row.update(step=1)\nfor name in row:\n    wandb.log({name: 1})", True),
+        (FILLED + "\nelse:\n    row['loss'] = 0", "for name in row:\n    wandb.log({name: 1})", True),
         ("wandb.init(group='job')", "wandb.log({})", False),
         ("", "wandb.log({})", False),
     ],

@@ -37,11 +37,13 @@ def check(trace: Trace) -> Results:
     if "cpu" in trace.uses.words:
         yield from map(Fact, _methods_given_cpu_tensors(trace.module))
     refreshed = {(each.owner, each.name) for each in trace.events(FieldWritten) if _may_refresh(each)}
+    rebuilt = {(each.frame.owner, each.name) for each in trace.events(FieldWritten) if _rebuilds_on_gpu(each)}
     for meeting in trace.events(Meeting):
         for tensor, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
             if not isinstance(tensor, Tensor) or tensor.stored is None or not is_on_compute_device(other):
                 continue
-            if (tensor.stored.owner, tensor.stored.name) not in refreshed:
+            owner, name, _ = tensor.stored
+            if (owner, name) not in refreshed and not (owner.generic and (owner.cls, name) in rebuilt):
                 yield from _left_behind(trace, meeting, tensor, tensor.stored)
     for placement in trace.events(Placement):
         yield from _moved_parameter(trace, placement)
@@ -83,6 +85,13 @@ def _may_refresh(written: FieldWritten) -> bool:
     return written.frame.in_model or (
         device is not None and device.kind is Kind.INPUT and written.frame.name != "__init__"
     )
+
+
+def _rebuilds_on_gpu(written: FieldWritten) -> bool:
+    """A method of its own that a program calls once the model is placed. A stand-in never sees that call."""
+    device, frame = written.value.device, written.frame
+    is_called = written.owner is frame.receiver and not frame.builds_module and not written.context.is_assumed
+    return is_called and device is not None and device.kind in (Kind.CUDA, Kind.ELSEWHERE)
 
 
 def _holders(stored: Stored) -> list[Stored]:

@@ -44,7 +44,7 @@ def check(trace: Trace) -> Results:
             continue
         if owner.cls.moves_tensors and all(map(may_be_frozen, loose)):
             continue  # a constant that the class moves for itself
-        if _is_hidden_on_purpose(written):
+        if all(each.cls for each in loose) and _is_hidden_on_purpose(written):
             continue
         if any(map(owner.cls.defines, _MANAGED_BY_HAND)) or owner.cls.calls(
             ("add_module", "register_module", "setattr")

@@ -89,7 +89,7 @@ def check(trace: Trace) -> Results:
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
                 _REDUNDANT if is_redundant else _SET_FIRST,
                 [(started, "CUDA starts here")],
-                None if is_redundant else _move_up(mask, started),
+                None if is_redundant or (apart and starts_afresh(trace.module, apart)) else _move_up(mask, started),
                 reached_by=[mask.context],
             )
             doubt = None if report.severity is NOTE else _doubt(trace, mask, text, apart)

@@ -184,13 +184,14 @@ def cells_apart(trace: Trace, mask: MaskSet, started: Site) -> range:
 
 
 def starts_afresh(module: nodes.Module, apart: range) -> bool:
-    """The execution counts fall on the way to the mask's cell, or torch is imported again from there on."""
+    """The execution counts fall on the way to the mask's cell. Without any, torch is imported again from there."""
     counts = [count for _, count in module.cells[apart.start : apart.stop] if count]
     counts += [count for _, count in module.cells[apart.stop :] if count][:1]
+    if len(counts) > 1:
+        return any(later <= earlier for earlier, later in pairwise(counts))
     imports = [
         each.start
         for each in nodes.statements_in_scope(module.body)
         if isinstance(each, nodes.Import) and any(alias.target == "torch" for alias in each.aliases)
     ]
-    is_imported_again = bool(imports) and min(imports) < module.cells[apart.stop][0] <= max(imports)
-    return is_imported_again or any(later <= earlier for earlier, later in pairwise(counts))
+    return bool(imports) and min(imports) < module.cells[apart.stop][0] <= max(imports)

@@ -98,10 +98,7 @@ def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value)
         for held in contents_of(container):  # as in a loop that prepares each loader
             if type(held) is Instance and held.library == LOADER:
                 held.escaped = True
-    if (guard := flow.context.guard) is not None and not contents_of(container):
-        container.marks |= {Mark(Trait.EMPTY_ELSEWHERE, guard.site)}
-    elif guard is None and container.marks:
-        container.marks = without(container.marks, (Trait.EMPTY_ELSEWHERE,))
+    _note_who_fills(flow, container)
     if type(container) is Items:
         _add(flow, container, [value], exact=False)
     elif (key := key_of(index)) is not None:
@@ -114,6 +111,14 @@ def set_item(flow: Flow, container: Items | Entries, index: Value, value: Value)
         put_back_wrapped(flow, container.slots, value)
         if len(container.others) < _MOST_SAMPLES:
             container.others.append(value)
+
+
+def _note_who_fills(flow: Flow, container: Items | Entries) -> None:
+    guard = flow.context.guard
+    if guard is not None and not contents_of(container) and not container.marked(Trait.EMPTY_ELSEWHERE):
+        container.marks |= {Mark(Trait.EMPTY_ELSEWHERE, guard.site)}
+    elif container.marks and (guard is None or not contents_of(container)):  # then all ranks do, or the other arm's
+        container.marks = without(container.marks, (Trait.EMPTY_ELSEWHERE,))
 
 
 def remove_item(flow: Flow, container: Entries, index: Value, written: Site) -> None:
@@ -220,6 +225,8 @@ def container_method(flow: Flow, container: Items | Entries, name: str, call: In
         value = sample(contents_of(container))
         return Items([value if name == "values" else Items([Thing(), value])], exact=False)
     if name == "update":
+        if first is None or isinstance(first, Entries):
+            _note_who_fills(flow, container)
         if first is not None and not isinstance(first, Entries):
             set_item(flow, container, Thing(), derived([first]))
         for value in first.others if isinstance(first, Entries) else ():

@@ -42,7 +42,7 @@ def _trainer_of(owner: Instance) -> Instance | None:
 
 
 def _sets_state_type(flow: Flow) -> bool:
-    modules = (flow.module, flow.program.root)
+    modules = (each.module for each in flow.program.namespaces.values())
     return any(not uses_in(each).words.isdisjoint(("set_state_dict_type", "state_dict_type")) for each in modules)
 
 

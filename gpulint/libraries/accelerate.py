@@ -14,6 +14,11 @@ CONFIGURED_PACKAGES = words("accelerate transformers trl")
 """A file of Accelerate's settings reaches the programs that use these."""
 
 ACCELERATOR = "accelerate.Accelerator"
+OFFLOADERS = words(
+    "cpu_offload cpu_offload_with_hook disk_offload dispatch_model load_checkpoint_and_dispatch add_hook_to_module "
+    "attach_align_device_hook attach_align_device_hook_on_blocks attach_execution_device_hook"
+)
+"""They give layers hooks that bring weights and inputs together."""
 STATES = words("Accelerator PartialState AcceleratorState", "accelerate.")
 PREPARERS = words("prepare prepare_model prepare_data_loader")
 

@@ -23,6 +23,8 @@ DEVICE_SELECTORS = words("deepspeed ray horovod submitit")
 """They choose each process's GPU."""
 LOOP_OWNERS = words("lightning pytorch_lightning accelerate ignite mmcv mmengine catalyst composer deepspeed")
 """They run the training loop, and tell samplers the epoch."""
+MODEL_MOVERS = LOOP_OWNERS | words("transformers trl fastai skorch")
+"""They may put a model on a GPU that its program never names."""
 BYSTANDERS = words(
     "torch torchvision torchaudio numpy scipy pandas sklearn PIL cv2 matplotlib einops yaml omegaconf tqdm wandb "
     "tensorboard tensorboardX safetensors fire click absl typing_extensions"

@@ -1,6 +1,7 @@
 """For GPU107: hooks that bring a layer and its input together before `forward` runs."""
 
 from gpulint.analysis.queries.trace import Trace
+from gpulint.libraries.accelerate import OFFLOADERS
 from gpulint.libraries.words import words
 from gpulint.semantic.everywhere.mentions import references_to
 from gpulint.semantic.occurrences import occurrences_in
@@ -9,10 +10,6 @@ from gpulint.semantic.uses import definitions_in
 from gpulint.syntax import nodes
 from gpulint.syntax.sites import Site
 
-_OFFLOADERS = words(
-    "cpu_offload cpu_offload_with_hook disk_offload dispatch_model load_checkpoint_and_dispatch add_hook_to_module "
-    "attach_align_device_hook attach_align_device_hook_on_blocks attach_execution_device_hook"
-)
 _HOOK_SETTERS = words("register_forward_pre_hook register_module_forward_pre_hook")
 _MOVES = words("to cuda cpu type_as send_to_device")
 _RECORDERS = words("append extend add update print __setitem__")
@@ -22,7 +19,7 @@ def has_moving_hooks(trace: Trace) -> bool:
     """Such code usually finds its layers in a loop, so it counts for all of them."""
     for module in trace.modules:
         called = uses_in(module).called
-        spellings = {each for name in called & _OFFLOADERS for each in scope_of(module).spellings_of(name)}
+        spellings = {each for name in called & OFFLOADERS for each in scope_of(module).spellings_of(name)}
         offloads = (call for name in spellings for call in occurrences_in(module).calls(name))
         if any(_may_run(trace, Site(module, call)) for call in offloads):
             return True

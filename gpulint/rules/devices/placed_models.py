@@ -11,13 +11,10 @@ from gpulint.analysis.domain.traits import Trait
 from gpulint.analysis.domain.values import Device, Kind, Value, options_of
 from gpulint.analysis.queries.proof import runs_on_gpu
 from gpulint.analysis.queries.trace import Trace
-from gpulint.libraries.others import LOOP_OWNERS
-from gpulint.libraries.words import words
+from gpulint.libraries.others import MODEL_MOVERS
 from gpulint.semantic.project import Standing
 from gpulint.semantic.scopes import uses_in
 from gpulint.source.kinds import is_notebook
-
-_MODEL_MOVERS = words("transformers trl fastai skorch")
 
 
 def stays_on_cpu(trace: Trace, event: Event, partner: Value) -> bool:
@@ -44,7 +41,7 @@ def _is_notebook_without_gpu(trace: Trace) -> bool:
         return False
     if any(uses_in(each).names_cuda for each in trace.modules) or any("gpu" in each for each in uses.called):
         return False
-    return uses.packages.isdisjoint(LOOP_OWNERS | _MODEL_MOVERS) and not runs_on_gpu(trace) and not trace.events(Moved)
+    return uses.packages.isdisjoint(MODEL_MOVERS) and not runs_on_gpu(trace) and not trace.events(Moved)
 
 
 def has_model_on_gpu(trace: Trace, event: Event) -> bool:

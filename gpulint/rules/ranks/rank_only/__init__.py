@@ -1,0 +1,1 @@
+"""What only the main process counts, opens, steps or loads."""

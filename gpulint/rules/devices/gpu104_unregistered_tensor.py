@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domain.events.devices import Form, Meeting, Placement, placements_of
 from gpulint.analysis.domain.events.models import FieldWritten
-from gpulint.analysis.domain.models import parts_of
 from gpulint.analysis.domain.objects import Instance, Stored, Tensor
 from gpulint.analysis.domain.values import Device, Entries, Items, Kind
 from gpulint.analysis.guesses import names
+from gpulint.analysis.queries.optimizers import family_of
 from gpulint.analysis.queries.placements import computes_on_arguments, is_data_pipeline
 from gpulint.analysis.queries.ranks.processes import data_parallel_replica
 from gpulint.analysis.queries.tensors import is_on_compute_device
@@ -59,12 +59,8 @@ def _built_on_device(cls: Class) -> str:
 
 def _classes_built_on_device(trace: Trace) -> set[Class]:
     """Inside `with torch.device(...)`, but not `"meta"`. That includes layers whose constructors are put off."""
-    owners = (each.owner for each in trace.events(FieldWritten) if each.context.default_device_set)
-    pending, seen = [each for each in owners if isinstance(each, Instance)], set[Instance]()
-    while pending:
-        if (module := pending.pop()) not in seen:
-            seen.add(module)
-            pending += parts_of(module)
+    owners = {each.owner for each in trace.events(FieldWritten) if each.context.default_device_set}
+    seen = (each for owner in owners for each in family_of(owner) if isinstance(each, Instance))
     built = (each.cls for each in seen if each.made_in and each.made_in.default_device_set and not each.made_in.on_meta)
     return {base for cls in built if cls is not None for base in cls.ancestry}
 

@@ -37,7 +37,7 @@ def stays_on_cpu(trace: Trace, event: Event, partner: Value) -> bool:
 def _is_notebook_without_gpu(trace: Trace) -> bool:
     """Nothing imports a notebook, so even the classes that it does not run have no other user."""
     uses = trace.uses
-    if not is_notebook(trace.module.path) or uses.names_cuda or "device_map" in uses.words:
+    if not is_notebook(trace.module.path) or "device_map" in uses.words:
         return False
     if any(uses_in(each).names_cuda for each in trace.modules) or any("gpu" in each for each in uses.called):
         return False

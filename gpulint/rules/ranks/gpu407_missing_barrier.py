@@ -149,8 +149,9 @@ def _reads_from_folder(use: PathUsed, write: PathUsed) -> bool:
 
 def _looks_for_computed_name(listing: Site) -> bool:
     test = occurrences_in(listing.statement).parents.get(listing.node)
-    is_search = isinstance(test, nodes.Compare) and test.operators in (["in"], ["not in"])
-    return isinstance(test, nodes.Compare) and is_search and not isinstance(test.operands[0], nodes.Constant)
+    if not isinstance(test, nodes.Compare) or test.operators not in (["in"], ["not in"]):
+        return False
+    return not isinstance(test.operands[0], nodes.Constant)
 
 
 def _filters_of(listing: Site) -> list[str]:

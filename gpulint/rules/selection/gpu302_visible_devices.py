@@ -23,7 +23,6 @@ from gpulint.libraries.torch.cuda import MASK_VARIABLE
 from gpulint.libraries.words import words
 from gpulint.rules.proposals import Precondition, Proposal
 from gpulint.rules.selection.late_masks import (
-    cells_apart,
     changes_nothing,
     is_for_others,
     is_put_back,
@@ -31,8 +30,8 @@ from gpulint.rules.selection.late_masks import (
     lists_gpus_of_ranks,
     picks_same_gpus_by_index,
     repeats_earlier,
-    starts_afresh,
 )
+from gpulint.rules.selection.notebook_cells import cells_apart, starts_afresh
 from gpulint.rules.support import masks
 from gpulint.rules.support.reporting import ERROR, NOTE, WARNING, Fact, Report, Results, as_note, fix, unproved
 from gpulint.semantic.everywhere.patching import is_as_parsed, may_be_patched
@@ -81,6 +80,7 @@ def check(trace: Trace) -> Results:
             is_certain = all(each in shared or each.left_behind for each in mask.cuda_started.route.conditions())
             is_stray = bool(trace.project.offered.launched_folders) and trace.launched == Launched()
             apart = cells_apart(trace, mask, started)
+            is_restarted = bool(apart) and starts_afresh(trace.module, apart)
             is_certain &= not is_stray and not apart
             is_redundant = picks_same_gpus_by_index(trace, mask)
             report = Report(
@@ -89,19 +89,19 @@ def check(trace: Trace) -> Results:
                 f"`CUDA_VISIBLE_DEVICES` is set after {started.quote} has started CUDA, so it is ignored",
                 _REDUNDANT if is_redundant else _SET_FIRST,
                 [(started, "CUDA starts here")],
-                None if is_redundant or (apart and starts_afresh(trace.module, apart)) else _move_up(mask, started),
+                None if is_redundant or is_restarted else _move_up(mask, started),
                 reached_by=[mask.context],
             )
-            doubt = None if report.severity is NOTE else _doubt(trace, mask, text, apart)
+            doubt = None if report.severity is NOTE else _doubt(trace, mask, text, is_restarted)
             yield as_note(report, doubt) if doubt else report
 
 
-def _doubt(trace: Trace, mask: MaskSet, text: str, apart: range) -> str | None:
+def _doubt(trace: Trace, mask: MaskSet, text: str, is_restarted: bool) -> str | None:
     if is_set_by_launches(trace, text):
         return "each script that starts the program chooses its GPUs"
     if lists_gpus_of_ranks(mask):
         return "it lists the GPUs from 0 up to the number of ranks, which they get without it"
-    if apart and starts_afresh(trace.module, apart):
+    if is_restarted:
         return "the notebook seems to start afresh here, in a new kernel"
     return None
 

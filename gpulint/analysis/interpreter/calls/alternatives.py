@@ -15,10 +15,10 @@ from gpulint.semantic.scopes import uses_of
 def call_each(flow: Flow, callee: Either, call_one: Callable[[Value], Value]) -> Value:
     """Each runs under the tests that picked it, as if they were written around the call."""
     options = [each for each in callee.options if not is_none(each)]
-    tests = [_tests_behind(each) for each in options]
+    tests = [list(filter(_is_about_strategy, _tests_behind(each))) for each in options]
     results = []
     for option, own in zip(options, tests, strict=True):
-        picking = [test for test in own if not all(test in each for each in tests) and _is_about_strategy(test)]
+        picking = [test for test in own if not all(test in each for each in tests)]
         outer = flow.context
         for test in reversed(picking):
             flow.context = replace(flow.context, condition=replace(test, outer=flow.context.condition))

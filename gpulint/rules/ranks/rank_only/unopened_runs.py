@@ -44,7 +44,7 @@ def check(trace: Trace) -> Results:
 
 
 def _openings_on_main(trace: Trace) -> list[Event]:
-    """None if any call in sight may open a run on another rank, be it one that is switched off."""
+    """Empty if any call in sight may open a run on another rank, be it one that is switched off."""
     opened = trace.events(RunOpened)
     guarded = [each for each in opened if (guard := each.context.guard) and guard.main and guard.always_splits]
     calls = (Site(module, call) for module in trace.modules for call in occurrences_in(module).calls("init"))
